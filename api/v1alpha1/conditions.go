@@ -1,0 +1,135 @@
+package v1alpha1
+
+// Condition types. Every kind has Ready; the others are a StatefulTask's.
+const (
+	// ConditionReady is true when the object does all that its spec asks.
+	ConditionReady = "Ready"
+	// ConditionAdmitted is true when no instance waits for disk space.
+	ConditionAdmitted = "Admitted"
+	// ConditionProvisioned is true when every instance's volumes exist and are bound.
+	ConditionProvisioned = "Provisioned"
+	// ConditionReconciling is true while the task is on its way, or waits for something that may come.
+	ConditionReconciling = "Reconciling"
+	// ConditionStalled is true when the task cannot get there until someone changes something.
+	ConditionStalled = "Stalled"
+	// ConditionComplete is true once every instance of a run-to-completion task has succeeded.
+	ConditionComplete = "Complete"
+	// ConditionFailed is true once every instance has finished and at least one has failed.
+	ConditionFailed = "Failed"
+)
+
+// Reasons of a StatefulTask that is well.
+const (
+	// ReasonReady: everything is as the spec asks.
+	ReasonReady = "Ready"
+	// ReasonCompleted: every instance has succeeded.
+	ReasonCompleted = "Completed"
+)
+
+// Reasons of a StatefulTask that mean "not yet". Berth goes on by itself.
+const (
+	// ReasonInsufficientCapacity: a matching disk is large enough, but has too little free now.
+	ReasonInsufficientCapacity = "InsufficientCapacity"
+	// ReasonDiskUnavailable: a matching disk is unhealthy, cordoned or backing off, or its node is not ready.
+	ReasonDiskUnavailable = "DiskUnavailable"
+	// ReasonPoolNotReady: the pool is still finding its disks, is being deleted, or has no StorageClass.
+	ReasonPoolNotReady = "PoolNotReady"
+	// ReasonSpreadUnsatisfied: every node with room would break a spread rule.
+	ReasonSpreadUnsatisfied = "SpreadUnsatisfied"
+	// ReasonQueued: the instance waits its turn, behind parallelism, OrderedReady or others being placed.
+	ReasonQueued = "Queued"
+	// ReasonProvisioning: the instance's volumes are being reserved and made.
+	ReasonProvisioning = "Provisioning"
+	// ReasonUnschedulable: the scheduler has found no node for the pod.
+	ReasonUnschedulable = "Unschedulable"
+	// ReasonStarting: the pod has a node, and is not ready yet.
+	ReasonStarting = "Starting"
+	// ReasonStartTimeout: no container started within startTimeout; Berth tries again after a back-off.
+	ReasonStartTimeout = "StartTimeout"
+	// ReasonBackOff: the pod failed, and runs again after a back-off.
+	ReasonBackOff = "BackOff"
+	// ReasonStopping: the instance waits for a pod or claim to go.
+	ReasonStopping = "Stopping"
+	// ReasonUpdating: a rollout is under way.
+	ReasonUpdating = "Updating"
+	// ReasonReplacing: the instance is getting fresh volumes, or waits for the disruption budget to.
+	ReasonReplacing = "Replacing"
+	// ReasonGrowing: a volume is growing, or waits for room on its disk to.
+	ReasonGrowing = "Growing"
+	// ReasonNodeLost: the node with the instance's data is unreachable or gone.
+	ReasonNodeLost = "NodeLost"
+	// ReasonDiskMissing: the disk with the instance's data is not where it was.
+	ReasonDiskMissing = "DiskMissing"
+	// ReasonDiskUnhealthy: the disk with the instance's data is read-only, hung or full.
+	ReasonDiskUnhealthy = "DiskUnhealthy"
+	// ReasonVolumeOverSize: a volume holds more than its size. Under Evict its pod stays stopped until it is grown.
+	ReasonVolumeOverSize = "VolumeOverSize"
+	// ReasonCreateRefused: the API server refused a pod or claim, for instance over a quota.
+	ReasonCreateRefused = "CreateRefused"
+)
+
+// Reasons of a StatefulTask that mean "never as things stand". They set Stalled.
+const (
+	// ReasonPoolNotFound: a volume names a DiskPool that does not exist.
+	ReasonPoolNotFound = "PoolNotFound"
+	// ReasonNoMatchingDisk: no disk could hold the volume even if it were empty.
+	ReasonNoMatchingDisk = "NoMatchingDisk"
+	// ReasonInvalidSpec: the spec has a fault that the API server cannot see, such as a bad regex.
+	ReasonInvalidSpec = "InvalidSpec"
+	// ReasonTooComplex: the search for a placement ran past its limit.
+	ReasonTooComplex = "TooComplex"
+	// ReasonNameConflict: a pod, claim, Service or budget that the task needs belongs to something else.
+	ReasonNameConflict = "NameConflict"
+	// ReasonOrphanFound: a disk holds this instance's data without a claim. Restore or purge it.
+	ReasonOrphanFound = "OrphanFound"
+	// ReasonVolumeLost: the disk is there and the volume is not, or its claim has lost its PersistentVolume.
+	ReasonVolumeLost = "VolumeLost"
+	// ReasonVolumesApart: the instance's claims are on different nodes.
+	ReasonVolumesApart = "VolumesApart"
+	// ReasonReplacementPaused: more than maxUnavailable instances are lost, so none is replaced.
+	ReasonReplacementPaused = "ReplacementPaused"
+	// ReasonUpdateHeld: the new template cannot run on the node that has the instance's data.
+	ReasonUpdateHeld = "UpdateHeld"
+	// ReasonShrinkRefused: a size is below what the volume was already granted.
+	ReasonShrinkRefused = "ShrinkRefused"
+	// ReasonBackoffLimitExceeded: an instance failed more than backoffLimit times.
+	ReasonBackoffLimitExceeded = "BackoffLimitExceeded"
+)
+
+// Reasons of a DiskPool or DiskLedger, besides Ready and InvalidSpec.
+const (
+	// ReasonDiscovering: an agent has not reported on the present rules yet.
+	ReasonDiscovering = "Discovering"
+	// ReasonNoDisks: no rule gives a disk.
+	ReasonNoDisks = "NoDisks"
+	// ReasonRuleMatchesNothing: a rule gives no disk on any node.
+	ReasonRuleMatchesNothing = "RuleMatchesNothing"
+	// ReasonDisksUnhealthy: a disk is not Healthy, or is overallocated.
+	ReasonDisksUnhealthy = "DisksUnhealthy"
+	// ReasonStorageClassConflict: a StorageClass of the pool's name exists and is not Berth's.
+	ReasonStorageClassConflict = "StorageClassConflict"
+	// ReasonVolumesRemain: the pool is being deleted, and waits for its volumes to go.
+	ReasonVolumesRemain = "VolumesRemain"
+	// ReasonReleaseFailing: the agent cannot erase a released volume, and keeps trying.
+	ReasonReleaseFailing = "ReleaseFailing"
+)
+
+// Reasons of events on a claim or DiskLedger. A claim also gets the reasons for which a task waits.
+const (
+	// ReasonProvisioned: the claim has its PersistentVolume.
+	ReasonProvisioned = "Provisioned"
+	// ReasonProvisioningFailed: the volume could not be made, and is tried elsewhere.
+	ReasonProvisioningFailed = "ProvisioningFailed"
+	// ReasonUnsupportedClaim: the claim asks for something that Berth cannot give.
+	ReasonUnsupportedClaim = "UnsupportedClaim"
+	// ReasonGrown: the volume has its new size.
+	ReasonGrown = "Grown"
+	// ReasonReleased: the ledger has recorded a volume's release.
+	ReasonReleased = "Released"
+	// ReasonErased: a volume's data is gone.
+	ReasonErased = "Erased"
+	// ReasonOrphaned: a volume has lost its claim and PersistentVolume, and is kept.
+	ReasonOrphaned = "Orphaned"
+	// ReasonRevoked: a revocable volume must give its space back.
+	ReasonRevoked = "Revoked"
+)

@@ -1,0 +1,258 @@
+package v1alpha1
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// DiskLedger is Berth's own record of one node's disks and volumes, named after the node. Its spec
+// is the manager's word and its status the agent's. Change it only through kubectl berth.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=berth
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Disks",type=integer,JSONPath=`.status.counts.disks`
+// +kubebuilder:printcolumn:name="Unhealthy",type=integer,JSONPath=`.status.counts.unhealthy`
+// +kubebuilder:printcolumn:name="Volumes",type=integer,JSONPath=`.status.counts.volumes`
+// +kubebuilder:printcolumn:name="Orphans",type=integer,JSONPath=`.status.counts.orphans`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type DiskLedger struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// +optional
+	Spec DiskLedgerSpec `json:"spec"`
+	// +kubebuilder:default={observedGeneration: 0}
+	// +optional
+	Status DiskLedgerStatus `json:"status,omitzero"`
+}
+
+// Authentic reports whether the spec was written for this very object. One from a backup was not,
+// and may hold orders that no longer stand.
+func (l *DiskLedger) Authentic() bool {
+	return strings.HasPrefix(l.Spec.Epoch, string(l.UID)+".")
+}
+
+// Scanned reports whether the status describes the disks under the present rules.
+func (l *DiskLedger) Scanned() bool {
+	return l.Authentic() && l.Status.ObservedEpoch == l.Spec.Epoch
+}
+
+// DiskLedgerSpec is what the manager has decided for a node.
+type DiskLedgerSpec struct {
+	// The ledger's UID and a number that rises when the rules change. Nothing is admitted until the
+	// agent has echoed it.
+	// +optional
+	Epoch string `json:"epoch,omitempty"`
+	// The value of the node's hostname label, by which PersistentVolumes select it.
+	// +optional
+	Hostname string `json:"hostname,omitempty"`
+	// The rules that apply on this node, oldest pool first.
+	// +listType=atomic
+	// +optional
+	Rules []LedgerRule `json:"rules,omitempty"`
+	// IDs of disks that admit no new volume.
+	// +listType=set
+	// +optional
+	Cordons []string `json:"cordons,omitempty"`
+	// Disks on which a create has failed.
+	// +listType=atomic
+	// +optional
+	Backoffs []DiskBackoff `json:"backoffs,omitempty"`
+	// Every promise of space on this node.
+	// +listType=atomic
+	// +optional
+	Reservations []Reservation `json:"reservations,omitempty"`
+}
+
+// LedgerRule is a pool's rule with its defaults filled in.
+type LedgerRule struct {
+	// The pool.
+	Pool string `json:"pool"`
+	// The generation of the pool that the rule was read from.
+	PoolGeneration int64 `json:"poolGeneration"`
+	// The rule's name.
+	Name string `json:"name"`
+	// The type of its disks.
+	Type DiskType `json:"type"`
+	// A path or glob.
+	Path string `json:"path"`
+	// Paths or globs to leave out.
+	// +listType=atomic
+	// +optional
+	Exclude []string `json:"exclude,omitempty"`
+	// Labels for its disks.
+	// +optional
+	Labels map[string]string `json:"labels,omitempty"`
+	// The most that each disk offers; 0 for no limit.
+	// +optional
+	MaxBytes int64 `json:"maxBytes,omitempty"`
+	// The share of the filesystem that is never offered.
+	// +optional
+	HeadroomPercent int32 `json:"headroomPercent,omitempty"`
+	// The pool's enforcement.
+	// +optional
+	Enforcement Enforcement `json:"enforcement,omitempty"`
+	// The pool's oversubscriptionPercent.
+	// +optional
+	OversubscriptionPercent int32 `json:"oversubscriptionPercent,omitempty"`
+}
+
+// DiskBackoff hides a disk for a while after a failed create.
+type DiskBackoff struct {
+	// The disk's ID.
+	Disk string `json:"disk"`
+	// Creates that have failed since the last that worked.
+	Failures int32 `json:"failures"`
+	// The end of the back-off. The manager clears it when it has passed.
+	// +optional
+	Until *metav1.Time `json:"until,omitempty"`
+}
+
+// ReservationState is how far a reservation has come.
+// +kubebuilder:validation:Enum=Reserved;Committed;Released
+type ReservationState string
+
+const (
+	// Reserved holds the space while the agent makes the volume. It can time out.
+	Reserved ReservationState = "Reserved"
+	// Committed is made and confirmed. It never times out, and is never made again.
+	Committed ReservationState = "Committed"
+	// Released holds the space until the data is gone.
+	Released ReservationState = "Released"
+)
+
+// VolumeID names a volume's folder. It is never reused.
+// +kubebuilder:validation:Pattern=`^v-[0-9a-f]{20}$`
+type VolumeID string
+
+// Reservation is a promise of space on one disk.
+type Reservation struct {
+	// The volume's ID.
+	ID VolumeID `json:"id"`
+	// How far it has come.
+	State ReservationState `json:"state"`
+	// When it entered that state.
+	Since metav1.Time `json:"since"`
+	// The pool that admitted it.
+	Pool string `json:"pool"`
+	// The disk's ID.
+	Disk string `json:"disk"`
+	// Where the disk was mounted when the volume was made.
+	Path string `json:"path"`
+	// The size granted.
+	Bytes int64 `json:"bytes"`
+	// The claim that it is for.
+	Claim ClaimRef `json:"claim"`
+	// Shared by reservations that are committed together or not at all.
+	// +optional
+	Group string `json:"group,omitempty"`
+	// The user that owns the data directory.
+	// +optional
+	Owner *int64 `json:"owner,omitempty"`
+	// The reclaim policy that its PersistentVolume starts with.
+	// +optional
+	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy `json:"reclaimPolicy,omitempty"`
+	// The UID of its own PersistentVolume. No other can release it.
+	// +optional
+	PV types.UID `json:"pv,omitempty"`
+	// Whether the claim is a pod's ephemeral one.
+	// +optional
+	Ephemeral bool `json:"ephemeral,omitempty"`
+	// Whether its space is only borrowed.
+	// +optional
+	Revocable bool `json:"revocable,omitempty"`
+	// Whether that space is wanted back. It is released once its pod has stopped.
+	// +optional
+	Revoked bool `json:"revoked,omitempty"`
+	// The trashed or orphaned volume whose data it takes over.
+	// +optional
+	RestoreFrom VolumeID `json:"restoreFrom,omitempty"`
+	// A token that asks the agent whether the volume is empty.
+	// +optional
+	Inspect string `json:"inspect,omitempty"`
+	// The recorded release, without which nothing is erased.
+	// +optional
+	Release *Release `json:"release,omitempty"`
+}
+
+// ClaimRef identifies a claim, and the instance that it belongs to if any.
+type ClaimRef struct {
+	// The claim's namespace.
+	Namespace string `json:"namespace"`
+	// The claim's name.
+	Name string `json:"name"`
+	// The claim's UID.
+	UID types.UID `json:"uid"`
+	// The claim's StatefulTask.
+	// +optional
+	Task string `json:"task,omitempty"`
+	// The instance's index.
+	// +optional
+	Index int32 `json:"index,omitempty"`
+	// The incarnation that the claim was made for.
+	// +optional
+	Incarnation int32 `json:"incarnation,omitempty"`
+	// The volume's name in the task.
+	// +optional
+	Volume string `json:"volume,omitempty"`
+}
+
+func (c ClaimRef) String() string { return c.Namespace + "/" + c.Name }
+
+// ReleaseAction is what the agent does with a released volume.
+// +kubebuilder:validation:Enum=Erase;EraseIfEmpty;Trash
+type ReleaseAction string
+
+const (
+	// ActionErase erases the volume at once.
+	ActionErase ReleaseAction = "Erase"
+	// ActionEraseIfEmpty erases an empty volume, and leaves any other as an orphan.
+	ActionEraseIfEmpty ReleaseAction = "EraseIfEmpty"
+	// ActionTrash erases an empty volume, and moves any other to the trash.
+	ActionTrash ReleaseAction = "Trash"
+)
+
+// ReleaseCause is what ordered a release.
+type ReleaseCause string
+
+const (
+	CauseCreateFailed  ReleaseCause = "CreateFailed"
+	CauseAgentSilent   ReleaseCause = "AgentSilent"
+	CauseWithdrawn     ReleaseCause = "Withdrawn"
+	CauseLostRace      ReleaseCause = "LostRace"
+	CauseUnowned       ReleaseCause = "Unowned"
+	CauseClaimDeleted  ReleaseCause = "ClaimDeleted"
+	CauseEphemeral     ReleaseCause = "EphemeralClaimDeleted"
+	CauseStartTimeout  ReleaseCause = "StartTimeout"
+	CauseWhenFailed    ReleaseCause = "WhenFailed"
+	CauseWhenSucceeded ReleaseCause = "WhenSucceeded"
+	CauseWhenScaled    ReleaseCause = "WhenScaled"
+	CauseWhenDeleted   ReleaseCause = "WhenDeleted"
+	CauseWhenReplaced  ReleaseCause = "WhenReplaced"
+	CauseRevoked       ReleaseCause = "Revoked"
+	CausePurged        ReleaseCause = "Purged"
+)
+
+// Release is the record that allows a volume to be erased.
+type Release struct {
+	// What the agent is to do.
+	Action ReleaseAction `json:"action"`
+	// What ordered it.
+	Cause ReleaseCause `json:"cause"`
+	// When the manager turns Trash into Erase.
+	// +optional
+	EraseAt *metav1.Time `json:"eraseAt,omitempty"`
+}
+
+// DiskLedgerList is a list of DiskLedgers.
+// +kubebuilder:object:root=true
+type DiskLedgerList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []DiskLedger `json:"items"`
+}

@@ -1,0 +1,163 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// DiskLedgerStatus is what the agent sees. Every figure is absolute, never a change.
+type DiskLedgerStatus struct {
+	// The generation that the agent last acted on.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration"`
+	// The epoch whose rules the disks were found by.
+	// +optional
+	ObservedEpoch string `json:"observedEpoch,omitempty"`
+	// Ready.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+	// Counts for kubectl's columns.
+	// +optional
+	Counts LedgerCounts `json:"counts"`
+	// The disks that rules match or reservations name.
+	// +listType=atomic
+	// +optional
+	Disks []DiskStatus `json:"disks,omitempty"`
+	// Paths that a rule matches and that are not used.
+	// +listType=atomic
+	// +optional
+	Refusals []PathRefusal `json:"refusals,omitempty"`
+	// The volumes, orphans included.
+	// +listType=atomic
+	// +optional
+	Volumes []VolumeStatus `json:"volumes,omitempty"`
+}
+
+// LedgerCounts sums up a node.
+type LedgerCounts struct {
+	// Disks.
+	Disks int32 `json:"disks"`
+	// Disks that are not Healthy.
+	Unhealthy int32 `json:"unhealthy"`
+	// Volumes with a reservation.
+	Volumes int32 `json:"volumes"`
+	// Volumes without one.
+	Orphans int32 `json:"orphans"`
+}
+
+// DiskState is a disk's health. Only a Healthy disk admits volumes.
+type DiskState string
+
+const (
+	DiskHealthy  DiskState = "Healthy"
+	DiskMissing  DiskState = "Missing"
+	DiskReadOnly DiskState = "ReadOnly"
+	DiskHung     DiskState = "Hung"
+	DiskFull     DiskState = "Full"
+	DiskForeign  DiskState = "Foreign"
+)
+
+// DiskStatus describes one disk.
+type DiskStatus struct {
+	// The ID in its identity file. Empty for a disk that Berth could not or would not write to.
+	// +optional
+	ID string `json:"id,omitempty"`
+	// Its path on the node.
+	Path string `json:"path"`
+	// Its pool.
+	Pool string `json:"pool"`
+	// The rule that matches it. Without one it keeps its volumes and admits no more.
+	// +optional
+	Rule string `json:"rule,omitempty"`
+	// Root, Path or Mount.
+	// +optional
+	Type DiskType `json:"type,omitempty"`
+	// Its rule's labels and Berth's own.
+	// +optional
+	Labels map[string]string `json:"labels,omitempty"`
+	// Healthy, Missing, ReadOnly, Hung, Full or Foreign.
+	State DiskState `json:"state"`
+	// What is wrong, and what to do.
+	// +optional
+	Message string `json:"message,omitempty"`
+	// Why it cannot keep the pool's enforcement. It then admits nothing.
+	// +optional
+	Unenforceable string `json:"unenforceable,omitempty"`
+	// The same for disks that share a filesystem.
+	// +optional
+	Filesystem string `json:"filesystem,omitempty"`
+	// The filesystem's usable size.
+	// +optional
+	TotalBytes int64 `json:"totalBytes,omitempty"`
+	// What the disk offers, reserved or not.
+	// +optional
+	CapacityBytes int64 `json:"capacityBytes,omitempty"`
+	// What all disks on its filesystem offer between them.
+	// +optional
+	SharedBytes int64 `json:"sharedBytes,omitempty"`
+}
+
+// PathRefusal says why a path is not a disk.
+type PathRefusal struct {
+	// The pool.
+	Pool string `json:"pool"`
+	// The rule.
+	Rule string `json:"rule"`
+	// The path.
+	Path string `json:"path"`
+	// Why, and what to do.
+	Message string `json:"message"`
+}
+
+// VolumeState is what the agent found or did.
+type VolumeState string
+
+const (
+	// VolumeMade exists on its disk.
+	VolumeMade VolumeState = "Made"
+	// VolumeFailed could not be made.
+	VolumeFailed VolumeState = "Failed"
+	// VolumeLost is Committed, and is not on its disk.
+	VolumeLost VolumeState = "Lost"
+	// VolumeHeld is over its size under Evict, and no pod can start on it.
+	VolumeHeld VolumeState = "Held"
+	// VolumeTrashed waits in the trash.
+	VolumeTrashed VolumeState = "Trashed"
+	// VolumeErasing is being erased.
+	VolumeErasing VolumeState = "Erasing"
+	// VolumeGone was released, and nothing of it is left.
+	VolumeGone VolumeState = "Gone"
+	// VolumeKept was to be erased only if empty, and is not empty.
+	VolumeKept VolumeState = "Kept"
+	// VolumeOrphan has no reservation.
+	VolumeOrphan VolumeState = "Orphan"
+)
+
+// VolumeStatus describes one volume.
+type VolumeStatus struct {
+	// The volume's ID.
+	ID VolumeID `json:"id"`
+	// The disk's ID.
+	Disk string `json:"disk"`
+	// Made, Failed, Lost, Held, Trashed, Erasing, Gone, Kept or Orphan.
+	State VolumeState `json:"state"`
+	// The size granted.
+	Bytes int64 `json:"bytes"`
+	// What it holds, to within a tenth of its size, or a fiftieth on a disk that lends space.
+	// +optional
+	UsedBytes int64 `json:"usedBytes,omitempty"`
+	// Whether it holds more than its size.
+	// +optional
+	OverSize bool `json:"overSize,omitempty"`
+	// For an orphan, the claim that its ownership record names.
+	// +optional
+	Claim *ClaimRef `json:"claim,omitempty"`
+	// The inspect token that `empty` answers.
+	// +optional
+	Inspected string `json:"inspected,omitempty"`
+	// Whether the volume was empty when inspected.
+	// +optional
+	Empty bool `json:"empty,omitempty"`
+	// The last error.
+	// +optional
+	Message string `json:"message,omitempty"`
+}

@@ -1,0 +1,102 @@
+package v1alpha1
+
+// Provisioner names Berth in StorageClasses, PersistentVolumes and its CSIDriver object.
+const Provisioner = "local.berth.dev"
+
+// Limits. Berth refuses what goes beyond them.
+const (
+	MaxVolumesPerPod  = 16
+	MaxVolumesPerNode = 1000
+	MaxDisksPerNode   = 128
+	MaxReplicas       = 1000
+)
+
+// Labels on a StatefulTask's pods and claims.
+const (
+	LabelTask        = "berth.dev/task"
+	LabelIndex       = "berth.dev/index"
+	LabelIncarnation = "berth.dev/incarnation"
+	// LabelVolume is on claims only.
+	LabelVolume = "berth.dev/volume"
+	// LabelRevision is on pods only, and names the template that the pod was made from.
+	LabelRevision = "berth.dev/revision"
+	// LabelMember puts a pod in its task's DNS and disruption budget. A replaced pod that lingers
+	// on a lost node loses it.
+	LabelMember = "berth.dev/member"
+)
+
+// Labels that every disk has, besides those of its rule.
+const (
+	LabelType       = "berth.dev/type"
+	LabelFilesystem = "berth.dev/filesystem"
+	LabelRotational = "berth.dev/rotational"
+)
+
+// Labels on PersistentVolumes and CSIStorageCapacities.
+const LabelPool = "berth.dev/pool"
+
+// Annotations with which a claim states what disk it needs. Labels go in its spec.selector.
+const (
+	// AnnotationTypes lists disk types, separated by commas.
+	AnnotationTypes = "berth.dev/types"
+	// AnnotationMaxDiskSize is the largest Mount disk that the claim may take.
+	AnnotationMaxDiskSize = "berth.dev/max-disk-size"
+	// AnnotationPathMatch is an RE2 expression that the disk's whole path must match.
+	AnnotationPathMatch = "berth.dev/path-match"
+	// AnnotationPathExclude is an RE2 expression that the disk's whole path must not match.
+	AnnotationPathExclude = "berth.dev/path-exclude"
+	// AnnotationSeparateFrom lists the pod's volumes that this one may not share a filesystem with.
+	AnnotationSeparateFrom = "berth.dev/separate-from"
+	// AnnotationRevocable, when "true", lets the claim borrow space and be erased when it is needed.
+	AnnotationRevocable = "berth.dev/revocable"
+	// AnnotationReplace, when "true" on a task's claim, gives the instance a fresh volume in its place.
+	AnnotationReplace = "berth.dev/replace"
+)
+
+// Annotations that Berth writes on claims.
+const (
+	// AnnotationSupersededBy holds the incarnation from which the claim is no longer its instance's.
+	AnnotationSupersededBy = "berth.dev/superseded-by"
+	// AnnotationAbandonedBy holds the UID of a pod that never started on this fresh claim.
+	AnnotationAbandonedBy = "berth.dev/abandoned-by"
+	// AnnotationRestoredFrom holds the ID of the trashed or orphaned volume that the claim is for.
+	AnnotationRestoredFrom = "berth.dev/restored-from"
+	// AnnotationReplacesIP holds the last address of the incarnation before.
+	AnnotationReplacesIP = "berth.dev/replaces-ip"
+)
+
+// StoppingPrefix comes before the UID in AnnotationAbandonedBy until that pod is gone.
+const StoppingPrefix = "stopping-"
+
+// Annotations that Berth writes on pods.
+const (
+	// AnnotationFreshClaims lists the claims that had no volume yet when the pod was made.
+	AnnotationFreshClaims = "berth.dev/fresh-claims"
+	// AnnotationBytesPrefix, followed by a volume's name, holds the size that it was granted.
+	AnnotationBytesPrefix = "bytes.berth.dev/"
+)
+
+// Annotations that Berth writes on PersistentVolumes.
+const (
+	AnnotationNode     = "berth.dev/node"
+	AnnotationVolumeID = "berth.dev/volume-id"
+	AnnotationDiskID   = "berth.dev/disk-id"
+	AnnotationDiskPath = "berth.dev/disk-path"
+	// AnnotationReleaseOrder holds the ReleaseCause for which Berth itself is deleting the claim.
+	AnnotationReleaseOrder = "berth.dev/release-order"
+)
+
+// AnnotationMarks lists the annotations that Berth has set on a node, so that it removes no others.
+const AnnotationMarks = "berth.dev/marks"
+
+// Finalizers.
+const (
+	// FinalizerVolumes holds a DiskPool while it has volumes.
+	FinalizerVolumes = "berth.dev/volumes"
+	// FinalizerRelease holds a PersistentVolume until the ledger has recorded its fate.
+	FinalizerRelease = "berth.dev/release"
+	// FinalizerRetention holds a StatefulTask with whenDeleted: Delete until its claims are deleted.
+	FinalizerRetention = "berth.dev/retention"
+	// FinalizerOutcome holds a run-to-completion pod until its task has recorded how it ended.
+	FinalizerOutcome = "berth.dev/outcome"
+)
