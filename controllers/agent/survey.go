@@ -1,0 +1,141 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/disk"
+)
+
+var errHung = errors.New("does not answer")
+
+// sighting is what was found at one path.
+type sighting struct {
+	path string
+	// rules are those that match the path: the first of each pool, oldest pool first.
+	rules []*berth.LedgerRule
+	err   error
+	id    string
+	fs    disk.Filesystem
+	// stranger names a file at the top that is not Berth's.
+	stranger string
+}
+
+func literal(pattern string) bool { return !strings.ContainsAny(pattern, `*?[\`) }
+
+// survey looks at every path that a rule matches or a reservation names. It writes nothing but a
+// Root disk's own directory.
+func (a *Agent) survey(l *berth.DiskLedger) ([]sighting, []berth.PathRefusal, error) {
+	rulesAt, refusals := a.expand(l)
+	for _, r := range l.Spec.Reservations {
+		if _, listed := rulesAt[r.Path]; !listed {
+			rulesAt[r.Path] = nil
+		}
+	}
+	sightings := a.lookAll(rulesAt)
+	found := map[string]bool{}
+	for _, s := range sightings {
+		found[s.id] = true
+	}
+	if slices.ContainsFunc(l.Spec.Reservations, func(r berth.Reservation) bool { return !found[r.Disk] }) {
+		// A missing disk may only have been mounted somewhere else.
+		mounts, err := a.Host.System.MountPoints()
+		if err != nil {
+			return nil, nil, fmt.Errorf("listing mounts: %w", err)
+		}
+		others := map[string][]*berth.LedgerRule{}
+		for _, mount := range mounts {
+			if _, seen := rulesAt[mount]; !seen {
+				others[mount] = nil
+			}
+		}
+		sightings = append(sightings, a.lookAll(others)...)
+	}
+	return sightings, refusals, nil
+}
+
+func (a *Agent) expand(l *berth.DiskLedger) (map[string][]*berth.LedgerRule, []berth.PathRefusal) {
+	rulesAt := map[string][]*berth.LedgerRule{}
+	var refusals []berth.PathRefusal
+	for i := range l.Spec.Rules {
+		rule := &l.Spec.Rules[i]
+		paths, err := a.glob(rule.Path)
+		if err != nil {
+			refusals = append(refusals, refusal(rule, rule.Path, err.Error()))
+		}
+		for _, p := range paths {
+			excluded := slices.ContainsFunc(rule.Exclude, func(pattern string) bool { ok, _ := path.Match(pattern, p); return ok })
+			taken := slices.ContainsFunc(rulesAt[p], func(earlier *berth.LedgerRule) bool { return earlier.Pool == rule.Pool })
+			if !excluded && !taken {
+				rulesAt[p] = append(rulesAt[p], rule)
+			}
+		}
+	}
+	return rulesAt, refusals
+}
+
+func (a *Agent) glob(pattern string) ([]string, error) {
+	if !a.Host.Sees(pattern) {
+		return nil, fmt.Errorf("is outside the agent's folders (%s); add its folder to the chart's agent.hostFolders", strings.Join(a.Host.Folders, ", "))
+	}
+	if literal(pattern) {
+		return []string{pattern}, nil
+	}
+	type matches struct {
+		paths []string
+		err   error
+	}
+	m, ok := guarded(&a.guards, "glob "+pattern, func(func()) (m matches) {
+		m.paths, m.err = a.Host.Glob(pattern)
+		return m
+	}, func(matches) { a.kick() })
+	if !ok {
+		return nil, errHung
+	}
+	return m.paths, m.err
+}
+
+func (a *Agent) lookAll(rulesAt map[string][]*berth.LedgerRule) []sighting {
+	paths := slices.Sorted(maps.Keys(rulesAt))
+	sightings := make([]sighting, len(paths))
+	var all sync.WaitGroup
+	for i, p := range paths {
+		all.Go(func() {
+			s, ok := guarded(&a.guards, p, func(func()) sighting { return a.look(p, rulesAt[p]) }, func(sighting) { a.kick() })
+			if !ok {
+				s = sighting{path: p, rules: rulesAt[p], err: errHung}
+			}
+			sightings[i] = s
+		})
+	}
+	all.Wait()
+	return sightings
+}
+
+func (a *Agent) look(p string, rules []*berth.LedgerRule) sighting {
+	s := sighting{path: p, rules: rules}
+	d, err := a.Host.Open(p)
+	if errors.Is(err, fs.ErrNotExist) && len(rules) > 0 && rules[0].Type == berth.DiskRoot && literal(rules[0].Path) {
+		if err = a.Host.MakeRoot(p); err == nil {
+			d, err = a.Host.Open(p)
+		}
+	}
+	if s.err = err; err != nil {
+		return s
+	}
+	defer d.Close()
+	s.id, s.fs = d.ID, d.FS
+	s.stranger, s.err = d.Stranger()
+	return s
+}
+
+func refusal(rule *berth.LedgerRule, path, message string) berth.PathRefusal {
+	return berth.PathRefusal{Pool: rule.Pool, Rule: rule.Name, Path: path, Message: message}
+}

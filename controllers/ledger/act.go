@@ -1,0 +1,121 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/controllers/telemetry"
+	"berth.dev/berth/internal/bytesize"
+	"berth.dev/berth/internal/notice"
+	"berth.dev/berth/internal/volumes"
+	"berth.dev/berth/internal/write"
+)
+
+// publish creates PersistentVolumes. Within a group they go in claim-name order and stop at the
+// first that fails, so of two groups that race for a pod, one gets every name.
+func (r *reconciler) publish(ctx context.Context, w *world, p *plan) error {
+	var errs []error
+	created := false
+	for _, group := range groups(&p.ledger.Spec, func(res *berth.Reservation) bool { return slices.Contains(p.publish, res.ID) }) {
+		err := r.announceSizes(ctx, w, group)
+		for _, res := range group {
+			if err == nil {
+				err = r.createVolume(ctx, w.claims[res.Claim.UID], p.ledger, res)
+				created = created || err == nil
+			}
+		}
+		errs = append(errs, err)
+	}
+	if created {
+		// Recorded at once: until then nothing shows that these are not copies from a backup.
+		errs = append(errs, r.update(ctx, p.ledger))
+	}
+	return errors.Join(errs...)
+}
+
+func (r *reconciler) createVolume(ctx context.Context, c *corev1.PersistentVolumeClaim, l *berth.DiskLedger, res *berth.Reservation) error {
+	pv := volumes.New(l, res, c.Spec.AccessModes)
+	if err := r.client.Create(ctx, pv); err != nil {
+		return fmt.Errorf("creating the PersistentVolume of %s: %w", res.Claim, err)
+	}
+	res.PV = pv.UID
+	if since, timed := r.reservedAt.LoadAndDelete(res.ID); timed {
+		telemetry.Admitted(res.Pool, time.Since(since.(time.Time)))
+	}
+	notice.Notice{Regarding: c, Type: corev1.EventTypeNormal, Reason: berth.ReasonProvisioned,
+		Message: fmt.Sprintf("volume %s has %s on %s (%s)", res.ID, bytesize.Down(res.Bytes), res.Path, l.Name)}.Send(r.events)
+	return nil
+}
+
+// announceSizes tells a task's pod the size of a Mount disk. It comes before the PersistentVolumes
+// because no container can start before them.
+func (r *reconciler) announceSizes(ctx context.Context, w *world, group []*berth.Reservation) error {
+	for _, res := range group {
+		if res.Claim.Task == "" {
+			continue
+		}
+		pod, err := r.view.Consumer(ctx, w.claims[res.Claim.UID])
+		if err != nil {
+			return err
+		}
+		key, size := berth.AnnotationBytesPrefix+res.Claim.Volume, strconv.FormatInt(res.Bytes, 10)
+		if pod != nil && pod.Labels[berth.LabelTask] == res.Claim.Task && pod.Annotations[key] != size {
+			if err := client.IgnoreNotFound(write.Annotate(ctx, r.client, pod, map[string]string{key: size})); err != nil {
+				return fmt.Errorf("telling pod %s its volume's size: %w", pod.Name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// tidy does the rest of a plan. One failure holds up nothing else.
+func (r *reconciler) tidy(ctx context.Context, p *plan) error {
+	var errs []error
+	for _, pv := range p.hold {
+		errs = append(errs, write.Patch(ctx, r.client, pv, func(pv *corev1.PersistentVolume) { controllerutil.AddFinalizer(pv, berth.FinalizerRelease) }))
+	}
+	for _, pv := range p.letGo {
+		errs = append(errs, r.letGo(ctx, pv))
+	}
+	for _, pv := range p.discard {
+		err := r.letGo(ctx, pv)
+		if err == nil && pv.DeletionTimestamp == nil {
+			err = write.Delete(ctx, r.client, pv)
+		}
+		errs = append(errs, err)
+	}
+	for _, grown := range p.resize {
+		errs = append(errs, r.resize(ctx, grown))
+	}
+	return errors.Join(errs...)
+}
+
+func (r *reconciler) letGo(ctx context.Context, pv *corev1.PersistentVolume) error {
+	if !controllerutil.ContainsFinalizer(pv, berth.FinalizerRelease) {
+		return nil
+	}
+	return client.IgnoreNotFound(write.Patch(ctx, r.client, pv, func(pv *corev1.PersistentVolume) { controllerutil.RemoveFinalizer(pv, berth.FinalizerRelease) }))
+}
+
+// resize writes the claim's status too, because the kubelet does so only for a mounted volume, and late.
+func (r *reconciler) resize(ctx context.Context, grown resize) error {
+	size := corev1.ResourceList{corev1.ResourceStorage: volumes.Quantity(grown.bytes)}
+	if grown.pv.Spec.Capacity.Storage().Value() < grown.bytes {
+		if err := write.Patch(ctx, r.client, grown.pv, func(pv *corev1.PersistentVolume) { pv.Spec.Capacity = size }); err != nil {
+			return err
+		}
+	}
+	if grown.claim.Status.Capacity.Storage().Value() >= grown.bytes {
+		return nil
+	}
+	return write.PatchStatus(ctx, r.client, grown.claim, func(c *corev1.PersistentVolumeClaim) { c.Status.Capacity = size })
+}

@@ -1,0 +1,174 @@
+// Package ledger keeps each node's DiskLedger: it is the path of a volume from reservation to
+// release. Every decision for a node is one update, conditional on the version that it was made
+// from. That compare-and-swap is what prevents overcommit.
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/events"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/controllers/view"
+	"berth.dev/berth/internal/claims"
+	"berth.dev/berth/internal/retry"
+	"berth.dev/berth/internal/volumes"
+	"berth.dev/berth/internal/write"
+)
+
+// +kubebuilder:rbac:groups=berth.dev,resources=diskledgers,verbs=get;list;watch;create;update;delete
+// +kubebuilder:rbac:groups="",resources=persistentvolumes,verbs=get;list;watch;create;patch;delete
+// +kubebuilder:rbac:groups="",resources=persistentvolumeclaims,verbs=get;list;watch
+// +kubebuilder:rbac:groups="",resources=persistentvolumeclaims/status,verbs=patch
+// +kubebuilder:rbac:groups="",resources=nodes,verbs=list;watch
+// +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch;patch
+// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
+
+// Timing holds the controller's waits.
+type Timing struct {
+	// Create is how long an agent has to make a volume.
+	Create time.Duration
+	// Backoff is the first time that a disk is hidden for after a failed create.
+	Backoff time.Duration
+}
+
+type reconciler struct {
+	client client.Client
+	live   client.Reader
+	view   *view.View
+	events events.EventRecorder
+	timing Timing
+	// reservedAt times admissions more finely than the ledger's whole seconds.
+	reservedAt sync.Map
+	written    view.Written[berth.DiskLedger, *berth.DiskLedger]
+}
+
+// Setup adds the controller to a manager.
+func Setup(mgr ctrl.Manager, v *view.View, timing Timing) error {
+	r := &reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"), timing: timing}
+	return ctrl.NewControllerManagedBy(mgr).Named("ledger").
+		For(&berth.DiskLedger{}).
+		Watches(&corev1.Node{}, &handler.EnqueueRequestForObject{}, builder.WithPredicates(view.NodeChanged)).
+		Watches(&berth.DiskPool{}, handler.EnqueueRequestsFromMapFunc(v.EveryNode), builder.WithPredicates(view.SpecChanged)).
+		Watches(&storagev1.StorageClass{}, handler.EnqueueRequestsFromMapFunc(v.EveryNode)).
+		Watches(&corev1.PersistentVolume{}, handler.EnqueueRequestsFromMapFunc(nodeOfVolume)).
+		Watches(&corev1.PersistentVolumeClaim{}, handler.EnqueueRequestsFromMapFunc(r.nodeOfClaim)).
+		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(r.nodesOfPod)).
+		WithOptions(retry.Controller(8, time.Minute)).
+		Complete(r)
+}
+
+func nodeOfVolume(_ context.Context, o client.Object) []reconcile.Request {
+	if at, ours := volumes.Locate(o.(*corev1.PersistentVolume)); ours {
+		return []reconcile.Request{view.Key("", at.Node)}
+	}
+	return nil
+}
+
+func (r *reconciler) nodeOfClaim(ctx context.Context, o client.Object) (requests []reconcile.Request) {
+	c := o.(*corev1.PersistentVolumeClaim)
+	if node := claims.SelectedNode(c); node != "" {
+		requests = append(requests, view.Key("", node))
+	}
+	if pv, _ := view.Find[corev1.PersistentVolume](ctx, r.view, "", c.Spec.VolumeName); pv != nil {
+		requests = append(requests, nodeOfVolume(ctx, pv)...)
+	}
+	return requests
+}
+
+// nodesOfPod covers a pod that reaches the cache after its claims do.
+func (r *reconciler) nodesOfPod(ctx context.Context, o client.Object) (requests []reconcile.Request) {
+	if pod := o.(*corev1.Pod); pod.Spec.NodeName == "" {
+		for _, name := range claims.Of(pod) {
+			if c, _ := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, pod.Namespace, name); c != nil && c.Spec.VolumeName == "" {
+				requests = append(requests, r.nodeOfClaim(ctx, c)...)
+			}
+		}
+	}
+	return requests
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	w, err := r.observe(ctx, req.Name)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	if w.ledger == nil {
+		return retry.Result(0, r.create(ctx, w))
+	}
+	p, err := r.settle(ctx, w)
+	if err != nil || p == nil {
+		return retry.Result(0, err)
+	}
+	if p.remove {
+		return retry.Result(0, write.DeleteUnchanged(ctx, r.client, w.ledger))
+	}
+	if err := r.record(ctx, w, p); err != nil {
+		return retry.Result(0, err)
+	}
+	return retry.Result(p.alarm.After, errors.Join(r.publish(ctx, w, p), r.tidy(ctx, p)))
+}
+
+func (r *reconciler) create(ctx context.Context, w *world) error {
+	if len(rulesFor(w, nil)) == 0 && len(w.pvs) == 0 {
+		return nil
+	}
+	return r.client.Create(ctx, &berth.DiskLedger{ObjectMeta: metav1.ObjectMeta{Name: w.name}})
+}
+
+// settle decides from the cache, then asks the API server about all that a grave step rests on,
+// and decides again until no such step rests on the cache. It returns nil if the ledger was deleted.
+func (r *reconciler) settle(ctx context.Context, w *world) (*plan, error) {
+	for {
+		p := decide(w, r.timing, time.Now(), volumes.NewID)
+		if len(p.doubts) == 0 {
+			return p, nil
+		}
+		if err := r.confirm(ctx, w, p.doubts); err != nil || w.ledger == nil {
+			return nil, err
+		}
+	}
+}
+
+func (r *reconciler) record(ctx context.Context, w *world, p *plan) error {
+	if !equality.Semantic.DeepEqual(p.ledger.Spec, w.ledger.Spec) {
+		if err := r.update(ctx, p.ledger); err != nil {
+			return err
+		}
+	}
+	for _, res := range view.Pointers(p.ledger.Spec.Reservations) {
+		if res.State == berth.Reserved {
+			r.reservedAt.LoadOrStore(res.ID, p.alarm.Now)
+		} else if res.State == berth.Released || res.PV != "" {
+			r.reservedAt.Delete(res.ID)
+		}
+	}
+	for _, n := range p.notices {
+		log.FromContext(ctx).Info(n.Message, "reason", n.Reason)
+		n.Send(r.events)
+	}
+	return nil
+}
+
+// update is the compare-and-swap: the ledger carries the resourceVersion that was decided on.
+func (r *reconciler) update(ctx context.Context, l *berth.DiskLedger) error {
+	if err := r.client.Update(ctx, l); err != nil {
+		return fmt.Errorf("updating the ledger: %w", err)
+	}
+	r.written.Remember(l.DeepCopy())
+	return nil
+}

@@ -1,0 +1,81 @@
+package ledger
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/bytesize"
+	"berth.dev/berth/internal/inventory"
+	"berth.dev/berth/internal/placement"
+)
+
+// revoke takes back borrowed space wherever more is borrowed than is on offer.
+func (d *decider) revoke() {
+	if !d.plan.ledger.Scanned() || !slices.ContainsFunc(d.spec.Reservations, func(r berth.Reservation) bool { return r.Revocable }) {
+		return
+	}
+	inv := inventory.Of(d.plan.ledger)
+	node := inv.Node
+	giveBack := func(r *berth.Reservation) { node.Book(node.Index(r.Disk), -r.Bytes, true) }
+	var borrowers []*berth.Reservation
+	for i := range d.spec.Reservations {
+		r := &d.spec.Reservations[i]
+		// The totals of a disk that is out of sight prove nothing.
+		if disk := inv.Disk(r.Disk); !r.Revocable || disk == nil || (disk.State != berth.DiskHealthy && disk.State != berth.DiskFull) {
+			continue
+		}
+		if r.Revoked || (r.Release != nil && r.Release.Action != berth.ActionTrash) {
+			giveBack(r)
+		} else if r.State != berth.Reserved {
+			borrowers = append(borrowers, r)
+		}
+	}
+	for i := range node.Disks {
+		for {
+			victim, short := victimFor(node, &node.Disks[i], borrowers)
+			if victim == nil {
+				break
+			}
+			borrowers = slices.DeleteFunc(borrowers, func(r *berth.Reservation) bool { return r == victim })
+			giveBack(victim)
+			if victim.Revoked = true; victim.Release != nil {
+				victim.Release.Action, victim.Release.Cause = berth.ActionErase, berth.CauseRevoked
+				continue
+			}
+			d.tellClaim(victim, corev1.EventTypeWarning, berth.ReasonRevoked,
+				fmt.Sprintf("firm volumes need %s of the space lent on %s (%s); the pod is stopped and this volume erased", bytesize.Up(short), victim.Path, d.name))
+		}
+	}
+}
+
+// victimFor picks the next volume to revoke for a disk, so that as few as possible are: trash
+// first, then the smallest that is enough, or else the largest. Among equals the youngest goes.
+func victimFor(node *placement.Node, disk *placement.Disk, borrowers []*berth.Reservation) (*berth.Reservation, int64) {
+	short := -node.Room(disk).Revocable
+	candidates := slices.DeleteFunc(slices.Clone(borrowers), func(r *berth.Reservation) bool {
+		on := &node.Disks[node.Index(r.Disk)]
+		return on != disk && (disk.Room.Revocable < 0 || on.Filesystem != disk.Filesystem)
+	})
+	if short <= 0 || len(candidates) == 0 {
+		return nil, 0
+	}
+	cost := func(r *berth.Reservation) (class int, size int64) {
+		switch {
+		case r.State == berth.Released:
+			return 0, -r.Bytes
+		case r.Bytes >= short:
+			return 1, r.Bytes
+		default:
+			return 2, -r.Bytes
+		}
+	}
+	return slices.MinFunc(candidates, func(a, b *berth.Reservation) int {
+		classA, sizeA := cost(a)
+		classB, sizeB := cost(b)
+		return cmp.Or(classA-classB, cmp.Compare(sizeA, sizeB), b.Since.Compare(a.Since.Time))
+	}), short
+}

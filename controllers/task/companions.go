@@ -1,0 +1,114 @@
+package task
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/controllers/view"
+	"berth.dev/berth/internal/write"
+)
+
+// keepCompanions keeps the objects that a task has one of. What the API server refuses is a problem
+// to report, and holds up nothing else.
+func (r *reconciler) keepCompanions(ctx context.Context, w *world) (problem *issue, err error) {
+	for _, step := range []func(context.Context, *world) (*issue, error){r.keepRevision, r.keepService, r.keepBudget} {
+		why, err := step(ctx, w)
+		if apierrors.IsForbidden(err) {
+			why = &issue{berth.ReasonCreateRefused, err.Error()}
+		} else if err != nil {
+			return nil, err
+		}
+		problem = cmp.Or(problem, why)
+	}
+	return problem, nil
+}
+
+func companionMeta(t *berth.StatefulTask) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: t.Namespace, Name: t.Name, Labels: map[string]string{berth.LabelTask: t.Name}, OwnerReferences: ownedBy(t)}
+}
+
+func isTasks(o client.Object, t *berth.StatefulTask) bool {
+	return o.GetLabels()[berth.LabelTask] == t.Name && ownable(o, t.Name)
+}
+
+// keep creates an object unless one of its name exists, and returns the one that does.
+func keep[T any, P interface {
+	*T
+	client.Object
+}](ctx context.Context, r *reconciler, t *berth.StatefulTask, want P) (P, error) {
+	// The cache holds only tasks' objects, so a stranger's shows only in the API server.
+	for _, from := range []client.Reader{r.view, r.live} {
+		have, err := view.Find[T, P](ctx, from, want.GetNamespace(), want.GetName())
+		if err != nil {
+			return nil, err
+		}
+		if have != nil {
+			return have, r.adopt(ctx, t, have)
+		}
+	}
+	return want, r.client.Create(ctx, want)
+}
+
+// adopt takes over what an earlier task of the same name left.
+func (r *reconciler) adopt(ctx context.Context, t *berth.StatefulTask, o client.Object) error {
+	if !isTasks(o, t) || metav1.IsControlledBy(o, t) || o.GetDeletionTimestamp() != nil {
+		return nil
+	}
+	// A stale task could claim back what its own deletion had orphaned, and take it along.
+	live, err := view.Find[berth.StatefulTask](ctx, r.live, t.Namespace, t.Name)
+	if live == nil || live.UID != t.UID || live.DeletionTimestamp != nil {
+		return err
+	}
+	return client.IgnoreNotFound(write.Patch(ctx, r.client, o, func(o client.Object) { o.SetOwnerReferences(ownedBy(t)) }))
+}
+
+// keepService gives the instances names that resolve before they are ready, so that peers can find
+// each other in order to become ready.
+func (r *reconciler) keepService(ctx context.Context, w *world) (*issue, error) {
+	t := w.task
+	if subdomain := t.Spec.Template.Spec.Subdomain; subdomain != "" && subdomain != t.Name {
+		return nil, nil
+	}
+	have, err := keep(ctx, r, t, &corev1.Service{
+		ObjectMeta: companionMeta(t),
+		Spec:       corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Selector: members(t), PublishNotReadyAddresses: true},
+	})
+	if err != nil || have.Spec.ClusterIP == corev1.ClusterIPNone {
+		return nil, err
+	}
+	return &issue{berth.ReasonNameConflict, fmt.Sprintf("Service %s is not headless, so the instances have no DNS names; rename it, or name a headless Service of your own in template.spec.subdomain", t.Name)}, nil
+}
+
+// keepBudget writes minAvailable, which needs no help from the scale subresource.
+func (r *reconciler) keepBudget(ctx context.Context, w *world) (*issue, error) {
+	t := w.task
+	if t.RunsToCompletion() {
+		return nil, nil
+	}
+	least := ptr.To(intstr.FromInt32(max(0, ptr.Deref(t.Spec.Replicas, 1)-t.Spec.MaxUnavailable)))
+	have, err := keep(ctx, r, t, &policyv1.PodDisruptionBudget{
+		ObjectMeta: companionMeta(t),
+		Spec: policyv1.PodDisruptionBudgetSpec{
+			Selector: &metav1.LabelSelector{MatchLabels: members(t)}, MinAvailable: least, UnhealthyPodEvictionPolicy: ptr.To(policyv1.AlwaysAllow),
+		},
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case !isTasks(have, t):
+		return &issue{berth.ReasonNameConflict, fmt.Sprintf("PodDisruptionBudget %s is not the task's; delete it, and set maxUnavailable in the task", t.Name)}, nil
+	case ptr.Equal(have.Spec.MinAvailable, least):
+		return nil, nil
+	}
+	return nil, write.Patch(ctx, r.client, have, func(b *policyv1.PodDisruptionBudget) { b.Spec.MinAvailable, b.Spec.MaxUnavailable = least, nil })
+}

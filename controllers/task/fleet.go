@@ -1,0 +1,68 @@
+package task
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.dev/berth/controllers/view"
+)
+
+// fleet keeps the list of machines between reconciles, and reads again only those that changed.
+// The handlers that mark a change are the ones that enqueue for it, so a reconcile always sees its cause.
+type fleet struct {
+	view *view.View
+
+	mu       sync.Mutex
+	machines []view.Machine
+	changed  map[string]struct{}
+}
+
+func (f *fleet) touch(node string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.changed != nil {
+		f.changed[node] = struct{}{}
+	}
+}
+
+// get returns a list that is never changed afterwards, and never nil.
+func (f *fleet) get(ctx context.Context) ([]view.Machine, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.changed == nil {
+		machines, err := f.view.Fleet(ctx)
+		if err != nil {
+			return nil, err
+		}
+		f.machines, f.changed = machines, map[string]struct{}{}
+	}
+	if len(f.changed) > 0 {
+		f.machines = slices.Clone(f.machines)
+	}
+	for name := range f.changed {
+		m, err := f.read(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		switch i, found := slices.BinarySearchFunc(f.machines, name, byName); {
+		case m.Inventory != nil && found:
+			f.machines[i] = m
+		case m.Inventory != nil:
+			f.machines = slices.Insert(f.machines, i, m)
+		case found:
+			f.machines = slices.Delete(f.machines, i, i+1)
+		}
+		delete(f.changed, name)
+	}
+	return f.machines, nil
+}
+
+func (f *fleet) read(ctx context.Context, name string) (m view.Machine, err error) {
+	if m.Inventory, err = f.view.Inventory(ctx, name); err == nil {
+		m.Object, err = view.Find[corev1.Node](ctx, f.view, "", name)
+	}
+	return m, err
+}

@@ -1,0 +1,108 @@
+// Package telemetry holds the manager's Prometheus metrics.
+package telemetry
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/controllers/view"
+)
+
+var (
+	admission = prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "berth_admission_duration_seconds", Help: "Time from a volume's reservation to its PersistentVolume.",
+		Buckets: prometheus.ExponentialBuckets(0.01, 2, 13),
+	}, []string{"pool"})
+	refusals = prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "berth_admission_refusals_total", Help: "Tasks and claims that began to wait, by reason.",
+	}, []string{"reason"})
+
+	diskLabels   = []string{"node", "pool", "disk", "disk_id"}
+	diskCapacity = prometheus.NewDesc("berth_disk_capacity_bytes", "What a disk offers, reserved or not.", diskLabels, nil)
+	diskReserved = prometheus.NewDesc("berth_disk_reserved_bytes", "What firm volumes hold of a disk, trash and orphans included.", diskLabels, nil)
+	diskLent     = prometheus.NewDesc("berth_disk_revocable_bytes", "What revocable volumes hold of a disk.", diskLabels, nil)
+	diskOrphans  = prometheus.NewDesc("berth_disk_orphan_bytes", "What orphans hold of a disk.", diskLabels, nil)
+	diskState    = prometheus.NewDesc("berth_disk_state", "1 for the state that a disk is in.", []string{"node", "pool", "disk", "disk_id", "state"}, nil)
+	volumeSize   = prometheus.NewDesc("berth_volume_size_bytes", "The size granted to a volume.", []string{"node", "pool", "volume", "claim_namespace", "claim"}, nil)
+	releases     = prometheus.NewDesc("berth_releases_pending", "Released volumes whose data should be gone and is not yet. Trash is not counted.", []string{"node"}, nil)
+	stranded     = prometheus.NewDesc("berth_task_stranded_instances", "Instances that cannot reach their data.", []string{"task_namespace", "task"}, nil)
+)
+
+// Admitted records a volume's way from reservation to PersistentVolume.
+func Admitted(pool string, took time.Duration) {
+	admission.WithLabelValues(pool).Observe(took.Seconds())
+}
+
+// Refused records a refusal.
+func Refused(reason string) { refusals.WithLabelValues(reason).Inc() }
+
+// Register adds the metrics to a registry. Gauges are served only once elected is closed, so that
+// two managers do not report everything twice.
+func Register(to prometheus.Registerer, v *view.View, elected <-chan struct{}) error {
+	return errors.Join(to.Register(admission), to.Register(refusals), to.Register(&collector{v, elected}))
+}
+
+// collector reads the cache at each scrape, so no series outlives its object.
+type collector struct {
+	view    *view.View
+	elected <-chan struct{}
+}
+
+func (c *collector) Describe(ch chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{diskCapacity, diskReserved, diskLent, diskOrphans, diskState, volumeSize, releases, stranded} {
+		ch <- desc
+	}
+}
+
+func (c *collector) Collect(ch chan<- prometheus.Metric) {
+	select {
+	case <-c.elected:
+	default:
+		return
+	}
+	gauge := func(desc *prometheus.Desc, value int64, labels ...string) {
+		if m, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...); err == nil {
+			ch <- m
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	var tasks berth.StatefulTaskList
+	fleet, err := c.view.Fleet(ctx)
+	if err = errors.Join(err, c.view.List(ctx, &tasks, client.UnsafeDisableDeepCopy)); err != nil {
+		ch <- prometheus.NewInvalidMetric(diskCapacity, err)
+		return
+	}
+	for _, m := range fleet {
+		collectNode(m, gauge)
+	}
+	for _, t := range view.Pointers(tasks.Items) {
+		gauge(stranded, int64(t.Status.StrandedReplicas), t.Namespace, t.Name)
+	}
+}
+
+func collectNode(m view.Machine, gauge func(*prometheus.Desc, int64, ...string)) {
+	node := m.Node.Name
+	for i, d := range m.Ledger.Status.Disks {
+		labels, h := []string{node, d.Pool, d.Path, d.ID}, m.Holdings[i]
+		gauge(diskCapacity, d.CapacityBytes, labels...)
+		gauge(diskReserved, h.Firm, labels...)
+		gauge(diskLent, h.Revocable, labels...)
+		gauge(diskOrphans, h.Orphans, labels...)
+		gauge(diskState, 1, append(labels, string(d.State))...)
+	}
+	var pending int64
+	for _, r := range view.Pointers(m.Ledger.Spec.Reservations) {
+		if r.State == berth.Committed {
+			gauge(volumeSize, r.Bytes, node, r.Pool, string(r.ID), r.Claim.Namespace, r.Claim.Name)
+		} else if r.Release != nil && r.Release.Action != berth.ActionTrash {
+			pending++
+		}
+	}
+	gauge(releases, pending, node)
+}

@@ -1,0 +1,48 @@
+package view
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/claims"
+	"berth.dev/berth/internal/volumes"
+)
+
+// Volume is what stands behind a claim. Each part is nil while there is none.
+type Volume struct {
+	Claim *corev1.PersistentVolumeClaim
+	PV    *corev1.PersistentVolume
+	// NodeName is where its data is or is being made.
+	NodeName string
+	Machine
+	Reservation *berth.Reservation
+}
+
+// Volume follows a claim to its disk.
+func (v *View) Volume(ctx context.Context, c *corev1.PersistentVolumeClaim) (held Volume, err error) {
+	held.Claim = c
+	name, node := c.Spec.VolumeName, claims.SelectedNode(c)
+	if name == "" {
+		name = volumes.Name(c.UID)
+	}
+	if held.PV, err = Find[corev1.PersistentVolume](ctx, v, "", name); err != nil {
+		return held, err
+	}
+	if at, ours := volumes.Locate(held.PV); ours {
+		node, held.NodeName = at.Node, at.Node
+	}
+	if node == "" {
+		return held, nil
+	}
+	if held.Object, err = Find[corev1.Node](ctx, v, "", node); err != nil {
+		return held, err
+	}
+	if held.Inventory, err = v.Inventory(ctx, node); held.Inventory != nil {
+		if held.Reservation = held.ForClaim(c.UID); held.Reservation != nil {
+			held.NodeName = node
+		}
+	}
+	return held, err
+}

@@ -1,0 +1,65 @@
+package claims
+
+import (
+	"iter"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/storage/ephemeral"
+)
+
+// Of yields a pod's volumes that are claims: the volume's name, and the claim's.
+func Of(pod *corev1.Pod) iter.Seq2[string, string] {
+	return func(yield func(string, string) bool) {
+		for i := range pod.Spec.Volumes {
+			v := &pod.Spec.Volumes[i]
+			if v.PersistentVolumeClaim != nil && !yield(v.Name, v.PersistentVolumeClaim.ClaimName) {
+				return
+			}
+			if v.Ephemeral != nil && !yield(v.Name, ephemeral.VolumeClaimName(pod, v)) {
+				return
+			}
+		}
+	}
+}
+
+// Ephemeral reports whether a claim was made for one of the pod's ephemeral volumes.
+func Ephemeral(pod *corev1.Pod, c *corev1.PersistentVolumeClaim) bool {
+	for i := range pod.Spec.Volumes {
+		if v := &pod.Spec.Volumes[i]; v.Ephemeral != nil && ephemeral.VolumeClaimName(pod, v) == c.Name {
+			return ephemeral.VolumeIsForPod(pod, c) == nil
+		}
+	}
+	return false
+}
+
+// Ended reports whether a pod will run no container again.
+func Ended(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// Started reports whether any container of the pod has ever run, and so may have written.
+func Started(pod *corev1.Pod) bool {
+	for _, statuses := range [][]corev1.ContainerStatus{pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses} {
+		for _, s := range statuses {
+			if s.State.Running != nil || s.State.Terminated != nil || s.LastTerminationState.Terminated != nil {
+				return true
+			}
+		}
+	}
+	return pod.Status.Phase == corev1.PodRunning || pod.Status.Phase == corev1.PodSucceeded
+}
+
+// Owner is the user that should own a volume: that of the first container to mount it, else the pod's.
+func Owner(pod *corev1.Pod, volume string) *int64 {
+	for _, c := range pod.Spec.Containers {
+		for _, mount := range c.VolumeMounts {
+			if mount.Name == volume && c.SecurityContext != nil && c.SecurityContext.RunAsUser != nil {
+				return c.SecurityContext.RunAsUser
+			}
+		}
+	}
+	if pod.Spec.SecurityContext != nil {
+		return pod.Spec.SecurityContext.RunAsUser
+	}
+	return nil
+}

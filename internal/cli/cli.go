@@ -1,0 +1,83 @@
+// Package cli is the command line: the kubectl plugin's commands, and the root that the daemons hang on.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+
+	"berth.dev/berth/internal/version"
+)
+
+// Exit codes.
+const (
+	// ExitNo is for a command that worked and whose answer is no: something waits, does not fit or disagrees.
+	ExitNo = 1
+	// ExitError is for a command that could not do its work.
+	ExitError = 2
+)
+
+// errNo ends a command with ExitNo, after it has said why.
+var errNo = errors.New("no")
+
+// Streams are a command's standard streams.
+type Streams struct {
+	In       io.Reader
+	Out, Err io.Writer
+}
+
+// app is what the commands share.
+type app struct {
+	Streams
+	kube *genericclioptions.ConfigFlags
+}
+
+// Main runs a command line and returns its exit code. Under kubectl's names for a plugin and its
+// completion helper, it leaves the daemons out.
+func Main(ctx context.Context, args []string, streams Streams, daemons func(*genericclioptions.ConfigFlags) []*cobra.Command) int {
+	a := &app{streams, genericclioptions.NewConfigFlags(true)}
+	root := &cobra.Command{Use: "berth", Short: "Stateful workloads on local disks", SilenceUsage: true, SilenceErrors: true}
+	a.kube.AddFlags(root.PersistentFlags())
+	root.AddCommand(&cobra.Command{
+		Use: "version", Short: "Say which build this is", Args: cobra.NoArgs,
+		Run: func(*cobra.Command, []string) { a.printf("%s\n", version.String()) },
+	})
+	root.AddCommand(a.commands()...)
+	name, args := filepath.Base(args[0]), args[1:]
+	switch {
+	case strings.HasPrefix(name, "kubectl_complete-"):
+		args = append([]string{cobra.ShellCompRequestCmd}, args...)
+	case strings.HasPrefix(name, "kubectl-"):
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl berth"}
+	default:
+		root.AddCommand(daemons(a.kube)...)
+	}
+	root.SetArgs(args)
+	root.SetIn(streams.In)
+	root.SetOut(streams.Out)
+	root.SetErr(streams.Err)
+	switch err := root.ExecuteContext(ctx); {
+	case err == nil:
+		return 0
+	case errors.Is(err, errNo):
+		return ExitNo
+	default:
+		a.warnf("error: %s", err)
+		return ExitError
+	}
+}
+
+func (a *app) printf(format string, args ...any) { _, _ = fmt.Fprintf(a.Out, format, args...) }
+
+// warnf writes to standard error. Users' text may be in it, so each line is made safe to show.
+func (a *app) warnf(format string, args ...any) {
+	for line := range strings.Lines(fmt.Sprintf(format, args...)) {
+		_, _ = fmt.Fprintln(a.Err, safe(strings.TrimSuffix(line, "\n")))
+	}
+}

@@ -1,0 +1,119 @@
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+// NewHost returns the real node. The Home folder, if listed, counts as the root filesystem even
+// where /var has a partition of its own.
+func NewHost(root, home string, folders []string) *Host {
+	h := &Host{Root: filepath.Clean(root), Folders: folders}
+	h.System = &kernel{host: h, home: home}
+	return h
+}
+
+type kernel struct {
+	host *Host
+	home string
+}
+
+func (k *kernel) Permit(string, string) error { return nil }
+
+func (k *kernel) MountPoints() ([]string, error) {
+	mounts, err := mountinfo.GetMounts(nil)
+	var paths []string
+	for _, m := range mounts {
+		if path := filepath.Join("/", strings.TrimPrefix(m.Mountpoint, k.host.Root)); k.host.Sees(path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths, err
+}
+
+func (k *kernel) Filesystem(dir *os.File, path string) (Filesystem, error) {
+	var st unix.Statfs_t
+	if err := unix.Fstatfs(int(dir.Fd()), &st); err != nil {
+		return Filesystem{}, os.NewSyscallError("statfs", err)
+	}
+	id, err := mountID(dir)
+	if err != nil {
+		return Filesystem{}, err
+	}
+	mounts, err := mountinfo.GetMounts(nil)
+	if err != nil {
+		return Filesystem{}, err
+	}
+	for _, m := range mounts {
+		if m.ID != id {
+			continue
+		}
+		return Filesystem{
+			ID:         device(m),
+			Type:       m.FSType,
+			Total:      int64(st.Blocks-st.Bfree+st.Bavail) * st.Frsize,
+			Free:       int64(st.Bavail) * st.Frsize,
+			Inodes:     int64(st.Files),
+			FreeInodes: int64(st.Ffree),
+			MountPoint: m.Mountpoint == filepath.Join(k.host.Root, path),
+			OnRoot:     k.onRoot(device(m), mounts),
+			Rotational: rotational(device(m)),
+		}, nil
+	}
+	return Filesystem{}, fmt.Errorf("was unmounted: %w", os.ErrNotExist)
+}
+
+// device is taken from the mount table because btrfs gives each subvolume an st_dev of its own.
+func device(m *mountinfo.Info) string { return fmt.Sprintf("%d:%d", m.Major, m.Minor) }
+
+// onRoot needs no view of the node's /: a host folder is on the root filesystem when its path
+// within its filesystem ends in its path on the node.
+func (k *kernel) onRoot(dev string, mounts []*mountinfo.Info) bool {
+	for _, folder := range k.host.Folders {
+		local := filepath.Join(k.host.Root, folder)
+		var top *mountinfo.Info
+		for _, m := range mounts {
+			inside := local == m.Mountpoint || strings.HasPrefix(local, strings.TrimSuffix(m.Mountpoint, "/")+"/")
+			if inside && (top == nil || len(m.Mountpoint) >= len(top.Mountpoint)) {
+				top = m
+			}
+		}
+		if top == nil || device(top) != dev {
+			continue
+		}
+		if folder == k.home || strings.HasSuffix(filepath.Join(top.Root, strings.TrimPrefix(local, top.Mountpoint)), folder) {
+			return true
+		}
+	}
+	return false
+}
+
+func mountID(f *os.File) (int, error) {
+	info, err := os.ReadFile(fmt.Sprintf("/proc/self/fdinfo/%d", f.Fd()))
+	if err != nil {
+		return 0, err
+	}
+	for line := range strings.Lines(string(info)) {
+		if id, ok := strings.CutPrefix(line, "mnt_id:"); ok {
+			return strconv.Atoi(strings.TrimSpace(id))
+		}
+	}
+	return 0, errors.New("the kernel reports no mount ID")
+}
+
+func rotational(dev string) bool {
+	// A partition has no queue of its own, so its parent's is read too.
+	for _, queue := range []string{"/queue/rotational", "/../queue/rotational"} {
+		if flag, err := os.ReadFile("/sys/dev/block/" + dev + queue); err == nil {
+			return strings.TrimSpace(string(flag)) == "1"
+		}
+	}
+	return false
+}

@@ -1,0 +1,85 @@
+// Package eligible tells which nodes a pod may use, as far as that shows without the other pods.
+package eligible
+
+import (
+	"fmt"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/resource"
+	scheduling "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+)
+
+// Lost reports whether a node is gone or not ready.
+func Lost(node *corev1.Node) bool {
+	if node == nil {
+		return true
+	}
+	for i := range node.Status.Conditions {
+		if c := &node.Status.Conditions[i]; c.Type == corev1.NodeReady {
+			return c.Status != corev1.ConditionTrue
+		}
+	}
+	return false
+}
+
+// Filter holds one pod's demands on a node.
+type Filter struct {
+	affinity    nodeaffinity.RequiredNodeAffinity
+	tolerations []corev1.Toleration
+	requests    corev1.ResourceList
+}
+
+// For reads a pod's demands.
+func For(spec *corev1.PodSpec) *Filter {
+	pod := &corev1.Pod{Spec: *spec}
+	return &Filter{nodeaffinity.GetRequiredNodeAffinity(pod), spec.Tolerations, resource.PodRequests(pod, resource.PodResourcesOptions{})}
+}
+
+// Selects reports whether the pod's node selector and affinity allow the node.
+func (f *Filter) Selects(node *corev1.Node) bool {
+	if node == nil {
+		return false
+	}
+	match, err := f.affinity.Match(node)
+	return match && err == nil
+}
+
+var cordon = corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
+
+// Barred says why a selected node takes no such pod now, in words that follow "node"; empty if it does.
+func (f *Filter) Barred(node *corev1.Node) string {
+	if Lost(node) {
+		return "is not ready"
+	}
+	if node.Spec.Unschedulable && !scheduling.TolerationsTolerateTaint(logr.Discard(), f.tolerations, &cordon, true) {
+		return "is cordoned"
+	}
+	hard := func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }
+	if taint, found := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), node.Spec.Taints, f.tolerations, hard, true); found {
+		return "has the taint " + taint.Key
+	}
+	return ""
+}
+
+// Allows reports whether the scheduler could put the pod on the node now, CPU and memory aside.
+func (f *Filter) Allows(node *corev1.Node) bool { return f.Selects(node) && f.Barred(node) == "" }
+
+// Never says why the pod could not run on the node even if it were empty; empty if it could.
+func (f *Filter) Never(node *corev1.Node) string {
+	if !f.Selects(node) {
+		return "its node selector or affinity rules out node " + node.Name
+	}
+	var worst corev1.ResourceName
+	for name, need := range f.requests {
+		if need.Cmp(node.Status.Allocatable[name].DeepCopy()) > 0 && (worst == "" || name < worst) {
+			worst = name
+		}
+	}
+	if worst == "" {
+		return ""
+	}
+	need, have := f.requests[worst], node.Status.Allocatable[worst]
+	return fmt.Sprintf("it requests %s of %s, and node %s has %s in all", need.String(), worst, node.Name, have.String())
+}

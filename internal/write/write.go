@@ -1,0 +1,63 @@
+// Package write holds the guarded forms of patch and delete, which never land on a later object
+// of the same name.
+package write
+
+import (
+	"context"
+	"encoding/json"
+
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Patch applies a change only if the object is still as it was read. The object itself is not touched.
+func Patch[T client.Object](ctx context.Context, c client.Writer, object T, change func(T)) error {
+	changed, patch := diff(object, change)
+	return c.Patch(ctx, changed, patch)
+}
+
+// PatchStatus is Patch for the status.
+func PatchStatus[T client.Object](ctx context.Context, c client.StatusClient, object T, change func(T)) error {
+	changed, patch := diff(object, change)
+	return c.Status().Patch(ctx, changed, patch)
+}
+
+func diff[T client.Object](object T, change func(T)) (T, client.Patch) {
+	changed := object.DeepCopyObject().(T)
+	change(changed)
+	return changed, client.MergeFromWithOptions(object, client.MergeFromWithOptimisticLock{})
+}
+
+// Annotate sets annotations, and removes those given as empty. It tolerates other changes to the
+// object, but not another object.
+func Annotate(ctx context.Context, c client.Writer, object client.Object, values map[string]string) error {
+	var patch struct {
+		Metadata struct {
+			UID         types.UID          `json:"uid"`
+			Annotations map[string]*string `json:"annotations"`
+		} `json:"metadata"`
+	}
+	patch.Metadata.UID, patch.Metadata.Annotations = object.GetUID(), map[string]*string{}
+	for key, value := range values {
+		if patch.Metadata.Annotations[key] = nil; value != "" {
+			patch.Metadata.Annotations[key] = &value
+		}
+	}
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	return c.Patch(ctx, object.DeepCopyObject().(client.Object), client.RawPatch(types.MergePatchType, body))
+}
+
+// Delete deletes that very object. One that is gone already is no error.
+func Delete(ctx context.Context, c client.Writer, object client.Object, opts ...client.DeleteOption) error {
+	uid := object.GetUID()
+	return client.IgnoreNotFound(c.Delete(ctx, object.DeepCopyObject().(client.Object), append(opts, client.Preconditions{UID: &uid})...))
+}
+
+// DeleteUnchanged deletes an object only if it is still as it was read.
+func DeleteUnchanged(ctx context.Context, c client.Writer, object client.Object) error {
+	uid, version := object.GetUID(), object.GetResourceVersion()
+	return client.IgnoreNotFound(c.Delete(ctx, object.DeepCopyObject().(client.Object), client.Preconditions{UID: &uid, ResourceVersion: &version}))
+}

@@ -1,0 +1,15 @@
+// Berth is one binary: the manager, the agent and, under the name kubectl-berth, a kubectl plugin.
+package main
+
+import (
+	"os"
+
+	ctrl "sigs.k8s.io/controller-runtime"
+
+	"berth.dev/berth/internal/cli"
+	"berth.dev/berth/internal/daemon"
+)
+
+func main() {
+	os.Exit(cli.Main(ctrl.SetupSignalHandler(), os.Args, cli.Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}, daemon.Commands))
+}
