@@ -1,0 +1,94 @@
+VERSION ?= $(shell sed -n 's/^appVersion: *//p' charts/berth/Chart.yaml)
+COMMIT  ?= $(shell git rev-parse --short HEAD 2>/dev/null || echo unknown)
+IMG     ?= localhost/berth:$(VERSION)
+ARCH    ?= $(shell go env GOARCH)
+
+export CGO_ENABLED = 0
+export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
+LDFLAGS = -s -w -X berth.dev/berth/internal/version.release=$(VERSION) -X berth.dev/berth/internal/version.commit=$(COMMIT)
+BUILD   = go build -ldflags '$(LDFLAGS)'
+# The lab makes namespaces, cgroups, loop devices and mounts. Everything is built before this.
+ROOT    = $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=BERTH_LAB_DIR env "PATH=$(PATH)")
+ENVTEST = $(if $(KUBEBUILDER_ASSETS),,kubernetes etcd)
+
+.PHONY: help build image dist generate check-generated lint test soak faults mutants e2e bench demo lab-tools lab-up lab-down
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 18
+
+build: ## Build dist/berth, and dist/kubectl-berth as a link to it
+	$(BUILD) -o dist/berth .
+	@ln -sf berth dist/kubectl-berth
+
+image: ## Write the image IMG to dist/image.tar, with no Docker
+	GOOS=linux GOARCH=$(ARCH) $(BUILD) -o dist/image/berth .
+	go run ./hack/image -binary dist/image/berth -arch $(ARCH) -tag $(IMG) -out dist/image.tar
+	@rm -r dist/image
+
+dist: image ## Build everything that a release has, in dist/
+	@hack/fetch-tool helm kubernetes
+	VERSION=$(VERSION) IMG=$(IMG) LDFLAGS='$(LDFLAGS)' hack/dist
+
+generate: ## Regenerate deep copies, CRDs, RBAC, the kustomize install and the reference pages
+	@hack/fetch-tool controller-gen helm
+	controller-gen object crd:generateEmbeddedObjectMeta=true paths=./api/... output:crd:dir=config/crd
+	controller-gen rbac:roleName=berth-agent,fileName=agent.yaml paths=./controllers/agent output:rbac:dir=config/rbac
+	controller-gen rbac:roleName=berth-manager,fileName=manager.yaml output:rbac:dir=config/rbac \
+		$$(go list ./controllers/... | grep -v /agent | sed 's/^/paths=/')
+	go run ./hack/generate
+
+check-generated: ## Fail if make generate or go mod tidy would change anything
+	@sums() { git ls-files -coz --exclude-standard | xargs -0 cksum 2>/dev/null; }; before=$$(sums); \
+		$(MAKE) --no-print-directory generate && go mod tidy -diff && \
+		{ [ "$$before" = "$$(sums)" ] || { echo "Generated files were out of date; commit these:"; git status --short; exit 1; }; }
+
+lint: ## Run golangci-lint, go vet, helm lint and actionlint
+	@hack/fetch-tool golangci-lint helm actionlint
+	go vet -tags lab,bench ./...
+	golangci-lint run ./...
+	helm lint --strict charts/berth
+	actionlint
+
+test: ## Run the unit, property, API server and fault suites; needs no root
+	@hack/fetch-tool $(ENVTEST) helm prometheus
+	go test -p 1 -timeout 20m ./...
+
+faults: ## Run every fault schedule
+	@hack/fetch-tool $(ENVTEST)
+	go test -v -count 1 -timeout 60m ./test/faults -run TestFaults -schedules all
+
+soak: faults ## Run every fault schedule, then 3,000 short tasks on 30 simulated nodes
+	go test -v -count 1 -timeout 60m ./test/faults -run TestBusyForever -tasks 3000 -nodes 30
+
+mutants: ## Remove three safeguards, one at a time, and see the fault suite catch each
+	@hack/fetch-tool $(ENVTEST)
+	hack/mutants
+
+lab-tools: build image
+	@hack/fetch-tool kubernetes etcd helm coredns
+	go build -o .tools/bin/berth-lab ./test/lab/cmd
+	@[ "$$(id -u)" = 0 ] || echo "The lab needs root for namespaces, cgroups, loop devices and mounts, so sudo runs next."
+	@$(ROOT) hack/system-packages lab
+
+demo: lab-tools ## Show Berth at work on real kubelets, then clean up; needs root
+	@$(ROOT) .tools/bin/berth-lab demo
+
+lab-up: lab-tools ## Start the lab with Berth installed, and leave it running; needs root
+	@$(ROOT) .tools/bin/berth-lab up
+
+lab-down: ## Remove every trace of the lab
+	go build -o .tools/bin/berth-lab ./test/lab/cmd
+	@$(ROOT) .tools/bin/berth-lab down
+
+e2e: lab-tools ## Run the end-to-end suite in the lab, and the quota tests in QEMU; needs root
+	@hack/fetch-tool etcdctl prometheus
+	@$(ROOT) hack/system-packages e2e
+	go test -c -tags lab -o .tools/bin/quota.test ./test/quota
+	go test -c -tags lab -o .tools/bin/e2e.test ./test/e2e
+	$(ROOT) .tools/bin/quota.test -test.v
+	$(ROOT) .tools/bin/e2e.test -test.v -test.timeout 40m -ginkgo.v $(if $(FOCUS),-ginkgo.focus '$(FOCUS)')
+
+bench: lab-tools ## Measure Berth in the lab and at scale, beside its baselines; needs root
+	go build -tags bench -o .tools/bin/berth-bench ./test/bench
+	go test -c -o .tools/bin/placement.test ./internal/placement
+	$(ROOT) .tools/bin/berth-bench $(BENCH)

@@ -1,0 +1,39 @@
+groups:
+  - name: berth
+    rules:
+      - alert: BerthDiskUnhealthy
+        expr: berth_disk_state{state!="Healthy"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Disk {{ $labels.disk }} on {{ $labels.node }} is {{ $labels.state }}. See kubectl berth disks."
+      - alert: BerthDiskOverallocated
+        expr: berth_disk_reserved_bytes > (berth_disk_capacity_bytes > 0)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Disk {{ $labels.disk }} on {{ $labels.node }} offers less than its volumes were promised."
+      - alert: BerthVolumeNearlyFull
+        expr: max by (volume, claim_namespace, claim) (berth_volume_used_bytes) / on (volume) group_left max by (volume) (berth_volume_size_bytes) > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} holds over 90% of its size."
+      - alert: BerthInstanceStranded
+        expr: berth_task_stranded_instances > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Task {{ $labels.task_namespace }}/{{ $labels.task }} has an instance that cannot reach its data."
+      - alert: BerthReleaseStuck
+        expr: berth_releases_pending > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Released volumes on {{ $labels.node }} are not gone. See kubectl describe diskledger {{ $labels.node }}."
+      - alert: BerthOrphans
+        expr: berth_disk_orphan_bytes > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "Disk {{ $labels.disk }} on {{ $labels.node }} holds volumes with no claim. See kubectl berth volumes."

@@ -1,0 +1,48 @@
+{{/* A cluster has one Berth, so names do not depend on the release's. */}}
+{{- define "berth.selector" -}}
+app.kubernetes.io/name: berth
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* Takes a dict of root and component. */}}
+{{- define "berth.metadata" -}}
+name: berth-{{ .component }}
+namespace: {{ .root.Release.Namespace }}
+labels:
+  {{- include "berth.selector" .component | nindent 2 }}
+{{- end }}
+
+{{/* What the manager's and the agent's pods share. Each takes a dict of root and component. */}}
+{{- define "berth.podMetadata" -}}
+{{- $values := get .root.Values .component -}}
+labels:
+  {{- include "berth.selector" .component | nindent 2 }}
+  {{- with $values.podLabels }}{{ toYaml . | nindent 2 }}{{ end }}
+{{- with $values.podAnnotations }}
+annotations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "berth.pod" -}}
+{{- $values := get .root.Values .component -}}
+serviceAccountName: berth-{{ .component }}
+nodeSelector: {{- merge (dict) $values.nodeSelector (dict "kubernetes.io/os" "linux") | toYaml | nindent 2 }}
+{{- range $key, $value := merge (pick $values "priorityClassName" "tolerations" "affinity") (pick .root.Values "imagePullSecrets") }}
+{{- if $value }}
+{{ dict $key $value | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "berth.container" -}}
+name: {{ .component }}
+image: "{{ .root.Values.image.repository }}:{{ .root.Values.image.tag | default .root.Chart.AppVersion }}"
+imagePullPolicy: {{ .root.Values.image.pullPolicy }}
+ports:
+  - {name: metrics, containerPort: 8443}
+  - {name: health, containerPort: 8081}
+startupProbe: {httpGet: {path: /readyz, port: health}, periodSeconds: 1, failureThreshold: 300}
+livenessProbe: {httpGet: {path: /healthz, port: health}, timeoutSeconds: 10, failureThreshold: 6}
+terminationMessagePolicy: FallbackToLogsOnError
+resources: {{- (get .root.Values .component).resources | toYaml | nindent 2 }}
+{{- end }}

@@ -1,0 +1,46 @@
+{{- $self := dict "root" . "component" "agent" -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "berth.metadata" $self | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "berth.selector" "agent" | nindent 6 }}
+  updateStrategy:
+    # No pod depends on a running agent, so many may restart at once.
+    rollingUpdate: {maxUnavailable: 34%}
+  template:
+    metadata: {{- include "berth.podMetadata" $self | nindent 6 }}
+    spec:
+      {{- include "berth.pod" $self | nindent 6 }}
+      securityContext:
+        runAsUser: 0
+        runAsGroup: 0
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - {{ include "berth.container" $self | nindent 10 | trim }}
+          args:
+            - agent
+            - --node=$(NODE_NAME)
+            - --host-folders={{ join "," .Values.agent.hostFolders }}
+            {{- range .Values.agent.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            # The agent mostly waits, and its memory should not grow with the node's cores.
+            - {name: GOMAXPROCS, value: "2"}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              # To give a volume to its pod's user, and to measure and erase whatever that user left.
+              add: [CHOWN, DAC_OVERRIDE, FOWNER{{ if .Values.agent.quota }}, SYS_ADMIN{{ end }}]
+          volumeMounts:
+            {{- range $i, $folder := .Values.agent.hostFolders }}
+            - {name: host-{{ $i }}, mountPath: {{ printf "/host%s" $folder | quote }}, mountPropagation: HostToContainer}
+            {{- end }}
+      volumes:
+        {{- range $i, $folder := .Values.agent.hostFolders }}
+        - {name: host-{{ $i }}, hostPath: {path: {{ quote $folder }}, type: DirectoryOrCreate}}
+        {{- end }}

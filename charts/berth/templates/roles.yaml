@@ -1,0 +1,8 @@
+{{- range $path, $_ := .Files.Glob "files/rbac/*.yaml" }}
+{{- range $.Files.Get $path | splitList "---\n" | compact }}
+{{- $role := fromYaml . }}
+{{- if eq $role.kind "Role" }}{{ $_ := set $role.metadata "namespace" $.Release.Namespace }}{{ end }}
+---
+{{ toYaml $role }}
+{{- end }}
+{{- end }}

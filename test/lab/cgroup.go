@@ -1,0 +1,66 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+const cgroupMount = "/sys/fs/cgroup"
+
+func (n *Node) cgroup() string { return "/" + n.netns() }
+
+func (n *Node) createCgroups() error {
+	if available, err := os.ReadFile(cgroupMount + "/cgroup.controllers"); err == nil {
+		return n.createUnified(strings.Fields(string(available)))
+	}
+	var errs []error
+	for _, controller := range []string{"cpu", "cpuacct", "cpuset", "memory", "devices", "freezer", "blkio", "pids", "hugetlb", "systemd"} {
+		if err := os.Mkdir(filepath.Join(cgroupMount, controller, n.cgroup()), 0o755); !absent(err) && !errors.Is(err, fs.ErrExist) {
+			errs = append(errs, err)
+		}
+	}
+	// On version 1 a new cpuset is empty, and takes no process until it is filled.
+	for _, file := range []string{"cpuset.cpus", "cpuset.mems"} {
+		value, err := os.ReadFile(filepath.Join(cgroupMount, "cpuset", file))
+		errs = append(errs, err, os.WriteFile(filepath.Join(cgroupMount, "cpuset", n.cgroup(), file), value, 0o644))
+	}
+	return errors.Join(errs...)
+}
+
+// createUnified hands the controllers down, since on version 2 a group has only those that its parent passes on.
+func (n *Node) createUnified(available []string) error {
+	errs := []error{os.MkdirAll(cgroupMount+n.cgroup(), 0o755)}
+	for _, dir := range []string{cgroupMount, cgroupMount + n.cgroup()} {
+		for _, controller := range []string{"cpu", "cpuset", "memory", "pids", "io", "hugetlb"} {
+			if slices.Contains(available, controller) {
+				errs = append(errs, os.WriteFile(dir+"/cgroup.subtree_control", []byte("+"+controller), 0o644))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (n *Node) removeCgroups(ctx context.Context) error {
+	return until(ctx, 30*time.Second, n.Name+"'s cgroups to go", func() bool {
+		tops, _ := filepath.Glob(cgroupMount + "/*" + n.cgroup())
+		var dirs []string
+		for _, top := range append(tops, cgroupMount+n.cgroup()) {
+			_ = filepath.WalkDir(top, func(path string, d fs.DirEntry, err error) error {
+				if err == nil && d.IsDir() {
+					dirs = append(dirs, path)
+				}
+				return nil
+			})
+		}
+		for _, dir := range slices.Backward(dirs) {
+			_ = os.Remove(dir) // One that is still busy is tried again.
+		}
+		return len(dirs) == 0
+	})
+}

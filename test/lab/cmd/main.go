@@ -1,0 +1,53 @@
+// Command berth-lab starts and removes the lab, and runs the demo on it.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"berth.dev/berth/test/lab"
+)
+
+func main() {
+	lab.RunRole()
+	// The signals stay caught until the end, so that a second Ctrl-C cannot cut the clean-up short.
+	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	if err := command(ctx, lab.Open(os.Stdout), os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, "berth-lab:", err)
+		os.Exit(1)
+	}
+}
+
+func command(ctx context.Context, l *lab.Lab, args []string) error {
+	switch {
+	case len(args) == 1 && args[0] == "down":
+		return l.Down()
+	case len(args) == 3 && args[0] == "run" && l.Node(args[1]) != nil:
+		out, err := l.Node(args[1]).Run(ctx, args[2])
+		fmt.Println(out)
+		return err
+	case len(args) != 1 || (args[0] != "up" && args[0] != "demo"):
+		return errors.New("usage: berth-lab up | down | demo | run NODE SCRIPT")
+	case l.Running():
+		return errors.New("a lab is running; make lab-down removes it")
+	}
+	err := l.Up(ctx)
+	if err == nil {
+		err = l.InstallCheckout(ctx)
+	}
+	if err == nil && args[0] == "up" {
+		fmt.Printf("The lab is up, with Berth installed. To use it:\n\n  export KUBECONFIG=%s PATH=$PWD/.tools/bin:$PWD/dist:$PATH\n", l.Kubeconfig())
+		return nil
+	}
+	if err == nil {
+		err = demo(ctx, l)
+	}
+	if ctx.Err() != nil {
+		err = errors.New("interrupted")
+	}
+	return errors.Join(err, l.Down())
+}
