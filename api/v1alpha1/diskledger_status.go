@@ -148,6 +148,9 @@ type VolumeStatus struct {
 	// Whether it holds more than its size.
 	// +optional
 	OverSize bool `json:"overSize,omitempty"`
+	// Where its files are on the disk, if not where its PersistentVolume points.
+	// +optional
+	Location string `json:"location,omitempty"`
 	// For an orphan, the claim that its ownership record names.
 	// +optional
 	Claim *ClaimRef `json:"claim,omitempty"`

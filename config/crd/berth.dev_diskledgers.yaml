@@ -543,6 +543,10 @@ spec:
                     inspected:
                       description: The inspect token that `empty` answers.
                       type: string
+                    location:
+                      description: Where its files are on the disk, if not where its
+                        PersistentVolume points.
+                      type: string
                     message:
                       description: The last error.
                       type: string

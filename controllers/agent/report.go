@@ -49,6 +49,7 @@ func report(l *berth.DiskLedger, sites []*site, refusals []berth.PathRefusal, re
 		}
 		for _, v := range s.volumes {
 			if s.reachable {
+				v.Location = s.found[string(v.ID)].Aside()
 				setUsage(&v, last[v.ID], s, readings[s.fs.ID])
 			}
 			if !reserved[v.ID] {

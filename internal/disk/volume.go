@@ -56,6 +56,14 @@ func (v Volume) dir() string {
 
 func (v Volume) contentDir() string { return path.Join(v.dir(), string(v.Content)) }
 
+// Aside is where the volume's files are on the disk, if a pod cannot start on them; otherwise empty.
+func (v Volume) Aside() string {
+	if v.Content == None || (v.Content == Live && !v.Trashed) {
+		return ""
+	}
+	return v.contentDir()
+}
+
 // Volumes lists the disk's volumes by ID. A listing is whole or an error, since absence from it
 // is taken to mean that a volume is gone.
 func (d *Disk) Volumes() (map[string]Volume, error) {

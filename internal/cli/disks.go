@@ -1,0 +1,172 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/controllers/view"
+	"berth.dev/berth/internal/bytesize"
+	"berth.dev/berth/internal/eligible"
+	"berth.dev/berth/internal/inventory"
+)
+
+type diskRow struct {
+	Node          string            `json:"node"`
+	ID            string            `json:"id"`
+	Path          string            `json:"path"`
+	Pool          string            `json:"pool"`
+	Type          berth.DiskType    `json:"type"`
+	Labels        map[string]string `json:"labels"`
+	State         string            `json:"state"`
+	Message       string            `json:"message,omitempty"`
+	CapacityBytes int64             `json:"capacityBytes"`
+	ReservedBytes int64             `json:"reservedBytes"`
+	FreeBytes     int64             `json:"freeBytes"`
+	// Holders are oldest first.
+	Holders []holder `json:"holders"`
+}
+
+type holder struct {
+	Volume berth.VolumeID `json:"volume"`
+	Claim  string         `json:"claim"`
+	State  string         `json:"state"`
+	Bytes  int64          `json:"bytes"`
+	Since  *metav1.Time   `json:"since,omitempty"`
+}
+
+func (h holder) String() string {
+	return fmt.Sprintf("%s (%s)", h.Claim, strings.TrimSpace(strings.TrimPrefix(h.State, string(berth.Committed))+" "+age(h.Since)))
+}
+
+func diskRows(fleet []view.Machine) (rows []diskRow) {
+	for _, m := range fleet {
+		for i, d := range m.Ledger.Status.Disks {
+			disk := &m.Node.Disks[i]
+			row := diskRow{
+				Node: m.Node.Name, ID: d.ID, Path: d.Path, Pool: d.Pool, Type: d.Type, Labels: d.Labels, State: diskState(m, i), Message: disk.Closed,
+				CapacityBytes: d.CapacityBytes, ReservedBytes: m.Holdings[i].Firm + m.Holdings[i].Revocable, FreeBytes: m.Node.Offer(disk).Firm, Holders: []holder{},
+			}
+			for _, r := range view.Pointers(m.Ledger.Spec.Reservations) {
+				if r.Disk == d.ID {
+					row.Holders = append(row.Holders, holder{r.ID, r.Claim.String(), string(r.State), r.Bytes, &r.Since})
+				}
+			}
+			for _, o := range m.Orphans {
+				if o.Disk == d.ID {
+					row.Holders = append(row.Holders, holder{Volume: o.ID, Claim: string(o.ID), State: string(berth.VolumeOrphan), Bytes: o.Bytes})
+				}
+			}
+			rows = append(rows, row)
+		}
+	}
+	return rows
+}
+
+func diskState(m view.Machine, disk int) string {
+	d := m.Ledger.Status.Disks[disk]
+	state := string(d.State)
+	for _, extra := range []struct {
+		holds bool
+		word  string
+	}{
+		{eligible.Lost(m.Object), "NodeLost"}, {m.Overallocated(disk) > 0, "Overallocated"}, {d.Unenforceable != "", "Unenforceable"},
+		{slices.Contains(m.Ledger.Spec.Cordons, d.ID), "Cordoned"}, {d.Rule == "" && d.State == berth.DiskHealthy, "NoRule"},
+	} {
+		if extra.holds {
+			state += "," + extra.word
+		}
+	}
+	return state
+}
+
+func bar(reserved, capacity int64) string {
+	const width = 10
+	filled := min(width, (reserved*width+capacity-1)/max(capacity, 1))
+	return "[" + strings.Repeat("#", int(max(filled, 0))) + strings.Repeat(".", int(width-max(filled, 0))) + "]"
+}
+
+func (a *app) disks() *cobra.Command {
+	var f format
+	cmd := &cobra.Command{
+		Use: "disks [NODE]", Short: "List disks, their space, and what holds it since when", Args: cobra.MaximumNArgs(1),
+		ValidArgsFunction: a.completing(nodesThenDisks),
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
+			fleet, err := s.view.Fleet(ctx)
+			if err != nil {
+				return err
+			}
+			rows := slices.DeleteFunc(diskRows(fleet), func(r diskRow) bool { return len(args) > 0 && r.Node != args[0] })
+			return show(a, f, rows, diskColumns(f == "wide"), "No disks. kubectl describe diskpools says what each rule found.")
+		}),
+	}
+	f.bind(cmd)
+	return cmd
+}
+
+func diskColumns(wide bool) []column[diskRow] {
+	return []column[diskRow]{
+		{"NODE", false, func(r diskRow) string { return r.Node }},
+		{"PATH", false, func(r diskRow) string { return r.Path }},
+		{"ID", true, func(r diskRow) string { return r.ID }},
+		{"POOL", true, func(r diskRow) string { return r.Pool }},
+		{"TYPE", false, func(r diskRow) string { return string(r.Type) }},
+		{"LABELS", false, func(r diskRow) string {
+			shown := labels.Set{}
+			for key, value := range r.Labels {
+				if wide || !strings.HasPrefix(key, "berth.dev/") {
+					shown[key] = value
+				}
+			}
+			return shown.String()
+		}},
+		{"STATE", false, func(r diskRow) string { return r.State }},
+		{"SPACE", false, func(r diskRow) string { return bar(r.ReservedBytes, r.CapacityBytes) }},
+		{"RESERVED", false, func(r diskRow) string { return bytesize.Down(r.ReservedBytes) }},
+		{"FREE", false, func(r diskRow) string { return bytesize.Down(r.FreeBytes) }},
+		{"HELD BY", false, func(r diskRow) string {
+			var names []string
+			for i, h := range r.Holders {
+				if !wide && i == 2 {
+					names = append(names, fmt.Sprintf("+%d", len(r.Holders)-i))
+					break
+				}
+				names = append(names, h.String())
+			}
+			return strings.Join(names, ", ")
+		}},
+		{"MESSAGE", true, func(r diskRow) string { return r.Message }},
+	}
+}
+
+func (a *app) cordon(on bool) *cobra.Command {
+	verb, short := "cordon", "Keep new volumes off a disk, named by path or ID"
+	if !on {
+		verb, short = "uncordon", "Let a cordoned disk take new volumes again"
+	}
+	return &cobra.Command{
+		Use: verb + " NODE DISK", Short: short, Args: cobra.ExactArgs(2), ValidArgsFunction: a.completing(nodesThenDisks),
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
+			err := s.editLedger(ctx, args[0], func(inv *inventory.Inventory) error {
+				disks, err := findDisks(inv, args[1])
+				spec := &inv.Ledger.Spec
+				for _, d := range disks {
+					if spec.Cordons = slices.DeleteFunc(spec.Cordons, func(id string) bool { return id == d.ID }); on {
+						spec.Cordons = append(spec.Cordons, d.ID)
+					}
+				}
+				return err
+			})
+			if err == nil {
+				a.printf("%s on %s is %sed\n", safe(args[1]), safe(args[0]), verb)
+			}
+			return err
+		}),
+	}
+}

@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/textfile"
+)
+
+// read returns a file's text, or that of standard input for "-".
+func (a *app) read(name string) ([]byte, error) {
+	if name == "-" {
+		return textfile.Read(a.In)
+	}
+	f, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	text, err := textfile.Read(f)
+	return text, errors.Join(err, f.Close())
+}
+
+func (s *session) explainFiles(ctx context.Context, files []string) (all []explanation, err error) {
+	for _, name := range files {
+		text, err := s.read(name)
+		documents := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), 4096)
+		for err == nil {
+			var document runtime.RawExtension
+			if err = documents.Decode(&document); err == nil && len(document.Raw) > 0 {
+				all, err = s.explainDocument(ctx, document.Raw, all)
+			}
+		}
+		if !errors.Is(err, io.EOF) {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	if len(all) == 0 {
+		return nil, errors.New("there is no StatefulTask or PersistentVolumeClaim in the input")
+	}
+	return all, nil
+}
+
+func (s *session) explainDocument(ctx context.Context, document []byte, all []explanation) ([]explanation, error) {
+	var head metav1.PartialObjectMetadata
+	if err := yaml.Unmarshal(document, &head); err != nil {
+		return nil, err
+	}
+	var e explanation
+	var err error
+	switch head.Kind {
+	case "StatefulTask":
+		t := &berth.StatefulTask{}
+		if err = s.rehearse(ctx, &head, document, t); err == nil {
+			e, err = s.forecast(ctx, t)
+		}
+	case "PersistentVolumeClaim":
+		c := &corev1.PersistentVolumeClaim{}
+		if err = s.rehearse(ctx, &head, document, c); err == nil {
+			e, err = s.explainClaim(ctx, c)
+		}
+	default:
+		s.warnf("Skipping %s %s: only tasks and claims ask for space.", head.Kind, head.Name)
+		return all, nil
+	}
+	return append(all, e), err
+}
+
+// rehearse has the API server validate a document and fill in its defaults, by a dry run.
+func (s *session) rehearse(ctx context.Context, head *metav1.PartialObjectMetadata, document []byte, into client.Object) error {
+	into.SetName(head.Name)
+	into.SetNamespace(cmp.Or(head.Namespace, s.namespace))
+	err := s.Patch(ctx, into, client.RawPatch(types.ApplyPatchType, document), client.DryRunAll, client.FieldOwner("kubectl-berth"), client.ForceOwnership)
+	if apierrors.IsNotFound(err) {
+		return fmt.Errorf("the namespace must exist for a dry run: %w", err)
+	}
+	return err
+}

@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"context"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/utils/ptr"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/controllers/view"
+	"berth.dev/berth/internal/bytesize"
+	"berth.dev/berth/internal/claims"
+	"berth.dev/berth/internal/layout"
+)
+
+type volumeRow struct {
+	ID        berth.VolumeID `json:"id"`
+	Claim     berth.ClaimRef `json:"claim"`
+	Node      string         `json:"node"`
+	Disk      string         `json:"disk"`
+	HostPath  string         `json:"hostPath,omitempty"`
+	Bytes     int64          `json:"bytes"`
+	UsedBytes int64          `json:"usedBytes"`
+	State     string         `json:"state"`
+	Since     *metav1.Time   `json:"since,omitempty"`
+	EraseAt   *metav1.Time   `json:"eraseAt,omitempty"`
+	Message   string         `json:"message,omitempty"`
+}
+
+func (s *snapshot) volumeRows() (rows []volumeRow) {
+	for _, m := range s.fleet {
+		for _, r := range view.Pointers(m.Ledger.Spec.Reservations) {
+			report := m.Report(r.ID)
+			row := volumeRow{
+				ID: r.ID, Claim: r.Claim, Node: m.Node.Name, Disk: r.Path, HostPath: hostPath(r.Path, report, r.ID), Bytes: r.Bytes,
+				UsedBytes: report.UsedBytes, State: s.volumeState(m, r), Since: &r.Since, Message: report.Message,
+			}
+			if r.Release != nil && r.Release.Action == berth.ActionTrash {
+				row.EraseAt = r.Release.EraseAt
+			}
+			rows = append(rows, row)
+		}
+		for _, o := range m.Orphans {
+			row := volumeRow{ID: o.ID, Claim: ptr.Deref(o.Claim, berth.ClaimRef{}), Node: m.Node.Name, Bytes: o.Bytes, UsedBytes: o.UsedBytes, State: "Orphaned", Message: o.Message}
+			if d := m.Disk(o.Disk); d != nil {
+				row.Disk, row.HostPath = d.Path, hostPath(d.Path, o, o.ID)
+			}
+			rows = append(rows, row)
+		}
+	}
+	return rows
+}
+
+func hostPath(disk string, report berth.VolumeStatus, id berth.VolumeID) string {
+	if report.Location == "" {
+		return layout.DataPath(disk, string(id))
+	}
+	return path.Join(disk, report.Location)
+}
+
+func (s *snapshot) volumeState(m view.Machine, r *berth.Reservation) string {
+	report, disk := m.Report(r.ID), m.Disk(r.Disk)
+	inUse := false
+	for _, pod := range s.users[r.Claim.String()] {
+		inUse = inUse || (!claims.Ended(pod) && s.claims[r.Claim.UID] != nil)
+	}
+	switch {
+	case r.State == berth.Reserved:
+		return "Creating"
+	case r.State == berth.Released && report.State == berth.VolumeTrashed && r.Release != nil && r.Release.Action == berth.ActionTrash:
+		return "Trashed"
+	case r.State == berth.Released:
+		return "Releasing"
+	case disk != nil && disk.State == berth.DiskMissing:
+		return "Missing"
+	case report.State == berth.VolumeLost:
+		return "Lost"
+	case r.Revoked:
+		return "Revoked"
+	case report.OverSize:
+		return "OverSize"
+	case inUse:
+		return "InUse"
+	default:
+		return "Retained"
+	}
+}
+
+var volumeColumns = []column[volumeRow]{
+	{"ID", false, func(r volumeRow) string { return string(r.ID) }},
+	{"CLAIM", false, func(r volumeRow) string { return path.Join(r.Claim.Namespace, r.Claim.Name) }},
+	{"TASK", false, func(r volumeRow) string { return r.Claim.Task }},
+	{"NODE", false, func(r volumeRow) string { return r.Node }},
+	{"DISK", false, func(r volumeRow) string { return r.Disk }},
+	{"SIZE", false, func(r volumeRow) string { return bytesize.Down(r.Bytes) }},
+	{"USED", true, func(r volumeRow) string { return bytesize.Down(r.UsedBytes) }},
+	{"STATE", false, func(r volumeRow) string {
+		if r.EraseAt != nil {
+			return r.State + " (" + duration.HumanDuration(max(0, time.Until(r.EraseAt.Time))) + " left)"
+		}
+		return r.State
+	}},
+	{"SINCE", true, func(r volumeRow) string { return age(r.Since) }},
+	{"HOST PATH", false, func(r volumeRow) string { return r.HostPath }},
+	{"MESSAGE", true, func(r volumeRow) string { return r.Message }},
+}
+
+func (a *app) volumes() *cobra.Command {
+	var f format
+	cmd := &cobra.Command{
+		Use: "volumes", Short: "List volumes of every namespace, with those retained, trashed and orphaned", Args: cobra.NoArgs,
+		RunE: a.connected(func(ctx context.Context, s *session, _ []string) error {
+			snap, err := s.snapshot(ctx)
+			if err != nil {
+				return err
+			}
+			rows := slices.DeleteFunc(snap.volumeRows(), func(r volumeRow) bool { return s.named && r.Claim.Namespace != s.namespace })
+			return show(a, f, rows, volumeColumns, "No volumes.")
+		}),
+	}
+	f.bind(cmd)
+	return cmd
+}
