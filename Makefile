@@ -50,7 +50,7 @@ lint: ## Run golangci-lint, go vet, helm lint and actionlint
 	actionlint
 
 test: ## Run the unit, property, API server and fault suites; needs no root
-	@hack/fetch-tool $(ENVTEST) helm prometheus
+	@hack/fetch-tool $(ENVTEST) helm
 	go test -p 1 -timeout 20m ./...
 
 faults: ## Run every fault schedule
@@ -81,8 +81,9 @@ lab-down: ## Remove every trace of the lab
 	@$(ROOT) .tools/bin/berth-lab down
 
 e2e: lab-tools ## Run the end-to-end suite in the lab, and the quota tests in QEMU; needs root
-	@hack/fetch-tool etcdctl prometheus
+	@hack/fetch-tool etcdctl
 	@$(ROOT) hack/system-packages e2e
+	@$(ROOT) hack/fetch-debs
 	go test -c -tags lab -o .tools/bin/quota.test ./test/quota
 	go test -c -tags lab -o .tools/bin/e2e.test ./test/e2e
 	$(ROOT) .tools/bin/quota.test -test.v

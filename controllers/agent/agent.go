@@ -60,6 +60,8 @@ type Agent struct {
 	known     map[string]*memory
 	wake      chan event.GenericEvent
 	confirmed bool
+	// unacknowledged is since when a write has been put off.
+	unacknowledged time.Time
 }
 
 // CacheOptions limit an agent's cache to its own ledger.
@@ -117,10 +119,30 @@ func (a *Agent) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, e
 	if equality.Semantic.DeepEqual(status, ledger.Status) {
 		return next, nil
 	}
+	if wait := a.putOff(ledger, status); wait > 0 {
+		return ctrl.Result{RequeueAfter: min(wait, next.RequeueAfter)}, nil
+	}
 	if err := a.write(ctx, ledger, status); err != nil {
 		return ctrl.Result{}, fmt.Errorf("reporting: %w", err)
 	}
 	return next, nil
+}
+
+// putOff holds back for a moment a status that says nothing but that a generation was seen, so
+// that the manager's steps for a volume share one such write.
+func (a *Agent) putOff(l *berth.DiskLedger, status berth.DiskLedgerStatus) time.Duration {
+	same := status.DeepCopy()
+	same.ObservedGeneration, same.Counts.Volumes = l.Status.ObservedGeneration, l.Status.Counts.Volumes
+	for i := range same.Conditions {
+		same.Conditions[i].ObservedGeneration = same.ObservedGeneration
+	}
+	if !equality.Semantic.DeepEqual(*same, l.Status) {
+		return 0
+	}
+	if a.unacknowledged.IsZero() {
+		a.unacknowledged = time.Now()
+	}
+	return time.Until(a.unacknowledged.Add(a.Interval / 2))
 }
 
 // read trusts the cache only at rest. An order from a stale spec could make a volume again that
@@ -161,7 +183,7 @@ func (a *Agent) write(ctx context.Context, l *berth.DiskLedger, status berth.Dis
 	if err != nil {
 		return err
 	}
-	a.confirmed = false
+	a.confirmed, a.unacknowledged = false, time.Time{}
 	patch := fmt.Appendf(nil, `[{"op":"test","path":"/metadata/uid","value":%q},{"op":"add","path":"/status","value":%s}]`, l.UID, body)
 	return a.client.Status().Patch(ctx, l, client.RawPatch(types.JSONPatchType, patch))
 }

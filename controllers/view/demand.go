@@ -27,6 +27,8 @@ type Demand struct {
 	Unbound []*corev1.PersistentVolumeClaim
 	// Refusal is set if no node could serve the pod.
 	Refusal *placement.Refusal
+	// partial says that one of its claims is not there, which may only be the cache lagging.
+	partial bool
 }
 
 // Demand reads a pod's claims.
@@ -67,6 +69,7 @@ func (v *View) addClaim(ctx context.Context, d *Demand, volume, name string, poo
 		return err
 	}
 	if c == nil || c.DeletionTimestamp != nil {
+		d.partial = true
 		d.refuse(berth.ReasonProvisioningFailed, "the pod's claim %s is gone or being deleted", name)
 		return nil
 	}
@@ -130,7 +133,7 @@ func (d *Demand) Chosen(node string) bool {
 			return false
 		}
 	}
-	return true
+	return !d.partial
 }
 
 // On returns the volumes as they stand on one node: those reserved there need no more room.

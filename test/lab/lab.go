@@ -43,7 +43,9 @@ func Open(progress io.Writer) *Lab {
 	return l
 }
 
-func (l *Lab) path(parts ...string) string { return filepath.Join(append([]string{l.Dir}, parts...)...) }
+func (l *Lab) path(parts ...string) string {
+	return filepath.Join(append([]string{l.Dir}, parts...)...)
+}
 
 func (l *Lab) say(text string) { _, _ = fmt.Fprintln(l.Progress, text) }
 

@@ -39,7 +39,7 @@ var scenes = []struct {
 	}},
 	{"Delete the tasks: their space is released", []string{
 		"kubectl berth disks",
-		"kubectl delete statefultasks --all",
+		"kubectl delete statefultasks --all --wait=false",
 		"kubectl wait --for=jsonpath='{.status.reservedBytes}'=0 diskpool/local --timeout=2m",
 		"kubectl get diskpools",
 		"kubectl berth audit",

@@ -1,0 +1,29 @@
+name: CI
+on:
+  push:
+    branches: [main]
+  pull_request:
+permissions:
+  contents: read
+jobs:
+  check:
+    runs-on: ubuntu-24.04
+    # The quota tests boot Debian's kernel, and the lab needs root.
+    container:
+      image: golang:1.26-bookworm
+      options: --privileged --cgroupns=host
+    timeout-minutes: 60
+    env:
+      GOFLAGS: -buildvcs=false
+    steps:
+      - uses: actions/checkout@v4
+      - run: git config --global --add safe.directory "$PWD"
+      - run: make check-generated
+      - run: make lint
+      - run: make test
+      - run: make e2e
+      - run: make dist
+      - uses: actions/upload-artifact@v4
+        with:
+          name: dist
+          path: dist/

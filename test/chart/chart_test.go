@@ -1,0 +1,49 @@
+// Package chart tests what the Helm chart renders.
+package chart
+
+import (
+	"os/exec"
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	"berth.dev/berth/test/tools"
+)
+
+func render(settings ...string) (string, error) {
+	args := []string{"template", "berth", tools.In("charts", "berth"), "--kube-version=1.34.0", "--set=crds.install=false"}
+	for _, setting := range settings {
+		args = append(args, "--set", setting)
+	}
+	tools.Need("helm")
+	out, err := exec.Command(tools.Path("helm"), args...).CombinedOutput()
+	return string(out), err
+}
+
+func TestExtrasAppearOnlyWhenAsked(t *testing.T) {
+	g := NewWithT(t)
+	plain, err := render()
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(plain).NotTo(MatchRegexp("privileged|hostNetwork|hostPID"))
+	for setting, text := range map[string]string{
+		"agent.quota=true":                    "SYS_ADMIN",
+		"manager.replicas=2":                  "replicas: 2",
+		"image.tag=42":                        "localhost/berth:42",
+		"imagePullSecrets[0].name=registry":   "name: registry",
+		"agent.hostFolders={/srv}":            "--host-folders=/srv",
+		"metrics.serviceMonitor.enabled=true": "kind: ServiceMonitor",
+		"metrics.alerts.enabled=true":         "BerthDiskUnhealthy",
+		"metrics.dashboard.enabled=true":      "berth.json",
+	} {
+		g.Expect(plain).NotTo(ContainSubstring(text))
+		g.Expect(render(setting)).To(ContainSubstring(text))
+	}
+}
+
+func TestBadValuesAreRefused(t *testing.T) {
+	for _, setting := range []string{"agent.hostFolders={/}", "agent.hostFolders={/mnt/../etc}", "agent.hostfolders={/mnt}", "manager.replicas=many"} {
+		if out, err := render(setting); err == nil {
+			t.Errorf("%s was accepted: %.200s", setting, out)
+		}
+	}
+}

@@ -1,0 +1,33 @@
+rule_files: [../../charts/berth/files/alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'berth_disk_state{node="a", disk="/good", state="Healthy"}', values: 1x70}
+      - {series: 'berth_disk_state{node="a", disk="/bad", state="Hung"}', values: 1x70}
+      - {series: 'berth_disk_capacity_bytes{node="a", disk="/good"}', values: 100x70}
+      - {series: 'berth_disk_reserved_bytes{node="a", disk="/good"}', values: 100x70}
+      - {series: 'berth_disk_capacity_bytes{node="a", disk="/bad"}', values: 50x70}
+      - {series: 'berth_disk_reserved_bytes{node="a", disk="/bad"}', values: 100x70}
+      - {series: 'berth_disk_orphan_bytes{node="a", disk="/good"}', values: 0x70}
+      - {series: 'berth_disk_orphan_bytes{node="a", disk="/bad"}', values: 5x70}
+      - {series: 'berth_volume_size_bytes{volume="v1", instance="manager"}', values: 100x70}
+      - {series: 'berth_volume_used_bytes{volume="v1", claim_namespace="n", claim="full", instance="agent"}', values: 95x70}
+      - {series: 'berth_volume_size_bytes{volume="v2", instance="manager"}', values: 100x70}
+      - {series: 'berth_volume_used_bytes{volume="v2", claim_namespace="n", claim="roomy", instance="agent"}', values: 85x70}
+      - {series: 'berth_task_stranded_instances{task_namespace="n", task="lost"}', values: 1x70}
+      - {series: 'berth_task_stranded_instances{task_namespace="n", task="rebooted"}', values: 1x3 0x66}
+      - {series: 'berth_releases_pending{node="a"}', values: 1x70}
+      - {series: 'berth_releases_pending{node="b"}', values: 1x30 0 1x38}
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples: []
+      - expr: count by (alertname, node, disk, claim, task) (ALERTS{alertstate="firing"})
+        eval_time: 65m
+        exp_samples:
+          - {value: 1, labels: '{alertname="BerthDiskUnhealthy", node="a", disk="/bad"}'}
+          - {value: 1, labels: '{alertname="BerthDiskOverallocated", node="a", disk="/bad"}'}
+          - {value: 1, labels: '{alertname="BerthOrphans", node="a", disk="/bad"}'}
+          - {value: 1, labels: '{alertname="BerthVolumeNearlyFull", claim="full"}'}
+          - {value: 1, labels: '{alertname="BerthInstanceStranded", task="lost"}'}
+          - {value: 1, labels: '{alertname="BerthReleaseStuck", node="a"}'}

@@ -1,0 +1,162 @@
+// Package faults proves the guarantees under injected faults: the real manager and real agents run
+// small scenarios, with one fault at each of their steps in turn.
+package faults
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+
+	"berth.dev/berth/test/sim"
+)
+
+var (
+	howMany  = flag.String("schedules", "60", "how many fault schedules to draw, or all")
+	seed     = flag.Uint64("seed", 1, "the seed for that draw")
+	only     = flag.String("only", "", "a regular expression for the schedules to choose from, such as life/manager/crash/7$")
+	parallel = flag.Int("worlds", 24, "how many schedules run at once")
+	patience = flag.Duration("patience", 2*time.Minute, "how long to wait for any one condition")
+)
+
+var (
+	cluster *sim.Cluster
+	check   *checker
+	worlds  atomic.Int32
+)
+
+func TestMain(m *testing.M) {
+	flag.Parse()
+	var err error
+	if cluster, err = sim.Start(); err == nil {
+		if check, err = newChecker(cluster); err != nil {
+			_ = cluster.Stop()
+		}
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	code := m.Run()
+	if err := cluster.Stop(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+// lead starts the manager, and returns an injector that can also start a second for a while.
+func lead(t *testing.T) (*injector, *sim.Process) {
+	in := &injector{}
+	first, second := cluster.Manager(sim.Quick, in.intercept(manager)), cluster.Manager(sim.Quick, in.intercept(manager))
+	var mu sync.Mutex
+	over := false
+	retire := time.AfterFunc(time.Hour, second.Stop)
+	in.rival = func() {
+		mu.Lock()
+		defer mu.Unlock()
+		if !over {
+			second.Start()
+			retire.Reset(5 * time.Second)
+		}
+	}
+	t.Cleanup(func() {
+		mu.Lock()
+		over = true
+		mu.Unlock()
+		first.Stop()
+		second.Stop()
+	})
+	first.Start()
+	return in, first
+}
+
+// run plays one schedule in a world of its own.
+func run(t *testing.T, in *injector, s schedule) *trap {
+	name, tr := fmt.Sprintf("w%05d", worlds.Add(1)), newTrap(s)
+	t.Run(s.String(), func(t *testing.T) {
+		in.traps.Store(name, tr)
+		p := &play{cluster.NewWorld(NewWithT(t), name), check, tr}
+		p.Patience, p.Poll, p.Options = *patience, 100*time.Millisecond, sim.NodeOptions{Intercept: in.intercept(agent), Interval: time.Second}
+		defer func() {
+			for _, violation := range check.audit(name) {
+				t.Error(violation)
+			}
+			if t.Failed() {
+				out, _ := cluster.Kubectl("", "get", "statefultasks,pods,pvc,events", "-n", name)
+				ledger, _ := cluster.Kubectl("", "get", "diskledger", name+"-n0", "-o", "jsonpath={.spec.reservations}{.status.volumes}")
+				t.Log(out, ledger)
+			}
+			p.Close()
+		}()
+		scenarios[s.scenario](p)
+		p.finish(s.scenario == "recreate")
+	})
+	return tr
+}
+
+func runAll(t *testing.T, in *injector, schedules []schedule) []*trap {
+	traps, slots := make([]*trap, len(schedules)), make(chan struct{}, *parallel)
+	var all sync.WaitGroup
+	for i, s := range schedules {
+		slots <- struct{}{}
+		all.Go(func() {
+			defer func() { <-slots }()
+			traps[i] = run(t, in, s)
+		})
+	}
+	all.Wait()
+	return traps
+}
+
+func TestFaults(t *testing.T) {
+	in, _ := lead(t)
+	var clean, schedules []schedule
+	for _, name := range slices.Sorted(maps.Keys(scenarios)) {
+		clean = append(clean, schedule{name, "none", "none", 0})
+	}
+	// A run with no fault shows how many steps there are to fail.
+	wanted := regexp.MustCompile(*only)
+	for _, counted := range runAll(t, in, clean) {
+		for _, target := range []string{manager, agent, disk} {
+			for _, mode := range modes[target] {
+				for step := range counted.counts[target].Load() {
+					if s := (schedule{counted.scenario, target, mode, step + 1}); wanted.MatchString(s.String()) {
+						schedules = append(schedules, s)
+					}
+				}
+			}
+		}
+	}
+	if t.Failed() {
+		return
+	}
+	rand.New(rand.NewPCG(*seed, 0)).Shuffle(len(schedules), func(i, j int) { schedules[i], schedules[j] = schedules[j], schedules[i] })
+	possible := len(schedules)
+	if *howMany != "all" {
+		n, err := strconv.Atoi(*howMany)
+		NewWithT(t).Expect(err).NotTo(HaveOccurred())
+		schedules = schedules[:min(n, possible)]
+	}
+	fired := 0
+	for _, tr := range runAll(t, in, schedules) {
+		if tr.fired.Load() {
+			fired++
+		}
+	}
+	// Steps are batched differently from run to run, so a late step may not be reached.
+	t.Logf("%d of %d distinct schedules ran, and the fault struck in %d", len(schedules), possible, fired)
+	if fired < len(schedules)/2 {
+		t.Error("too few faults struck for this run to prove much")
+	}
+}

@@ -1,0 +1,182 @@
+package integration
+
+import (
+	"encoding/json"
+	"os"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/cli"
+	"berth.dev/berth/test/kit"
+	"berth.dev/berth/test/sim"
+)
+
+// used gives a claim a volume with data in it, and no pod.
+func used(name, size string) (id string) {
+	pod := w.NewPod(name, name)
+	w.Make(w.NewClaim(name, size), pod)
+	w.Remove(w.Pod(name))
+	return w.VolumeID(name)
+}
+
+func trashed(name, size string) (id string) {
+	id = used(name, size)
+	w.Delete(w.Claim(name))
+	w.AwaitVolume(id, berth.VolumeTrashed)
+	return id
+}
+
+var _ = Describe("Release", func() {
+	BeforeEach(func() { w.Open(sim.Disks{"/mnt/p": 100}) })
+
+	It("keeps a deleted claim's data in the trash, holds its space, and erases it on time or on request", func() {
+		id := trashed("first", "60Mi")
+		t := w.Task("db").Volume("data", "60Mi").Create()
+		Expect(t.Await(berth.ReasonInsufficientCapacity)).To(ContainSubstring("Released volumes hold 60Mi"))
+		kit.Await(w.Kit, "/"+w.Pool, func(g Gomega, p *berth.DiskPool) { g.Expect(p.Status.TrashBytes).To(BeEquivalentTo(60 * sim.Mi)) })
+
+		for _, answer := range []string{"", "n\n", "yes please\n"} {
+			out, code := w.Plugin(answer, "purge", id)
+			Expect(out).To(ContainSubstring(w.Namespace + "/first"))
+			Expect(code).To(Equal(cli.ExitNo))
+		}
+		Expect(w.Holdings()).To(HaveKeyWithValue(id, berth.VolumeTrashed))
+		_, code := w.Plugin("y\n", "purge", id)
+		Expect(code).To(BeZero())
+		t.Await(berth.ReasonReady)
+		out, code := w.Plugin("", "purge", "--yes", w.VolumeID("db-0.data"))
+		Expect(out).To(ContainSubstring("not in the trash"))
+		Expect(code).To(Equal(cli.ExitError))
+
+		editPool(func(p *berth.DiskPoolSpec) { p.EraseAfter = kit.Span(2 * time.Second) })
+		w.AwaitPool()
+		w.AwaitVolume(trashed("second", "10Mi"), "")
+	})
+
+	It("makes an orphan of a retained volume whose PersistentVolume is deleted, and restores it as a claim", func() {
+		id, tenant, pv := used("data", "60Mi"), w.Tenant("data"), w.PV("data")
+		kit.Edit(w.Kit, pv, func(pv *corev1.PersistentVolume) {
+			pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+		})
+		w.Remove(w.Claim("data"), pv)
+		w.AwaitVolume(id, berth.VolumeOrphan)
+		offers(40)
+		out, code := w.Plugin("", "audit", "--wait=0s")
+		Expect(out).To(MatchRegexp(id + " +is on disk with no reservation"))
+		Expect(code).To(Equal(cli.ExitNo))
+
+		w.Berth("restore", id, "--claim=back")
+		Expect(w.Tenant("back")).To(Equal(tenant))
+		w.Soon(func(g Gomega) {
+			g.Expect(w.Holdings()).To(Equal(map[string]berth.VolumeState{w.VolumeID("back"): berth.VolumeMade}))
+		})
+	})
+
+	It("obeys no order from a ledger that was restored from a backup", func() {
+		id := used("data", "10Mi")
+		saved := kit.Await[berth.DiskLedger](w.Kit, "/"+w.Nodes[0].Name)
+		manager.Stop()
+		w.Remove(saved)
+		saved.UID, saved.ResourceVersion = "", ""
+		saved.Spec.Reservations[0].State, saved.Spec.Reservations[0].Release = berth.Released, &berth.Release{Action: berth.ActionErase, Cause: berth.CausePurged}
+		w.Make(saved)
+		manager.Start()
+		w.AwaitVolume(id, berth.VolumeMade)
+		Expect(w.Tenant("data")).NotTo(BeEmpty())
+	})
+
+	It("takes a volume back out of the trash when its PersistentVolume and claim are restored and bind", func() {
+		used("data", "10Mi")
+		pv, tenant := w.PV("data"), w.Tenant("data")
+		w.Remove(w.Claim("data"))
+		w.AwaitGone(pv)
+		w.AwaitVolume(pv.Annotations[berth.AnnotationVolumeID], berth.VolumeTrashed)
+		pv.UID, pv.ResourceVersion, pv.Spec.ClaimRef.UID, pv.Spec.ClaimRef.ResourceVersion = "", "", "", ""
+		w.Make(pv, w.NewClaim("data", "10Mi"), w.NewPod("again", "data"))
+		w.Pod("again")
+		Expect(w.Tenant("data")).To(Equal(tenant))
+	})
+
+	It("never makes a lost volume again", func() {
+		t := w.Task("db").Volume("data", "10Mi").Run()
+		dir := w.Dir("db-0.data")
+		w.Must(os.RemoveAll(dir))
+		w.Nodes[0].Agent.Crash()
+		t.Await(berth.ReasonVolumeLost)
+		Expect(dir).NotTo(BeADirectory())
+	})
+
+	It("flags a volume that is over its size, and under Evict stops any workload's pod until it is grown", func() {
+		w.Make(w.NewStatefulSet("set", 1, w.NewClaim("data", "1Mi")))
+		pod := w.Pod("set-0")
+		w.Write(w.Dir("data-set-0"), 2)
+		w.AwaitEvent(w.Namespace, berth.ReasonVolumeOverSize, "more than its 1Mi")
+		Expect(w.Pod("set-0").UID).To(Equal(pod.UID))
+		editPool(func(p *berth.DiskPoolSpec) { p.Enforcement = berth.EnforcementEvict })
+		w.AwaitGone(pod)
+		settle(w.Nodes[0], 4)
+		Expect(kit.Await[corev1.Pod](w.Kit, "set-0").Status.Phase).To(Equal(corev1.PodPending))
+		kubectl("patch", "pvc/data-set-0", "-p", `{"spec":{"resources":{"requests":{"storage":"3Mi"}}}}`)
+		w.Pod("set-0")
+		Expect(w.Dir("data-set-0") + "/bulk").To(BeARegularFile())
+	})
+
+	It("revokes as few borrowers as a firm volume needs", func() {
+		editPool(func(p *berth.DiskPoolSpec) { p.OversubscriptionPercent = 10 })
+		w.Task("small").Replicas(3).Volume("cache", "10Mi").Revocable().Run()
+		large := w.Task("large").Volume("cache", "60Mi").Revocable().Run()
+		small := podUIDs("small", 3)
+		w.Task("firm").Volume("data", "40Mi").Run()
+		large.Await(berth.ReasonInsufficientCapacity)
+		Expect(podUIDs("small", 3)).To(Equal(small))
+	})
+})
+
+var _ = Describe("The plugin", func() {
+	It("explains a task, a pod, a claim and a manifest with the manager's own placement", func() {
+		n := w.Open(sim.Disks{"/mnt/p": 100, "/mnt/m": 500}).Nodes[0]
+		w.Task("db").Replicas(2).Volume("data", "60Mi").Create().Await(berth.ReasonInsufficientCapacity, func(g Gomega, t *berth.StatefulTask) {
+			g.Expect(t.Status.ReadyReplicas).To(BeEquivalentTo(1))
+		})
+		w.Make(w.NewClaim("data", "50Mi"), w.NewPod("bare", "data"))
+		for _, subject := range []string{"db", "pod/bare", "claim/data"} {
+			out, code := w.Plugin("", "explain", subject, "-n", w.Namespace)
+			Expect(out).To(And(MatchRegexp(n.Name+" +/mnt/p +has only 40Mi free"), MatchRegexp("/mnt/m +is of type Mount"), ContainSubstring("Next: Free space")))
+			Expect(code).To(Equal(cli.ExitNo))
+		}
+		Expect(w.Berth("explain", "pod", "db-0")).To(ContainSubstring("waits for no volume"))
+
+		for replicas, want := range map[string]int{"2": 0, "3": cli.ExitNo} {
+			out, code := w.Plugin("---\n"+taskYAML("new", "{name: a, size: 20Mi, pool: "+w.Pool+"}", "replicas: "+replicas+",", ""), "explain", "-f", "-", "-n", w.Namespace)
+			Expect(out).To(ContainSubstring("2 instances would get new volumes"))
+			Expect(code).To(Equal(want))
+		}
+		Expect(w.Names(&berth.StatefulTaskList{})).To(ConsistOf("db"))
+
+		var listed struct {
+			Items []struct{ State, HostPath string }
+		}
+		w.Must(json.Unmarshal([]byte(w.Berth("volumes", "-o", "json")), &listed))
+		Expect(listed.Items).To(ConsistOf(And(HaveField("State", "InUse"), HaveField("HostPath", w.PV("db-0.data").Spec.Local.Path))))
+		Expect(w.Berth("disks", n.Name)).To(MatchRegexp(`/mnt/p +Path +- +Healthy +\[######\.\.\.\.\] +60Mi +40Mi +` + w.Namespace + `/db-0.data \(\d+s\)`))
+	})
+
+	It("forgets a node that is gone, and finds its volumes as orphans should it return", func() {
+		n := w.Open(sim.Disks{"/mnt/p": 100}).Nodes[0]
+		id := used("data", "10Mi")
+		out, _ := w.Plugin("", "forget", n.Name, "--yes")
+		Expect(out).To(ContainSubstring("nothing to forget"))
+		w.Must(n.SetDown(true))
+		w.Berth("forget", n.Name, "--yes")
+		var pvs corev1.PersistentVolumeList
+		w.Must(w.Client.List(w.Ctx, &pvs, client.MatchingLabels{berth.LabelPool: w.Pool}))
+		Expect(pvs.Items).To(BeEmpty())
+		w.Must(n.SetDown(false))
+		w.AwaitVolume(id, berth.VolumeOrphan)
+	})
+})

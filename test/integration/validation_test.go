@@ -1,0 +1,106 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/test/kit"
+	"berth.dev/berth/test/sim"
+	"berth.dev/berth/test/tools"
+)
+
+func taskYAML(name, volumes, spec, pod string) string {
+	return fmt.Sprintf(`{apiVersion: berth.dev/v1alpha1, kind: StatefulTask, metadata: {name: %s}, spec: {%s volumes: [%s],
+  template: {spec: {%s containers: [{name: c, image: i}]}}}}`, name, spec, volumes, pod)
+}
+
+const goodVolume = "{name: a, pool: p, size: 1Gi}"
+
+func withVolume(fields string) string { return taskYAML("t", "{name: a, pool: p, "+fields+"}", "", "") }
+func withSpec(fields string) string   { return taskYAML("t", goodVolume, fields+",", "") }
+
+func poolYAML(rules, spec string) string {
+	return fmt.Sprintf(`{apiVersion: berth.dev/v1alpha1, kind: DiskPool, metadata: {name: p}, spec: {%s disks: [%s]}}`, spec, rules)
+}
+
+var _ = DescribeTable("A bad spec is refused at apply, with what to write", func(manifest, advice string) {
+	out, err := apply("---\n"+manifest, "--dry-run=server")
+	Expect(err).To(HaveOccurred(), out)
+	Expect(out).To(ContainSubstring(advice))
+},
+	Entry("a size with no unit", withVolume("size: 100"), "a bare 100 is 100 bytes"),
+	Entry("the same as a string", withVolume(`size: "100"`), "with a unit, such as 100Gi"),
+	Entry("a size in thousandths of a byte", withVolume("size: 100m"), "with a unit"),
+	Entry("a size of zero", withVolume("size: 0Gi"), "above zero"),
+	Entry("a size that would overflow", withVolume("size: 99999999999Pi"), "up to 16Pi"),
+	Entry("two volumes of one name", taskYAML("t", goodVolume+","+goodVolume, "", ""), "Duplicate value"),
+	Entry("maxDiskSize without Mount", withVolume("size: 1Gi, maxDiskSize: 2Gi"), "write types: [Mount]"),
+	Entry("maxDiskSize below size", withVolume("size: 2Gi, maxDiskSize: 1Gi, types: [Mount]"), "at least size"),
+	Entry("a revocable Mount disk", withVolume("size: 1Gi, revocable: true, types: [Mount]"), "never lent"),
+	Entry("a relative mountPath", withVolume("size: 1Gi, mountPath: data"), "write an absolute path"),
+	Entry("separateFrom a volume that is not there", withVolume("size: 1Gi, separateFrom: [b]"), "other volumes of this task"),
+	Entry("a duration in days", withSpec("startTimeout: 7d"), "168h for 7 days"),
+	Entry("Replace with no replaceAfter", withSpec("residency: {onLoss: Replace}"), "replaceAfter: 1h"),
+	Entry("parallelism on a task that never ends", withSpec("parallelism: 2"), "restartPolicy: OnFailure or Never"),
+	Entry("too many replicas", withSpec("replicas: 1001"), "less than or equal to 1000"),
+	Entry("too many volumes", taskYAML("t", strings.Repeat(goodVolume+",", 17), "", ""), "at most 16"),
+	Entry("a nodeName", taskYAML("t", goodVolume, "", "nodeName: node1,"), "write a nodeSelector"),
+	Entry("a name too long for a hostname", taskYAML(strings.Repeat("a", 60), goodVolume, "", ""), "at most 59 characters"),
+	Entry("a name with a dot", taskYAML("a.b", goodVolume, "", ""), "becomes a hostname"),
+	Entry("a path that goes up", poolYAML("{name: a, type: Path, path: /mnt/../etc}", ""), "with no '..'"),
+	Entry("a relative exclude", poolYAML("{name: a, type: Path, path: /mnt/a, exclude: [b]}", ""), "write an absolute path"),
+	Entry("a Mount rule with no path", poolYAML("{name: a, type: Mount}", ""), "needs a path"),
+	Entry("a carved Mount disk", poolYAML("{name: a, type: Mount, path: /mnt/a, maxCapacity: 1Gi}", ""), "given whole"),
+	Entry("two rules of one name", poolYAML("{name: a, type: Root},{name: a, type: Root}", ""), "Duplicate value"),
+	Entry("eraseAfter in days", poolYAML("{name: a, type: Root}", "eraseAfter: 7d,"), "168h for 7 days"),
+)
+
+var _ = Describe("What the API server cannot see", func() {
+	It("is a condition on that task, and harms no other", func() {
+		w.Open(sim.Disks{"/mnt/p": 100})
+		regex := w.Task("regex").Volume("data", "1Mi").At("a)|(b").Create()
+		mount := w.Task("mount").Volume("data", "1Mi").With(func(s *kit.Spec) { s.Template.Spec.Containers[0].Name = "Not Valid" }).Create()
+		pool := w.Task("pool").Volume("data", "1Mi").With(func(s *kit.Spec) { s.Volumes[0].Pool = "absent" }).Create()
+		w.Task("good").Volume("data", "1Mi").Run()
+		Expect(regex.Await(berth.ReasonInvalidSpec)).To(ContainSubstring("not valid RE2"))
+		Expect(mount.Await(berth.ReasonInvalidSpec)).To(ContainSubstring("Not Valid"))
+		pool.Await(berth.ReasonPoolNotFound)
+		Expect([]bool{regex.Is(berth.ConditionStalled), mount.Is(berth.ConditionStalled), pool.Is(berth.ConditionStalled)}).To(HaveEach(BeTrue()))
+		Expect(w.Claims()).To(ConsistOf("good-0.data"))
+	})
+})
+
+var fenced = regexp.MustCompile("(?s)```yaml\n(.*?)```")
+
+var _ = It("accepts every sample, every manifest in the docs, and what convert writes", func() {
+	var manifests []string
+	for _, pattern := range []string{"config/samples/*.yaml", "README.md", "docs/*.md", "internal/marathon/testdata/*.json"} {
+		files, err := filepath.Glob(tools.In(pattern))
+		Expect(files, err).NotTo(BeEmpty())
+		for _, file := range files {
+			text, err := os.ReadFile(file)
+			w.Must(err)
+			switch filepath.Ext(file) {
+			case ".yaml":
+				manifests = append(manifests, string(text))
+			case ".json":
+				out := w.Berth("convert", "--pool=local", "--image=stand-in", file)
+				manifests = append(manifests, out[strings.Index(out, "---\n"):])
+			default:
+				for _, block := range fenced.FindAllSubmatch(text, -1) {
+					manifests = append(manifests, string(block[1]))
+				}
+			}
+		}
+	}
+	out, err := apply(strings.Join(manifests, "\n---\n"), "--dry-run=server")
+	Expect(err).NotTo(HaveOccurred(), out)
+	Expect(strings.Count(out, "(server dry run)")).To(BeNumerically(">=", len(manifests)))
+})

@@ -1,0 +1,178 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"berth.dev/berth/internal/claims"
+	"berth.dev/berth/internal/retry"
+	"berth.dev/berth/test/kit"
+)
+
+// Canary is the file that a simulated pod writes in each of its volumes.
+const Canary = "canary"
+
+// Mount is a volume that a pod has started on.
+type Mount struct {
+	Pod   *corev1.Pod
+	Claim *corev1.PersistentVolumeClaim
+	Node  *Node
+	// Dir is the volume's data directory. Found is what its canary said before the pod started.
+	Dir, Found string
+}
+
+// Kubelet stands in for every node's. Like a real one it starts no pod whose volume's path is
+// absent. A pod with kit.MissingImage never starts, and one whose script is "exit N" ends so.
+type Kubelet struct {
+	client client.Client
+	nodes  sync.Map
+	// OnStart and OnStop, if set before pods run, are told of them.
+	OnStart func(Mount)
+	OnStop  func(types.UID)
+	ips     atomic.Uint32
+}
+
+func (c *Cluster) startKubelet() error {
+	mgr, err := ctrl.NewManager(c.Config, ctrl.Options{
+		Scheme: kit.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: ptr.To(true)},
+		Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
+	})
+	if err != nil {
+		return err
+	}
+	c.Kubelet, c.Cache = &Kubelet{client: mgr.GetClient()}, mgr.GetCache()
+	if err := ctrl.NewControllerManagedBy(mgr).For(&corev1.Pod{}).WithOptions(retry.Controller(4, time.Second)).Complete(c.Kubelet); err != nil {
+		return err
+	}
+	go func() { _ = mgr.Start(c.ctx) }() // It ends with the cluster.
+	if !c.Cache.WaitForCacheSync(c.ctx) {
+		return errors.New("the tests' cache did not sync")
+	}
+	return nil
+}
+
+func (k *Kubelet) stopAgents() {
+	k.nodes.Range(func(_, n any) bool {
+		n.(*Node).Agent.Stop()
+		return true
+	})
+}
+
+// Node finds a node, or returns nil.
+func (k *Kubelet) Node(name string) *Node {
+	n, _ := k.nodes.Load(name)
+	node, _ := n.(*Node)
+	return node
+}
+
+// Reconcile takes a pod one step on.
+func (k *Kubelet) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	pod := &corev1.Pod{}
+	if err := k.client.Get(ctx, req.NamespacedName, pod); err != nil {
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	later := ctrl.Result{RequeueAfter: 100 * time.Millisecond}
+	var err error
+	switch node, script := k.Node(pod.Spec.NodeName), strings.Join(pod.Spec.Containers[0].Command, " "); {
+	case node == nil:
+	case node.isDown():
+		return later, nil
+	case claims.Ended(pod):
+		if ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 {
+			err = k.client.Delete(ctx, pod, client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID})
+		}
+	case pod.DeletionTimestamp != nil:
+		err = k.end(ctx, pod, 137)
+	case pod.Status.Phase == corev1.PodRunning && strings.HasSuffix(script, " exit 0"):
+		err = k.end(ctx, pod, 0)
+	case pod.Status.Phase == corev1.PodRunning && strings.HasSuffix(script, " exit 1"):
+		err = k.end(ctx, pod, 1)
+	case pod.Status.Phase == corev1.PodPending && pod.Spec.Containers[0].Image != kit.MissingImage:
+		if err = k.start(ctx, pod, node); errors.Is(err, os.ErrNotExist) {
+			return later, nil
+		}
+	}
+	return ctrl.Result{}, client.IgnoreNotFound(err)
+}
+
+func (k *Kubelet) start(ctx context.Context, pod *corev1.Pod, node *Node) error {
+	var mounts []Mount
+	for _, name := range claims.Of(pod) {
+		claim, pv := &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolume{}
+		if k.client.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: name}, claim) != nil || claim.DeletionTimestamp != nil ||
+			k.client.Get(ctx, client.ObjectKey{Name: claim.Spec.VolumeName}, pv) != nil {
+			return os.ErrNotExist
+		}
+		if pv.Spec.Local == nil {
+			continue
+		}
+		if _, err := os.Stat(node.Dir + pv.Spec.Local.Path); err != nil {
+			return err
+		}
+		mounts = append(mounts, Mount{Pod: pod, Claim: claim, Node: node, Dir: node.Dir + pv.Spec.Local.Path})
+	}
+	ip := k.ips.Add(1)
+	pod.Status.Phase, pod.Status.PodIP = corev1.PodRunning, fmt.Sprintf("127.%d.%d.%d", 1+ip>>16, byte(ip>>8), byte(ip))
+	pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()})
+	setContainer(pod, corev1.ContainerState{Running: &corev1.ContainerStateRunning{}})
+	// As on a real node, the pod writes before anyone hears that it has started.
+	for _, m := range mounts {
+		found, err := os.ReadFile(filepath.Join(m.Dir, Canary))
+		if m.Found = string(found); errors.Is(err, os.ErrNotExist) {
+			err = os.WriteFile(filepath.Join(m.Dir, Canary), []byte(m.Claim.UID), 0o600)
+		}
+		if err != nil {
+			return err
+		}
+		if k.OnStart != nil {
+			k.OnStart(m)
+		}
+	}
+	return k.client.Status().Update(ctx, pod)
+}
+
+func (k *Kubelet) end(ctx context.Context, pod *corev1.Pod, code int32) error {
+	started := claims.Started(pod)
+	if code != 0 && pod.DeletionTimestamp == nil && pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure {
+		if status := &pod.Status.ContainerStatuses[0]; status.RestartCount < 10 {
+			status.RestartCount++
+		}
+		return k.client.Status().Update(ctx, pod)
+	}
+	if pod.Status.Phase = corev1.PodFailed; code == 0 {
+		pod.Status.Phase = corev1.PodSucceeded
+	}
+	pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })
+	if started {
+		setContainer(pod, corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Error"}})
+	}
+	if k.OnStop != nil {
+		k.OnStop(pod.UID)
+	}
+	return k.client.Status().Update(ctx, pod)
+}
+
+func setContainer(pod *corev1.Pod, state corev1.ContainerState) {
+	if len(pod.Status.ContainerStatuses) == 0 {
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: pod.Spec.Containers[0].Name}}
+	}
+	pod.Status.ContainerStatuses[0].State = state
+}

@@ -1,0 +1,189 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/controllers/agent"
+	"berth.dev/berth/internal/disk"
+	"berth.dev/berth/internal/layout"
+)
+
+// Mi is a mebibyte.
+const Mi = 1 << 20
+
+// rootSize is that of every node's root filesystem.
+const rootSize = 1 << 40
+
+// Disks gives the sizes of a node's filesystems in mebibytes, by mount point.
+type Disks map[string]int64
+
+// Node is a simulated machine with a real agent.
+type Node struct {
+	Name string
+	// Dir stands for its /.
+	Dir   string
+	Agent *Process
+
+	cluster *Cluster
+	mu      sync.Mutex
+	disks   Disks
+	fault   func(step, path string) error
+	down    bool
+}
+
+// NodeOptions describe a node. Labels hold more than its hostname.
+type NodeOptions struct {
+	Labels    map[string]string
+	Disks     Disks
+	Interval  time.Duration
+	Intercept Interceptor
+}
+
+// AddNode registers a node, and returns it with its agent not yet started.
+func (c *Cluster) AddNode(name string, o NodeOptions) (*Node, error) {
+	n := &Node{Name: name, Dir: filepath.Join(c.dir, name), cluster: c, disks: Disks{}}
+	user := account("berth-agent")
+	user.Extra = map[string][]string{"authentication.kubernetes.io/node-name": {name}}
+	n.Agent = &Process{
+		cluster: c, intercept: o.Intercept, user: user,
+		cache: func() (cache.Options, error) { return agent.CacheOptions(name), nil },
+		setup: func(life context.Context, mgr ctrl.Manager) error {
+			host := &disk.Host{Root: n.Dir, Folders: []string{layout.Home, "/mnt"}, System: system{n, life}}
+			_, err := agent.Setup(mgr, agent.Options{Node: name, Host: host, Interval: o.Interval, Deadline: 5 * time.Second, ScanRate: 1e6})
+			return err
+		},
+	}
+	err := errors.Join(os.MkdirAll(n.Dir+layout.Home, 0o755), os.MkdirAll(n.Dir+"/mnt", 0o755))
+	for path, size := range o.Disks {
+		err = errors.Join(err, n.SetDisk(path, size))
+	}
+	object := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name + "-host"}}}
+	for key, value := range o.Labels {
+		object.Labels[key] = value
+	}
+	room := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("4"), corev1.ResourceMemory: resource.MustParse("16Gi"), corev1.ResourcePods: resource.MustParse("1000")}
+	object.Status = corev1.NodeStatus{Capacity: room, Allocatable: room, Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}
+	c.Kubelet.nodes.Store(name, n)
+	return n, errors.Join(err, c.Client.Create(c.ctx, object))
+}
+
+// Remove takes the node out of the cluster.
+func (n *Node) Remove() error {
+	n.Agent.Stop()
+	n.cluster.Kubelet.nodes.Delete(n.Name)
+	return errors.Join(client.IgnoreNotFound(n.cluster.Client.Delete(n.cluster.ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name}})), os.RemoveAll(n.Dir))
+}
+
+// SetDisk mounts a filesystem, or changes its size.
+func (n *Node) SetDisk(path string, mib int64) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.disks[path] = mib
+	return os.MkdirAll(n.Dir+path, 0o755)
+}
+
+// SetFault has each of the agent's steps on a disk ask a function first.
+func (n *Node) SetFault(fault func(step, path string) error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.fault = fault
+}
+
+// SetDown stops or starts the node's kubelet and agent, and marks it as the node controller would.
+func (n *Node) SetDown(down bool) error {
+	n.mu.Lock()
+	n.down = down
+	n.mu.Unlock()
+	status, taints := "True", "null"
+	if down {
+		n.Agent.Stop()
+		status, taints = "Unknown", `[{"key":"node.kubernetes.io/unreachable","effect":"NoSchedule"}]`
+	} else {
+		n.Agent.Start()
+	}
+	c, object := n.cluster, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name}}
+	return errors.Join(
+		c.Client.Patch(c.ctx, object, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"taints":`+taints+`}}`))),
+		c.Client.Status().Patch(c.ctx, object, client.RawPatch(types.MergePatchType, []byte(`{"status":{"conditions":[{"type":"Ready","status":"`+status+`"}]}}`))),
+	)
+}
+
+func (n *Node) isDown() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.down
+}
+
+// VolumeDirs lists the volumes' folders on all of the node's disks, trash included.
+func (n *Node) VolumeDirs() []string {
+	mounted, _ := filepath.Glob(n.Dir + "/mnt/*/" + layout.Folder + "/*/v-*")
+	root, _ := filepath.Glob(n.Dir + layout.Home + "/*/" + layout.Folder + "/*/v-*")
+	return append(mounted, root...)
+}
+
+// system is the kernel as one life of an agent sees it.
+type system struct {
+	*Node
+	life context.Context
+}
+
+func (s system) Permit(step, path string) error {
+	s.mu.Lock()
+	fault := s.fault
+	s.mu.Unlock()
+	var err error
+	if s.life.Err() == nil && fault != nil {
+		err = fault(step, path)
+	}
+	if s.life.Err() != nil {
+		return ErrCrashed
+	}
+	return err
+}
+
+func (s system) MountPoints() (paths []string, _ error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for path := range s.disks {
+		paths = append(paths, path)
+	}
+	return paths, nil
+}
+
+// Filesystem counts as used only files named bulk*, so that sizes come out round.
+func (s system) Filesystem(_ *os.File, path string) (disk.Filesystem, error) {
+	s.mu.Lock()
+	found, top := disk.Filesystem{ID: "root", Type: "ext4", Total: rootSize, OnRoot: true}, layout.Home
+	for mount, mib := range s.disks {
+		if path == mount || strings.HasPrefix(path, mount+"/") {
+			found, top = disk.Filesystem{ID: mount, Type: "xfs", Total: mib * Mi, MountPoint: path == mount}, mount
+		}
+	}
+	s.mu.Unlock()
+	found.Free = found.Total
+	_ = filepath.WalkDir(s.Dir+top, func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() && strings.HasPrefix(entry.Name(), "bulk") {
+			if info, err := entry.Info(); err == nil {
+				found.Free -= info.Size()
+			}
+		}
+		return nil
+	})
+	found.Free = max(found.Free, 0)
+	return found, nil
+}
