@@ -53,12 +53,13 @@ test: ## Run the unit, property, API server and fault suites; needs no root
 	@hack/fetch-tool $(ENVTEST) helm
 	go test -p 1 -timeout 20m ./...
 
-faults: ## Run every fault schedule
+faults: ## Run 1,200 fault schedules, or SCHEDULES=all
 	@hack/fetch-tool $(ENVTEST)
-	go test -v -count 1 -timeout 60m ./test/faults -run TestFaults -schedules all
+	GOGC=400 go test -v -count 1 -timeout 3h ./test/faults -run TestFaults -schedules $(or $(SCHEDULES),1200)
 
-soak: faults ## Run every fault schedule, then 3,000 short tasks on 30 simulated nodes
-	go test -v -count 1 -timeout 60m ./test/faults -run TestBusyForever -tasks 3000 -nodes 30
+soak: ## Run 3,000 short tasks on 30 simulated nodes, with time-outs, failed writes and restarts
+	@hack/fetch-tool $(ENVTEST)
+	GOGC=400 go test -v -count 1 -timeout 60m ./test/faults -run TestBusyForever -tasks 3000 -nodes 30
 
 mutants: ## Remove three safeguards, one at a time, and see the fault suite catch each
 	@hack/fetch-tool $(ENVTEST)

@@ -82,6 +82,9 @@ type DiskStatus struct {
 	// Why it cannot keep the pool's enforcement. It then admits nothing.
 	// +optional
 	Unenforceable string `json:"unenforceable,omitempty"`
+	// Its pool's oversubscriptionPercent, as last known.
+	// +optional
+	OversubscriptionPercent int32 `json:"oversubscriptionPercent,omitempty"`
 	// The same for disks that share a filesystem.
 	// +optional
 	Filesystem string `json:"filesystem,omitempty"`

@@ -102,6 +102,9 @@ type InstanceStatus struct {
 	// The last address of the incarnation before.
 	// +optional
 	ReplacesIP string `json:"replacesIP,omitempty"`
+	// Whether a replacement has begun and has no volume yet.
+	// +optional
+	Replacing bool `json:"replacing,omitempty"`
 	// The revision of the template that it runs.
 	// +optional
 	Revision string `json:"revision,omitempty"`

@@ -9,6 +9,7 @@ rules:
   resources:
   - namespaces
   verbs:
+  - get
   - list
   - watch
 - apiGroups:

@@ -61,9 +61,9 @@ func assign(l *berth.DiskLedger, sightings []sighting) ([]*site, []berth.PathRef
 			a.readable(s)
 		}
 	}
-	for _, id := range slices.Sorted(maps.Keys(a.orders)) {
-		if !slices.ContainsFunc(a.sites, func(s *site) bool { return s.status.ID == id }) {
-			a.missing(id, sightings)
+	for _, d := range a.expected() {
+		if !slices.ContainsFunc(a.sites, func(s *site) bool { return s.status.ID == d.ID }) {
+			a.missing(d, sightings)
 		}
 	}
 	slices.SortFunc(a.sites, func(x, y *site) int {
@@ -142,8 +142,10 @@ func (a *assigner) readable(s sighting) {
 	}
 	st := &site{rule: rule, orders: orders, before: a.before[s.id], reachable: true, fs: s.fs}
 	st.status = berth.DiskStatus{ID: s.id, Path: s.path, Pool: pool, Type: st.before.Type, State: berth.DiskHealthy, Filesystem: s.fs.ID, TotalBytes: s.fs.Total}
+	// A disk that loses its rule goes on lending what it lent.
+	st.status.OversubscriptionPercent = st.before.OversubscriptionPercent
 	if rule != nil {
-		st.status.Rule, st.status.Type = rule.Name, rule.Type
+		st.status.Rule, st.status.Type, st.status.OversubscriptionPercent = rule.Name, rule.Type, rule.OversubscriptionPercent
 		st.status.Labels = map[string]string{berth.LabelType: string(rule.Type), berth.LabelFilesystem: s.fs.Type, berth.LabelRotational: strconv.FormatBool(s.fs.Rotational)}
 		maps.Copy(st.status.Labels, rule.Labels)
 		if rule.Type == berth.DiskMount && s.stranger != "" {
@@ -205,17 +207,31 @@ func (a *assigner) unfit(rule *berth.LedgerRule, s sighting) string {
 	}
 }
 
-func (a *assigner) missing(id string, sightings []sighting) {
-	first := a.orders[id][0]
-	d := a.before[id]
-	d.ID, d.Path, d.Pool, d.State = id, first.Path, first.Pool, berth.DiskMissing
-	d.Message = "is not mounted at " + first.Path + "; mount it there, or run kubectl berth forget if it is gone for good"
+// expected lists the disks that should be there: those with reservations, and those that a rule
+// still names and that had orphans. A task must not start empty because such a disk is unmounted.
+func (a *assigner) expected() (disks []berth.DiskStatus) {
+	for id, orders := range a.orders {
+		d := a.before[id]
+		d.ID, d.Path, d.Pool = id, orders[0].Path, orders[0].Pool
+		disks = append(disks, d)
+	}
+	for _, v := range a.ledger.Status.Volumes {
+		d := a.before[v.Disk]
+		if v.State == berth.VolumeOrphan && slices.ContainsFunc(a.ledger.Spec.Rules, func(r berth.LedgerRule) bool { return r.Pool == d.Pool && matches(&r, d.Path) }) {
+			disks = append(disks, d)
+		}
+	}
+	return disks
+}
+
+func (a *assigner) missing(d berth.DiskStatus, sightings []sighting) {
+	d.State, d.Message = berth.DiskMissing, "is not mounted at "+d.Path+"; mount it there, or run kubectl berth forget if it is gone for good"
 	for _, s := range sightings {
-		if s.id == id {
-			d.Message = "was found at " + s.path + "; mount it at " + first.Path + " again"
-		} else if s.path == first.Path && errors.Is(s.err, errHung) {
+		if s.id == d.ID {
+			d.Message = "was found at " + s.path + "; mount it at " + d.Path + " again"
+		} else if s.path == d.Path && errors.Is(s.err, errHung) {
 			d.State, d.Message = berth.DiskHung, hungMessage
 		}
 	}
-	a.sites = append(a.sites, &site{status: d, before: a.before[id], orders: a.orders[id]})
+	a.sites = append(a.sites, &site{status: d, before: a.before[d.ID], orders: a.orders[d.ID]})
 }

@@ -78,7 +78,7 @@ func setUsage(v *berth.VolumeStatus, last berth.VolumeStatus, s *site, r reading
 		v.Bytes = usage.Bytes
 	}
 	v.OverSize = usage.Bytes > v.Bytes
-	step := inventory.UsageStep(v.Bytes, s.rule != nil && s.rule.OversubscriptionPercent > 0)
+	step := inventory.UsageStep(v.Bytes, s.status.OversubscriptionPercent > 0)
 	if max(usage.Bytes-last.UsedBytes, last.UsedBytes-usage.Bytes) >= step || v.OverSize != last.OverSize {
 		v.UsedBytes = usage.Bytes
 	}

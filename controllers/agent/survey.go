@@ -30,6 +30,14 @@ type sighting struct {
 
 func literal(pattern string) bool { return !strings.ContainsAny(pattern, `*?[\`) }
 
+func matches(rule *berth.LedgerRule, p string) bool {
+	match := func(pattern string) bool {
+		ok, _ := path.Match(pattern, p) // The manager has checked the patterns.
+		return ok
+	}
+	return match(rule.Path) && !slices.ContainsFunc(rule.Exclude, match)
+}
+
 // survey looks at every path that a rule matches or a reservation names. It writes nothing but a
 // Root disk's own directory.
 func (a *Agent) survey(l *berth.DiskLedger) ([]sighting, []berth.PathRefusal, error) {
@@ -71,9 +79,8 @@ func (a *Agent) expand(l *berth.DiskLedger) (map[string][]*berth.LedgerRule, []b
 			refusals = append(refusals, refusal(rule, rule.Path, err.Error()))
 		}
 		for _, p := range paths {
-			excluded := slices.ContainsFunc(rule.Exclude, func(pattern string) bool { ok, _ := path.Match(pattern, p); return ok })
 			taken := slices.ContainsFunc(rulesAt[p], func(earlier *berth.LedgerRule) bool { return earlier.Pool == rule.Pool })
-			if !excluded && !taken {
+			if matches(rule, p) && !taken {
 				rulesAt[p] = append(rulesAt[p], rule)
 			}
 		}
@@ -88,14 +95,14 @@ func (a *Agent) glob(pattern string) ([]string, error) {
 	if literal(pattern) {
 		return []string{pattern}, nil
 	}
-	type matches struct {
+	type listing struct {
 		paths []string
 		err   error
 	}
-	m, ok := guarded(&a.guards, "glob "+pattern, func(func()) (m matches) {
+	m, ok := guarded(&a.guards, "glob "+pattern, func(func()) (m listing) {
 		m.paths, m.err = a.Host.Glob(pattern)
 		return m
-	}, func(matches) { a.kick() })
+	}, func(listing) { a.kick() })
 	if !ok {
 		return nil, errHung
 	}

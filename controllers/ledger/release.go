@@ -69,15 +69,18 @@ func (d *decider) follow() {
 func (d *decider) followOwn(r *berth.Reservation, pv *corev1.PersistentVolume) {
 	c := d.claims[r.Claim.UID]
 	unclaimed := pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed
+	// Retain protects data, and a start time-out gives back only what has none.
+	order := berth.ReleaseCause(pv.Annotations[berth.AnnotationReleaseOrder])
+	reclaimable := pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete || order == berth.CauseStartTimeout
 	switch {
 	case r.Revoked && !d.inUse[r.ID] && (c == nil || c.DeletionTimestamp != nil):
 		d.release(r, berth.ActionErase, berth.CauseRevoked)
 	case r.Revoked:
 		// Nothing here watches for the pod to go.
 		d.alarm.Due(d.alarm.Now.Add(time.Second))
-	case unclaimed && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete && claimOf(pv).UID == r.Claim.UID:
+	case unclaimed && reclaimable && claimOf(pv).UID == r.Claim.UID:
 		if d.sure(pv.Name, r.Claim) && c == nil {
-			d.releaseDeleted(r, berth.ReleaseCause(pv.Annotations[berth.AnnotationReleaseOrder]))
+			d.releaseDeleted(r, order)
 		}
 	case pv.DeletionTimestamp != nil && pv.Status.Phase != corev1.VolumeBound:
 		if !d.sure(pv.Name, r.Claim) {

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -21,7 +22,7 @@ import (
 // keepCompanions keeps the objects that a task has one of. What the API server refuses is a problem
 // to report, and holds up nothing else.
 func (r *reconciler) keepCompanions(ctx context.Context, w *world) (problem *issue, err error) {
-	for _, step := range []func(context.Context, *world) (*issue, error){r.keepRevision, r.keepService, r.keepBudget} {
+	for _, step := range []func(context.Context, *world) (*issue, error){r.keepRevision, r.keepService, r.keepBudget, r.findRestartClass} {
 		why, err := step(ctx, w)
 		if apierrors.IsForbidden(err) {
 			why = &issue{berth.ReasonCreateRefused, err.Error()}
@@ -111,4 +112,16 @@ func (r *reconciler) keepBudget(ctx context.Context, w *world) (*issue, error) {
 		return nil, nil
 	}
 	return nil, write.Patch(ctx, r.client, have, func(b *policyv1.PodDisruptionBudget) { b.Spec.MinAvailable, b.Spec.MaxUnavailable = least, nil })
+}
+
+// findRestartClass keeps a class that does not exist from stopping every pod's return.
+func (r *reconciler) findRestartClass(ctx context.Context, w *world) (*issue, error) {
+	name := w.task.Spec.Residency.RestartPriorityClassName
+	class, err := view.Find[schedulingv1.PriorityClass](ctx, r.view, "", name)
+	if class != nil {
+		w.restartClass = name
+	} else if name != "" {
+		return &issue{berth.ReasonCreateRefused, fmt.Sprintf("there is no PriorityClass %q, so pods return at their template's priority", name)}, err
+	}
+	return nil, err
 }

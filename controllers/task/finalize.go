@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -87,8 +88,13 @@ func (r *reconciler) applyWhenDeleted(ctx context.Context, w *world) (done bool,
 	if err := r.live.Get(ctx, client.ObjectKey{Name: "statefultasks." + berth.GroupVersion.Group}, crd); err != nil {
 		return false, fmt.Errorf("reading the CRD: %w", err)
 	}
+	// The garbage collector may have finished orphaning already. A task always has a revision to show it.
+	var revisions appsv1.ControllerRevisionList
+	if err := r.live.List(ctx, &revisions, client.InNamespace(w.key.Namespace), client.MatchingLabels{berth.LabelTask: w.key.Name}); err != nil {
+		return false, fmt.Errorf("listing revisions: %w", err)
+	}
 	orphaned := slices.Contains(w.task.Finalizers, metav1.FinalizerOrphanDependents) ||
-		slices.ContainsFunc(w.pods, func(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod) == nil })
+		slices.ContainsFunc(revisions.Items, func(rev appsv1.ControllerRevision) bool { return metav1.GetControllerOf(&rev) == nil })
 	if crd.DeletionTimestamp != nil || orphaned || w.namespaceEnding || w.task.Spec.Retention.WhenDeleted != berth.Delete {
 		return true, nil
 	}

@@ -120,6 +120,7 @@ func (in *instance) addClaim(v view.Volume) {
 		}
 	} else if latest := max(ref.Incarnation, successor); latest > in.Incarnation {
 		in.Incarnation, in.ReplacesIP, in.IP, in.Retry, in.Proven = latest, cmp.Or(in.IP, in.ReplacesIP), "", nil, false
+		in.Replacing = successor > ref.Incarnation
 	}
 	if _, taken := in.live[ref.Volume]; claims.Superseded(v.Claim) {
 		in.spent = append(in.spent, v)
@@ -129,6 +130,7 @@ func (in *instance) addClaim(v view.Volume) {
 		in.live[ref.Volume] = v
 	}
 	if ref.Incarnation == in.Incarnation {
+		in.Replacing = in.Replacing && unbound(v)
 		in.ReplacesIP = cmp.Or(in.ReplacesIP, v.Claim.Annotations[berth.AnnotationReplacesIP])
 	}
 }

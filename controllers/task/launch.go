@@ -193,7 +193,7 @@ func (d *decider) owns(in *instance, c *berth.ClaimRef) bool {
 func (d *decider) orphanOf(in *instance, rev *revision) *issue {
 	for _, m := range d.machines() {
 		for _, o := range m.Orphans {
-			if d.owns(in, o.Claim) && o.Claim.Incarnation >= in.Incarnation && o.Message == "" &&
+			if d.owns(in, o.Claim) && !in.Replacing && o.Message == "" &&
 				slices.ContainsFunc(d.missing(in, rev), func(v berth.TaskVolume) bool { return v.Name == o.Claim.Volume }) {
 				return &issue{berth.ReasonOrphanFound, fmt.Sprintf("%s has data of its volume %q. Run kubectl berth restore --to-task %s, or kubectl berth purge %[3]s to start empty", m.Node.Name, o.Claim.Volume, o.ID)}
 			}

@@ -72,9 +72,9 @@ func (d *decider) replace() {
 	}
 }
 
-// renewing reports whether a replacement has begun and has no volume of its own yet.
+// renewing reports whether a replacement has begun and has no claim of its own yet.
 func (in *instance) renewing() bool {
-	return in.Incarnation > 0 && in.pod == nil && !in.has(func(v view.Volume) bool { return claims.Ref(v.Claim).Incarnation == in.Incarnation })
+	return in.Replacing && in.pod == nil && !in.has(func(v view.Volume) bool { return claims.Ref(v.Claim).Incarnation == in.Incarnation })
 }
 
 func (d *decider) renew(in *instance, old []view.Volume, cause berth.ReleaseCause) {
@@ -120,7 +120,8 @@ func (d *decider) strand(in *instance, elder *corev1.Pod) {
 	switch rev := d.revisionFor(in); {
 	case in.pod != nil && (in.pod.DeletionTimestamp != nil || claims.Ended(in.pod)):
 		d.stop(in, in.pod)
-	case in.pod == nil && elder == nil && in.loss.reason == berth.ReasonDiskMissing && rev != nil && len(d.missing(in, rev)) == 0 && !in.has(terminating) && d.mayRetry(in):
+	case in.pod == nil && elder == nil && in.loss.reason == berth.ReasonDiskMissing && rev != nil && len(d.missing(in, rev)) == 0 &&
+		!in.has(terminating) && !in.has(abandoned) && d.mayRetry(in):
 		// The kubelet holds it until the disk is back, and then starts it even if Berth is down.
 		in.do(createPod{d.newPod(in, rev, nil)})
 	}
@@ -140,7 +141,12 @@ func (d *decider) giveUp(in *instance) bool {
 		in.Message = fmt.Sprintf("%s. %d instances are lost, more than maxUnavailable (%d), so none is replaced; kubectl berth replace overrides that.", in.loss.message, lost, d.spec.MaxUnavailable)
 		return false
 	}
-	if !d.alarm.Elapsed(d.alarm.Now.Add(-d.inState(in)), d.spec.Residency.ReplaceAfter.Duration) {
+	since := d.alarm.Now.Add(-d.inState(in))
+	if in.before.Reason == berth.ReasonReplacementPaused {
+		// Nodes come back from an outage one by one, so the last gets its full time.
+		in.Since, since = d.now(), d.alarm.Now
+	}
+	if !d.alarm.Elapsed(since, d.spec.Residency.ReplaceAfter.Duration) {
 		in.Message = fmt.Sprintf("%s. It is replaced if that lasts %s.", in.loss.message, d.spec.Residency.ReplaceAfter.Duration)
 		return false
 	}

@@ -29,6 +29,8 @@ type world struct {
 	confirmed       bool
 	namespaceEnding bool
 	priority        int32
+	// restartClass is restartPriorityClassName, if that class exists.
+	restartClass string
 
 	stored []*appsv1.ControllerRevision
 	// revisions holds the templates that pods can be made from. Current is not among them if the
@@ -68,7 +70,12 @@ func (r *reconciler) observe(ctx context.Context, key client.ObjectKey, live boo
 	if err := r.observeClaims(ctx, w, from, ofTask); err != nil {
 		return nil, err
 	}
-	namespace, err := view.Find[corev1.Namespace](ctx, r.view, "", key.Namespace)
+	// Only a deleted task's claims hang on whether its namespace is going.
+	guard := client.Reader(r.view)
+	if w.held() {
+		guard = from
+	}
+	namespace, err := view.Find[corev1.Namespace](ctx, guard, "", key.Namespace)
 	if err != nil {
 		return nil, err
 	}

@@ -52,7 +52,7 @@ func (d *decider) newPod(in *instance, rev *revision, nodes []*placement.Node) *
 	if delete(pod.Annotations, berth.AnnotationFreshClaims); len(fresh) > 0 {
 		pod.Annotations[berth.AnnotationFreshClaims] = strings.Join(fresh, ",")
 	}
-	if class := d.spec.Residency.RestartPriorityClassName; class != "" && len(fresh) < len(rev.Mounts) {
+	if class := d.restartClass; class != "" && len(fresh) < len(rev.Mounts) {
 		pod.Spec.PriorityClassName, pod.Spec.Priority, pod.Spec.PreemptionPolicy = class, nil, nil
 	}
 	if nodes != nil && in.Node == "" {

@@ -23,8 +23,11 @@ func (d *decider) discard(in *instance, v view.Volume, cause berth.ReleaseCause)
 }
 
 // clearOrders takes back what a crash left between an order and its delete, so that a later,
-// accidental delete still goes to the trash.
+// accidental delete still goes to the trash. A volume that has a pod is not abandoned either.
 func (d *decider) clearOrders(in *instance, v view.Volume) {
+	if abandoned(v) {
+		in.do(annotate{v.Claim, map[string]string{berth.AnnotationAbandonedBy: ""}})
+	}
 	if !terminating(v) && v.PV != nil && v.PV.Annotations[berth.AnnotationReleaseOrder] != "" {
 		in.do(withdrawOrder{v.PV})
 	}
@@ -45,7 +48,10 @@ func (d *decider) scaleDown(in *instance) {
 		}
 		return
 	}
-	in.is(berth.InstanceStopping, berth.ReasonStopping, "it is beyond replicas; waiting for its pod to stop")
+	// An earlier task's pod is stopped off the record, or its claims would pass for this one's.
+	if in.before.State != "" {
+		in.is(berth.InstanceStopping, berth.ReasonStopping, "it is beyond replicas; waiting for its pod to stop")
+	}
 	higher := slices.ContainsFunc(d.instances, func(o *instance) bool { return o.Index > in.Index && o.pod != nil })
 	if in.pod != nil && (!higher || d.spec.PodManagementPolicy != berth.OrderedReady) {
 		d.stop(in, in.pod)
@@ -61,6 +67,9 @@ func (d *decider) dropSpent(in *instance) {
 		}
 	}
 	for _, v := range in.outrun {
-		d.supersede(in, v, in.Incarnation, berth.CauseClaimDeleted)
+		// Should the restore fail and its claim be deleted, this one is the instance's again.
+		if bound(in.live[v.Claim.Labels[berth.LabelVolume]]) {
+			d.supersede(in, v, in.Incarnation, berth.CauseClaimDeleted)
+		}
 	}
 }

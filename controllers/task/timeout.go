@@ -69,17 +69,19 @@ func (d *decider) abandon(in *instance) {
 	in.do(deletePod{in.pod})
 }
 
+func token(v view.Volume) string   { return v.Claim.Annotations[berth.AnnotationAbandonedBy] }
+func abandoned(v view.Volume) bool { return token(v) != "" && !terminating(v) }
+
 // reclaim settles the claims of a pod that timed out and is gone: all are released if the agent
 // finds every one empty, and otherwise all are kept. It reports whether that is still under way.
 func (d *decider) reclaim(in *instance) bool {
-	token := func(v view.Volume) string { return v.Claim.Annotations[berth.AnnotationAbandonedBy] }
-	abandoned := slices.DeleteFunc(in.claims(), func(v view.Volume) bool { return token(v) == "" || terminating(v) })
-	if len(abandoned) == 0 {
+	unused := slices.DeleteFunc(in.claims(), func(v view.Volume) bool { return !abandoned(v) })
+	if len(unused) == 0 {
 		return false
 	}
 	in.is(berth.InstanceStopping, berth.ReasonStartTimeout, "waiting for the agent on "+in.Node+" to say whether the unused volumes are empty")
 	answered, empty := true, true
-	for _, v := range abandoned {
+	for _, v := range unused {
 		if pod, stopping := strings.CutPrefix(token(v), berth.StoppingPrefix); stopping {
 			in.do(annotate{v.Claim, map[string]string{berth.AnnotationAbandonedBy: pod}})
 		}
@@ -89,7 +91,7 @@ func (d *decider) reclaim(in *instance) bool {
 			empty = false
 		}
 	}
-	for _, v := range abandoned {
+	for _, v := range unused {
 		if answered && empty {
 			d.discard(in, v, berth.CauseStartTimeout)
 		} else if answered {

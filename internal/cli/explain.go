@@ -167,9 +167,14 @@ func (s *session) explainTask(ctx context.Context, t *berth.StatefulTask) (expla
 	}
 	e.Details = nil
 	for _, in := range t.Status.Instances {
-		if in.Reason != "" && in.Message != e.Message {
-			e.Details = append(e.Details, fmt.Sprintf("instance %d is %s (%s, %s): %s", in.Index, in.State, in.Reason, age(&in.Since), in.Message))
+		if in.Reason == "" {
+			continue
 		}
+		detail := fmt.Sprintf("instance %d has been %s for %s (%s)", in.Index, in.State, age(&in.Since), in.Reason)
+		if !strings.HasSuffix(e.Message, in.Message) {
+			detail += ": " + in.Message
+		}
+		e.Details = append(e.Details, detail)
 	}
 	return e, err
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -41,7 +42,7 @@ func (s *session) forget(ctx context.Context, args []string, yes bool) error {
 		return fmt.Errorf("there is no ledger for %s; see kubectl get diskledgers", args[0])
 	}
 	m := snap.fleet[i]
-	gone, err := goneVolumes(m, args[1:])
+	gone, orphans, err := goneVolumes(m, args[1:])
 	if err != nil {
 		return err
 	}
@@ -49,12 +50,24 @@ func (s *session) forget(ctx context.Context, args []string, yes bool) error {
 		return err
 	}
 	listed := func(id berth.VolumeID) bool {
-		return slices.ContainsFunc(gone, func(r berth.Reservation) bool { return r.ID == id })
+		return slices.Contains(orphans, id) || slices.ContainsFunc(gone, func(r berth.Reservation) bool { return r.ID == id })
 	}
 	if err := show(s.app, "", slices.DeleteFunc(snap.volumeRows(), func(r volumeRow) bool { return !listed(r.ID) }), volumeColumns, "It holds no volumes."); err != nil {
 		return err
 	}
 	if err := s.confirm(yes, "Delete these volumes' claims and records, and the pods that hold them?"); err != nil {
+		return err
+	}
+	// Left in the last report, they would count as orphans for as long as the disk or its agent is away.
+	err = retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		var l berth.DiskLedger
+		if err := s.Get(ctx, client.ObjectKeyFromObject(m.Ledger), &l); err != nil {
+			return err
+		}
+		l.Status.Volumes = slices.DeleteFunc(l.Status.Volumes, func(v berth.VolumeStatus) bool { return listed(v.ID) })
+		return s.Status().Update(ctx, &l)
+	})
+	if err != nil {
 		return err
 	}
 	for _, r := range gone {
@@ -67,34 +80,41 @@ func (s *session) forget(ctx context.Context, args []string, yes bool) error {
 		spec.Reservations = slices.DeleteFunc(spec.Reservations, func(r berth.Reservation) bool { return listed(r.ID) })
 		return nil
 	})
-	if err == nil && m.Object == nil && len(args) == 1 {
-		// The manager keeps a ledger that still lists orphans.
-		err = write.Delete(ctx, s, m.Ledger)
-	}
 	if err = client.IgnoreNotFound(err); err == nil {
-		s.printf("%d volumes on %s are forgotten\n", len(gone), m.Node.Name)
+		s.printf("%d volumes on %s are forgotten\n", len(gone)+len(orphans), m.Node.Name)
 	}
 	return err
 }
 
-// goneVolumes lists the reservations that are out of reach, and refuses what is in plain sight.
-func goneVolumes(m view.Machine, named []string) (gone []berth.Reservation, err error) {
+// goneVolumes lists the reservations and orphans that are out of reach, and refuses what is in plain sight.
+func goneVolumes(m view.Machine, named []string) (gone []berth.Reservation, orphans []berth.VolumeID, err error) {
 	disks := m.Ledger.Status.Disks
 	if len(named) > 0 {
 		if disks, err = findDisks(m.Inventory, named[0]); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
+	outOfReach := func(id berth.VolumeID, disk string) bool {
+		i := slices.IndexFunc(disks, func(d berth.DiskStatus) bool { return d.ID == disk })
+		if eligible.Lost(m.Object) {
+			return i >= 0 || len(named) == 0
+		}
+		return i >= 0 && (disks[i].State == berth.DiskMissing || m.Report(id).State == berth.VolumeLost)
+	}
 	for _, r := range m.Ledger.Spec.Reservations {
-		i := slices.IndexFunc(disks, func(d berth.DiskStatus) bool { return d.ID == r.Disk })
-		if (i >= 0 && (disks[i].State == berth.DiskMissing || m.Report(r.ID).State == berth.VolumeLost)) || (eligible.Lost(m.Object) && (i >= 0 || len(named) == 0)) {
+		if outOfReach(r.ID, r.Disk) {
 			gone = append(gone, r)
 		}
 	}
-	if len(gone) == 0 && !eligible.Lost(m.Object) {
-		return nil, fmt.Errorf("%s is ready and no volume there is missing, so there is nothing to forget", m.Node.Name)
+	for _, o := range m.Orphans {
+		if outOfReach(o.ID, o.Disk) {
+			orphans = append(orphans, o.ID)
+		}
 	}
-	return gone, nil
+	if len(gone)+len(orphans) == 0 && !eligible.Lost(m.Object) {
+		return nil, nil, fmt.Errorf("%s is ready and no volume there is missing, so there is nothing to forget", m.Node.Name)
+	}
+	return gone, orphans, nil
 }
 
 // checkGivenUp refuses the claims of instances that still wait for them: deleted behind its back, a

@@ -19,6 +19,8 @@ type loose struct {
 	berth.Reservation
 	node  string
 	mount bool
+	// damage says why it cannot be restored.
+	damage string
 }
 
 func looseIn(inv *inventory.Inventory, id berth.VolumeID) (loose, error) {
@@ -34,6 +36,7 @@ func looseIn(inv *inventory.Inventory, id berth.VolumeID) (loose, error) {
 	case orphan >= 0 && inv.Disk(inv.Orphans[orphan].Disk) != nil:
 		o := inv.Orphans[orphan]
 		d := inv.Disk(o.Disk)
+		l.damage = o.Message
 		l.Reservation = berth.Reservation{ID: id, Pool: d.Pool, Disk: d.ID, Path: d.Path, Bytes: o.Bytes, Claim: ptr.Deref(o.Claim, berth.ClaimRef{})}
 	default:
 		return l, fmt.Errorf("there is no trashed or orphaned volume %s; see kubectl berth volumes", id)

@@ -90,6 +90,9 @@ func (s *session) planClaims(ctx context.Context, snap *snapshot, found []loose,
 	var planned []*corev1.PersistentVolumeClaim
 	names, displaces := map[string]berth.VolumeID{}, false
 	for _, l := range found {
+		if l.damage != "" {
+			return nil, fmt.Errorf("%s: %s", l.ID, l.damage)
+		}
 		if s.named || l.Claim.Namespace == "" {
 			l.Claim.Namespace = s.namespace
 		}
@@ -176,11 +179,11 @@ func (s *session) intoTask(ctx context.Context, snap *snapshot, l loose, c *core
 	return displaces, nil
 }
 
-// reserve needs no admission: the volume's space is on the books already.
+// reserve needs no admission: the volume's space is on the books already, and borrowed space stays borrowed.
 func (s *session) reserve(ctx context.Context, l loose, c *corev1.PersistentVolumeClaim) error {
 	r := berth.Reservation{
 		ID: volumes.NewID(), RestoreFrom: l.ID, State: berth.Reserved, Since: metav1.Now(), Pool: l.Pool, Disk: l.Disk, Path: l.Path,
-		Bytes: max(l.Bytes, 1), Claim: claims.Ref(c), ReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
+		Bytes: max(l.Bytes, 1), Revocable: l.Revocable, Claim: claims.Ref(c), ReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
 	}
 	pool, err := view.Find[berth.DiskPool](ctx, s, "", l.Pool)
 	if err != nil {

@@ -186,7 +186,7 @@ func TestUsageCountsBlocksOnceAndFollowsNoLink(t *testing.T) {
 	f.write(f.dir+"/outside/large", 8<<20)
 	f.write(data+"/file", 1<<20)
 	f.write(data+"/sparse", 0)
-	for _, step := range []error{os.Truncate(data+"/sparse", 1<<30), os.Link(data+"/file", data+"/twin"), os.Symlink("../../../../outside", data+"/link")} {
+	for _, step := range []error{os.Truncate(data+"/sparse", 1<<30), os.Link(data+"/file", data+"/twin"), os.Symlink("../../../../outside", data+"/out")} {
 		f.Expect(step).To(Succeed())
 	}
 	f.Expect(f.Measure(context.Background(), v, NewScanLimit(1e6))).To(And(HaveField("Bytes", BeNumerically("~", 1<<20, 16<<10)), HaveField("Inodes", int64(3))))

@@ -29,8 +29,6 @@ type Inventory struct {
 type Holding struct {
 	// Firm includes Trash and Orphans.
 	Firm, Revocable, Trash, Orphans int64
-	// Lendable is the part of Firm that is unused and on offer to revocable volumes.
-	Lendable int64
 }
 
 // UsageStep is how far a volume's use may drift from its last report.
@@ -65,6 +63,7 @@ func Of(l *berth.DiskLedger) *Inventory {
 			inv.Node.Book(d, v.Bytes, false)
 			inv.Holdings[d].Firm += v.Bytes
 			inv.Holdings[d].Orphans += v.Bytes
+			inv.lend(d, v.Bytes, v.UsedBytes)
 		}
 	}
 	for i := range inv.Node.Disks {
@@ -112,10 +111,14 @@ func (inv *Inventory) addReservation(r *berth.Reservation) {
 	if report.State == berth.VolumeTrashed {
 		h.Trash += r.Bytes
 	}
-	if rule := inv.Rule(i); rule != nil && d.Type != berth.DiskMount && r.State != berth.Released && r.RestoreFrom == "" {
-		unused := max(0, r.Bytes-report.UsedBytes-UsageStep(r.Bytes, true))
-		lent := unused / 100 * int64(rule.OversubscriptionPercent)
-		h.Lendable += lent
+	inv.lend(i, r.Bytes, max(report.UsedBytes, inv.Report(r.RestoreFrom).UsedBytes))
+}
+
+// lend offers a share of what a firm volume does not use. One that is released or orphaned lends
+// on, so that no borrower is revoked for space that nobody wants.
+func (inv *Inventory) lend(disk int, bytes, used int64) {
+	if d := &inv.Node.Disks[disk]; d.Type != berth.DiskMount {
+		lent := max(0, bytes-used-UsageStep(bytes, true)) / 100 * int64(inv.Ledger.Status.Disks[disk].OversubscriptionPercent)
 		d.Room.Revocable += lent
 		inv.Node.Filesystems[d.Filesystem].Room.Revocable += lent
 	}
@@ -140,8 +143,8 @@ func (inv *Inventory) Disk(id string) *berth.DiskStatus {
 	return nil
 }
 
-// Rule is the rule of the disk with that index, or nil.
-func (inv *Inventory) Rule(disk int) *berth.LedgerRule {
+// rule is that of the disk with that index, or nil.
+func (inv *Inventory) rule(disk int) *berth.LedgerRule {
 	d := &inv.Ledger.Status.Disks[disk]
 	for i := range inv.Ledger.Spec.Rules {
 		if rule := &inv.Ledger.Spec.Rules[i]; rule.Pool == d.Pool && rule.Name == d.Rule {
@@ -197,7 +200,7 @@ func (inv *Inventory) closed(disk int) string {
 		return "is being scanned by its agent"
 	case trouble != "":
 		return trouble
-	case inv.Rule(disk) == nil:
+	case inv.rule(disk) == nil:
 		return "is matched by no rule any more"
 	case slices.Contains(l.Spec.Cordons, d.ID):
 		return "is cordoned"

@@ -87,8 +87,7 @@ var _ = Describe("PostgreSQL", func() {
 		survives("an uninstall, the loss of the ledgers' CRD, and a reinstall", unmoved(func() {
 			_, err := l.Helm(ctx, "uninstall", "berth", "--wait")
 			k.Must(err)
-			kubectl("delete", "crd", "diskledgers.berth.dev", "--wait=false")
-			k.Soon(func(g Gomega) { g.Expect(kubectl("get", "crd", "-o", "name")).NotTo(ContainSubstring("diskledgers")) })
+			deleteCRD("diskledgers")
 			in("postgres-0", `psql -c checkpoint`)
 			install()
 			k.Soon(func(g Gomega) { g.Expect(k.Holdings()).To(ConsistOf(berth.VolumeMade, berth.VolumeMade)) })

@@ -93,6 +93,18 @@ var _ = Describe("Loss", func() {
 		k.AwaitVolume(old, "")
 	})
 
+	It("erases nothing when the tasks' CRD is deleted, even under whenDeleted: Delete", func() {
+		task := func() *kit.Task {
+			return k.Task("db").Volume("data", "10Mi").With(func(s *kit.Spec) { s.Retention.WhenDeleted = berth.Delete })
+		}
+		task().Run()
+		in("db-0", "echo kept >/data/note")
+		deleteCRD("statefultasks")
+		install()
+		task().Run()
+		Expect(in("db-0", "cat /data/note")).To(Equal("kept"))
+	})
+
 	It("runbook, lost node: a blank machine under the old name strands the instance until it is replaced", func() {
 		t := k.Task("db").Preferring(node3.Hostname()).Volume("data", "10Mi").Run()
 		in("db-0", "echo old >/data/note")

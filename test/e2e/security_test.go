@@ -11,6 +11,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -37,8 +38,13 @@ var _ = Describe("Least privilege", func() {
 	It("lets an agent write its own node's status and no other", func() {
 		agent := berthPods(client.MatchingLabels{"app.kubernetes.io/component": "agent"})[0]
 		token := kubectl("create", "token", "berth-agent", "-n", lab.Namespace, "--bound-object-kind=Pod", "--bound-object-name="+agent.Name)
+		config, err := l.Config()
+		k.Must(err)
+		config.BearerToken = token
+		asAgent, err := client.New(config, client.Options{Scheme: kit.Scheme()})
+		k.Must(err)
 		for _, n := range l.Nodes {
-			_, err := l.Kubectl(ctx, "--token", token, "patch", "diskledger", n.Name, "--subresource=status", "--dry-run=server", "--type=merge", "-p", `{"status":{"observedEpoch":"x"}}`)
+			err := asAgent.Status().Patch(ctx, kit.Await[berth.DiskLedger](k, "/"+n.Name), client.RawPatch(types.MergePatchType, []byte(`{"status":{"observedEpoch":"x"}}`)), client.DryRunAll)
 			if n.Name == agent.Spec.NodeName {
 				Expect(err).NotTo(HaveOccurred())
 			} else {
@@ -55,7 +61,13 @@ var _ = Describe("Least privilege", func() {
 		id := k.VolumeID("hostile-0.data")
 		in("hostile-0", fmt.Sprintf(`cd /data; ln -s %[1]s a; ln -s /host%[1]s b; ln -s ../../%[2]s/data c; mkfifo pipe; mkdir -m 1777 sticky; touch sticky/f
 			mkdir -p locked/$(seq -s/ 300); chown -R 4321 sticky locked; chmod 0 locked /data`, target, k.VolumeID("victim-0.data")))
+		mount := k.PV("hostile-0.data").Spec.Local.Path + "/mount"
+		on(node1, fmt.Sprintf("mkdir %[1]s; mount --bind %[2]s %[1]s", mount, target))
 		k.Delete(t.StatefulTask)
+		kit.Await(k, "/node1", func(g Gomega, ledger *berth.DiskLedger) {
+			g.Expect(ledger.Status.Conditions).To(ConsistOf(HaveField("Message", ContainSubstring("something is mounted inside the volume"))))
+		})
+		k.Must(node1.Unmount(ctx, strings.Replace(mount, "/data/mount", "/erasing/mount", 1)))
 		k.AwaitVolume(id, "")
 		Expect(in("victim-0", "cat /data/note")).To(Equal("kept"))
 	})

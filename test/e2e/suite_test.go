@@ -186,3 +186,8 @@ func applyText(manifests string) {
 	k.Must(os.WriteFile(file, []byte(manifests), 0o600))
 	kubectl("apply", "-f", file)
 }
+
+func deleteCRD(plural string) {
+	kubectl("delete", "crd", plural+".berth.dev", "--wait=false")
+	k.Soon(func(g Gomega) { g.Expect(kubectl("get", "crd", "-o", "name")).NotTo(ContainSubstring(plural)) })
+}

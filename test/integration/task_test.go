@@ -106,6 +106,13 @@ var _ = Describe("A task", func() {
 		t.Change(kit.Touch("retry now")).Await(berth.ReasonReady)
 	})
 
+	It("returns to its data even if its restart priority class does not exist", func() {
+		t := w.Task("db").Volume("data", "10Mi").Run().Change(func(s *kit.Spec) { s.Residency.RestartPriorityClassName = "absent" })
+		Expect(t.Await(berth.ReasonCreateRefused)).To(ContainSubstring(`no PriorityClass "absent"`))
+		w.Remove(w.Pod("db-0"))
+		w.Pod("db-0")
+	})
+
 	It("tells a pod the size of the whole Mount disk", func() {
 		w.Task("db").Volume("data", "10Mi", berth.DiskMount).Run()
 		Expect(w.Pod("db-0").Annotations).To(HaveKeyWithValue(berth.AnnotationBytesPrefix+"data", fmt.Sprint(50*sim.Mi)))
@@ -202,6 +209,8 @@ var _ = Describe("A task", func() {
 	})
 
 	It("gives back fresh volumes when nothing starts, tries another node, and keeps retained ones", func() {
+		editPool(func(p *berth.DiskPoolSpec) { p.ReclaimPolicy = corev1.PersistentVolumeReclaimRetain })
+		w.AwaitPool()
 		quick := func(s *kit.Spec) { s.StartTimeout = kit.Span(time.Second) }
 		w.Task("old").Volume("data", "10Mi").Run().Change(kit.SetImage(kit.MissingImage), quick)
 		t := w.Task("new").Preferring(w.Host(0)).Volume("data", "10Mi").Image(kit.MissingImage).With(quick).Create()

@@ -92,11 +92,12 @@ func (k *Kubelet) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result,
 	later := ctrl.Result{RequeueAfter: 100 * time.Millisecond}
 	var err error
 	switch node, script := k.Node(pod.Spec.NodeName), strings.Join(pod.Spec.Containers[0].Command, " "); {
-	case node == nil:
-	case node.isDown():
+	case node != nil && node.isDown():
 		return later, nil
-	case claims.Ended(pod):
-		if ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 {
+	case node == nil || claims.Ended(pod):
+		// Also with no grace left: a delete whose client died halfway leaves the pod so, and in a
+		// real cluster the kubelet or the pod collector finishes it.
+		if pod.DeletionTimestamp != nil && (node != nil || pod.Spec.NodeName == "") {
 			err = k.client.Delete(ctx, pod, client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID})
 		}
 	case pod.DeletionTimestamp != nil:

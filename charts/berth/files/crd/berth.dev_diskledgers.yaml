@@ -417,6 +417,10 @@ spec:
                     message:
                       description: What is wrong, and what to do.
                       type: string
+                    oversubscriptionPercent:
+                      description: Its pool's oversubscriptionPercent, as last known.
+                      format: int32
+                      type: integer
                     path:
                       description: Its path on the node.
                       type: string

@@ -4475,6 +4475,10 @@ spec:
                     replacesIP:
                       description: The last address of the incarnation before.
                       type: string
+                    replacing:
+                      description: Whether a replacement has begun and has no volume
+                        yet.
+                      type: boolean
                     retry:
                       description: Its failed attempts.
                       properties:
