@@ -61,6 +61,7 @@ var _ = Describe("Least privilege", func() {
 		id := k.VolumeID("hostile-0.data")
 		in("hostile-0", fmt.Sprintf(`cd /data; ln -s %[1]s a; ln -s /host%[1]s b; ln -s ../../%[2]s/data c; mkfifo pipe; mkdir -m 1777 sticky; touch sticky/f
 			mkdir -p locked/$(seq -s/ 300); chown -R 4321 sticky locked; chmod 0 locked /data`, target, k.VolumeID("victim-0.data")))
+		t.Change(kit.SetReplicas(0)).Await(berth.ReasonReady)
 		mount := k.PV("hostile-0.data").Spec.Local.Path + "/mount"
 		on(node1, fmt.Sprintf("mkdir %[1]s; mount --bind %[2]s %[1]s", mount, target))
 		k.Delete(t.StatefulTask)
