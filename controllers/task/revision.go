@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -38,6 +39,20 @@ type mount struct {
 
 func (rev *revision) mounts(volume string) bool {
 	return slices.ContainsFunc(rev.Mounts, func(m mount) bool { return m.Name == volume })
+}
+
+// encode sorts the keys. The API server does so in every patch of a ControllerRevision, and refuses
+// the patch if the bytes then differ, even one that only takes off an owner.
+func (rev *revision) encode() ([]byte, error) {
+	data, err := json.Marshal(rev)
+	if err != nil {
+		return nil, err
+	}
+	var fields map[string]any
+	if err := utiljson.Unmarshal(data, &fields); err != nil {
+		return nil, err
+	}
+	return json.Marshal(fields)
 }
 
 func revisionOf(t *berth.StatefulTask) *revision {
@@ -74,7 +89,7 @@ func (r *reconciler) keepRevision(ctx context.Context, w *world) (*issue, error)
 	if w.current != "" {
 		return nil, nil
 	}
-	data, err := json.Marshal(present)
+	data, err := present.encode()
 	if err != nil {
 		return nil, err
 	}

@@ -8,16 +8,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/task"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/eligible"
-	"berth.dev/berth/internal/placement"
 )
 
 // explanation says whether something has or would get its volumes, and if not, why.
@@ -47,22 +40,6 @@ var nextSteps = map[string]string{
 	berth.ReasonPoolNotReady:         "See kubectl describe diskpools.",
 	berth.ReasonUnschedulable:        "Its disks would do; free CPU or memory on their node, or change what the pod asks for.",
 	berth.ReasonStartTimeout:         "Correct the image or whatever else the pod's events name.",
-}
-
-func (e *explanation) refuse(r *placement.Refusal) {
-	e.OK, e.Reason, e.Message = false, r.Reason, r.Message
-}
-
-func (e *explanation) judge(nodes []*placement.Node, volumes []placement.Volume) {
-	for _, v := range view.Pointers(volumes) {
-		for _, n := range nodes {
-			for _, d := range view.Pointers(n.Disks) {
-				if v.On == "" && d.Pool == v.Pool {
-					e.Disks = append(e.Disks, diskVerdict{v.Name, n.Name, d.Path, n.Describe(d, v)})
-				}
-			}
-		}
-	}
 }
 
 func (a *app) explain() *cobra.Command {
@@ -153,133 +130,4 @@ func fetched[T any, P interface {
 		return explanation{}, err
 	}
 	return explain(ctx, object)
-}
-
-func (s *session) explainTask(ctx context.Context, t *berth.StatefulTask) (explanation, error) {
-	e, err := s.forecast(ctx, t)
-	ready := meta.FindStatusCondition(t.Status.Conditions, berth.ConditionReady)
-	if ready == nil || t.Status.ObservedGeneration != t.Generation {
-		e.OK, e.Details = false, append(e.Details, "the manager has not seen this spec yet; if that lasts, check its pod")
-		return e, err
-	}
-	if e.OK {
-		e.OK, e.Reason, e.Message, e.Disks = ready.Status == "True", ready.Reason, ready.Message, nil
-	}
-	e.Details = nil
-	for _, in := range t.Status.Instances {
-		if in.Reason == "" {
-			continue
-		}
-		detail := fmt.Sprintf("instance %d has been %s for %s (%s)", in.Index, in.State, age(&in.Since), in.Reason)
-		if !strings.HasSuffix(e.Message, in.Message) {
-			detail += ": " + in.Message
-		}
-		e.Details = append(e.Details, detail)
-	}
-	return e, err
-}
-
-func (s *session) forecast(ctx context.Context, t *berth.StatefulTask) (explanation, error) {
-	f, err := task.Predict(ctx, s.view, t)
-	if err != nil {
-		return explanation{}, err
-	}
-	e := explanation{Subject: "task/" + t.Name, OK: true, Message: fmt.Sprintf("it fits: %d instances would get new volumes", f.Fitting)}
-	if e.judge(f.Nodes, f.Volumes); f.Refusal != nil {
-		e.refuse(f.Refusal)
-		e.Details = []string{fmt.Sprintf("%d instances would get new volumes, and instance %d would be the first to wait", f.Fitting, f.Index)}
-	}
-	return e, nil
-}
-
-func (s *session) explainClaim(ctx context.Context, c *corev1.PersistentVolumeClaim) (explanation, error) {
-	e := explanation{Subject: "claim/" + c.Name, OK: true}
-	held, err := s.view.Volume(ctx, c)
-	if r := held.Reservation; r != nil {
-		e.Message = fmt.Sprintf("its volume %s is %s on %s (%s)", r.ID, r.State, r.Path, held.NodeName)
-		if _, err := held.Grow(r, claims.Bytes(c)); err != nil {
-			e.refuse(&placement.Refusal{Reason: berth.ReasonInsufficientCapacity, Message: "it cannot grow yet: " + err.Error()})
-		} else if i := held.Node.Index(r.Disk); i >= 0 && held.Trouble(i) != "" {
-			e.refuse(&placement.Refusal{Reason: berth.ReasonDiskUnavailable, Message: fmt.Sprintf("its disk %s on %s %s", r.Path, held.NodeName, held.Trouble(i))})
-		}
-	}
-	if err != nil || held.Reservation != nil {
-		return e, err
-	}
-	var pods corev1.PodList
-	if err := s.List(ctx, &pods, client.InNamespace(c.Namespace)); err != nil {
-		return e, err
-	}
-	for _, pod := range view.Pointers(pods.Items) {
-		for _, name := range claims.Of(pod) {
-			if name == c.Name && c.UID != "" && !claims.Ended(pod) {
-				return s.explainPod(ctx, pod)
-			}
-		}
-	}
-	pools, err := s.view.Pools(ctx)
-	if err != nil {
-		return e, err
-	}
-	request, refusal, ours, err := s.view.Request(ctx, c, c.Name, pools)
-	if !ours {
-		return e, cmp.Or(err, fmt.Errorf("claim %s is not on a DiskPool's StorageClass", c.Name))
-	}
-	e.Message = "it fits, and gets its volume when a pod uses it"
-	return e, s.try(ctx, &e, &view.Demand{Pod: &corev1.Pod{}, Volumes: []placement.Volume{request}, Refusal: refusal})
-}
-
-func (s *session) explainPod(ctx context.Context, pod *corev1.Pod) (explanation, error) {
-	e := explanation{Subject: "pod/" + pod.Name, OK: true, Message: "it waits for no volume"}
-	pools, err := s.view.Pools(ctx)
-	if err != nil {
-		return e, err
-	}
-	d, err := s.view.Demand(ctx, pod, pools)
-	if err != nil {
-		return e, err
-	}
-	for i, c := range d.Claims {
-		if d.Volumes[i].On == "" {
-			continue
-		}
-		if bound, err := s.explainBound(ctx, c); err != nil || !bound.OK {
-			return bound, err
-		}
-	}
-	for _, c := range pod.Status.Conditions {
-		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
-			e.refuse(&placement.Refusal{Reason: berth.ReasonUnschedulable, Message: c.Message})
-		}
-	}
-	if len(d.Unbound) == 0 {
-		return e, nil
-	}
-	if e.OK {
-		e.refuse(&placement.Refusal{Reason: berth.ReasonProvisioning, Message: "its volumes fit, and are being placed"})
-	}
-	return e, s.try(ctx, &e, d)
-}
-
-// explainBound is explainClaim for one that has a PersistentVolume, which never leads back to a pod.
-func (s *session) explainBound(ctx context.Context, c *corev1.PersistentVolumeClaim) (explanation, error) {
-	if held, err := s.view.Volume(ctx, c); held.Reservation == nil {
-		return explanation{OK: true}, err
-	}
-	return s.explainClaim(ctx, c)
-}
-
-// try runs the manager's own placement on a demand.
-func (s *session) try(ctx context.Context, e *explanation, d *view.Demand) error {
-	if d.Refusal != nil {
-		e.refuse(d.Refusal)
-		return nil
-	}
-	fleet, err := s.view.Fleet(ctx)
-	nodes := view.Candidates(fleet, eligible.For(&d.Pod.Spec), d.Node)
-	if _, refusal := view.Fit(nodes, d.Volumes); refusal != nil {
-		e.refuse(refusal)
-	}
-	e.judge(nodes, d.Volumes)
-	return err
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -112,6 +113,8 @@ func (p *Process) run(life context.Context) error {
 	mgr, err := ctrl.NewManager(restConfig, ctrl.Options{
 		Scheme: controllers.Scheme(), Cache: options, Metrics: metricsserver.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: ptr.To(true), RecoverPanic: ptr.To(false)},
+		// Thousands of processes would otherwise spend most of their lives on discovery.
+		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return p.cluster.Client.RESTMapper(), nil },
 	})
 	if err == nil {
 		err = p.setup(life, mgr)

@@ -3,24 +3,19 @@ package cli
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/controllers"
 	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/claims"
 	"berth.dev/berth/internal/inventory"
-	"berth.dev/berth/internal/volumes"
 )
 
 func (a *app) commands() []*cobra.Command {
@@ -101,43 +96,6 @@ func (s *session) editLedger(ctx context.Context, node string, change func(*inve
 	})
 }
 
-// snapshot is every object that has a say in where volumes are.
-type snapshot struct {
-	fleet  []view.Machine
-	pvs    map[berth.VolumeID][]*corev1.PersistentVolume
-	claims map[types.UID]*corev1.PersistentVolumeClaim
-	// users holds the pods that name each claim, by namespace and name.
-	users map[string][]*corev1.Pod
-}
-
-func (s *session) snapshot(ctx context.Context) (*snapshot, error) {
-	fleet, err := s.view.Fleet(ctx)
-	if err != nil {
-		return nil, err
-	}
-	var pvs corev1.PersistentVolumeList
-	var all corev1.PersistentVolumeClaimList
-	var pods corev1.PodList
-	if err := errors.Join(s.List(ctx, &pvs), s.List(ctx, &all), s.List(ctx, &pods)); err != nil {
-		return nil, err
-	}
-	snap := &snapshot{fleet, map[berth.VolumeID][]*corev1.PersistentVolume{}, map[types.UID]*corev1.PersistentVolumeClaim{}, map[string][]*corev1.Pod{}}
-	for _, pv := range view.Pointers(pvs.Items) {
-		if at, ours := volumes.Locate(pv); ours {
-			snap.pvs[at.ID] = append(snap.pvs[at.ID], pv)
-		}
-	}
-	for _, c := range view.Pointers(all.Items) {
-		snap.claims[c.UID] = c
-	}
-	for _, pod := range view.Pointers(pods.Items) {
-		for _, name := range claims.Of(pod) {
-			snap.users[pod.Namespace+"/"+name] = append(snap.users[pod.Namespace+"/"+name], pod)
-		}
-	}
-	return snap, nil
-}
-
 // findDisks picks a node's disks by ID or path.
 func findDisks(inv *inventory.Inventory, name string) ([]berth.DiskStatus, error) {
 	found := slices.DeleteFunc(slices.Clone(inv.Ledger.Status.Disks), func(d berth.DiskStatus) bool { return d.ID == "" || (d.ID != name && d.Path != name) })
@@ -145,51 +103,4 @@ func findDisks(inv *inventory.Inventory, name string) ([]berth.DiskStatus, error
 		return nil, fmt.Errorf("%s has no disk %s; see kubectl berth disks", inv.Node.Name, name)
 	}
 	return found, nil
-}
-
-// completing offers names from the cluster for a command's arguments.
-func (a *app) completing(names func(context.Context, *session, []string) []string) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
-		s, err := a.connect()
-		if err != nil {
-			return nil, cobra.ShellCompDirectiveError
-		}
-		return names(cmd.Context(), s, args), cobra.ShellCompDirectiveNoFileComp
-	}
-}
-
-func nodesThenDisks(ctx context.Context, s *session, args []string) (names []string) {
-	fleet, _ := s.view.Fleet(ctx)
-	for _, m := range fleet {
-		if len(args) == 0 {
-			names = append(names, m.Node.Name)
-		} else if len(args) == 1 && args[0] == m.Node.Name {
-			for _, d := range m.Node.Disks {
-				names = append(names, safe(d.Path))
-			}
-		}
-	}
-	return names
-}
-
-func taskNames(ctx context.Context, s *session, args []string) (names []string) {
-	var tasks berth.StatefulTaskList
-	if len(args) == 0 && s.List(ctx, &tasks, client.InNamespace(s.namespace)) == nil {
-		for _, t := range view.Pointers(tasks.Items) {
-			names = append(names, t.Name)
-		}
-	}
-	return names
-}
-
-func looseVolumes(ctx context.Context, s *session, _ []string) (ids []string) {
-	fleet, _ := s.view.Fleet(ctx)
-	for _, m := range fleet {
-		for _, v := range m.Ledger.Status.Volumes {
-			if _, err := looseIn(m.Inventory, v.ID); err == nil {
-				ids = append(ids, string(v.ID))
-			}
-		}
-	}
-	return ids
 }
