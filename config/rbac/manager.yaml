@@ -25,6 +25,7 @@ rules:
   resources:
   - persistentvolumeclaims
   - persistentvolumes
+  - services
   verbs:
   - create
   - delete
@@ -55,16 +56,6 @@ rules:
   - pods/eviction
   verbs:
   - create
-- apiGroups:
-  - ""
-  resources:
-  - services
-  verbs:
-  - create
-  - get
-  - list
-  - patch
-  - watch
 - apiGroups:
   - apiextensions.k8s.io
   resourceNames:
@@ -145,6 +136,7 @@ rules:
   - poddisruptionbudgets
   verbs:
   - create
+  - delete
   - get
   - list
   - patch

@@ -95,6 +95,8 @@ var usedElsewhere = []string{
 	"leases", "tokenreviews", "subjectaccessreviews",
 	// The API server checks this one itself when an owner reference blocks deletion.
 	"statefultasks/finalizers",
+	// And these when an object that exists is given an owner.
+	"berth-manager delete services", "berth-manager delete poddisruptionbudgets",
 }
 
 var _ = ReportAfterSuite("Every verb in the roles is one that the code uses", func(report Report) {
@@ -124,7 +126,7 @@ func (r *recorder) unused(role string, rule rbacv1.PolicyRule) (grants []string)
 			if resource == "events" {
 				stand = "create"
 			}
-			if grant := role + " " + verb + " " + resource; !r.used[grant] && !r.used[role+" "+stand+" "+resource] && !slices.Contains(usedElsewhere, resource) {
+			if grant := role + " " + verb + " " + resource; !r.used[grant] && !r.used[role+" "+stand+" "+resource] && !slices.Contains(usedElsewhere, resource) && !slices.Contains(usedElsewhere, grant) {
 				grants = append(grants, grant)
 			}
 		}

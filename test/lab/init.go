@@ -53,8 +53,10 @@ func (n *Node) init() error {
 	return err
 }
 
-func spawn(program string, args ...string) error {
-	cmd := exec.Command(program, args...)
+// spawn starts a daemon again when it fails, as a service manager would. The kubelet counts on that:
+// it exits if containerd is still recovering its state.
+func spawn(command ...string) error {
+	cmd := exec.Command("sh", append([]string{"-c", `until "$@"; do sleep 1; done`, "supervisor"}, command...)...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	return cmd.Start()
 }
