@@ -140,7 +140,7 @@ func (r *reconciler) observeGrowth(ctx context.Context, c *corev1.PersistentVolu
 	if err != nil || held.Reservation == nil {
 		return nil, err
 	}
-	if _, why := held.Inventory.Grow(held.Reservation, claims.Bytes(c)); why != nil {
+	if _, why := held.Grow(held.Reservation, claims.Bytes(c)); why != nil {
 		message := fmt.Sprintf("the volume cannot grow yet: %v. It grows by itself when there is room; or lower the request.", why)
 		return &world{claim: c, refusal: &placement.Refusal{Reason: berth.ReasonInsufficientCapacity, Message: message}}, nil
 	}

@@ -119,13 +119,14 @@ func rulesFor(w *world, present []berth.LedgerRule) []berth.LedgerRule {
 	for _, p := range slices.SortedFunc(maps.Values(w.pools), func(a, b view.Pool) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	}) {
-		switch {
-		case p.Class != nil && !view.Ours(p.Class):
+		had := slices.DeleteFunc(slices.Clone(present), func(r berth.LedgerRule) bool { return r.Pool != p.Name })
+		switch wanted := pools.Rules(p.DiskPool, w.node.Labels); {
+		case p.Class != nil && !view.Ours(p.Class), len(had)+len(wanted) == 0:
 		case pools.Validate(p.DiskPool) == nil:
-			rules = append(rules, pools.Rules(p.DiskPool, w.node.Labels)...)
+			rules = append(rules, wanted...)
 		default:
 			// Skipping only the bad rule could hand its disks to a later one.
-			rules = append(rules, slices.DeleteFunc(slices.Clone(present), func(r berth.LedgerRule) bool { return r.Pool != p.Name })...)
+			rules = append(rules, had...)
 		}
 	}
 	return rules

@@ -116,8 +116,8 @@ func (d *decider) releaseDeleted(r *berth.Reservation, order berth.ReleaseCause)
 func (d *decider) followUnowned(r *berth.Reservation, groupLost bool) bool {
 	name := volumes.Name(r.Claim.UID)
 	c := d.claims[r.Claim.UID]
-	if pv := d.pvs[name]; c != nil && slices.Contains(d.byID[r.ID], pv) && claimOf(pv).UID == c.UID {
-		// Made for a claim that lives, so it is not a stale copy from a backup.
+	if pv := d.pvs[name]; slices.Contains(d.byID[r.ID], pv) && claimOf(pv).UID == r.Claim.UID && (c != nil || madeAtCommit(pv, r)) {
+		// Made for a claim that lives, or for this very commit, so it is not a stale copy from a backup.
 		if d.sure(name, r.Claim) {
 			r.PV = pv.UID
 		}
@@ -139,6 +139,12 @@ func (d *decider) followUnowned(r *berth.Reservation, groupLost bool) bool {
 		d.publish = append(d.publish, r.ID)
 	}
 	return groupLost
+}
+
+// madeAtCommit recognizes a PersistentVolume whose UID a crash kept from being recorded. The API
+// server dates a restored copy anew.
+func madeAtCommit(pv *corev1.PersistentVolume, r *berth.Reservation) bool {
+	return r.PV == "" && pv.CreationTimestamp.Sub(r.Since.Time).Abs() < time.Minute
 }
 
 func (d *decider) followReleased(r *berth.Reservation) {

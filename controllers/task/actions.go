@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -141,14 +142,29 @@ func (a forcePod) apply(ctx context.Context, c client.Client) error {
 func (a evictPod) apply(ctx context.Context, c client.Client) error {
 	eviction := &policyv1.Eviction{DeleteOptions: metav1.NewPreconditionDeleteOptions(string(a.pod.UID))}
 	switch err := c.SubResource("eviction").Create(ctx, a.pod.DeepCopy(), eviction); {
-	case apierrors.IsTooManyRequests(err), apierrors.IsNotFound(err):
+	case apierrors.IsTooManyRequests(err):
 		// The budget is spent; the plan has set its alarm.
+		return a.finishCharged(ctx, c)
+	case apierrors.IsNotFound(err):
 		return nil
 	case apierrors.IsInternalError(err):
 		return refusal{issue{berth.ReasonNameConflict, fmt.Sprintf("pod %s cannot be evicted: %v", a.pod.Name, err)}}
 	default:
 		return err
 	}
+}
+
+// finishCharged deletes a pod whose eviction was charged to the budget and then cut short, as by a
+// crash. Kubernetes would refuse another for two minutes, and counts the pod as gone until then.
+func (a evictPod) finishCharged(ctx context.Context, c client.Client) error {
+	budget, err := view.Find[policyv1.PodDisruptionBudget](ctx, c, a.pod.Namespace, a.pod.Labels[berth.LabelTask])
+	if budget == nil {
+		return err
+	}
+	if at, charged := budget.Status.DisruptedPods[a.pod.Name]; !charged || at.Before(&a.pod.CreationTimestamp) || time.Since(at.Time) > time.Minute {
+		return nil
+	}
+	return write.Delete(ctx, c, a.pod)
 }
 
 func (a releasePod) apply(ctx context.Context, c client.Client) error {

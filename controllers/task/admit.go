@@ -29,7 +29,7 @@ func (d *decider) admit(in *instance, rev *revision) []*placement.Node {
 	}
 	if !d.book(f) {
 		// Others are taking what room there is. In a moment it is known whether any is left.
-		d.waiting = append(d.waiting, f.want.woken())
+		d.waiting = append(d.waiting, f.woken())
 		d.alarm.Due(d.alarm.Now.Add(time.Second))
 		if d.waitsForRoom = true; in.before.State != berth.InstanceWaiting || in.before.Reason != berth.ReasonInsufficientCapacity {
 			in.is(berth.InstanceWaiting, berth.ReasonInsufficientCapacity, "the room that it fits in is going to instances ahead of it")

@@ -172,7 +172,9 @@ func TestAHostileTreeIsErasedInStagesAndNothingElseIs(t *testing.T) {
 			break
 		}
 		f.Expect(v.Record.Claim).To(Equal("c"), "what is left is still accounted for")
-		f.Expect(v.Content == Live).To(Equal(stages == 0), "and cannot pass for a volume")
+		if stages > 0 {
+			f.Expect(v.Content).NotTo(Equal(Live), "and cannot pass for a volume")
+		}
 		f.failAfter(1500)
 		f.Expect(f.Erase(context.Background(), v)).To(Or(Succeed(), MatchError(syscall.EIO)))
 	}

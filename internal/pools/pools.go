@@ -77,7 +77,7 @@ func selects(s *metav1.LabelSelector, nodeLabels map[string]string) bool {
 	return err == nil && selector.Matches(labels.Set(nodeLabels))
 }
 
-// Rules returns a valid pool's rules for a node, with defaults filled in.
+// Rules returns a pool's rules for a node, with defaults filled in. A bad selector matches nothing.
 func Rules(p *berth.DiskPool, nodeLabels map[string]string) []berth.LedgerRule {
 	if !selects(p.Spec.NodeSelector, nodeLabels) {
 		return nil

@@ -95,7 +95,8 @@ func run(t *testing.T, in *injector, s schedule) *trap {
 			if t.Failed() {
 				out, _ := cluster.Kubectl("", "get", "statefultasks,pods,pvc,events", "-n", name)
 				ledger, _ := cluster.Kubectl("", "get", "diskledger", name+"-n0", "-o", "jsonpath={.spec.reservations}{.status.volumes}")
-				t.Log(out, ledger)
+				fates, _ := cluster.Kubectl("", "get", "events", "--field-selector", "involvedObject.name="+name+"-n0")
+				t.Log(out, ledger, fates)
 			}
 			p.Close()
 		}()

@@ -102,6 +102,15 @@ var _ = Describe("Release", func() {
 		Expect(w.Tenant("data")).To(Equal(tenant))
 	})
 
+	It("trashes a volume whose claim was deleted before a crashed manager had recorded its PersistentVolume", func() {
+		id := used("c", "10Mi")
+		manager.Stop()
+		kit.Edit(w.Kit, kit.Await[berth.DiskLedger](w.Kit, "/"+w.Nodes[0].Name), func(l *berth.DiskLedger) { l.Spec.Reservations[0].PV = "" })
+		w.Remove(w.Claim("c"))
+		manager.Start()
+		w.AwaitVolume(id, berth.VolumeTrashed)
+	})
+
 	It("never makes a lost volume again", func() {
 		t := w.Task("db").Volume("data", "10Mi").Run()
 		dir := w.Dir("db-0.data")

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
@@ -166,6 +167,16 @@ var _ = Describe("A task", func() {
 		w.Pod("db-1-r1")
 		t.Await(berth.ReasonReady)
 		Expect(t.Status.UpdatedReplicas).To(BeEquivalentTo(2))
+	})
+
+	It("finishes an eviction that was charged to the budget and then cut short", func() {
+		t := w.Task("db").Volume("data", "10Mi").Run()
+		kit.Await(w.Kit, "db", func(g Gomega, b *policyv1.PodDisruptionBudget) {
+			g.Expect(b.Status.DisruptionsAllowed + int32(len(b.Status.DisruptedPods))).To(BeEquivalentTo(1))
+			b.Status.DisruptionsAllowed, b.Status.DisruptedPods = 0, map[string]metav1.Time{"db-0": metav1.Now()}
+			g.Expect(w.Client.Status().Update(w.Ctx, b)).To(Succeed())
+		})
+		t.Change(kit.Touch("new")).Await(berth.ReasonReady)
 	})
 
 	It("starts instances in order under OrderedReady", func() {
