@@ -60,5 +60,18 @@ func (s *serving) run(ctx context.Context, name string, options ctrl.Options, se
 		return err
 	}
 	logger.Info("Starting the "+name, "version", version.String())
-	return mgr.Start(ctx)
+	return start(ctx, mgr)
+}
+
+// start returns at once if it is told to stop before the cache has synced. Nothing has been done by
+// then, and controller-runtime would spin until it was killed.
+func start(ctx context.Context, mgr ctrl.Manager) error {
+	ended := make(chan error, 2)
+	go func() { ended <- mgr.Start(ctx) }()
+	go func() {
+		if !mgr.GetCache().WaitForCacheSync(ctx) {
+			ended <- nil
+		}
+	}()
+	return <-ended
 }

@@ -6,10 +6,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
 	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/gbytes"
+	"github.com/onsi/gomega/gexec"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -33,6 +36,16 @@ var _ = Describe("Least privilege", func() {
 		spec.ServiceAccountName, spec.DeprecatedServiceAccount = "", ""
 		Expect(k.Client.Create(ctx, &corev1.Pod{ObjectMeta: k.Meta("manager"), Spec: spec}, client.DryRunAll)).To(Succeed())
 		Expect(k.Client.Create(ctx, k.NewPod("plain"), client.DryRunAll)).To(MatchError(ContainSubstring("restricted")))
+	})
+
+	It("has a manager with no rights say so, and stop when it is told to", func() {
+		log := gbytes.NewBuffer()
+		cmd := exec.Command(tools.In("dist", "berth"), "manager", "--kubeconfig", l.Kubeconfig(), "--as=nobody", "--metrics-bind-address=0", "--health-probe-bind-address=0")
+		session, err := gexec.Start(cmd, log, log)
+		k.Must(err)
+		DeferCleanup(func() { session.Kill() })
+		Eventually(log, k.Patience).Should(gbytes.Say("is forbidden"))
+		Eventually(session.Terminate(), k.Patience).Should(gexec.Exit(0))
 	})
 
 	It("lets an agent write its own node's status and no other", func() {

@@ -19,7 +19,7 @@ import (
 	"berth.dev/berth/controllers/view"
 )
 
-// ErrCrashed is what a crashed process gets from everything that it still tries.
+// ErrCrashed is what a crashed process gets from every change that it still tries.
 var ErrCrashed = errors.New("the process has crashed")
 
 // Interceptor sees each of a process's requests, and passes it on with next, or does not.
@@ -97,7 +97,8 @@ func (p *Process) run(life context.Context) error {
 	restConfig.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(req *http.Request) (*http.Response, error) {
 			switch {
-			case life.Err() != nil:
+			// Reads go on, since a controller-runtime manager cannot stop before its cache has synced.
+			case life.Err() != nil && req.Method != http.MethodGet:
 				return nil, ErrCrashed
 			case p.intercept != nil:
 				return p.intercept(p, req, next)
