@@ -46,6 +46,16 @@ func (n *Node) createUnified(available []string) error {
 	return errors.Join(errs...)
 }
 
+// joinSystem gives the node's daemons one share of the CPU beside its pods', as system.slice does.
+// Left at the top, each of their threads would have as much as all the pods together.
+func (n *Node) joinSystem() error {
+	dir := filepath.Join(cgroupMount, "cpu", n.cgroup(), "system")
+	if _, err := os.Stat(cgroupMount + "/cgroup.controllers"); err == nil {
+		dir = filepath.Join(cgroupMount, n.cgroup(), "system")
+	}
+	return errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(dir+"/cgroup.procs", []byte("0"), 0o644))
+}
+
 func (n *Node) removeCgroups(ctx context.Context) error {
 	return until(ctx, 30*time.Second, n.Name+"'s cgroups to go", func() bool {
 		tops, _ := filepath.Glob(cgroupMount + "/*" + n.cgroup())

@@ -24,7 +24,7 @@ var machineWide = map[string]string{
 // init is process 1 of a node.
 func (n *Node) init() error {
 	ctx := context.Background()
-	if err := errors.Join(syscall.Sethostname([]byte(n.Name)), os.Unsetenv(roleVariable), n.writeConfig()); err != nil {
+	if err := errors.Join(syscall.Sethostname([]byte(n.Name)), os.Unsetenv(roleVariable), n.writeConfig(), n.joinSystem()); err != nil {
 		return err
 	}
 	if _, err := run(ctx, "sh", "-ec", n.bootScript()); err != nil {
