@@ -11,7 +11,7 @@ BUILD   = go build -ldflags '$(LDFLAGS)'
 ROOT    = $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=BERTH_LAB_DIR env "PATH=$(PATH)")
 ENVTEST = $(if $(KUBEBUILDER_ASSETS),,kubernetes etcd)
 
-.PHONY: help build image dist generate check-generated lint test soak faults mutants e2e bench demo lab-tools lab-up lab-down
+.PHONY: help build image dist generate check-generated lint test soak faults mutants e2e bench demo downloads lab-tools lab-up lab-down
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -81,10 +81,13 @@ lab-down: ## Remove every trace of the lab
 	go build -o .tools/bin/berth-lab ./test/lab/cmd
 	@$(ROOT) .tools/bin/berth-lab down
 
-e2e: lab-tools ## Run the end-to-end suite in the lab, and the quota tests in QEMU; needs root
-	@hack/fetch-tool etcdctl
+downloads:
+	@hack/fetch-tool kubernetes helm coredns
 	@$(ROOT) hack/system-packages e2e
 	@$(ROOT) hack/fetch-debs
+
+e2e: lab-tools downloads ## Run the end-to-end suite in the lab, and the quota tests in QEMU; needs root
+	@hack/fetch-tool etcdctl
 	go test -c -tags lab -o .tools/bin/quota.test ./test/quota
 	go test -c -tags lab -o .tools/bin/e2e.test ./test/e2e
 	$(ROOT) .tools/bin/quota.test -test.v
