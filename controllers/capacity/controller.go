@@ -40,6 +40,7 @@ type reconciler struct {
 	client    client.Client
 	view      *view.View
 	namespace string
+	pace      *retry.Pace
 }
 
 // Setup adds the controller to a manager. Its objects go in the given namespace.
@@ -64,10 +65,13 @@ func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, namespace string
 		Watches(&berth.DiskPool{}, handler.EnqueueRequestsFromMapFunc(v.EveryNode), builder.WithPredicates(view.SpecChanged)).
 		Watches(&storagev1.StorageClass{}, handler.EnqueueRequestsFromMapFunc(v.EveryNode)).
 		WithOptions(retry.Controller(4, time.Minute)).
-		Complete(&reconciler{mgr.GetClient(), v, namespace})
+		Complete(&reconciler{mgr.GetClient(), v, namespace, &retry.Pace{Every: time.Second, Burst: 2}})
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	if wait := r.pace.Wait(req.Name, time.Now()); wait > 0 {
+		return ctrl.Result{RequeueAfter: wait}, nil
+	}
 	inv, err := r.view.Inventory(ctx, req.Name)
 	if err != nil {
 		return ctrl.Result{}, err
@@ -81,22 +85,25 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, err
 	}
 	wanted := offers(inv, pools, r.namespace)
-	var errs []error
+	var outcomes []error
 	for _, have := range view.Pointers(existing.Items) {
 		want := wanted[have.Name]
 		delete(wanted, have.Name)
 		if want == nil {
-			errs = append(errs, write.Delete(ctx, r.client, have))
+			outcomes = append(outcomes, write.Delete(ctx, r.client, have))
 		} else if !equality.Semantic.DeepEqual(have.MaximumVolumeSize, want.MaximumVolumeSize) || !equality.Semantic.DeepEqual(have.Capacity, want.Capacity) {
-			errs = append(errs, write.Patch(ctx, r.client, have, func(c *storagev1.CSIStorageCapacity) {
+			outcomes = append(outcomes, write.Patch(ctx, r.client, have, func(c *storagev1.CSIStorageCapacity) {
 				c.Capacity, c.MaximumVolumeSize = want.Capacity, want.MaximumVolumeSize
 			}))
 		}
 	}
 	for _, want := range wanted {
-		errs = append(errs, r.client.Create(ctx, want))
+		outcomes = append(outcomes, r.client.Create(ctx, want))
 	}
-	return retry.Result(0, errors.Join(errs...))
+	if len(outcomes) > 0 {
+		r.pace.Spend(req.Name, time.Now())
+	}
+	return retry.Result(0, errors.Join(outcomes...))
 }
 
 func offers(inv *inventory.Inventory, pools map[string]view.Pool, namespace string) map[string]*storagev1.CSIStorageCapacity {

@@ -55,11 +55,16 @@ type reconciler struct {
 	// reservedAt times admissions more finely than the ledger's whole seconds.
 	reservedAt sync.Map
 	written    view.Written[berth.DiskLedger, *berth.DiskLedger]
+	pace       *retry.Pace
 }
 
 // Setup adds the controller to a manager.
 func Setup(mgr ctrl.Manager, v *view.View, timing Timing) error {
-	r := &reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"), timing: timing}
+	r := &reconciler{
+		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"), timing: timing,
+		// Each update rewrites the whole ledger and costs its agent a pass over the disks.
+		pace: &retry.Pace{Every: 400 * time.Millisecond, Burst: 5},
+	}
 	return ctrl.NewControllerManagedBy(mgr).Named("ledger").
 		For(&berth.DiskLedger{}).
 		Watches(&corev1.Node{}, &handler.EnqueueRequestForObject{}, builder.WithPredicates(view.NodeChanged)).
@@ -103,6 +108,9 @@ func (r *reconciler) nodesOfPod(ctx context.Context, o client.Object) (requests 
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	if wait := r.pace.Wait(req.Name, time.Now()); wait > 0 {
+		return ctrl.Result{RequeueAfter: wait}, nil
+	}
 	w, err := r.observe(ctx, req.Name)
 	if err != nil {
 		return ctrl.Result{}, err
@@ -149,6 +157,7 @@ func (r *reconciler) record(ctx context.Context, w *world, p *plan) error {
 		if err := r.update(ctx, p.ledger); err != nil {
 			return err
 		}
+		r.pace.Spend(w.name, time.Now())
 	}
 	for _, res := range view.Pointers(p.ledger.Spec.Reservations) {
 		if res.State == berth.Reserved {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -32,6 +33,10 @@ func platformCommands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
 			lock, err := lockNode(filepath.Join(root, folders[0]))
 			if err != nil {
 				return err
+			}
+			if os.Getenv("GOGC") == "" {
+				// The heap is a few megabytes, so collecting often costs little, and it is saved on every node.
+				debug.SetGCPercent(50)
 			}
 			o.Host = disk.NewHost(root, layout.Home, folders)
 			return errors.Join(s.run(cmd.Context(), "agent", ctrl.Options{Cache: agent.CacheOptions(o.Node)}, func(mgr ctrl.Manager) error {

@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -12,7 +11,6 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -79,17 +77,14 @@ func (r rig) running(n int) func() bool {
 
 func (r rig) pods(n int, change func(*corev1.PersistentVolumeClaim, *corev1.Pod)) func() {
 	return func() {
-		// At once: one after another, the last would wait for the CPU that the first pods' starts take.
-		var all errgroup.Group
 		for range n {
 			name := r.name()
 			claim, pod := r.NewClaim(name, "1Mi"), r.NewPod(name, name)
 			if change != nil {
 				change(claim, pod)
 			}
-			all.Go(func() error { return errors.Join(r.Client.Create(r.Ctx, claim), r.Client.Create(r.Ctx, pod)) })
+			r.Make(claim, pod)
 		}
-		must(all.Wait())
 	}
 }
 
