@@ -63,7 +63,7 @@ func Setup(mgr ctrl.Manager, v *view.View, timing Timing) error {
 	r := &reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"), timing: timing,
 		// Each update rewrites the whole ledger and costs its agent a pass over the disks.
-		pace: &retry.Pace{Every: 400 * time.Millisecond, Burst: 5},
+		pace: &retry.Pace{Every: 100 * time.Millisecond, Burst: 6},
 	}
 	return ctrl.NewControllerManagedBy(mgr).Named("ledger").
 		For(&berth.DiskLedger{}).

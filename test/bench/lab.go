@@ -26,6 +26,10 @@ import (
 	"berth.dev/berth/test/lab"
 )
 
+// singles is how many pods each run starts one at a time. A kubelet looks at its containers once a
+// second, so a few would show that more than anything else.
+const singles = 10
+
 // rig is a kit that times things through its cache.
 type rig struct {
 	*kit.Kit
@@ -155,13 +159,16 @@ func benchLab(ctx context.Context, results *table) {
 	for range *runs {
 		for _, class := range slices.DeleteFunc([]string{floorClass, "roomy", *class}, func(name string) bool { return name == "" }) {
 			r := base.on(class)
-			for n := 1; n <= 3; n++ {
+			for n := 1; n <= singles; n++ {
 				toBound := r.seconds(r.pods(1, nil), r.bound(n))
 				note("one", class, toBound)
 				note("pod", class, toBound+r.seconds(func() {}, r.running(n)))
 			}
-			for n := 4; n <= 6 && class == "roomy"; n++ {
-				note("task", class, r.seconds(func() { r.Task(r.name()).Volume("data", "1Mi").Create() }, r.running(n)))
+			if class == "roomy" {
+				r.release()
+				for n := 1; n <= singles; n++ {
+					note("task", class, r.seconds(func() { r.Task(r.name()).Volume("data", "1Mi").Create() }, r.running(n)))
+				}
 			}
 			r.release()
 			note("burst", class, r.seconds(r.pods(50, nil), r.bound(50)))
