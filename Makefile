@@ -10,8 +10,10 @@ BUILD   = go build -ldflags '$(LDFLAGS)'
 # The lab makes namespaces, cgroups, loop devices and mounts. Everything is built before this.
 ROOT    = $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=BERTH_LAB_DIR env "PATH=$(PATH)")
 ENVTEST = $(if $(KUBEBUILDER_ASSETS),,kubernetes etcd)
+OLDEST  = 1.32.3
+SPECS   = $(if $(FOCUS),-ginkgo.focus '$(FOCUS)')
 
-.PHONY: help build image dist generate check-generated lint test soak faults mutants e2e bench demo downloads lab-tools lab-up lab-down
+.PHONY: help build image dist generate check-generated lint test test-oldest soak faults mutants e2e bench demo downloads lab-tools lab-up lab-down
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -53,6 +55,10 @@ test: ## Run the unit, property, API server and fault suites; needs no root
 	@hack/fetch-tool $(ENVTEST) helm
 	go test -p 1 -timeout 20m ./...
 
+test-oldest: ## Run the API server suite on the oldest Kubernetes that Berth supports
+	@K8S_VERSION=$(OLDEST) hack/fetch-tool kubernetes && hack/fetch-tool kubernetes etcd helm
+	KUBEBUILDER_ASSETS=$(CURDIR)/.tools/kubernetes-$(OLDEST)/bin go test -count 1 -timeout 20m ./test/integration $(SPECS)
+
 faults: ## Run 1,200 fault schedules, or SCHEDULES=all
 	@hack/fetch-tool $(ENVTEST)
 	GOGC=400 go test -v -count 1 -timeout 3h ./test/faults -run TestFaults -schedules $(or $(SCHEDULES),1200)
@@ -91,7 +97,7 @@ e2e: lab-tools downloads ## Run the end-to-end suite in the lab, and the quota t
 	go test -c -tags lab -o .tools/bin/quota.test ./test/quota
 	go test -c -tags lab -o .tools/bin/e2e.test ./test/e2e
 	$(ROOT) .tools/bin/quota.test -test.v
-	$(ROOT) .tools/bin/e2e.test -test.v -test.timeout 40m -ginkgo.v $(if $(FOCUS),-ginkgo.focus '$(FOCUS)')
+	$(ROOT) .tools/bin/e2e.test -test.v -test.timeout 40m -ginkgo.v $(SPECS)
 
 bench: lab-tools ## Measure Berth in the lab and at scale, beside its baselines; needs root
 	go build -tags bench -o .tools/bin/berth-bench ./test/bench

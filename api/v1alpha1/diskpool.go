@@ -61,7 +61,7 @@ type DiskPoolSpec struct {
 
 	// The rules that find disks. The first rule that matches a path wins.
 	// +kubebuilder:validation:MinItems=1
-	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:MaxItems=30
 	// +listType=map
 	// +listMapKey=name
 	Disks []DiskRule `json:"disks"`
@@ -129,7 +129,7 @@ type DiskRule struct {
 	// The most that each disk offers.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=24
-	// +kubebuilder:validation:XValidation:rule="type(self) == string && self.matches('^[0-9.]+([KMGTP]i|[kMGTP])$') && isQuantity(self) && quantity(self).isGreaterThan(quantity('0')) && quantity(self).isLessThan(quantity('17Pi'))",message="write a size above zero with a unit, such as 100Gi, up to 16Pi: a bare 100 is 100 bytes"
+	// +kubebuilder:validation:XValidation:rule="type(self) in [string] && (self.endsWith('i') || self.endsWith('k') || self.endsWith('M') || self.endsWith('G') || self.endsWith('T') || self.endsWith('P')) && [quantity(self)].all(q, q.isGreaterThan(quantity('0')) && q.isLessThan(quantity('17Pi')))",message="write a size above zero with a unit, such as 100Gi, up to 16Pi: a bare 100 is 100 bytes"
 	// +optional
 	MaxCapacity *resource.Quantity `json:"maxCapacity,omitempty"`
 

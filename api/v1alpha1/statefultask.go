@@ -54,6 +54,8 @@ type StatefulTaskSpec struct {
 	// +kubebuilder:validation:MaxItems=16
 	// +kubebuilder:validation:XValidation:rule="self.all(v, !has(v.separateFrom) || v.separateFrom.all(s, s != v.name && self.exists(o, o.name == s)))",message="separateFrom must name other volumes of this task"
 	// +kubebuilder:validation:XValidation:rule="self.all(v, !has(v.mountPath) || self.exists_one(o, has(o.mountPath) && o.mountPath == v.mountPath))",message="write a different mountPath for each volume"
+	// +kubebuilder:validation:XValidation:rule="[0, 1, 2, 3, 4, 5, 6, 7].all(i, i >= size(self) || !has(self[i].maxDiskSize) || ![self[i].size, self[i].maxDiskSize].all(s, type(s) in [string] && (s.endsWith('i') || s.endsWith('k') || s.endsWith('M') || s.endsWith('G') || s.endsWith('T') || s.endsWith('P'))) || quantity(self[i].maxDiskSize).compareTo(quantity(self[i].size)) >= 0)",message="write a maxDiskSize that is at least size"
+	// +kubebuilder:validation:XValidation:rule="[8, 9, 10, 11, 12, 13, 14, 15].all(i, i >= size(self) || !has(self[i].maxDiskSize) || ![self[i].size, self[i].maxDiskSize].all(s, type(s) in [string] && (s.endsWith('i') || s.endsWith('k') || s.endsWith('M') || s.endsWith('G') || s.endsWith('T') || s.endsWith('P'))) || quantity(self[i].maxDiskSize).compareTo(quantity(self[i].size)) >= 0)",message="write a maxDiskSize that is at least size"
 	// +listType=map
 	// +listMapKey=name
 	Volumes []TaskVolume `json:"volumes"`
@@ -122,10 +124,14 @@ type StatefulTaskSpec struct {
 	Retention Retention `json:"retention,omitzero"`
 }
 
+// Kubernetes 1.32 prices each read of a quantity as if it were 3 MB long, and lets one rule make 31.
+// So the rules on sizes use "in" and endsWith, which read nothing, and parse once; sizes are compared
+// in two halves of the list; and a pool has at most 30 rules. The unit is tested first because a huge
+// exponent is slow to compare.
+
 // TaskVolume is one volume of each instance.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.maxDiskSize) || (has(self.types) && 'Mount' in self.types)",message="maxDiskSize is for Mount disks: write types: [Mount], or remove it"
-// +kubebuilder:validation:XValidation:rule="!has(self.maxDiskSize) || type(self.maxDiskSize) != string || type(self.size) != string || quantity(self.maxDiskSize).compareTo(quantity(self.size)) >= 0",message="write a maxDiskSize that is at least size"
 // +kubebuilder:validation:XValidation:rule="!(self.?revocable.orValue(false) && has(self.types) && 'Mount' in self.types)",message="a Mount disk is never lent: remove revocable, or write types: [Root, Path]"
 type TaskVolume struct {
 	// The name by which the template mounts it.
@@ -141,7 +147,7 @@ type TaskVolume struct {
 	// Its size. Raising it grows the volumes in place; they never shrink.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=24
-	// +kubebuilder:validation:XValidation:rule="type(self) == string && self.matches('^[0-9.]+([KMGTP]i|[kMGTP])$') && isQuantity(self) && quantity(self).isGreaterThan(quantity('0')) && quantity(self).isLessThan(quantity('17Pi'))",message="write a size above zero with a unit, such as 100Gi, up to 16Pi: a bare 100 is 100 bytes"
+	// +kubebuilder:validation:XValidation:rule="type(self) in [string] && (self.endsWith('i') || self.endsWith('k') || self.endsWith('M') || self.endsWith('G') || self.endsWith('T') || self.endsWith('P')) && [quantity(self)].all(q, q.isGreaterThan(quantity('0')) && q.isLessThan(quantity('17Pi')))",message="write a size above zero with a unit, such as 100Gi, up to 16Pi: a bare 100 is 100 bytes"
 	Size resource.Quantity `json:"size"`
 
 	// Mounts it here in each container that does not mount it itself.
@@ -158,7 +164,7 @@ type TaskVolume struct {
 	// The largest Mount disk that it may take, inclusive.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=24
-	// +kubebuilder:validation:XValidation:rule="type(self) == string && self.matches('^[0-9.]+([KMGTP]i|[kMGTP])$') && isQuantity(self) && quantity(self).isGreaterThan(quantity('0')) && quantity(self).isLessThan(quantity('17Pi'))",message="write a size above zero with a unit, such as 100Gi, up to 16Pi: a bare 100 is 100 bytes"
+	// +kubebuilder:validation:XValidation:rule="type(self) in [string] && (self.endsWith('i') || self.endsWith('k') || self.endsWith('M') || self.endsWith('G') || self.endsWith('T') || self.endsWith('P')) && [quantity(self)].all(q, q.isGreaterThan(quantity('0')) && q.isLessThan(quantity('17Pi')))",message="write a size above zero with a unit, such as 100Gi, up to 16Pi: a bare 100 is 100 bytes"
 	// +optional
 	MaxDiskSize *resource.Quantity `json:"maxDiskSize,omitempty"`
 

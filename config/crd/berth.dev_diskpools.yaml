@@ -115,9 +115,10 @@ spec:
                       x-kubernetes-validations:
                       - message: 'write a size above zero with a unit, such as 100Gi,
                           up to 16Pi: a bare 100 is 100 bytes'
-                        rule: type(self) == string && self.matches('^[0-9.]+([KMGTP]i|[kMGTP])$')
-                          && isQuantity(self) && quantity(self).isGreaterThan(quantity('0'))
-                          && quantity(self).isLessThan(quantity('17Pi'))
+                        rule: type(self) in [string] && (self.endsWith('i') || self.endsWith('k')
+                          || self.endsWith('M') || self.endsWith('G') || self.endsWith('T')
+                          || self.endsWith('P')) && [quantity(self)].all(q, q.isGreaterThan(quantity('0'))
+                          && q.isLessThan(quantity('17Pi')))
                     name:
                       description: The rule's name, unique in the pool.
                       maxLength: 63
@@ -198,7 +199,7 @@ spec:
                   - message: 'a Mount disk is given whole: remove maxCapacity and
                       headroomPercent, or write type: Path'
                     rule: self.type != 'Mount' || !(has(self.maxCapacity) || has(self.headroomPercent))
-                maxItems: 64
+                maxItems: 30
                 minItems: 1
                 type: array
                 x-kubernetes-list-map-keys:

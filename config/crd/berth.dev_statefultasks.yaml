@@ -4255,9 +4255,10 @@ spec:
                       x-kubernetes-validations:
                       - message: 'write a size above zero with a unit, such as 100Gi,
                           up to 16Pi: a bare 100 is 100 bytes'
-                        rule: type(self) == string && self.matches('^[0-9.]+([KMGTP]i|[kMGTP])$')
-                          && isQuantity(self) && quantity(self).isGreaterThan(quantity('0'))
-                          && quantity(self).isLessThan(quantity('17Pi'))
+                        rule: type(self) in [string] && (self.endsWith('i') || self.endsWith('k')
+                          || self.endsWith('M') || self.endsWith('G') || self.endsWith('T')
+                          || self.endsWith('P')) && [quantity(self)].all(q, q.isGreaterThan(quantity('0'))
+                          && q.isLessThan(quantity('17Pi')))
                     mountPath:
                       description: Mounts it here in each container that does not
                         mount it itself.
@@ -4304,9 +4305,10 @@ spec:
                       x-kubernetes-validations:
                       - message: 'write a size above zero with a unit, such as 100Gi,
                           up to 16Pi: a bare 100 is 100 bytes'
-                        rule: type(self) == string && self.matches('^[0-9.]+([KMGTP]i|[kMGTP])$')
-                          && isQuantity(self) && quantity(self).isGreaterThan(quantity('0'))
-                          && quantity(self).isLessThan(quantity('17Pi'))
+                        rule: type(self) in [string] && (self.endsWith('i') || self.endsWith('k')
+                          || self.endsWith('M') || self.endsWith('G') || self.endsWith('T')
+                          || self.endsWith('P')) && [quantity(self)].all(q, q.isGreaterThan(quantity('0'))
+                          && q.isLessThan(quantity('17Pi')))
                     types:
                       description: |-
                         The types of disk that it may go on. Omitted: Root and Path, or Mount in a pool with only
@@ -4331,10 +4333,6 @@ spec:
                       or remove it'
                     rule: '!has(self.maxDiskSize) || (has(self.types) && ''Mount''
                       in self.types)'
-                  - message: write a maxDiskSize that is at least size
-                    rule: '!has(self.maxDiskSize) || type(self.maxDiskSize) != string
-                      || type(self.size) != string || quantity(self.maxDiskSize).compareTo(quantity(self.size))
-                      >= 0'
                   - message: 'a Mount disk is never lent: remove revocable, or write
                       types: [Root, Path]'
                     rule: '!(self.?revocable.orValue(false) && has(self.types) &&
@@ -4352,6 +4350,20 @@ spec:
                 - message: write a different mountPath for each volume
                   rule: self.all(v, !has(v.mountPath) || self.exists_one(o, has(o.mountPath)
                     && o.mountPath == v.mountPath))
+                - message: write a maxDiskSize that is at least size
+                  rule: '[0, 1, 2, 3, 4, 5, 6, 7].all(i, i >= size(self) || !has(self[i].maxDiskSize)
+                    || ![self[i].size, self[i].maxDiskSize].all(s, type(s) in [string]
+                    && (s.endsWith(''i'') || s.endsWith(''k'') || s.endsWith(''M'')
+                    || s.endsWith(''G'') || s.endsWith(''T'') || s.endsWith(''P'')))
+                    || quantity(self[i].maxDiskSize).compareTo(quantity(self[i].size))
+                    >= 0)'
+                - message: write a maxDiskSize that is at least size
+                  rule: '[8, 9, 10, 11, 12, 13, 14, 15].all(i, i >= size(self) ||
+                    !has(self[i].maxDiskSize) || ![self[i].size, self[i].maxDiskSize].all(s,
+                    type(s) in [string] && (s.endsWith(''i'') || s.endsWith(''k'')
+                    || s.endsWith(''M'') || s.endsWith(''G'') || s.endsWith(''T'')
+                    || s.endsWith(''P''))) || quantity(self[i].maxDiskSize).compareTo(quantity(self[i].size))
+                    >= 0)'
             required:
             - template
             - volumes
