@@ -171,13 +171,14 @@ var scenarios = map[string]func(*play){
 		})
 
 		// A copy from a backup, whose claim is long gone, must not release the volume that it points at.
+		// Its name sorts first, so that only its UID tells it from the volume's own.
 		p.Soon(func(g Gomega) { g.Expect(p.Pods()).To(BeEmpty()) })
 		kit.Edit(p.Kit, pv, func(pv *corev1.PersistentVolume) {
 			pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 		})
 		p.Remove(p.Claim("db-0.data"))
 		backup := pv.DeepCopy()
-		backup.ObjectMeta = metav1.ObjectMeta{Name: pv.Name + "-copy", Labels: pv.Labels, Finalizers: pv.Finalizers, Annotations: pv.Annotations}
+		backup.ObjectMeta = metav1.ObjectMeta{Name: "copy-of-" + pv.Name, Labels: pv.Labels, Finalizers: pv.Finalizers, Annotations: pv.Annotations}
 		backup.Annotations[berth.AnnotationReleaseOrder], backup.Spec.PersistentVolumeReclaimPolicy = string(berth.CauseWhenDeleted), corev1.PersistentVolumeReclaimDelete
 		p.Make(backup)
 		kit.Await(p.Kit, "/"+backup.Name, func(g Gomega, now *corev1.PersistentVolume) {
