@@ -18,9 +18,9 @@ SPECS   = $(if $(FOCUS),-ginkgo.focus '$(FOCUS)')
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 18
 
-build: ## Build dist/berth, and dist/kubectl-berth as a link to it
+build: ## Build dist/berth, and the links that make it a kubectl plugin
 	$(BUILD) -o dist/berth .
-	@ln -sf berth dist/kubectl-berth
+	@ln -sf berth dist/kubectl-berth && ln -sf berth dist/kubectl_complete-berth
 
 image: ## Write the image IMG to dist/image.tar, with no Docker
 	GOOS=linux GOARCH=$(ARCH) $(BUILD) -o dist/image/berth .

@@ -50,6 +50,8 @@ const (
 	ReasonBackOff = "BackOff"
 	// ReasonStopping: the instance waits for a pod or claim to go.
 	ReasonStopping = "Stopping"
+	// ReasonClaimDeleted: a running instance's claim was deleted, and goes when its pod stops.
+	ReasonClaimDeleted = "ClaimDeleted"
 	// ReasonUpdating: a rollout is under way.
 	ReasonUpdating = "Updating"
 	// ReasonReplacing: the instance is getting fresh volumes, or waits for the disruption budget to.

@@ -41,6 +41,7 @@ const (
 // +kubebuilder:printcolumn:name="Capacity",type=string,JSONPath=`.status.display.capacity`
 // +kubebuilder:printcolumn:name="Reserved",type=string,JSONPath=`.status.display.reserved`
 // +kubebuilder:printcolumn:name="Largest-Free",type=string,JSONPath=`.status.display.largestFree`
+// +kubebuilder:printcolumn:name="Reason",type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:validation:XValidation:rule="size(self.metadata.name) <= 63",message="the name goes into labels: write at most 63 characters"
 type DiskPool struct {

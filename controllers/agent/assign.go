@@ -225,7 +225,7 @@ func (a *assigner) expected() (disks []berth.DiskStatus) {
 }
 
 func (a *assigner) missing(d berth.DiskStatus, sightings []sighting) {
-	d.State, d.Message = berth.DiskMissing, "is not mounted at "+d.Path+"; mount it there, or run kubectl berth forget if it is gone for good"
+	d.State, d.Message = berth.DiskMissing, "is not mounted at "+d.Path+"; mount it there, or if it is gone for good, run kubectl berth replace for its instances and then kubectl berth forget"
 	for _, s := range sightings {
 		if s.id == d.ID {
 			d.Message = "was found at " + s.path + "; mount it at " + d.Path + " again"

@@ -45,7 +45,7 @@ func (d *decider) grow(in *instance) {
 		case err != nil:
 			in.unadmitted = true
 			d.waiting = append(d.waiting, want{})
-			block(berth.ReasonGrowing, fmt.Sprintf("cannot grow to %s yet: %v. It grows when there is room; or write the old size again", bytesize.Up(size), err))
+			block(berth.ReasonGrowing, fmt.Sprintf("cannot grow to %s: %v. It grows once that disk has the room; or write the old size again", bytesize.Up(size), err))
 		case size > requested(v) || granted(v) < requested(v) || v.Claim.Status.Capacity.Storage().Value() < granted(v):
 			if v.Claim.Status.Phase == corev1.ClaimBound {
 				block(berth.ReasonGrowing, "is growing to "+bytesize.Up(size))

@@ -235,7 +235,7 @@ func noticesFor(t *berth.StatefulTask, before berth.StatefulTaskStatus) (notices
 	told := map[string]bool{}
 	tell := func(reason, message string) {
 		eventType := corev1.EventTypeWarning
-		if severity(reason) == passing {
+		if severity(reason) == passing || (reason == berth.ReasonGrowing && meta.IsStatusConditionTrue(t.Status.Conditions, berth.ConditionAdmitted)) {
 			eventType = corev1.EventTypeNormal
 		}
 		if !told[reason] {

@@ -106,7 +106,7 @@ func waitingOn(pod *corev1.Pod) string {
 	for _, s := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if w := s.State.Waiting; w != nil && w.Reason != "ContainerCreating" && w.Reason != "PodInitializing" {
 			// These alternate, and the message would change with each try.
-			return fmt.Sprintf(": container %s is in %s", s.Name, strings.Replace(w.Reason, "ErrImagePull", "ImagePullBackOff", 1))
+			return fmt.Sprintf(": container %s (%s) is in %s", s.Name, s.Image, strings.Replace(w.Reason, "ErrImagePull", "ImagePullBackOff", 1))
 		}
 	}
 	return ""
@@ -139,7 +139,7 @@ func (d *decider) flagVolumes(in *instance) {
 		} else if over := overSize(v); over != nil && in.Reason == "" {
 			in.Reason, in.Message = over.reason, over.message
 		} else if terminating(v) {
-			in.blocked = cmp.Or(in.blocked, &issue{berth.ReasonStopping, fmt.Sprintf("claim %s was deleted; it goes when the pod next stops, and the instance then starts on an empty volume", v.Claim.Name)})
+			in.blocked = cmp.Or(in.blocked, &issue{berth.ReasonClaimDeleted, fmt.Sprintf("claim %s was deleted; it goes when the pod next stops, and the instance then starts on an empty volume. kubectl berth restore brings the data back while it is in the trash", v.Claim.Name)})
 		}
 	}
 }

@@ -79,7 +79,9 @@ func (s *snapshot) auditVolume(m view.Machine, r *berth.Reservation) string {
 	switch state := s.volumeState(m, r); {
 	case state == "Trashed":
 		return ""
-	case state == "Creating", state == "Releasing", state == "Missing", state == "Lost":
+	case state == "Missing":
+		return "is on a disk that " + m.Disk(r.Disk).Message
+	case state == "Creating", state == "Releasing", state == "Lost":
 		return fmt.Sprintf("is %s %s", state, m.Report(r.ID).Message)
 	case own < 0:
 		return "has no PersistentVolume of its own"

@@ -48,13 +48,18 @@ func Main(ctx context.Context, args []string, streams Streams, daemons func(*gen
 		Use: "version", Short: "Say which build this is", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { a.printf("%s\n", version.String()) },
 	})
-	root.AddCommand(a.commands()...)
+	cobra.CheckErr(root.RegisterFlagCompletionFunc("namespace", a.completing(namespaces)))
+	for _, cmd := range a.commands() {
+		root.AddCommand(showingUsage(cmd))
+	}
 	name, args := filepath.Base(args[0]), args[1:]
 	switch {
 	case strings.HasPrefix(name, "kubectl_complete-"):
 		args = append([]string{cobra.ShellCompRequestCmd}, args...)
 	case strings.HasPrefix(name, "kubectl-"):
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl berth"}
+		// kubectl completes a plugin through its helper, and has no use for a script.
+		root.CompletionOptions.DisableDefaultCmd = true
 	default:
 		root.AddCommand(daemons(a.kube)...)
 	}
@@ -71,6 +76,19 @@ func Main(ctx context.Context, args []string, streams Streams, daemons func(*gen
 		a.warnf("error: %s", err)
 		return ExitError
 	}
+}
+
+// showingUsage makes a wrong number of arguments say what the right ones are.
+func showingUsage(cmd *cobra.Command) *cobra.Command {
+	if check := cmd.Args; check != nil {
+		cmd.Args = func(cmd *cobra.Command, args []string) error {
+			if err := check(cmd, args); err != nil {
+				return fmt.Errorf("%w; write %s", err, cmd.UseLine())
+			}
+			return nil
+		}
+	}
+	return cmd
 }
 
 func (a *app) printf(format string, args ...any) { _, _ = fmt.Fprintf(a.Out, format, args...) }

@@ -2,8 +2,13 @@ package cli
 
 import (
 	"context"
+	"slices"
+	"strconv"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -35,14 +40,48 @@ func nodesThenDisks(ctx context.Context, s *session, args []string) (names []str
 	return names
 }
 
-func taskNames(ctx context.Context, s *session, args []string) (names []string) {
-	var tasks berth.StatefulTaskList
-	if len(args) == 0 && s.List(ctx, &tasks, client.InNamespace(s.namespace)) == nil {
-		for _, t := range view.Pointers(tasks.Items) {
-			names = append(names, t.Name)
+// names lists the objects of a kind, each after a prefix.
+func (s *session) names(ctx context.Context, kind schema.GroupVersionKind, prefix string) (names []string) {
+	var list metav1.PartialObjectMetadataList
+	list.SetGroupVersionKind(kind)
+	_ = s.List(ctx, &list, client.InNamespace(s.namespace)) // A failure offers nothing.
+	for _, o := range view.Pointers(list.Items) {
+		names = append(names, prefix+o.Name)
+	}
+	return names
+}
+
+func namespaces(ctx context.Context, s *session, _ []string) []string {
+	return s.names(ctx, corev1.SchemeGroupVersion.WithKind("NamespaceList"), "")
+}
+
+func subjects(ctx context.Context, s *session, args []string) []string {
+	if len(args) > 0 {
+		return nil
+	}
+	core := corev1.SchemeGroupVersion
+	return slices.Concat(tasksThenIndexes(ctx, s, nil), s.names(ctx, core.WithKind("PodList"), "pod/"), s.names(ctx, core.WithKind("PersistentVolumeClaimList"), "claim/"))
+}
+
+func tasksThenIndexes(ctx context.Context, s *session, args []string) (names []string) {
+	if len(args) == 0 {
+		return s.names(ctx, berth.GroupVersion.WithKind("StatefulTaskList"), "")
+	}
+	if t, _ := view.Find[berth.StatefulTask](ctx, s, s.namespace, args[0]); t != nil && len(args) == 1 {
+		for _, in := range t.Status.Instances {
+			names = append(names, strconv.Itoa(int(in.Index)))
 		}
 	}
 	return names
+}
+
+func volumesOfTask(ctx context.Context, s *session, args []string) []string {
+	if len(args) > 0 {
+		if t, _ := view.Find[berth.StatefulTask](ctx, s, s.namespace, args[0]); t != nil {
+			return volumeNames(t)
+		}
+	}
+	return nil
 }
 
 func looseVolumes(ctx context.Context, s *session, _ []string) (ids []string) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -64,6 +65,9 @@ func (s *session) forecast(ctx context.Context, t *berth.StatefulTask) (explanat
 		return explanation{}, err
 	}
 	e := explanation{Subject: "task/" + t.Name, OK: true, Message: fmt.Sprintf("it fits: %d instances would get new volumes", f.Fitting)}
+	if f.Fitting == 0 {
+		e.Message = "it needs no new volumes"
+	}
 	if e.judge(f.Nodes, f.Volumes); f.Refusal != nil {
 		e.refuse(f.Refusal)
 		e.Details = []string{fmt.Sprintf("%d instances would get new volumes, and instance %d would be the first to wait", f.Fitting, f.Index)}
@@ -75,9 +79,13 @@ func (s *session) explainClaim(ctx context.Context, c *corev1.PersistentVolumeCl
 	e := explanation{Subject: "claim/" + c.Name, OK: true}
 	held, err := s.view.Volume(ctx, c)
 	if r := held.Reservation; r != nil {
-		e.Message = fmt.Sprintf("its volume %s is %s on %s (%s)", r.ID, r.State, r.Path, held.NodeName)
-		if _, err := held.Grow(r, claims.Bytes(c)); err != nil {
-			e.refuse(&placement.Refusal{Reason: berth.ReasonInsufficientCapacity, Message: "it cannot grow yet: " + err.Error()})
+		e.Message = fmt.Sprintf("its volume %s is on %s (%s)", r.ID, r.Path, held.NodeName)
+		if r.State == berth.Reserved {
+			e.refuse(&placement.Refusal{Reason: berth.ReasonProvisioning, Message: fmt.Sprintf("its volume is being made on %s (%s)", r.Path, held.NodeName)})
+		} else if c.DeletionTimestamp != nil {
+			e.refuse(&placement.Refusal{Reason: berth.ReasonClaimDeleted, Message: "it was deleted, and goes when its pod stops; " + e.Message})
+		} else if _, err := held.Grow(r, claims.Bytes(c)); err != nil {
+			e.refuse(&placement.Refusal{Reason: berth.ReasonInsufficientCapacity, Message: "it cannot grow: " + err.Error()})
 		} else if i := held.Node.Index(r.Disk); i >= 0 && held.Trouble(i) != "" {
 			e.refuse(&placement.Refusal{Reason: berth.ReasonDiskUnavailable, Message: fmt.Sprintf("its disk %s on %s %s", r.Path, held.NodeName, held.Trouble(i))})
 		}
@@ -101,11 +109,28 @@ func (s *session) explainClaim(ctx context.Context, c *corev1.PersistentVolumeCl
 		return e, err
 	}
 	request, refusal, ours, err := s.view.Request(ctx, c, c.Name, pools)
-	if !ours {
-		return e, cmp.Or(err, fmt.Errorf("claim %s is not on a DiskPool's StorageClass", c.Name))
+	if err == nil && !ours {
+		if refusal, err = s.missingClass(ctx, c); refusal == nil {
+			err = cmp.Or(err, fmt.Errorf("claim %s is not on a DiskPool's StorageClass", c.Name))
+		}
+	}
+	if err != nil {
+		return e, err
 	}
 	e.Message = "it fits, and gets its volume when a pod uses it"
 	return e, s.try(ctx, &e, &view.Demand{Pod: &corev1.Pod{}, Volumes: []placement.Volume{request}, Refusal: refusal})
+}
+
+// missingClass catches a mistyped pool, which the manager never hears of.
+func (s *session) missingClass(ctx context.Context, c *corev1.PersistentVolumeClaim) (*placement.Refusal, error) {
+	name := claims.Pool(c)
+	if name == "" || c.Spec.VolumeName != "" {
+		return nil, nil
+	}
+	if class, err := view.Find[storagev1.StorageClass](ctx, s, "", name); class != nil || err != nil {
+		return nil, err
+	}
+	return &placement.Refusal{Reason: berth.ReasonPoolNotFound, Message: fmt.Sprintf("claim %s names %q, and there is no such DiskPool or StorageClass", c.Name, name)}, nil
 }
 
 func (s *session) explainPod(ctx context.Context, pod *corev1.Pod) (explanation, error) {
@@ -132,7 +157,17 @@ func (s *session) explainPod(ctx context.Context, pod *corev1.Pod) (explanation,
 		}
 	}
 	if len(d.Unbound) == 0 {
+		if e.OK && pod.Status.Phase == corev1.PodPending {
+			e.Details = []string{"it is Pending for another cause, which kubectl describe pod shows"}
+		}
 		return e, nil
+	}
+	for _, c := range d.Unbound {
+		refusal, err := s.missingClass(ctx, c)
+		if err != nil {
+			return e, err
+		}
+		d.Refusal = cmp.Or(d.Refusal, refusal)
 	}
 	if e.OK {
 		e.refuse(&placement.Refusal{Reason: berth.ReasonProvisioning, Message: "its volumes fit, and are being placed"})

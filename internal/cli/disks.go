@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -33,6 +34,9 @@ type diskRow struct {
 	Holders []holder `json:"holders"`
 }
 
+// settled is the state of a holder that is neither coming nor going.
+const settled = "Held"
+
 type holder struct {
 	Volume berth.VolumeID `json:"volume"`
 	Claim  string         `json:"claim"`
@@ -42,7 +46,7 @@ type holder struct {
 }
 
 func (h holder) String() string {
-	return fmt.Sprintf("%s (%s)", h.Claim, strings.TrimSpace(strings.TrimPrefix(h.State, string(berth.Committed))+" "+age(h.Since)))
+	return fmt.Sprintf("%s (%s)", h.Claim, strings.TrimSpace(strings.TrimPrefix(h.State, settled)+" "+age(h.Since)))
 }
 
 func diskRows(fleet []view.Machine) (rows []diskRow) {
@@ -55,12 +59,12 @@ func diskRows(fleet []view.Machine) (rows []diskRow) {
 			}
 			for _, r := range view.Pointers(m.Ledger.Spec.Reservations) {
 				if r.Disk == d.ID {
-					row.Holders = append(row.Holders, holder{r.ID, r.Claim.String(), string(r.State), r.Bytes, &r.Since})
+					row.Holders = append(row.Holders, holder{r.ID, r.Claim.String(), cmp.Or(passingState(m, r), settled), r.Bytes, &r.Since})
 				}
 			}
 			for _, o := range m.Orphans {
 				if o.Disk == d.ID {
-					row.Holders = append(row.Holders, holder{Volume: o.ID, Claim: string(o.ID), State: string(berth.VolumeOrphan), Bytes: o.Bytes})
+					row.Holders = append(row.Holders, holder{Volume: o.ID, Claim: string(o.ID), State: orphaned, Bytes: o.Bytes})
 				}
 			}
 			rows = append(rows, row)
@@ -101,6 +105,9 @@ func (a *app) disks() *cobra.Command {
 			fleet, err := s.view.Fleet(ctx)
 			if err != nil {
 				return err
+			}
+			if len(args) > 0 && !slices.ContainsFunc(fleet, func(m view.Machine) bool { return m.Node.Name == args[0] }) {
+				return fmt.Errorf("no pool selects a node named %s; see kubectl get diskledgers", args[0])
 			}
 			rows := slices.DeleteFunc(diskRows(fleet), func(r diskRow) bool { return len(args) > 0 && r.Node != args[0] })
 			return show(a, f, rows, diskColumns(f == "wide"), "No disks. kubectl describe diskpools says what each rule found.")
@@ -152,6 +159,7 @@ func (a *app) cordon(on bool) *cobra.Command {
 	}
 	return &cobra.Command{
 		Use: verb + " NODE DISK", Short: short, Args: cobra.ExactArgs(2), ValidArgsFunction: a.completing(nodesThenDisks),
+		Example: "  kubectl berth " + verb + " node1 /mnt/data1",
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
 			err := s.editLedger(ctx, args[0], func(inv *inventory.Inventory) error {
 				disks, err := findDisks(inv, args[1])

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -38,7 +39,9 @@ var nextSteps = map[string]string{
 	berth.ReasonDiskUnavailable:      "Repair or uncordon the disk or its node (kubectl berth disks -o wide). It then starts by itself.",
 	berth.ReasonPoolNotFound:         "Apply the DiskPool, or correct its name.",
 	berth.ReasonPoolNotReady:         "See kubectl describe diskpools.",
-	berth.ReasonUnschedulable:        "Its disks would do; free CPU or memory on their node, or change what the pod asks for.",
+	berth.ReasonUnschedulable:        "Berth's disks are not the cause. Give the pod what the scheduler names, such as CPU or memory on its data's node.",
+	berth.ReasonStarting:             "If this lasts, see kubectl describe pod.",
+	berth.ReasonClaimDeleted:         "A delete cannot be taken back. Delete the pod too; kubectl berth volumes then shows whether the data can be restored.",
 	berth.ReasonStartTimeout:         "Correct the image or whatever else the pod's events name.",
 }
 
@@ -46,8 +49,9 @@ func (a *app) explain() *cobra.Command {
 	var f format
 	var files []string
 	cmd := &cobra.Command{
-		Use: "explain (TASK | claim/NAME | pod/NAME | -f FILE)", Args: cobra.MaximumNArgs(2), ValidArgsFunction: a.completing(taskNames),
-		Short: "Say why something waits, or whether a manifest would fit now; exit 1 if it waits or would",
+		Use: "explain (TASK | claim/NAME | pod/NAME | -f FILE)", Args: cobra.MaximumNArgs(2), ValidArgsFunction: a.completing(subjects),
+		Example: "  kubectl berth explain db\n  kubectl berth explain pod/web-0\n  kubectl berth explain -f db.yaml",
+		Short:   "Say why something waits, or whether a manifest would fit now; exit 1 if it waits or would",
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) (err error) {
 			all := make([]explanation, 1)
 			switch {
@@ -65,7 +69,7 @@ func (a *app) explain() *cobra.Command {
 		}),
 	}
 	f.bind(cmd)
-	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil, "a manifest with StatefulTasks or claims to try, changing nothing; - for standard input")
+	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil, "a manifest with StatefulTasks, StatefulSets or claims to try, changing nothing; - for standard input")
 	return cmd
 }
 
@@ -111,7 +115,11 @@ func (s *session) explainNamed(ctx context.Context, subject string) (explanation
 	key := client.ObjectKey{Namespace: s.namespace, Name: name}
 	switch kind, _, _ = strings.Cut(strings.ToLower(kind), "."); strings.TrimSuffix(kind, "s") {
 	case "task", "stask", "statefultask":
-		return fetched(ctx, s, key, s.explainTask)
+		e, err := fetched(ctx, s, key, s.explainTask)
+		if !found && apierrors.IsNotFound(err) {
+			err = fmt.Errorf("%w; for a pod or a claim, write pod/%[2]s or claim/%[2]s", err, name)
+		}
+		return e, err
 	case "claim", "pvc", "persistentvolumeclaim":
 		return fetched(ctx, s, key, s.explainClaim)
 	case "pod", "po":

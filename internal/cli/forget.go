@@ -26,6 +26,7 @@ func (a *app) forget() *cobra.Command {
 		Use: "forget NODE [DISK]", Short: "Drop the records of a node or disk that is gone for good", Args: cobra.RangeArgs(1, 2),
 		Long:              "Delete the claims, PersistentVolumes and reservations of a node that is not ready, or of its missing disks.\nNo data is erased: should a disk come back, its volumes are orphans.",
 		ValidArgsFunction: a.completing(nodesThenDisks),
+		Example:           "  kubectl berth forget node3\n  kubectl berth forget node2 /mnt/nvme2",
 		RunE:              a.connected(func(ctx context.Context, s *session, args []string) error { return s.forget(ctx, args, yes) }),
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")

@@ -1,13 +1,10 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"slices"
 
-	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -79,38 +76,4 @@ func supplant(inv *inventory.Inventory, id berth.VolumeID, by berth.Reservation)
 	spec := &inv.Ledger.Spec
 	spec.Reservations = append(slices.DeleteFunc(spec.Reservations, func(r berth.Reservation) bool { return r.ID == id }), by)
 	return nil
-}
-
-func (a *app) purge() *cobra.Command {
-	var yes bool
-	cmd := &cobra.Command{
-		Use: "purge ID...", Short: "Erase trashed or orphaned volumes now", Args: cobra.MinimumNArgs(1), ValidArgsFunction: a.completing(looseVolumes),
-		RunE: a.connected(func(ctx context.Context, s *session, ids []string) error {
-			snap, err := s.snapshot(ctx)
-			if err != nil {
-				return err
-			}
-			found, err := snap.findLoose(ids)
-			if err != nil {
-				return err
-			}
-			rows := slices.DeleteFunc(snap.volumeRows(), func(r volumeRow) bool { return !slices.Contains(ids, string(r.ID)) })
-			if err := show(a, "", rows, volumeColumns, ""); err != nil {
-				return err
-			}
-			if err := a.confirm(yes, "Erase this data for good?"); err != nil {
-				return err
-			}
-			for _, l := range found {
-				l.State, l.Since, l.Release = berth.Released, metav1.Now(), &berth.Release{Action: berth.ActionErase, Cause: berth.CausePurged}
-				if err := s.editLedger(ctx, l.node, func(inv *inventory.Inventory) error { return supplant(inv, l.ID, l.Reservation) }); err != nil {
-					return err
-				}
-				a.printf("%s is being erased\n", l.ID)
-			}
-			return nil
-		}),
-	}
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
-	return cmd
 }

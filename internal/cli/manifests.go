@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/controllers/view"
 	"berth.dev/berth/internal/textfile"
 )
 
@@ -49,7 +51,7 @@ func (s *session) explainFiles(ctx context.Context, files []string) (all []expla
 		}
 	}
 	if len(all) == 0 {
-		return nil, errors.New("there is no StatefulTask or PersistentVolumeClaim in the input")
+		return nil, errors.New("there is no StatefulTask, claim or claim template in the input")
 	}
 	return all, nil
 }
@@ -72,11 +74,30 @@ func (s *session) explainDocument(ctx context.Context, document []byte, all []ex
 		if err = s.rehearse(ctx, &head, document, c); err == nil {
 			e, err = s.explainClaim(ctx, c)
 		}
+	case "StatefulSet":
+		return s.explainTemplates(ctx, &head, document, all)
 	default:
-		s.warnf("Skipping %s %s: only tasks and claims ask for space.", head.Kind, head.Name)
+		s.warnf("Skipping %s %s: only tasks, StatefulSets and claims are tried.", head.Kind, head.Name)
 		return all, nil
 	}
 	return append(all, e), err
+}
+
+func (s *session) explainTemplates(ctx context.Context, head *metav1.PartialObjectMetadata, document []byte, all []explanation) ([]explanation, error) {
+	set := &appsv1.StatefulSet{}
+	if err := s.rehearse(ctx, head, document, set); err != nil {
+		return nil, err
+	}
+	for _, c := range view.Pointers(set.Spec.VolumeClaimTemplates) {
+		c.Namespace, c.Name = set.Namespace, c.Name+"-"+set.Name+"-N"
+		e, err := s.explainClaim(ctx, c)
+		if err != nil {
+			return nil, err
+		}
+		e.Details = append(e.Details, "one more claim from this template was tried, on its own")
+		all = append(all, e)
+	}
+	return all, nil
 }
 
 // rehearse has the API server validate a document and fill in its defaults, by a dry run.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -33,6 +34,7 @@ func (a *app) restore() *cobra.Command {
 		Use: "restore ID...", Short: "Bring back trashed or orphaned volumes, as claims or into their tasks", Args: cobra.MinimumNArgs(1),
 		Long:              "Bring back trashed or orphaned volumes, in their old namespace or in --namespace.\nName all of an instance's volumes in one command, so that it never starts on a mixture.",
 		ValidArgsFunction: a.completing(looseVolumes),
+		Example:           "  kubectl berth restore --to-task v-0123456789abcdef0123\n  kubectl berth restore v-0123456789abcdef0123 --claim old-data",
 		RunE:              a.connected(func(ctx context.Context, s *session, ids []string) error { return s.restore(ctx, ids, o) }),
 	}
 	cmd.Flags().BoolVar(&o.toTask, "to-task", false, "give each volume back to the instance that had it")
@@ -63,7 +65,9 @@ func (s *session) restore(ctx context.Context, ids []string, o restoreOptions) e
 	}
 	for _, c := range made {
 		if c.UID == "" {
-			if err := s.Create(ctx, c); err != nil {
+			if err := s.Create(ctx, c); apierrors.IsAlreadyExists(err) {
+				return fmt.Errorf("claim %s/%s exists; stop its workload and delete that claim first, or choose another name with --claim", c.Namespace, c.Name)
+			} else if err != nil {
 				return fmt.Errorf("making claim %s/%s: %w", c.Namespace, c.Name, err)
 			}
 		}
@@ -81,7 +85,7 @@ func (s *session) restore(ctx context.Context, ids []string, o restoreOptions) e
 		if err != nil {
 			return fmt.Errorf("claim %s/%s is not bound yet; the restore goes on when the agent on %s answers, and kubectl describe shows any failure: %w", c.Namespace, c.Name, found[i].node, err)
 		}
-		s.printf("%s is restored as claim %s/%s\n", found[i].ID, c.Namespace, c.Name)
+		s.printf("%s is restored as claim %s/%s, under a new ID and host path\n", found[i].ID, c.Namespace, c.Name)
 	}
 	return nil
 }
@@ -150,6 +154,10 @@ func (s *session) intoTask(ctx context.Context, snap *snapshot, l loose, c *core
 	if err != nil {
 		return false, err
 	}
+	fate := "retained"
+	if t != nil && t.Spec.Retention.WhenReplaced == berth.Delete {
+		fate = "trashed, since whenReplaced is Delete"
+	}
 	for _, in := range cmp.Or(t, &berth.StatefulTask{}).Status.Instances {
 		if in.Index == was.Index && in.State.Finished() {
 			return false, fmt.Errorf("instance %d of %s has finished and never runs again; restore %s without --to-task", was.Index, was.Task, l.ID)
@@ -163,7 +171,7 @@ func (s *session) intoTask(ctx context.Context, snap *snapshot, l loose, c *core
 			latest, outrun = max(latest, ref.Incarnation, successor), outrun || ref.Volume == was.Volume
 			if ref.Volume == was.Volume && !claims.Superseded(other) && other.DeletionTimestamp == nil {
 				displaces = true
-				s.printf("%s takes the place of claim %s, which is retained, or trashed under whenReplaced: Delete.\n", l.ID, ref)
+				s.printf("%s takes the place of claim %s, which is %s.\n", l.ID, ref, fate)
 			}
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -98,7 +99,7 @@ func (s *session) editLedger(ctx context.Context, node string, change func(*inve
 
 // findDisks picks a node's disks by ID or path.
 func findDisks(inv *inventory.Inventory, name string) ([]berth.DiskStatus, error) {
-	found := slices.DeleteFunc(slices.Clone(inv.Ledger.Status.Disks), func(d berth.DiskStatus) bool { return d.ID == "" || (d.ID != name && d.Path != name) })
+	found := slices.DeleteFunc(slices.Clone(inv.Ledger.Status.Disks), func(d berth.DiskStatus) bool { return d.ID == "" || (d.ID != name && d.Path != path.Clean(name)) })
 	if len(found) == 0 {
 		return nil, fmt.Errorf("%s has no disk %s; see kubectl berth disks", inv.Node.Name, name)
 	}

@@ -15,8 +15,11 @@ import (
 	"berth.dev/berth/controllers/view"
 	"berth.dev/berth/internal/bytesize"
 	"berth.dev/berth/internal/claims"
+	"berth.dev/berth/internal/inventory"
 	"berth.dev/berth/internal/layout"
 )
+
+const orphaned = "Orphaned"
 
 type volumeRow struct {
 	ID        berth.VolumeID `json:"id"`
@@ -46,7 +49,7 @@ func (s *snapshot) volumeRows() (rows []volumeRow) {
 			rows = append(rows, row)
 		}
 		for _, o := range m.Orphans {
-			row := volumeRow{ID: o.ID, Claim: ptr.Deref(o.Claim, berth.ClaimRef{}), Node: m.Node.Name, Bytes: o.Bytes, UsedBytes: o.UsedBytes, State: "Orphaned", Message: o.Message}
+			row := volumeRow{ID: o.ID, Claim: ptr.Deref(o.Claim, berth.ClaimRef{}), Node: m.Node.Name, Bytes: o.Bytes, UsedBytes: o.UsedBytes, State: orphaned, Message: o.Message}
 			if d := m.Disk(o.Disk); d != nil {
 				row.Disk, row.HostPath = d.Path, hostPath(d.Path, o, o.ID)
 			}
@@ -63,6 +66,20 @@ func hostPath(disk string, report berth.VolumeStatus, id berth.VolumeID) string 
 	return path.Join(disk, report.Location)
 }
 
+// passingState names a volume that is on its way in or out, and is empty for any other.
+func passingState(m view.Machine, r *berth.Reservation) string {
+	switch {
+	case r.State == berth.Reserved:
+		return "Creating"
+	case r.State == berth.Committed:
+		return ""
+	case m.Report(r.ID).State == berth.VolumeTrashed && r.Release != nil && r.Release.Action == berth.ActionTrash:
+		return "Trashed"
+	default:
+		return "Releasing"
+	}
+}
+
 func (s *snapshot) volumeState(m view.Machine, r *berth.Reservation) string {
 	report, disk := m.Report(r.ID), m.Disk(r.Disk)
 	inUse := false
@@ -70,18 +87,16 @@ func (s *snapshot) volumeState(m view.Machine, r *berth.Reservation) string {
 		inUse = inUse || (!claims.Ended(pod) && s.claims[r.Claim.UID] != nil)
 	}
 	switch {
-	case r.State == berth.Reserved:
-		return "Creating"
-	case r.State == berth.Released && report.State == berth.VolumeTrashed && r.Release != nil && r.Release.Action == berth.ActionTrash:
-		return "Trashed"
-	case r.State == berth.Released:
-		return "Releasing"
+	case r.State != berth.Committed:
+		return passingState(m, r)
 	case disk != nil && disk.State == berth.DiskMissing:
 		return "Missing"
 	case report.State == berth.VolumeLost:
 		return "Lost"
 	case r.Revoked:
 		return "Revoked"
+	case s.claims[r.Claim.UID] != nil && s.claims[r.Claim.UID].DeletionTimestamp != nil:
+		return "ClaimDeleted"
 	case report.OverSize:
 		return "OverSize"
 	case inUse:
@@ -98,7 +113,13 @@ var volumeColumns = []column[volumeRow]{
 	{"NODE", false, func(r volumeRow) string { return r.Node }},
 	{"DISK", false, func(r volumeRow) string { return r.Disk }},
 	{"SIZE", false, func(r volumeRow) string { return bytesize.Down(r.Bytes) }},
-	{"USED", true, func(r volumeRow) string { return bytesize.Down(r.UsedBytes) }},
+	{"USED", true, func(r volumeRow) string {
+		// Use is reported in steps, so nothing reported does not mean empty.
+		if r.UsedBytes == 0 {
+			return "<" + bytesize.Up(inventory.UsageStep(r.Bytes, false))
+		}
+		return "~" + bytesize.Down(r.UsedBytes)
+	}},
 	{"STATE", false, func(r volumeRow) string {
 		if r.EraseAt != nil {
 			return r.State + " (" + duration.HumanDuration(max(0, time.Until(r.EraseAt.Time))) + " left)"
@@ -112,6 +133,7 @@ var volumeColumns = []column[volumeRow]{
 
 func (a *app) volumes() *cobra.Command {
 	var f format
+	var everywhere bool
 	cmd := &cobra.Command{
 		Use: "volumes", Short: "List volumes of every namespace, with those retained, trashed and orphaned", Args: cobra.NoArgs,
 		RunE: a.connected(func(ctx context.Context, s *session, _ []string) error {
@@ -119,10 +141,11 @@ func (a *app) volumes() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			rows := slices.DeleteFunc(snap.volumeRows(), func(r volumeRow) bool { return s.named && r.Claim.Namespace != s.namespace })
+			rows := slices.DeleteFunc(snap.volumeRows(), func(r volumeRow) bool { return s.named && !everywhere && r.Claim.Namespace != s.namespace })
 			return show(a, f, rows, volumeColumns, "No volumes.")
 		}),
 	}
 	f.bind(cmd)
+	cmd.Flags().BoolVarP(&everywhere, "all-namespaces", "A", false, "list every namespace's, as without --namespace")
 	return cmd
 }

@@ -3,12 +3,14 @@ package marathon
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"path"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -68,6 +70,19 @@ func syntaxError(text []byte, err error) error {
 		offset = min(syntax.Offset, offset)
 	}
 	return fmt.Errorf("line %d is not valid JSON: %w", 1+bytes.Count(text[:offset], []byte("\n")), err)
+}
+
+// inJSONTerms keeps Go's types out of a decoding error.
+func inJSONTerms(err error) string {
+	mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok {
+		return err.Error()
+	}
+	want := map[reflect.Kind]string{
+		reflect.String: "a string", reflect.Bool: "true or false", reflect.Float64: "a number",
+		reflect.Slice: "a list", reflect.Map: "an object", reflect.Struct: "an object",
+	}[mismatch.Type.Kind()]
+	return fmt.Sprintf("%s must be %s, not this %s", mismatch.Field, cmp.Or(want, "a whole number with no point"), mismatch.Value)
 }
 
 func (c *Converter) walk(document json.RawMessage, group string, depth int) {
@@ -133,7 +148,7 @@ func convert[T app | pod](c *Converter, document json.RawMessage, id string, fil
 	var definition T
 	unread, err := strictjson.UnmarshalStrict(document, &definition)
 	if err != nil {
-		w.invalid("%s", strings.NewReplacer("json: cannot unmarshal", "found a", "into Go struct field", "at", " of type ", ", which must be ").Replace(err.Error()))
+		w.invalid("%s", inJSONTerms(err))
 	} else {
 		fill(w, &definition)
 	}

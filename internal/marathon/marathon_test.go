@@ -101,6 +101,8 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		`{"cmd": "x"}`:                                                                             `no "id"`,
 		`{"id": "a", "cmd": "x", "cpus": "1"}`:                                                     "cpus",
 		`{"id": "a", "cmd": "x", "cmd": "y"}`:                                                      "duplicate field",
+		`{"id": "a", "cmd": "x", "cpus": "n/a"}`:                                                   "cpus must be a number, not this string",
+		`{"id": "a", "cmd": "x", "ports": [80.5]}`:                                                 "ports must be a whole number",
 		`{"apiVersion": "v1", "kind": "Pod"}`:                                                      "Kubernetes manifest",
 		`[{"id": "a/b", "cmd": "x"}, {"id": "a-b", "cmd": "x"}]`:                                   "so would /a/b",
 		`{"id": "a", "cmd": "x", "constraints": [["a", "NEAR"]]}`:                                  "unknown operator",

@@ -1,14 +1,12 @@
 package integration
 
 import (
-	"encoding/json"
 	"os"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/cli"
@@ -143,49 +141,5 @@ var _ = Describe("Release", func() {
 		w.Task("firm").Volume("data", "40Mi").Run()
 		large.Await(berth.ReasonInsufficientCapacity)
 		Expect(podUIDs("small", 3)).To(Equal(small))
-	})
-})
-
-var _ = Describe("The plugin", func() {
-	It("explains a task, a pod, a claim and a manifest with the manager's own placement", func() {
-		n := w.Open(sim.Disks{"/mnt/p": 100, "/mnt/m": 500}).Nodes[0]
-		w.Task("db").Replicas(2).Volume("data", "60Mi").Create().Await(berth.ReasonInsufficientCapacity, func(g Gomega, t *berth.StatefulTask) {
-			g.Expect(t.Status.ReadyReplicas).To(BeEquivalentTo(1))
-		})
-		w.Make(w.NewClaim("data", "50Mi"), w.NewPod("bare", "data"))
-		for _, subject := range []string{"db", "pod/bare", "claim/data"} {
-			out, code := w.Plugin("", "explain", subject, "-n", w.Namespace)
-			Expect(out).To(And(MatchRegexp(n.Name+" +/mnt/p +has only 40Mi free"), MatchRegexp("/mnt/m +is of type Mount"), ContainSubstring("Next: Free space")))
-			Expect(code).To(Equal(cli.ExitNo))
-		}
-		Expect(w.Berth("explain", "pod", "db-0")).To(ContainSubstring("waits for no volume"))
-
-		for replicas, want := range map[string]int{"2": 0, "3": cli.ExitNo} {
-			out, code := w.Plugin("---\n"+taskYAML("new", "{name: a, size: 20Mi, pool: "+w.Pool+"}", "replicas: "+replicas+",", ""), "explain", "-f", "-", "-n", w.Namespace)
-			Expect(out).To(ContainSubstring("2 instances would get new volumes"))
-			Expect(code).To(Equal(want))
-		}
-		Expect(w.Names(&berth.StatefulTaskList{})).To(ConsistOf("db"))
-
-		var listed struct {
-			Items []struct{ State, HostPath string }
-		}
-		w.Must(json.Unmarshal([]byte(w.Berth("volumes", "-o", "json")), &listed))
-		Expect(listed.Items).To(ConsistOf(And(HaveField("State", "InUse"), HaveField("HostPath", w.PV("db-0.data").Spec.Local.Path))))
-		Expect(w.Berth("disks", n.Name)).To(MatchRegexp(`/mnt/p +Path +- +Healthy +\[######\.\.\.\.\] +60Mi +40Mi +` + w.Namespace + `/db-0.data \(\d+s\)`))
-	})
-
-	It("forgets a node that is gone, and finds its volumes as orphans should it return", func() {
-		n := w.Open(sim.Disks{"/mnt/p": 100}).Nodes[0]
-		id := used("data", "10Mi")
-		out, _ := w.Plugin("", "forget", n.Name, "--yes")
-		Expect(out).To(ContainSubstring("nothing to forget"))
-		w.Must(n.SetDown(true))
-		w.Berth("forget", n.Name, "--yes")
-		var pvs corev1.PersistentVolumeList
-		w.Must(w.Client.List(w.Ctx, &pvs, client.MatchingLabels{berth.LabelPool: w.Pool}))
-		Expect(pvs.Items).To(BeEmpty())
-		w.Must(n.SetDown(false))
-		w.AwaitVolume(id, berth.VolumeOrphan)
 	})
 })

@@ -38,6 +38,10 @@ spec:
     - jsonPath: .status.display.largestFree
       name: Largest-Free
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
