@@ -42,5 +42,9 @@ func (d *Disk) Measure(ctx context.Context, v Volume, limit *rate.Limiter) (Usag
 			return nil
 		}})
 	})
-	return usage, err
+	if err != nil {
+		// A part of the sum would pass for a volume that has shrunk.
+		return Usage{}, err
+	}
+	return usage, nil
 }
