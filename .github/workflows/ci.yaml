@@ -21,6 +21,7 @@ jobs:
       - run: make check-generated
       - run: make lint
       - run: make test
+      - run: make test-oldest
       - run: make e2e
       - run: make dist
       - uses: actions/upload-artifact@v4
