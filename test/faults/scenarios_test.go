@@ -202,6 +202,10 @@ func (p *play) finish(orphans bool) {
 			}
 		}
 		g.Expect(p.Holdings()).To(BeEmpty(), "leak")
+		// A volume that has just become an orphan has no claim in the ledger until the agent's next report.
+		for _, n := range p.Nodes {
+			g.Expect(n.VolumeDirs()).To(BeEmpty(), "leak")
+		}
 	})
 	p.AwaitEmpty()
 }
