@@ -131,7 +131,7 @@ func (s *session) checkGivenUp(ctx context.Context, snap *snapshot, gone []berth
 			return err
 		}
 		if t != nil && slices.ContainsFunc(t.Status.Instances, func(in berth.InstanceStatus) bool { return in.Index == r.Claim.Index && !in.State.Finished() }) &&
-			slices.ContainsFunc(t.Spec.Volumes, func(v berth.TaskVolume) bool { return v.Name == r.Claim.Volume }) {
+			slices.Contains(volumeNames(t), r.Claim.Volume) {
 			return fmt.Errorf("an instance still waits for claim %s; first run: kubectl berth replace -n %s %s %d", r.Claim, c.Namespace, t.Name, r.Claim.Index)
 		}
 	}

@@ -28,7 +28,7 @@ func (a *app) purge() *cobra.Command {
 			rows := snap.volumeRows()
 			for _, r := range rows {
 				// An orphan may be all that is left of a lost cluster, so each must be named.
-				if trash && r.EraseAt != nil && (!s.named || r.Claim.Namespace == s.namespace) {
+				if trash && r.EraseAt != nil && s.covers(r.Claim.Namespace) {
 					ids = append(ids, string(r.ID))
 				}
 			}

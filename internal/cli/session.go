@@ -50,6 +50,9 @@ func (a *app) connect() (*session, error) {
 	return s, err
 }
 
+// covers reports whether a command that spans namespaces includes this one.
+func (s *session) covers(namespace string) bool { return !s.named || namespace == s.namespace }
+
 // connected makes a command of a function that needs a cluster.
 func (a *app) connected(run func(context.Context, *session, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {

@@ -81,10 +81,10 @@ func passingState(m view.Machine, r *berth.Reservation) string {
 }
 
 func (s *snapshot) volumeState(m view.Machine, r *berth.Reservation) string {
-	report, disk := m.Report(r.ID), m.Disk(r.Disk)
+	report, disk, claim := m.Report(r.ID), m.Disk(r.Disk), s.claims[r.Claim.UID]
 	inUse := false
 	for _, pod := range s.users[r.Claim.String()] {
-		inUse = inUse || (!claims.Ended(pod) && s.claims[r.Claim.UID] != nil)
+		inUse = inUse || (!claims.Ended(pod) && claim != nil)
 	}
 	switch {
 	case r.State != berth.Committed:
@@ -95,7 +95,7 @@ func (s *snapshot) volumeState(m view.Machine, r *berth.Reservation) string {
 		return "Lost"
 	case r.Revoked:
 		return "Revoked"
-	case s.claims[r.Claim.UID] != nil && s.claims[r.Claim.UID].DeletionTimestamp != nil:
+	case claim != nil && claim.DeletionTimestamp != nil:
 		return "ClaimDeleted"
 	case report.OverSize:
 		return "OverSize"
@@ -141,7 +141,7 @@ func (a *app) volumes() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			rows := slices.DeleteFunc(snap.volumeRows(), func(r volumeRow) bool { return s.named && !everywhere && r.Claim.Namespace != s.namespace })
+			rows := slices.DeleteFunc(snap.volumeRows(), func(r volumeRow) bool { return !everywhere && !s.covers(r.Claim.Namespace) })
 			return show(a, f, rows, volumeColumns, "No volumes.")
 		}),
 	}

@@ -26,11 +26,12 @@ func (inv *Inventory) Grow(r *berth.Reservation, bytes int64) (int64, error) {
 	if r.Revocable {
 		free = room.Revocable
 	}
-	if whole := inv.Ledger.Status.Disks[i].CapacityBytes; bytes > whole && bytes-r.Bytes > free {
-		return 0, fmt.Errorf("it needs %s more, and its disk (%s, %s) offers only %s in all", bytesize.Up(bytes-r.Bytes), inv.Node.Name, r.Path, bytesize.Down(whole))
-	}
 	if bytes-r.Bytes > free {
-		return 0, fmt.Errorf("it needs %s more, and its disk (%s, %s) has %s free", bytesize.Up(bytes-r.Bytes), inv.Node.Name, r.Path, bytesize.Down(free))
+		has := "has " + bytesize.Down(free) + " free"
+		if bytes > d.Capacity {
+			has = "offers only " + bytesize.Down(d.Capacity) + " in all"
+		}
+		return 0, fmt.Errorf("it needs %s more, and its disk (%s, %s) %s", bytesize.Up(bytes-r.Bytes), inv.Node.Name, r.Path, has)
 	}
 	if d.Type == berth.DiskMount {
 		return r.Bytes + free, nil
