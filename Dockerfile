@@ -9,7 +9,7 @@ ARG TARGETARCH
 ARG VERSION=dev
 ARG COMMIT=unknown
 RUN CGO_ENABLED=0 GOOS=linux GOARCH=${TARGETARCH} go build -o /berth \
-    -ldflags "-s -w -X berth.dev/berth/internal/version.release=${VERSION} -X berth.dev/berth/internal/version.commit=${COMMIT}" .
+    -ldflags "-s -w -X berth.dev/berth/internal/cli.release=${VERSION} -X berth.dev/berth/internal/cli.commit=${COMMIT}" .
 
 FROM scratch
 COPY --from=build /berth /berth

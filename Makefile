@@ -5,7 +5,7 @@ ARCH    ?= $(shell go env GOARCH)
 
 export CGO_ENABLED = 0
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
-LDFLAGS = -s -w -X berth.dev/berth/internal/version.release=$(VERSION) -X berth.dev/berth/internal/version.commit=$(COMMIT)
+LDFLAGS = -s -w -X berth.dev/berth/internal/cli.release=$(VERSION) -X berth.dev/berth/internal/cli.commit=$(COMMIT)
 BUILD   = go build -ldflags '$(LDFLAGS)'
 # The lab makes namespaces, cgroups, loop devices and mounts. Everything is built before this.
 ROOT    = $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=BERTH_LAB_DIR env "PATH=$(PATH)")
@@ -101,5 +101,5 @@ e2e: lab-tools downloads ## Run the end-to-end suite in the lab, and the quota t
 
 bench: lab-tools ## Measure Berth in the lab and at scale, beside its baselines; needs root
 	go build -tags bench -o .tools/bin/berth-bench ./test/bench
-	go test -c -o .tools/bin/placement.test ./internal/placement
+	go test -c -o .tools/bin/placement.test ./internal/core/placement
 	$(ROOT) .tools/bin/berth-bench $(BENCH)

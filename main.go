@@ -6,8 +6,8 @@ import (
 
 	ctrl "sigs.k8s.io/controller-runtime"
 
+	"berth.dev/berth/controllers/daemon"
 	"berth.dev/berth/internal/cli"
-	"berth.dev/berth/internal/daemon"
 )
 
 func main() {

@@ -6,19 +6,8 @@ import (
 	"errors"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
-	authenticationv1 "k8s.io/api/authentication/v1"
-	authorizationv1 "k8s.io/api/authorization/v1"
-	coordinationv1 "k8s.io/api/coordination/v1"
-	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
-	schedulingv1 "k8s.io/api/scheduling/v1"
-	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	ctrl "sigs.k8s.io/controller-runtime"
 
-	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/controllers/capacity"
 	"berth.dev/berth/controllers/enforce"
 	"berth.dev/berth/controllers/handback"
@@ -26,7 +15,7 @@ import (
 	"berth.dev/berth/controllers/nodemark"
 	"berth.dev/berth/controllers/pool"
 	"berth.dev/berth/controllers/task"
-	"berth.dev/berth/controllers/view"
+	"berth.dev/berth/internal/kube/view"
 )
 
 // +kubebuilder:rbac:groups=coordination.k8s.io,resources=leases,verbs=get;create;update,namespace=berth-system
@@ -43,15 +32,6 @@ type Options struct {
 	// Backoff is the first wait after a failed create, start or run, and the time that the
 	// scheduler has to finish choosing for a pod's claims.
 	Backoff time.Duration
-}
-
-// Scheme knows the kinds that Berth reads and writes.
-func Scheme() *runtime.Scheme {
-	scheme := runtime.NewScheme()
-	kinds := runtime.NewSchemeBuilder(berth.AddToScheme, corev1.AddToScheme, appsv1.AddToScheme, policyv1.AddToScheme, storagev1.AddToScheme,
-		schedulingv1.AddToScheme, coordinationv1.AddToScheme, authenticationv1.AddToScheme, authorizationv1.AddToScheme)
-	utilruntime.Must(kinds.AddToScheme(scheme))
-	return scheme
 }
 
 // Setup adds every controller to a manager whose cache has view.CacheOptions.

@@ -24,8 +24,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/disk"
-	"berth.dev/berth/internal/retry"
+	"berth.dev/berth/internal/kube/retry"
+	"berth.dev/berth/internal/node/disk"
 )
 
 // +kubebuilder:rbac:groups=berth.dev,resources=diskledgers,verbs=get;list;watch

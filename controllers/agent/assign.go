@@ -12,7 +12,7 @@ import (
 	"syscall"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/disk"
+	"berth.dev/berth/internal/node/disk"
 )
 
 // site is one disk in one pass.

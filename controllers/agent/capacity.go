@@ -2,7 +2,7 @@ package agent
 
 import (
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/bytesize"
+	"berth.dev/berth/internal/core/bytesize"
 )
 
 // tolerance is the drift in a filesystem's use that is not worth a write.

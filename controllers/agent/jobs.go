@@ -7,7 +7,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"berth.dev/berth/internal/retry"
+	"berth.dev/berth/internal/core/delay"
 )
 
 const maxJobBackoff = 5 * time.Minute
@@ -74,7 +74,7 @@ func (j *jobs) ensure(ctx context.Context, key string, work func(context.Context
 			delete(j.byKey, key)
 		} else {
 			current.failures++
-			current.retryAt = time.Now().Add(retry.Delay(current.failures, j.base, maxJobBackoff))
+			current.retryAt = time.Now().Add(delay.Backoff(current.failures, j.base, maxJobBackoff))
 			logger.Error(err, "Background job failed", "job", key, "retryAt", current.retryAt)
 		}
 		j.mu.Unlock()

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/disk"
+	"berth.dev/berth/internal/node/disk"
 )
 
 const (

@@ -11,9 +11,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/bytesize"
-	"berth.dev/berth/internal/disk"
-	"berth.dev/berth/internal/notice"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/kube/write"
+	"berth.dev/berth/internal/node/disk"
 )
 
 // errLater puts a create off to a later pass.
@@ -177,8 +178,10 @@ func (v *visit) release(ctx context.Context, r berth.Reservation, vol *disk.Volu
 		if err := d.Erase(ctx, target); err != nil {
 			return err
 		}
-		notice.Notice{Regarding: ledger, Related: notice.Claim(r.Claim), Type: corev1.EventTypeNormal, Reason: berth.ReasonErased,
-			Message: fmt.Sprintf("erased volume %s of claim %s from %s, ordered by %s", r.ID, r.Claim, r.Path, r.Release.Cause)}.Send(events)
+		write.Event(
+			events, notice.Notice{Regarding: ledger, Related: notice.Claim(r.Claim), Type: corev1.EventTypeNormal, Reason: berth.ReasonErased,
+				Message: fmt.Sprintf("erased volume %s of claim %s from %s, ordered by %s", r.ID, r.Claim, r.Path, r.Release.Cause)})
+
 		return nil
 	})
 	v.erasing = append(v.erasing, done)

@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/inventory"
-	"berth.dev/berth/internal/notice"
+	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/notice"
 )
 
 // maxRefusals bounds the status when a glob matches far too much.

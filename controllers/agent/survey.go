@@ -11,7 +11,7 @@ import (
 	"sync"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/disk"
+	"berth.dev/berth/internal/node/disk"
 )
 
 var errHung = errors.New("does not answer")

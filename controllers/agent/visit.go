@@ -10,8 +10,8 @@ import (
 	"time"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/bytesize"
-	"berth.dev/berth/internal/disk"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/node/disk"
 )
 
 const hungMessage = "does not answer in time; check the device, and whether its filesystem is frozen"

@@ -21,11 +21,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/inventory"
-	"berth.dev/berth/internal/retry"
-	"berth.dev/berth/internal/volumes"
-	"berth.dev/berth/internal/write"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/retry"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
 )
 
 // +kubebuilder:rbac:groups=storage.k8s.io,resources=csistoragecapacities,verbs=list;watch;create;patch;delete,namespace=berth-system
@@ -86,7 +87,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	}
 	wanted := offers(inv, pools, r.namespace)
 	var outcomes []error
-	for _, have := range view.Pointers(existing.Items) {
+	for _, have := range cluster.Pointers(existing.Items) {
 		want := wanted[have.Name]
 		delete(wanted, have.Name)
 		if want == nil {
@@ -106,7 +107,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	return retry.Result(0, errors.Join(outcomes...))
 }
 
-func offers(inv *inventory.Inventory, pools map[string]view.Pool, namespace string) map[string]*storagev1.CSIStorageCapacity {
+func offers(inv *inventory.Inventory, pools map[string]cluster.Pool, namespace string) map[string]*storagev1.CSIStorageCapacity {
 	wanted := map[string]*storagev1.CSIStorageCapacity{}
 	if inv == nil || inv.Ledger.Spec.Hostname == "" {
 		return wanted

@@ -15,12 +15,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/bytesize"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/notice"
-	"berth.dev/berth/internal/retry"
-	"berth.dev/berth/internal/write"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/kube/retry"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
 )
 
 // +kubebuilder:rbac:groups="",resources=pods;persistentvolumeclaims,verbs=delete
@@ -58,7 +59,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	}
 	var errs []error
 	flagged := map[berth.VolumeID]bool{}
-	for _, res := range view.Pointers(inv.Ledger.Spec.Reservations) {
+	for _, res := range cluster.Pointers(inv.Ledger.Spec.Reservations) {
 		if res.State != berth.Committed {
 			continue
 		}
@@ -66,8 +67,10 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		report := inv.Report(res.ID)
 		if report.OverSize && report.Bytes == res.Bytes {
 			if flagged[res.ID] = true; !r.flagged[req.Name][res.ID] {
-				notice.Notice{Regarding: notice.Claim(res.Claim), Type: corev1.EventTypeWarning, Reason: berth.ReasonVolumeOverSize,
-					Message: fmt.Sprintf("the volume holds %s, more than its %s; grow it", bytesize.Up(report.UsedBytes), bytesize.Down(res.Bytes))}.Send(r.events)
+				write.Event(
+					r.events, notice.Notice{Regarding: notice.Claim(res.Claim), Type: corev1.EventTypeWarning, Reason: berth.ReasonVolumeOverSize,
+						Message: fmt.Sprintf("the volume holds %s, more than its %s; grow it", bytesize.Up(report.UsedBytes), bytesize.Down(res.Bytes))})
+
 			}
 		}
 		if res.Revoked || (flagged[res.ID] && report.State == berth.VolumeHeld) {

@@ -18,12 +18,12 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/controllers/telemetry"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/notice"
-	"berth.dev/berth/internal/placement"
-	"berth.dev/berth/internal/retry"
-	"berth.dev/berth/internal/write"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/kube/retry"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
 )
 
 // +kubebuilder:rbac:groups="",resources=persistentvolumeclaims,verbs=patch
@@ -87,7 +87,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	r.memories[req.NamespacedName] = &p.memory
 	if p.refusal != nil {
 		telemetry.Refused(p.refusal.Reason)
-		notice.Notice{Regarding: w.claim, Type: corev1.EventTypeWarning, Reason: p.refusal.Reason, Message: p.refusal.Message}.Send(r.events)
+		write.Event(r.events, notice.Notice{Regarding: w.claim, Type: corev1.EventTypeWarning, Reason: p.refusal.Reason, Message: p.refusal.Message})
 	}
 	return ctrl.Result{RequeueAfter: p.alarm.After}, nil
 }

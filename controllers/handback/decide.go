@@ -8,11 +8,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/eligible"
-	"berth.dev/berth/internal/placement"
-	"berth.dev/berth/internal/retry"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/delay"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/placement"
 )
 
 const (
@@ -30,10 +30,10 @@ type world struct {
 	// refusal is set if the claim cannot be served whatever its pod.
 	refusal *placement.Refusal
 	// demand is nil if no pod waits for the claim.
-	demand *view.Demand
+	demand *cluster.Demand
 	// chosen is the node that the scheduler selected, as far as it exists.
-	chosen view.Machine
-	fleet  []view.Machine
+	chosen cluster.Machine
+	fleet  []cluster.Machine
 }
 
 // memory is what is kept between decisions.
@@ -56,7 +56,7 @@ type plan struct {
 	clear    []*corev1.PersistentVolumeClaim
 	// refusal is set if there is something new to tell.
 	refusal *placement.Refusal
-	alarm   retry.Alarm
+	alarm   delay.Alarm
 }
 
 // admissible reports whether the ledger controller has admitted the claim or is about to.
@@ -92,7 +92,7 @@ func (w *world) needsFleet(now time.Time, grace time.Duration) bool {
 }
 
 func decide(w *world, m memory, grace time.Duration, now time.Time) plan {
-	p := plan{memory: m, alarm: retry.Alarm{Now: now}}
+	p := plan{memory: m, alarm: delay.Alarm{Now: now}}
 	if m.version != w.claim.ResourceVersion {
 		p.memory.version, p.memory.since = w.claim.ResourceVersion, now
 	}
@@ -141,7 +141,7 @@ func (w *world) fit() ([]*placement.Node, *placement.Refusal) {
 	if w.demand.Refusal != nil {
 		return nil, w.demand.Refusal
 	}
-	return view.Fit(view.Candidates(w.fleet, eligible.For(&w.demand.Pod.Spec), w.demand.Node), w.demand.Volumes)
+	return cluster.Fit(cluster.Candidates(w.fleet, eligible.For(&w.demand.Pod.Spec), w.demand.Node), w.demand.Volumes)
 }
 
 // unchosen handles a claim that is with the scheduler.
@@ -169,9 +169,9 @@ func (p *plan) refused(w *world, grace time.Duration) {
 	// A pod that fits nowhere would only come straight back, so it is held for longer each time.
 	var hold time.Duration
 	if len(fit) == 0 && m.tries > 0 {
-		hold = retry.Delay(m.tries, grace, maxHold)
+		hold = delay.Backoff(m.tries, grace, maxHold)
 	} else if m.tries >= freeTries && m.nominated != "" {
-		hold = retry.Delay(m.tries-freeTries+1, grace, maxHold)
+		hold = delay.Backoff(m.tries-freeTries+1, grace, maxHold)
 	}
 	if w.demand.Pod.Spec.NodeName != "" || !p.alarm.Due(m.since.Add(hold)) {
 		// Room elsewhere is looked for meanwhile, which writes nothing.

@@ -14,10 +14,10 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/controllers/telemetry"
-	"berth.dev/berth/internal/bytesize"
-	"berth.dev/berth/internal/notice"
-	"berth.dev/berth/internal/volumes"
-	"berth.dev/berth/internal/write"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/write"
 )
 
 // publish creates PersistentVolumes. Within a group they go in claim-name order and stop at the
@@ -51,8 +51,10 @@ func (r *reconciler) createVolume(ctx context.Context, c *corev1.PersistentVolum
 	if since, timed := r.reservedAt.LoadAndDelete(res.ID); timed {
 		telemetry.Admitted(res.Pool, time.Since(since.(time.Time)))
 	}
-	notice.Notice{Regarding: c, Type: corev1.EventTypeNormal, Reason: berth.ReasonProvisioned,
-		Message: fmt.Sprintf("volume %s has %s on %s (%s)", res.ID, bytesize.Down(res.Bytes), res.Path, l.Name)}.Send(r.events)
+	write.Event(
+		r.events, notice.Notice{Regarding: c, Type: corev1.EventTypeNormal, Reason: berth.ReasonProvisioned,
+			Message: fmt.Sprintf("volume %s has %s on %s (%s)", res.ID, bytesize.Down(res.Bytes), res.Path, l.Name)})
+
 	return nil
 }
 

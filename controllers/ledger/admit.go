@@ -6,12 +6,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/bytesize"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/eligible"
-	"berth.dev/berth/internal/inventory"
-	"berth.dev/berth/internal/placement"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/placement"
 )
 
 // admit reserves each waiting pod's volumes, all or none. A pod that does not fit is left to the
@@ -44,7 +44,7 @@ func (d *decider) admit() {
 	}
 }
 
-func (d *decider) reservation(demand *view.Demand, g placement.Grant, disk *placement.Disk) berth.Reservation {
+func (d *decider) reservation(demand *cluster.Demand, g placement.Grant, disk *placement.Disk) berth.Reservation {
 	c, v := demand.Claims[g.Volume], demand.Volumes[g.Volume]
 	return berth.Reservation{
 		ID: d.newID(), State: berth.Reserved, Since: d.now(), Pool: v.Pool, Disk: disk.ID, Path: disk.Path, Bytes: g.Bytes,

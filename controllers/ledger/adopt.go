@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/volumes"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 // adopt puts every bound PersistentVolume on the books, whether or not its disk is in sight. That

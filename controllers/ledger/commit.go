@@ -10,9 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/retry"
-	"berth.dev/berth/internal/volumes"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/delay"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 const maxBackoff = 5 * time.Minute
@@ -90,7 +90,7 @@ func (d *decider) backOff(disk string) {
 	}
 	if b := &d.spec.Backoffs[i]; b.Until == nil {
 		b.Failures++
-		until := d.alarm.Now.Add(retry.Delay(b.Failures, d.timing.Backoff, maxBackoff) + time.Second)
+		until := d.alarm.Now.Add(delay.Backoff(b.Failures, d.timing.Backoff, maxBackoff) + time.Second)
 		b.Until = &metav1.Time{Time: until.Truncate(time.Second)}
 	}
 }

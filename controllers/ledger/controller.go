@@ -23,11 +23,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/retry"
-	"berth.dev/berth/internal/volumes"
-	"berth.dev/berth/internal/write"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/retry"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
 )
 
 // +kubebuilder:rbac:groups=berth.dev,resources=diskledgers,verbs=get;list;watch;create;update;delete
@@ -159,7 +160,7 @@ func (r *reconciler) record(ctx context.Context, w *world, p *plan) error {
 		}
 		r.pace.Spend(w.name, time.Now())
 	}
-	for _, res := range view.Pointers(p.ledger.Spec.Reservations) {
+	for _, res := range cluster.Pointers(p.ledger.Spec.Reservations) {
 		if res.State == berth.Reserved {
 			r.reservedAt.LoadOrStore(res.ID, p.alarm.Now)
 		} else if res.State == berth.Released || res.PV != "" {
@@ -168,7 +169,7 @@ func (r *reconciler) record(ctx context.Context, w *world, p *plan) error {
 	}
 	for _, n := range p.notices {
 		log.FromContext(ctx).Info(n.Message, "reason", n.Reason)
-		n.Send(r.events)
+		write.Event(r.events, n)
 	}
 	return nil
 }

@@ -12,11 +12,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/inventory"
-	"berth.dev/berth/internal/notice"
-	"berth.dev/berth/internal/pools"
-	"berth.dev/berth/internal/retry"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/delay"
+	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/pools"
 )
 
 // plan is a decision for one node. Its effects follow the update of the ledger, never precede it.
@@ -27,7 +27,7 @@ type plan struct {
 	// doubts, if any, make the plan void until they are confirmed.
 	doubts  []doubt
 	notices []notice.Notice
-	alarm   retry.Alarm
+	alarm   delay.Alarm
 
 	// publish lists the Committed volumes that need a PersistentVolume.
 	publish []berth.VolumeID
@@ -116,12 +116,12 @@ func rulesFor(w *world, present []berth.LedgerRule) []berth.LedgerRule {
 		return present
 	}
 	var rules []berth.LedgerRule
-	for _, p := range slices.SortedFunc(maps.Values(w.pools), func(a, b view.Pool) int {
+	for _, p := range slices.SortedFunc(maps.Values(w.pools), func(a, b cluster.Pool) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	}) {
 		had := slices.DeleteFunc(slices.Clone(present), func(r berth.LedgerRule) bool { return r.Pool != p.Name })
 		switch wanted := pools.Rules(p.DiskPool, w.node.Labels); {
-		case p.Class != nil && !view.Ours(p.Class), len(had)+len(wanted) == 0:
+		case p.Class != nil && !cluster.Ours(p.Class), len(had)+len(wanted) == 0:
 		case pools.Validate(p.DiskPool) == nil:
 			rules = append(rules, wanted...)
 		default:

@@ -11,8 +11,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/volumes"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/view"
 )
 
 // world is all that a decision for one node rests on.
@@ -21,12 +22,12 @@ type world struct {
 	// ledger and node are nil if they do not exist.
 	ledger *berth.DiskLedger
 	node   *corev1.Node
-	pools  map[string]view.Pool
+	pools  map[string]cluster.Pool
 	// pvs holds the node's PersistentVolumes by name, and any other that has a name it needs.
 	pvs    map[string]*corev1.PersistentVolume
 	claims map[types.UID]*corev1.PersistentVolumeClaim
 	// demands are in the order in which they are served.
-	demands []*view.Demand
+	demands []*cluster.Demand
 	// inUse holds the revoked volumes that a pod still has.
 	inUse map[berth.VolumeID]bool
 	// confirmed holds what has been read from the API server itself.
@@ -103,7 +104,7 @@ func (r *reconciler) observeDemands(ctx context.Context, w *world) error {
 		if err != nil {
 			return err
 		}
-		if pod == nil || slices.ContainsFunc(w.demands, func(d *view.Demand) bool { return d.Pod.UID == pod.UID }) {
+		if pod == nil || slices.ContainsFunc(w.demands, func(d *cluster.Demand) bool { return d.Pod.UID == pod.UID }) {
 			continue
 		}
 		d, err := r.view.Demand(ctx, pod, w.pools)
@@ -112,7 +113,7 @@ func (r *reconciler) observeDemands(ctx context.Context, w *world) error {
 		}
 		w.demands = append(w.demands, d)
 	}
-	slices.SortStableFunc(w.demands, func(a, b *view.Demand) int {
+	slices.SortStableFunc(w.demands, func(a, b *cluster.Demand) int {
 		return cmp.Compare(scheduling.PodPriority(b.Pod), scheduling.PodPriority(a.Pod))
 	})
 	return nil

@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/pools"
-	"berth.dev/berth/internal/volumes"
+	"berth.dev/berth/internal/core/pools"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 // retentionCauses are the orders for which a task's volume skips the trash.

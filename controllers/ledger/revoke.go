@@ -8,9 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/bytesize"
-	"berth.dev/berth/internal/inventory"
-	"berth.dev/berth/internal/placement"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/placement"
 )
 
 // revoke takes back borrowed space wherever more is borrowed than is on offer.

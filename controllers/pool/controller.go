@@ -22,10 +22,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/notice"
-	"berth.dev/berth/internal/retry"
-	"berth.dev/berth/internal/write"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/kube/retry"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
 )
 
 // +kubebuilder:rbac:groups=berth.dev,resources=diskpools,verbs=list;watch;patch
@@ -84,7 +85,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 }
 
 // keepFinalizer reports true once the pool is free to go.
-func (r *reconciler) keepFinalizer(ctx context.Context, p *berth.DiskPool, fleet []view.Machine) (bool, error) {
+func (r *reconciler) keepFinalizer(ctx context.Context, p *berth.DiskPool, fleet []cluster.Machine) (bool, error) {
 	if p.DeletionTimestamp == nil {
 		if base := p.DeepCopy(); controllerutil.AddFinalizer(p, berth.FinalizerVolumes) {
 			return false, r.client.Patch(ctx, p, client.MergeFromWithOptions(base, client.MergeFromWithOptimisticLock{}))
@@ -101,7 +102,7 @@ func (r *reconciler) keepFinalizer(ctx context.Context, p *berth.DiskPool, fleet
 	return true, client.IgnoreNotFound(write.Patch(ctx, r.client, p, func(p *berth.DiskPool) { controllerutil.RemoveFinalizer(p, berth.FinalizerVolumes) }))
 }
 
-func (r *reconciler) keepClass(ctx context.Context, pool view.Pool) error {
+func (r *reconciler) keepClass(ctx context.Context, pool cluster.Pool) error {
 	want := &storagev1.StorageClass{
 		ObjectMeta:           metav1.ObjectMeta{Name: pool.Name, OwnerReferences: []metav1.OwnerReference{pool.Reference()}},
 		Provisioner:          berth.Provisioner,
@@ -112,7 +113,7 @@ func (r *reconciler) keepClass(ctx context.Context, pool view.Pool) error {
 	if have := pool.Class; have != nil {
 		same := ptr.Equal(have.ReclaimPolicy, want.ReclaimPolicy) && ptr.Equal(have.VolumeBindingMode, want.VolumeBindingMode) &&
 			ptr.Equal(have.AllowVolumeExpansion, want.AllowVolumeExpansion)
-		if same || !view.Ours(have) {
+		if same || !cluster.Ours(have) {
 			return nil
 		}
 		// These fields cannot be changed in place. The annotations may mark it as the default class.
@@ -141,7 +142,7 @@ func (r *reconciler) report(ctx context.Context, p *berth.DiskPool, status berth
 		if now.Status == metav1.ConditionTrue {
 			eventType = corev1.EventTypeNormal
 		}
-		notice.Notice{Regarding: p, Type: eventType, Reason: now.Reason, Message: now.Message}.Send(r.events)
+		write.Event(r.events, notice.Notice{Regarding: p, Type: eventType, Reason: now.Reason, Message: now.Message})
 	}
 	return nil
 }

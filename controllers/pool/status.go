@@ -10,11 +10,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/bytesize"
-	"berth.dev/berth/internal/eligible"
-	"berth.dev/berth/internal/notice"
-	"berth.dev/berth/internal/pools"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/pools"
 )
 
 // examples bounds each list in a status.
@@ -23,13 +23,13 @@ const examples = 3
 // summary is a status being added up.
 type summary struct {
 	berth.DiskPoolStatus
-	pool     view.Pool
+	pool     cluster.Pool
 	troubles []string
 	// pending are the ready nodes whose agent has not reported on the present rules.
 	pending []string
 }
 
-func summarize(pool view.Pool, fleet []view.Machine, nodes []corev1.Node) berth.DiskPoolStatus {
+func summarize(pool cluster.Pool, fleet []cluster.Machine, nodes []corev1.Node) berth.DiskPoolStatus {
 	s := summary{pool: pool}
 	s.ObservedGeneration, s.Conditions = pool.Generation, slices.Clone(pool.Status.Conditions)
 	for _, rule := range pool.Spec.Disks {
@@ -42,7 +42,7 @@ func summarize(pool view.Pool, fleet []view.Machine, nodes []corev1.Node) berth.
 			return r.Pool == pool.Name && r.PoolGeneration == pool.Generation
 		})
 	}
-	for _, node := range view.Pointers(nodes) {
+	for _, node := range cluster.Pointers(nodes) {
 		if !reported[node.Name] && !eligible.Lost(node) && len(pools.Rules(pool.DiskPool, node.Labels)) > 0 {
 			s.pending = append(s.pending, node.Name)
 		}
@@ -65,7 +65,7 @@ func (s *summary) rule(name string) *berth.RuleStatus {
 	return &berth.RuleStatus{}
 }
 
-func (s *summary) add(m view.Machine) {
+func (s *summary) add(m cluster.Machine) {
 	offered := make([]int64, len(m.Node.Filesystems))
 	before := s.Disks
 	for i, d := range m.Ledger.Status.Disks {
@@ -104,12 +104,12 @@ func (s *summary) add(m view.Machine) {
 	}
 }
 
-func (s *summary) verdict(fleet []view.Machine) (reason, message string) {
+func (s *summary) verdict(fleet []cluster.Machine) (reason, message string) {
 	idle := slices.IndexFunc(s.Rules, func(r berth.RuleStatus) bool { return r.Matched == 0 })
 	switch err := pools.Validate(s.pool.DiskPool); {
 	case s.pool.DeletionTimestamp != nil:
 		return berth.ReasonVolumesRemain, "the pool is deleted once its volumes are gone; delete their claims and purge the trash: " + some(holders(s.pool.Name, fleet))
-	case s.pool.Class != nil && !view.Ours(s.pool.Class):
+	case s.pool.Class != nil && !cluster.Ours(s.pool.Class):
 		return berth.ReasonStorageClassConflict, fmt.Sprintf("StorageClass %q belongs to %s and is left alone; give the pool another name", s.pool.Name, s.pool.Class.Provisioner)
 	case err != nil:
 		return berth.ReasonInvalidSpec, err.Error() + ". Until it is corrected, the rules that were last valid apply."
@@ -134,7 +134,7 @@ func (s *summary) verdict(fleet []view.Machine) (reason, message string) {
 }
 
 // holders names the volumes that keep a pool from being deleted.
-func holders(pool string, fleet []view.Machine) (names []string) {
+func holders(pool string, fleet []cluster.Machine) (names []string) {
 	for _, m := range fleet {
 		for _, r := range m.Ledger.Spec.Reservations {
 			if r.Pool == pool {

@@ -16,8 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/write"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
 )
 
 // action is one write that a plan asks for.
@@ -98,7 +99,7 @@ type (
 		size  resource.Quantity
 	}
 	deleteClaim struct {
-		view.Volume
+		cluster.Volume
 		cause berth.ReleaseCause
 	}
 	withdrawOrder struct{ pv *corev1.PersistentVolume }

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/placement"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/placement"
 )
 
 // admit returns the nodes that an instance may go to, or nil after saying why there is none.
@@ -48,7 +48,7 @@ func (d *decider) roomComing(in *instance) bool {
 	inv := d.machine(in.Node).Inventory
 	return inv != nil && slices.ContainsFunc(inv.Ledger.Spec.Reservations, func(r berth.Reservation) bool {
 		disk := inv.Disk(r.Disk)
-		kept := slices.ContainsFunc(slices.Concat(in.claims(), in.spent), func(v view.Volume) bool {
+		kept := slices.ContainsFunc(slices.Concat(in.claims(), in.spent), func(v cluster.Volume) bool {
 			return v.Claim.UID == r.Claim.UID && v.Claim.Annotations[berth.AnnotationReleaseOrder] == ""
 		})
 		trashed := r.Release != nil && r.Release.Action == berth.ActionTrash

@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/write"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
 )
 
 // keepCompanions keeps the objects that a task has one of. What the API server refuses is a problem

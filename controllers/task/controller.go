@@ -15,8 +15,9 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/controllers/telemetry"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/retry"
+	"berth.dev/berth/internal/kube/retry"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
 )
 
 // +kubebuilder:rbac:groups=berth.dev,resources=statefultasks,verbs=get;list;watch;patch
@@ -118,7 +119,7 @@ func (r *reconciler) report(ctx context.Context, t *berth.StatefulTask, p *plan)
 	}
 	r.written.Remember(updated)
 	for _, n := range noticesFor(updated, t.Status) {
-		n.Send(r.events)
+		write.Event(r.events, n)
 	}
 	if reason := newRefusal(t.Status, p.status); reason != "" {
 		telemetry.Refused(reason)

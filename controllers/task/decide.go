@@ -9,10 +9,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/eligible"
-	"berth.dev/berth/internal/placement"
-	"berth.dev/berth/internal/retry"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/delay"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/placement"
 )
 
 const maxBackoff = 5 * time.Minute
@@ -22,7 +22,7 @@ type plan struct {
 	status berth.StatefulTaskStatus
 	// actions holds a list for each instance. A list stops at its first failure; the others go on.
 	actions [][]action
-	alarm   retry.Alarm
+	alarm   delay.Alarm
 	// needsFleet makes the plan void until the world has every node.
 	needsFleet   bool
 	waitsForRoom bool
@@ -115,8 +115,8 @@ func (d *decider) assess(in *instance) {
 
 // inUse lists an instance's claims without those whose volume was dropped from the spec. Those are
 // retained, and no longer tie it to a node.
-func (d *decider) inUse(in *instance) []view.Volume {
-	return slices.DeleteFunc(in.claims(), func(v view.Volume) bool { return d.volumeSpec(v.Claim.Labels[berth.LabelVolume]) == nil })
+func (d *decider) inUse(in *instance) []cluster.Volume {
+	return slices.DeleteFunc(in.claims(), func(v cluster.Volume) bool { return d.volumeSpec(v.Claim.Labels[berth.LabelVolume]) == nil })
 }
 
 func (d *decider) volumeSpec(name string) *berth.TaskVolume {

@@ -16,9 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/eligible"
-	"berth.dev/berth/internal/notice"
-	"berth.dev/berth/internal/write"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/kube/write"
 )
 
 // keepFinalizer holds a task only if something must happen when it is deleted.
@@ -60,7 +60,7 @@ func (r *reconciler) finalize(ctx context.Context, cached *world) (time.Duration
 	}
 	done, err := r.applyWhenDeleted(ctx, w)
 	if err != nil {
-		notice.Notice{Regarding: w.task, Type: corev1.EventTypeWarning, Reason: berth.ReasonStopping, Message: "the task waits for its claims to be deleted: " + err.Error()}.Send(r.events)
+		write.Event(r.events, notice.Notice{Regarding: w.task, Type: corev1.EventTypeWarning, Reason: berth.ReasonStopping, Message: "the task waits for its claims to be deleted: " + err.Error()})
 	} else if done {
 		err = r.setFinalizer(ctx, w.task, false)
 	}

@@ -9,10 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/eligible"
-	"berth.dev/berth/internal/placement"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/placement"
 )
 
 // firstScan is how long a new pool has to find its disks, and any orphans on them, before it is used.
@@ -60,19 +60,19 @@ type fit struct {
 	refusal  *placement.Refusal
 }
 
-func (d *decider) machines() []view.Machine {
+func (d *decider) machines() []cluster.Machine {
 	d.needsFleet = d.fleet == nil
 	return d.fleet
 }
 
-func (d *decider) machine(name string) view.Machine {
+func (d *decider) machine(name string) cluster.Machine {
 	if i, found := slices.BinarySearchFunc(d.fleet, name, byName); found {
 		return d.fleet[i]
 	}
-	return view.Machine{}
+	return cluster.Machine{}
 }
 
-func byName(m view.Machine, name string) int { return strings.Compare(m.Node.Name, name) }
+func byName(m cluster.Machine, name string) int { return strings.Compare(m.Node.Name, name) }
 
 // fitFor places what an instance lacks, beside what it has.
 func (d *decider) fitFor(in *instance, rev *revision) *fit {
@@ -99,8 +99,8 @@ func (d *decider) search(in *instance, rev *revision, pinned string) *fit {
 	if f.volumes, f.refusal = d.requests(in, rev, pinned != ""); f.refusal != nil {
 		return f
 	}
-	candidates := view.Candidates(d.machines(), f.filter, pinned)
-	f.nodes, f.refusal = view.Fit(candidates, f.volumes)
+	candidates := cluster.Candidates(d.machines(), f.filter, pinned)
+	f.nodes, f.refusal = cluster.Fit(candidates, f.volumes)
 	if len(d.spec.Spread) > 0 && pinned == "" {
 		f.full = d.fullDomains(in)
 		roomy := len(f.nodes)

@@ -7,7 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.dev/berth/controllers/view"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/kube/view"
 )
 
 // fleet keeps the list of machines between reconciles, and reads again only those that changed.
@@ -16,7 +17,7 @@ type fleet struct {
 	view *view.View
 
 	mu       sync.Mutex
-	machines []view.Machine
+	machines []cluster.Machine
 	changed  map[string]struct{}
 }
 
@@ -29,7 +30,7 @@ func (f *fleet) touch(node string) {
 }
 
 // get returns a list that is never changed afterwards, and never nil.
-func (f *fleet) get(ctx context.Context) ([]view.Machine, error) {
+func (f *fleet) get(ctx context.Context) ([]cluster.Machine, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.changed == nil {
@@ -60,7 +61,7 @@ func (f *fleet) get(ctx context.Context) ([]view.Machine, error) {
 	return f.machines, nil
 }
 
-func (f *fleet) read(ctx context.Context, name string) (m view.Machine, err error) {
+func (f *fleet) read(ctx context.Context, name string) (m cluster.Machine, err error) {
 	if m.Inventory, err = f.view.Inventory(ctx, name); err == nil {
 		m.Object, err = view.Find[corev1.Node](ctx, f.view, "", name)
 	}

@@ -8,14 +8,14 @@ import (
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/bytesize"
-	"berth.dev/berth/internal/claims"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
 )
 
-func requested(v view.Volume) int64 { return claims.Bytes(v.Claim) }
+func requested(v cluster.Volume) int64 { return claims.Bytes(v.Claim) }
 
-func granted(v view.Volume) int64 {
+func granted(v cluster.Volume) int64 {
 	switch {
 	case v.Reservation != nil:
 		return v.Reservation.Bytes

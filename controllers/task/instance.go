@@ -10,8 +10,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/claims"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
 )
 
 // issue is a reason with its message.
@@ -26,8 +26,8 @@ type instance struct {
 	pod    *corev1.Pod
 	elders []*corev1.Pod
 	// live holds its claims by volume name; spent are superseded; outrun are about to be.
-	live          map[string]view.Volume
-	spent, outrun []view.Volume
+	live          map[string]cluster.Volume
+	spent, outrun []cluster.Volume
 
 	loss      *issue
 	ready     bool
@@ -51,25 +51,25 @@ func (in *instance) id(task string) claims.Instance {
 }
 
 // claims lists the live claims by volume name.
-func (in *instance) claims() []view.Volume {
-	out := make([]view.Volume, 0, len(in.live))
+func (in *instance) claims() []cluster.Volume {
+	out := make([]cluster.Volume, 0, len(in.live))
 	for _, name := range slices.Sorted(maps.Keys(in.live)) {
 		out = append(out, in.live[name])
 	}
 	return out
 }
 
-func (in *instance) has(test func(view.Volume) bool) bool {
+func (in *instance) has(test func(cluster.Volume) bool) bool {
 	return slices.ContainsFunc(in.claims(), test)
 }
 
-func bound(v view.Volume) bool       { return v.Claim.Spec.VolumeName != "" }
-func unbound(v view.Volume) bool     { return !bound(v) }
-func terminating(v view.Volume) bool { return v.Claim.DeletionTimestamp != nil }
-func restored(v view.Volume) bool    { return v.Claim.Annotations[berth.AnnotationRestoredFrom] != "" }
+func bound(v cluster.Volume) bool       { return v.Claim.Spec.VolumeName != "" }
+func unbound(v cluster.Volume) bool     { return !bound(v) }
+func terminating(v cluster.Volume) bool { return v.Claim.DeletionTimestamp != nil }
+func restored(v cluster.Volume) bool    { return v.Claim.Annotations[berth.AnnotationRestoredFrom] != "" }
 
 // unplaced claims have no volume and no promise of one, so deleting them loses nothing.
-func unplaced(v view.Volume) bool { return unbound(v) && v.NodeName == "" && !restored(v) }
+func unplaced(v cluster.Volume) bool { return unbound(v) && v.NodeName == "" && !restored(v) }
 
 func ownable(o metav1.Object, task string) bool {
 	owner := metav1.GetControllerOf(o)
@@ -81,7 +81,7 @@ func gather(w *world) []*instance {
 	byIndex := map[int32]*instance{}
 	at := func(index int32) *instance {
 		if byIndex[index] == nil {
-			byIndex[index] = &instance{InstanceStatus: berth.InstanceStatus{Index: index}, live: map[string]view.Volume{}}
+			byIndex[index] = &instance{InstanceStatus: berth.InstanceStatus{Index: index}, live: map[string]cluster.Volume{}}
 		}
 		return byIndex[index]
 	}
@@ -93,7 +93,7 @@ func gather(w *world) []*instance {
 		in.before, in.InstanceStatus = status, *status.DeepCopy()
 	}
 	// Newest first, so that the first claim seen for a volume is the live one.
-	for _, v := range slices.SortedFunc(slices.Values(w.volumes), func(a, b view.Volume) int {
+	for _, v := range slices.SortedFunc(slices.Values(w.volumes), func(a, b cluster.Volume) int {
 		return cmp.Or(cmp.Compare(claims.Ref(b.Claim).Incarnation, claims.Ref(a.Claim).Incarnation), cmp.Compare(a.Claim.Name, b.Claim.Name))
 	}) {
 		at(claims.Ref(v.Claim).Index).addClaim(v)
@@ -110,7 +110,7 @@ func gather(w *world) []*instance {
 	return slices.SortedFunc(maps.Values(byIndex), func(a, b *instance) int { return cmp.Compare(a.Index, b.Index) })
 }
 
-func (in *instance) addClaim(v view.Volume) {
+func (in *instance) addClaim(v cluster.Volume) {
 	ref := claims.Ref(v.Claim)
 	successor, _ := claims.Number(v.Claim.Annotations[berth.AnnotationSupersededBy])
 	if in.State.Finished() {

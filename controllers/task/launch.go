@@ -6,8 +6,8 @@ import (
 	"time"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/claims"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
 )
 
 const (
@@ -37,7 +37,7 @@ func (d *decider) launch(in *instance) {
 	}
 	nodes := d.admit(in, rev)
 	// An earlier attempt may have left claims with no volume. They serve again unless they are stale.
-	if chosen := func(v view.Volume) bool { return unplaced(v) && claims.SelectedNode(v.Claim) != "" }; nodes == nil || in.has(chosen) || d.outdatedClaims(in) {
+	if chosen := func(v cluster.Volume) bool { return unplaced(v) && claims.SelectedNode(v.Claim) != "" }; nodes == nil || in.has(chosen) || d.outdatedClaims(in) {
 		for _, v := range in.claims() {
 			if unplaced(v) && !terminating(v) {
 				in.do(deleteClaim{v, ""})

@@ -9,13 +9,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/eligible"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
 )
 
 // lossOf says why an instance cannot reach its data, or returns nil.
-func lossOf(volumes []view.Volume) *issue {
+func lossOf(volumes []cluster.Volume) *issue {
 	node := ""
 	for _, v := range volumes {
 		if unbound(v) || terminating(v) {
@@ -49,10 +49,10 @@ func lossOf(volumes []view.Volume) *issue {
 // replaceable leaves out an instance that still runs, and a claim that only the API has lost track of.
 func (in *instance) replaceable() bool {
 	return in.loss != nil && !in.ready && in.loss.reason != berth.ReasonVolumesApart &&
-		!in.has(func(v view.Volume) bool { return v.Claim.Status.Phase == corev1.ClaimLost })
+		!in.has(func(v cluster.Volume) bool { return v.Claim.Status.Phase == corev1.ClaimLost })
 }
 
-func asked(v view.Volume) bool { return v.Claim.Annotations[berth.AnnotationReplace] == "true" }
+func asked(v cluster.Volume) bool { return v.Claim.Annotations[berth.AnnotationReplace] == "true" }
 
 // replace starts the replacements that people asked for. Marking the claims is the whole decision;
 // the new incarnation follows from them.
@@ -68,16 +68,16 @@ func (d *decider) replace() {
 			}
 			d.down++
 		}
-		d.renew(in, slices.DeleteFunc(in.claims(), func(v view.Volume) bool { return !asked(v) }), berth.CauseWhenReplaced)
+		d.renew(in, slices.DeleteFunc(in.claims(), func(v cluster.Volume) bool { return !asked(v) }), berth.CauseWhenReplaced)
 	}
 }
 
 // renewing reports whether a replacement has begun and has no claim of its own yet.
 func (in *instance) renewing() bool {
-	return in.Replacing && in.pod == nil && !in.has(func(v view.Volume) bool { return claims.Ref(v.Claim).Incarnation == in.Incarnation })
+	return in.Replacing && in.pod == nil && !in.has(func(v cluster.Volume) bool { return claims.Ref(v.Claim).Incarnation == in.Incarnation })
 }
 
-func (d *decider) renew(in *instance, old []view.Volume, cause berth.ReleaseCause) {
+func (d *decider) renew(in *instance, old []cluster.Volume, cause berth.ReleaseCause) {
 	next := in.Incarnation
 	if !in.renewing() {
 		next++
@@ -90,7 +90,7 @@ func (d *decider) renew(in *instance, old []view.Volume, cause berth.ReleaseCaus
 }
 
 // supersede fixes a claim's fate as it is replaced, so that a later change of policy erases nothing.
-func (d *decider) supersede(in *instance, v view.Volume, by int32, cause berth.ReleaseCause) {
+func (d *decider) supersede(in *instance, v cluster.Volume, by int32, cause berth.ReleaseCause) {
 	marks := map[string]string{berth.AnnotationSupersededBy: strconv.Itoa(int(by))}
 	if d.spec.Retention.WhenReplaced == berth.Delete || unplaced(v) {
 		marks[berth.AnnotationReleaseOrder] = string(cause)

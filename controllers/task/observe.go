@@ -10,8 +10,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/claims"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/kube/view"
 )
 
 // world is all that a decision for one task rests on.
@@ -21,10 +22,10 @@ type world struct {
 	task *berth.StatefulTask
 	// pods and volumes are those whose names and labels both say that they are the task's.
 	pods    []*corev1.Pod
-	volumes []view.Volume
+	volumes []cluster.Volume
 	// nodes holds the pods' nodes; nil for one that is gone.
 	nodes map[string]*corev1.Node
-	pools map[string]view.Pool
+	pools map[string]cluster.Pool
 	// confirmed says that task, pods and claims came from the API server itself.
 	confirmed       bool
 	namespaceEnding bool
@@ -39,7 +40,7 @@ type world struct {
 	current   string
 
 	// fleet is nil until a decision asks for it.
-	fleet []view.Machine
+	fleet []cluster.Machine
 	// The queue sets these: what those ahead of the task want, the last create that was refused,
 	// and how often room had appeared before anything here was read.
 	rivals  []want
@@ -97,7 +98,7 @@ func (r *reconciler) observePods(ctx context.Context, w *world, from client.Read
 	if err := from.List(ctx, &pods, client.InNamespace(w.key.Namespace), ofTask, client.UnsafeDisableDeepCopy); err != nil {
 		return fmt.Errorf("listing pods: %w", err)
 	}
-	for _, pod := range view.Pointers(pods.Items) {
+	for _, pod := range cluster.Pointers(pods.Items) {
 		if i, ok := claims.InstanceOf(pod.Labels); !ok || i.PodName() != pod.Name || !ownable(pod, w.key.Name) {
 			continue
 		}
@@ -116,7 +117,7 @@ func (r *reconciler) observeClaims(ctx context.Context, w *world, from client.Re
 	if err := from.List(ctx, &list, client.InNamespace(w.key.Namespace), ofTask, client.UnsafeDisableDeepCopy); err != nil {
 		return fmt.Errorf("listing claims: %w", err)
 	}
-	for _, c := range view.Pointers(list.Items) {
+	for _, c := range cluster.Pointers(list.Items) {
 		if claims.Ref(c).Task != w.key.Name {
 			continue
 		}

@@ -8,7 +8,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/claims"
+	"berth.dev/berth/internal/core/claims"
 )
 
 // noteOutcome records how the instance's pod ended, or is failing.

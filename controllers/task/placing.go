@@ -7,10 +7,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/eligible"
-	"berth.dev/berth/internal/placement"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/placement"
 )
 
 // inFlight is how long a pod that the scheduler has not answered keeps others from its room.
@@ -51,7 +51,7 @@ func (d *decider) placing(in *instance) {
 }
 
 func (d *decider) outdatedClaims(in *instance) bool {
-	return slices.ContainsFunc(d.inUse(in), func(v view.Volume) bool {
+	return slices.ContainsFunc(d.inUse(in), func(v cluster.Volume) bool {
 		return unplaced(v) && !claims.SameRequest(v.Claim, d.newClaim(in, *d.volumeSpec(v.Claim.Labels[berth.LabelVolume])))
 	})
 }

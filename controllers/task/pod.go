@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/placement"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/placement"
 )
 
 func ownedBy(t *berth.StatefulTask) []metav1.OwnerReference {

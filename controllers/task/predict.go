@@ -9,9 +9,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/eligible"
-	"berth.dev/berth/internal/placement"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/kube/view"
 )
 
 // Prediction is how a task's instances that lack volumes would fare now, CPU and memory aside.
@@ -49,7 +50,7 @@ func Predict(ctx context.Context, v *view.View, t *berth.StatefulTask) (p Predic
 			continue
 		}
 		f := d.search(in, rev, in.Node)
-		p.Volumes, p.Nodes = f.volumes, view.Candidates(d.fleet, eligible.For(&rev.Template.Spec), in.Node)
+		p.Volumes, p.Nodes = f.volumes, cluster.Candidates(d.fleet, eligible.For(&rev.Template.Spec), in.Node)
 		if why := d.orphanOf(in, rev); why != nil {
 			f.refusal = &placement.Refusal{Reason: why.reason, Message: why.message}
 		}
@@ -67,7 +68,7 @@ func (d *decider) suppose(in *instance, f *fit) {
 	d.booked = map[string]*placement.Node{}
 	d.bookOn(&f.want, f.nodes[:1])
 	in.Node = f.nodes[0].Name
-	in.live[""] = view.Volume{Claim: &corev1.PersistentVolumeClaim{}}
+	in.live[""] = cluster.Volume{Claim: &corev1.PersistentVolumeClaim{}}
 	i, _ := slices.BinarySearchFunc(d.fleet, in.Node, byName)
 	inv := *d.fleet[i].Inventory
 	inv.Node, d.fleet[i].Inventory = d.booked[in.Node], &inv

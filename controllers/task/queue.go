@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"berth.dev/berth/controllers/view"
+	"berth.dev/berth/internal/core/cluster"
 )
 
 // crowd is the number of waiting tasks beyond which they are woken only by room that fits them.
@@ -82,7 +82,7 @@ func (q *queue) rivalsOf(own *ticket) (rivals []want) {
 
 // wake returns the waiting tasks that a change concerns, in order. Room is the node on which some
 // has appeared, if any. With everyone set, or few waiting, all are woken.
-func (q *queue) wake(room *view.Machine, everyone bool) (requests []reconcile.Request) {
+func (q *queue) wake(room *cluster.Machine, everyone bool) (requests []reconcile.Request) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if everyone = everyone || !q.isCrowded(); !everyone && room == nil {

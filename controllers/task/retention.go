@@ -4,19 +4,19 @@ import (
 	"slices"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
+	"berth.dev/berth/internal/core/cluster"
 )
 
 // discardable reports whether a claim can be deleted with its order intact. The order goes on the
 // PersistentVolume, and counts only once the ledger knows that to be its own.
-func discardable(v view.Volume) bool {
+func discardable(v cluster.Volume) bool {
 	if terminating(v) {
 		return false
 	}
 	return unbound(v) || (v.PV != nil && (v.Reservation == nil || v.Reservation.PV == v.PV.UID))
 }
 
-func (d *decider) discard(in *instance, v view.Volume, cause berth.ReleaseCause) {
+func (d *decider) discard(in *instance, v cluster.Volume, cause berth.ReleaseCause) {
 	if discardable(v) {
 		in.do(deleteClaim{v, cause})
 	}
@@ -24,7 +24,7 @@ func (d *decider) discard(in *instance, v view.Volume, cause berth.ReleaseCause)
 
 // clearOrders takes back what a crash left between an order and its delete, so that a later,
 // accidental delete still goes to the trash. A volume that has a pod is not abandoned either.
-func (d *decider) clearOrders(in *instance, v view.Volume) {
+func (d *decider) clearOrders(in *instance, v cluster.Volume) {
 	if abandoned(v) {
 		in.do(annotate{v.Claim, map[string]string{berth.AnnotationAbandonedBy: ""}})
 	}
@@ -37,7 +37,7 @@ func (d *decider) clearOrders(in *instance, v view.Volume) {
 // claims that an earlier task or policy retained stay retained.
 func (d *decider) scaleDown(in *instance) {
 	if in.pod == nil && len(in.elders) == 0 {
-		owed := slices.DeleteFunc(d.inUse(in), func(v view.Volume) bool {
+		owed := slices.DeleteFunc(d.inUse(in), func(v cluster.Volume) bool {
 			return terminating(v) || in.before.State == "" || (!unplaced(v) && d.spec.Retention.WhenScaled != berth.Delete)
 		})
 		for _, v := range owed {

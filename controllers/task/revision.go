@@ -19,9 +19,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/write"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
 )
 
 // revision is the part of a spec that a pod must restart for. It holds the user's words only, so
@@ -71,7 +72,7 @@ func (r *reconciler) keepRevision(ctx context.Context, w *world) (*issue, error)
 	if err := r.view.List(ctx, &list, client.InNamespace(w.key.Namespace), client.MatchingFields{view.ByTask: w.key.Name}, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("listing revisions: %w", err)
 	}
-	w.stored, w.revisions = view.Pointers(list.Items), map[string]*revision{}
+	w.stored, w.revisions = cluster.Pointers(list.Items), map[string]*revision{}
 	present := revisionOf(w.task)
 	for _, stored := range w.stored {
 		rev := &revision{name: stored.Labels[berth.LabelRevision]}

@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/eligible"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/eligible"
 )
 
 // roll moves instances to the present revision. It only changes what each is meant to run; tend

@@ -13,7 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/notice"
+	"berth.dev/berth/internal/core/notice"
 )
 
 const maxMessage = 1024

@@ -12,9 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/bytesize"
-	"berth.dev/berth/internal/claims"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
 )
 
 // tend looks after an instance that has a pod.
@@ -48,7 +48,7 @@ func (d *decider) tend(in *instance) {
 func (d *decider) claimGone(in *instance) bool {
 	for _, name := range claims.Of(in.pod) {
 		ours := strings.HasPrefix(name, in.id(d.task.Name).Hostname()+".") || strings.HasPrefix(name, in.id(d.task.Name).Hostname()+"-r")
-		if ours && !in.has(func(v view.Volume) bool { return v.Claim.Name == name && !terminating(v) }) {
+		if ours && !in.has(func(v cluster.Volume) bool { return v.Claim.Name == name && !terminating(v) }) {
 			return true
 		}
 	}
@@ -144,7 +144,7 @@ func (d *decider) flagVolumes(in *instance) {
 	}
 }
 
-func overSize(v view.Volume) *issue {
+func overSize(v cluster.Volume) *issue {
 	if v.Reservation == nil {
 		return nil
 	}

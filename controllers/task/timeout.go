@@ -10,15 +10,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/retry"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/delay"
 )
 
 // fresh lists the claims that got their volumes for this very pod.
-func (in *instance) fresh() []view.Volume {
+func (in *instance) fresh() []cluster.Volume {
 	names := strings.Split(in.pod.Annotations[berth.AnnotationFreshClaims], ",")
-	return slices.DeleteFunc(in.claims(), func(v view.Volume) bool { return !slices.Contains(names, v.Claim.Name) || restored(v) })
+	return slices.DeleteFunc(in.claims(), func(v cluster.Volume) bool { return !slices.Contains(names, v.Claim.Name) || restored(v) })
 }
 
 // timedOut gives up on a pod that has had a node for startTimeout and has started nothing.
@@ -53,7 +53,7 @@ func (d *decider) retryOf(in *instance) *berth.RetryStatus {
 }
 
 func (d *decider) after(failures int32) metav1.Time {
-	return metav1.NewTime(d.alarm.Now.Add(retry.Delay(failures, d.backoff, maxBackoff)).Truncate(time.Second))
+	return metav1.NewTime(d.alarm.Now.Add(delay.Backoff(failures, d.backoff, maxBackoff)).Truncate(time.Second))
 }
 
 // abandon stops a pod that timed out. Its fresh claims are marked first, since only the pod knows them.
@@ -69,13 +69,13 @@ func (d *decider) abandon(in *instance) {
 	in.do(deletePod{in.pod})
 }
 
-func token(v view.Volume) string   { return v.Claim.Annotations[berth.AnnotationAbandonedBy] }
-func abandoned(v view.Volume) bool { return token(v) != "" && !terminating(v) }
+func token(v cluster.Volume) string   { return v.Claim.Annotations[berth.AnnotationAbandonedBy] }
+func abandoned(v cluster.Volume) bool { return token(v) != "" && !terminating(v) }
 
 // reclaim settles the claims of a pod that timed out and is gone: all are released if the agent
 // finds every one empty, and otherwise all are kept. It reports whether that is still under way.
 func (d *decider) reclaim(in *instance) bool {
-	unused := slices.DeleteFunc(in.claims(), func(v view.Volume) bool { return !abandoned(v) })
+	unused := slices.DeleteFunc(in.claims(), func(v cluster.Volume) bool { return !abandoned(v) })
 	if len(unused) == 0 {
 		return false
 	}

@@ -17,9 +17,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/inventory"
-	"berth.dev/berth/internal/placement"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/kube/view"
 )
 
 // The reads in this file are of a synced cache, which does not fail.
@@ -63,14 +64,14 @@ func (r *reconciler) tasksInEnding(ctx context.Context, namespace client.Object)
 	if namespace.GetDeletionTimestamp() != nil {
 		_ = r.view.List(ctx, &pods, client.InNamespace(namespace.GetName()), client.HasLabels{berth.LabelTask}, client.UnsafeDisableDeepCopy)
 	}
-	for _, pod := range view.Pointers(pods.Items) {
+	for _, pod := range cluster.Pointers(pods.Items) {
 		requests = append(requests, taskOf(ctx, pod)...)
 	}
 	return requests
 }
 
 func (r *reconciler) poolChanged(_ context.Context, before, after *berth.DiskPool) []reconcile.Request {
-	if before != nil && after != nil && before.Generation == after.Generation && (view.Pool{DiskPool: before}).Discovering() == (view.Pool{DiskPool: after}).Discovering() {
+	if before != nil && after != nil && before.Generation == after.Generation && (cluster.Pool{DiskPool: before}).Discovering() == (cluster.Pool{DiskPool: after}).Discovering() {
 		return nil
 	}
 	return r.queue.wake(nil, true)
@@ -82,7 +83,7 @@ func (r *reconciler) nodeChanged(ctx context.Context, node client.Object) (reque
 	if m.Inventory == nil {
 		return nil
 	}
-	for _, res := range view.Pointers(m.Ledger.Spec.Reservations) {
+	for _, res := range cluster.Pointers(m.Ledger.Spec.Reservations) {
 		requests = appendTask(requests, &res.Claim)
 	}
 	return append(requests, r.queue.wake(&m, false)...)
@@ -111,7 +112,7 @@ func (r *reconciler) ledgerChanged(ctx context.Context, before, after *berth.Dis
 	everyone := grew || !equality.Semantic.DeepEqual(was.Ledger.Status.Disks, is.Ledger.Status.Disks)
 	for _, side := range [][2]*inventory.Inventory{{was, is}, {is, was}} {
 		this, other := side[0], side[1]
-		for _, res := range view.Pointers(this.Ledger.Spec.Reservations) {
+		for _, res := range cluster.Pointers(this.Ledger.Spec.Reservations) {
 			twin := other.Reservation(res.ID)
 			if everyone || twin == nil || twin.State != res.State || twin.Bytes != res.Bytes || twin.PV != res.PV || twin.Revoked != res.Revoked || differs(this.Report(res.ID), other.Report(res.ID)) {
 				requests = appendTask(requests, &res.Claim)
@@ -127,7 +128,7 @@ func (r *reconciler) ledgerChanged(ctx context.Context, before, after *berth.Dis
 		return append(requests, r.queue.wake(nil, false)...)
 	}
 	node, _ := view.Find[corev1.Node](ctx, r.view, "", is.Node.Name)
-	return append(r.queue.wake(&view.Machine{Inventory: is, Object: node}, false), requests...)
+	return append(r.queue.wake(&cluster.Machine{Inventory: is, Object: node}, false), requests...)
 }
 
 func differs(a, b berth.VolumeStatus) bool {

@@ -10,7 +10,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/kube/view"
 )
 
 var (
@@ -81,12 +82,12 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	for _, m := range fleet {
 		collectNode(m, gauge)
 	}
-	for _, t := range view.Pointers(tasks.Items) {
+	for _, t := range cluster.Pointers(tasks.Items) {
 		gauge(stranded, int64(t.Status.StrandedReplicas), t.Namespace, t.Name)
 	}
 }
 
-func collectNode(m view.Machine, gauge func(*prometheus.Desc, int64, ...string)) {
+func collectNode(m cluster.Machine, gauge func(*prometheus.Desc, int64, ...string)) {
 	node := m.Node.Name
 	for i, d := range m.Ledger.Status.Disks {
 		labels, h := []string{node, d.Pool, d.Path, d.ID}, m.Holdings[i]
@@ -97,7 +98,7 @@ func collectNode(m view.Machine, gauge func(*prometheus.Desc, int64, ...string))
 		gauge(diskState, 1, append(labels, string(d.State))...)
 	}
 	var pending int64
-	for _, r := range view.Pointers(m.Ledger.Spec.Reservations) {
+	for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
 		if r.State == berth.Committed {
 			gauge(volumeSize, r.Bytes, node, r.Pool, string(r.ID), r.Claim.Namespace, r.Claim.Name)
 		} else if r.Release != nil && r.Release.Action != berth.ActionTrash {

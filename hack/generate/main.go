@@ -36,8 +36,12 @@ func write(path string, data []byte) error {
 }
 
 func crds() error {
-	for _, name := range []string{"diskpools", "statefultasks", "diskledgers"} {
-		file := "berth.dev_" + name + ".yaml"
+	paths, err := filepath.Glob("config/crd/berth.dev_*.yaml")
+	if err != nil {
+		return err
+	}
+	for _, path := range paths {
+		file := filepath.Base(path)
 		data, err := os.ReadFile("config/crd/" + file)
 		if err != nil {
 			return err

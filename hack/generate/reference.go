@@ -7,6 +7,7 @@ import (
 	"go/parser"
 	"go/token"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -22,13 +23,19 @@ func reference(crd *apiextensionsv1.CustomResourceDefinition) error {
 		fmt.Fprintf(&page, "\n## %s\n\n| Field | Type | Default | Meaning |\n|---|---|---|---|\n", part)
 		fields(&page, "", schema.Properties[part])
 	}
-	file, err := parser.ParseFile(token.NewFileSet(), "api/v1alpha1/conditions.go", nil, parser.ParseComments)
+	sources, err := filepath.Glob("api/v1alpha1/conditions*.go")
 	if err != nil {
 		return err
 	}
-	for _, decl := range file.Decls {
-		if group, ok := decl.(*ast.GenDecl); ok && strings.Contains(group.Doc.Text(), kind) {
-			constants(&page, group)
+	for _, source := range sources {
+		file, err := parser.ParseFile(token.NewFileSet(), source, nil, parser.ParseComments)
+		if err != nil {
+			return err
+		}
+		for _, decl := range file.Decls {
+			if group, ok := decl.(*ast.GenDecl); ok && strings.Contains(group.Doc.Text(), kind) {
+				constants(&page, group)
+			}
 		}
 	}
 	return write("docs/reference/"+strings.ToLower(kind)+".md", page.Bytes())

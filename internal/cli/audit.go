@@ -13,10 +13,10 @@ import (
 	"k8s.io/component-helpers/storage/volume"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/bytesize"
-	"berth.dev/berth/internal/eligible"
-	"berth.dev/berth/internal/volumes"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 type finding struct {
@@ -51,7 +51,7 @@ func (s *snapshot) audit() []finding {
 	return findings
 }
 
-func (s *snapshot) auditNode(m view.Machine) (findings []finding) {
+func (s *snapshot) auditNode(m cluster.Machine) (findings []finding) {
 	note := func(subject, problem string) { findings = append(findings, finding{m.Node.Name, subject, problem}) }
 	if l := m.Ledger; !l.Scanned() || l.Status.ObservedGeneration != l.Generation {
 		note("agent", "has not reported on the present ledger")
@@ -66,7 +66,7 @@ func (s *snapshot) auditNode(m view.Machine) (findings []finding) {
 	for _, o := range m.Orphans {
 		note(string(o.ID), "is on disk with no reservation; restore or purge it")
 	}
-	for _, r := range view.Pointers(m.Ledger.Spec.Reservations) {
+	for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
 		if problem := s.auditVolume(m, r); problem != "" {
 			note(fmt.Sprintf("%s (%s)", r.ID, r.Claim), problem)
 		}
@@ -74,7 +74,7 @@ func (s *snapshot) auditNode(m view.Machine) (findings []finding) {
 	return findings
 }
 
-func (s *snapshot) auditVolume(m view.Machine, r *berth.Reservation) string {
+func (s *snapshot) auditVolume(m cluster.Machine, r *berth.Reservation) string {
 	own := slices.IndexFunc(s.pvs[r.ID], func(pv *corev1.PersistentVolume) bool { return pv.UID == r.PV })
 	switch state := s.volumeState(m, r); {
 	case state == "Trashed":

@@ -11,8 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
-
-	"berth.dev/berth/internal/version"
 )
 
 // Exit codes.
@@ -46,7 +44,7 @@ func Main(ctx context.Context, args []string, streams Streams, daemons func(*gen
 	a.kube.AddFlags(root.PersistentFlags())
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Say which build this is", Args: cobra.NoArgs,
-		Run: func(*cobra.Command, []string) { a.printf("%s\n", version.String()) },
+		Run: func(*cobra.Command, []string) { a.printf("%s\n", Version()) },
 	})
 	cobra.CheckErr(root.RegisterFlagCompletionFunc("namespace", a.completing(namespaces)))
 	for _, cmd := range a.commands() {

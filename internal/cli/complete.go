@@ -12,7 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/kube/view"
 )
 
 // completing offers names from the cluster for a command's arguments.
@@ -45,7 +46,7 @@ func (s *session) names(ctx context.Context, kind schema.GroupVersionKind, prefi
 	var list metav1.PartialObjectMetadataList
 	list.SetGroupVersionKind(kind)
 	_ = s.List(ctx, &list, client.InNamespace(s.namespace)) // A failure offers nothing.
-	for _, o := range view.Pointers(list.Items) {
+	for _, o := range cluster.Pointers(list.Items) {
 		names = append(names, prefix+o.Name)
 	}
 	return names

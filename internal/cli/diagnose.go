@@ -13,10 +13,11 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/controllers/task"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/eligible"
-	"berth.dev/berth/internal/placement"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/kube/view"
 )
 
 func (e *explanation) refuse(r *placement.Refusal) {
@@ -24,9 +25,9 @@ func (e *explanation) refuse(r *placement.Refusal) {
 }
 
 func (e *explanation) judge(nodes []*placement.Node, volumes []placement.Volume) {
-	for _, v := range view.Pointers(volumes) {
+	for _, v := range cluster.Pointers(volumes) {
 		for _, n := range nodes {
-			for _, d := range view.Pointers(n.Disks) {
+			for _, d := range cluster.Pointers(n.Disks) {
 				if v.On == "" && d.Pool == v.Pool {
 					e.Disks = append(e.Disks, diskVerdict{v.Name, n.Name, d.Path, n.Describe(d, v)})
 				}
@@ -97,7 +98,7 @@ func (s *session) explainClaim(ctx context.Context, c *corev1.PersistentVolumeCl
 	if err := s.List(ctx, &pods, client.InNamespace(c.Namespace)); err != nil {
 		return e, err
 	}
-	for _, pod := range view.Pointers(pods.Items) {
+	for _, pod := range cluster.Pointers(pods.Items) {
 		for _, name := range claims.Of(pod) {
 			if name == c.Name && c.UID != "" && !claims.Ended(pod) {
 				return s.explainPod(ctx, pod)
@@ -118,7 +119,7 @@ func (s *session) explainClaim(ctx context.Context, c *corev1.PersistentVolumeCl
 		return e, err
 	}
 	e.Message = "it fits, and gets its volume when a pod uses it"
-	return e, s.try(ctx, &e, &view.Demand{Pod: &corev1.Pod{}, Volumes: []placement.Volume{request}, Refusal: refusal})
+	return e, s.try(ctx, &e, &cluster.Demand{Pod: &corev1.Pod{}, Volumes: []placement.Volume{request}, Refusal: refusal})
 }
 
 // missingClass catches a mistyped pool, which the manager never hears of.
@@ -184,14 +185,14 @@ func (s *session) explainBound(ctx context.Context, c *corev1.PersistentVolumeCl
 }
 
 // try runs the manager's own placement on a demand.
-func (s *session) try(ctx context.Context, e *explanation, d *view.Demand) error {
+func (s *session) try(ctx context.Context, e *explanation, d *cluster.Demand) error {
 	if d.Refusal != nil {
 		e.refuse(d.Refusal)
 		return nil
 	}
 	fleet, err := s.view.Fleet(ctx)
-	nodes := view.Candidates(fleet, eligible.For(&d.Pod.Spec), d.Node)
-	if _, refusal := view.Fit(nodes, d.Volumes); refusal != nil {
+	nodes := cluster.Candidates(fleet, eligible.For(&d.Pod.Spec), d.Node)
+	if _, refusal := cluster.Fit(nodes, d.Volumes); refusal != nil {
 		e.refuse(refusal)
 	}
 	e.judge(nodes, d.Volumes)

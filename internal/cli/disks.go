@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/bytesize"
-	"berth.dev/berth/internal/eligible"
-	"berth.dev/berth/internal/inventory"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/inventory"
 )
 
 type diskRow struct {
@@ -49,7 +49,7 @@ func (h holder) String() string {
 	return fmt.Sprintf("%s (%s)", h.Claim, strings.TrimSpace(strings.TrimPrefix(h.State, settled)+" "+age(h.Since)))
 }
 
-func diskRows(fleet []view.Machine) (rows []diskRow) {
+func diskRows(fleet []cluster.Machine) (rows []diskRow) {
 	for _, m := range fleet {
 		for i, d := range m.Ledger.Status.Disks {
 			disk := &m.Node.Disks[i]
@@ -57,7 +57,7 @@ func diskRows(fleet []view.Machine) (rows []diskRow) {
 				Node: m.Node.Name, ID: d.ID, Path: d.Path, Pool: d.Pool, Type: d.Type, Labels: d.Labels, State: diskState(m, i), Message: disk.Closed,
 				CapacityBytes: d.CapacityBytes, ReservedBytes: m.Holdings[i].Firm + m.Holdings[i].Revocable, FreeBytes: m.Node.Offer(disk).Firm, Holders: []holder{},
 			}
-			for _, r := range view.Pointers(m.Ledger.Spec.Reservations) {
+			for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
 				if r.Disk == d.ID {
 					row.Holders = append(row.Holders, holder{r.ID, r.Claim.String(), cmp.Or(passingState(m, r), settled), r.Bytes, &r.Since})
 				}
@@ -73,7 +73,7 @@ func diskRows(fleet []view.Machine) (rows []diskRow) {
 	return rows
 }
 
-func diskState(m view.Machine, disk int) string {
+func diskState(m cluster.Machine, disk int) string {
 	d := m.Ledger.Status.Disks[disk]
 	state := string(d.State)
 	for _, extra := range []struct {
@@ -106,7 +106,7 @@ func (a *app) disks() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if len(args) > 0 && !slices.ContainsFunc(fleet, func(m view.Machine) bool { return m.Node.Name == args[0] }) {
+			if len(args) > 0 && !slices.ContainsFunc(fleet, func(m cluster.Machine) bool { return m.Node.Name == args[0] }) {
 				return fmt.Errorf("no pool selects a node named %s; see kubectl get diskledgers", args[0])
 			}
 			rows := slices.DeleteFunc(diskRows(fleet), func(r diskRow) bool { return len(args) > 0 && r.Node != args[0] })

@@ -13,11 +13,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/eligible"
-	"berth.dev/berth/internal/inventory"
-	"berth.dev/berth/internal/write"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
 )
 
 func (a *app) forget() *cobra.Command {
@@ -38,7 +39,7 @@ func (s *session) forget(ctx context.Context, args []string, yes bool) error {
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(snap.fleet, func(m view.Machine) bool { return m.Node.Name == args[0] })
+	i := slices.IndexFunc(snap.fleet, func(m cluster.Machine) bool { return m.Node.Name == args[0] })
 	if i < 0 {
 		return fmt.Errorf("there is no ledger for %s; see kubectl get diskledgers", args[0])
 	}
@@ -88,7 +89,7 @@ func (s *session) forget(ctx context.Context, args []string, yes bool) error {
 }
 
 // goneVolumes lists the reservations and orphans that are out of reach, and refuses what is in plain sight.
-func goneVolumes(m view.Machine, named []string) (gone []berth.Reservation, orphans []berth.VolumeID, err error) {
+func goneVolumes(m cluster.Machine, named []string) (gone []berth.Reservation, orphans []berth.VolumeID, err error) {
 	disks := m.Ledger.Status.Disks
 	if len(named) > 0 {
 		if disks, err = findDisks(m.Inventory, named[0]); err != nil {

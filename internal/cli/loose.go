@@ -8,7 +8,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/inventory"
+	"berth.dev/berth/internal/core/inventory"
 )
 
 // loose is a trashed or orphaned volume, as a reservation.

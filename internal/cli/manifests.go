@@ -19,20 +19,20 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/textfile"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/marathon"
 )
 
 // read returns a file's text, or that of standard input for "-".
 func (a *app) read(name string) ([]byte, error) {
 	if name == "-" {
-		return textfile.Read(a.In)
+		return marathon.ReadText(a.In)
 	}
 	f, err := os.Open(name)
 	if err != nil {
 		return nil, err
 	}
-	text, err := textfile.Read(f)
+	text, err := marathon.ReadText(f)
 	return text, errors.Join(err, f.Close())
 }
 
@@ -88,7 +88,7 @@ func (s *session) explainTemplates(ctx context.Context, head *metav1.PartialObje
 	if err := s.rehearse(ctx, head, document, set); err != nil {
 		return nil, err
 	}
-	for _, c := range view.Pointers(set.Spec.VolumeClaimTemplates) {
+	for _, c := range cluster.Pointers(set.Spec.VolumeClaimTemplates) {
 		c.Namespace, c.Name = set.Namespace, c.Name+"-"+set.Name+"-N"
 		e, err := s.explainClaim(ctx, c)
 		if err != nil {

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	"sigs.k8s.io/yaml"
 
-	"berth.dev/berth/internal/notice"
+	"berth.dev/berth/internal/core/notice"
 )
 
 // safe keeps users' text from moving the cursor or forging a line.

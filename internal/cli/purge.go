@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/inventory"
+	"berth.dev/berth/internal/core/inventory"
 )
 
 func (a *app) purge() *cobra.Command {

@@ -11,9 +11,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/write"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/kube/write"
 )
 
 func (a *app) replace() *cobra.Command {
@@ -77,7 +77,7 @@ func (s *session) claimsOf(ctx context.Context, t *berth.StatefulTask, index, vo
 	if err := s.List(ctx, &list, client.InNamespace(t.Namespace), client.MatchingLabels{berth.LabelTask: t.Name}); err != nil {
 		return nil, err
 	}
-	found := slices.DeleteFunc(view.Pointers(list.Items), func(c *corev1.PersistentVolumeClaim) bool {
+	found := slices.DeleteFunc(cluster.Pointers(list.Items), func(c *corev1.PersistentVolumeClaim) bool {
 		ref := claims.Ref(c)
 		return ref.Task == "" || ref.Index != n || claims.Superseded(c) || !slices.Contains(inSpec, ref.Volume) || (volume != "" && ref.Volume != volume)
 	})

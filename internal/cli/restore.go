@@ -15,11 +15,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/bytesize"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/inventory"
-	"berth.dev/berth/internal/volumes"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/view"
 )
 
 type restoreOptions struct {

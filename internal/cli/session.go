@@ -14,9 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/inventory"
+	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/kube/view"
 )
 
 func (a *app) commands() []*cobra.Command {
@@ -42,7 +41,7 @@ func (a *app) connect() (*session, error) {
 	}
 	config.QPS = -1
 	s := &session{app: a}
-	if s.Client, err = client.New(config, client.Options{Scheme: controllers.Scheme()}); err != nil {
+	if s.Client, err = client.New(config, client.Options{Scheme: view.Scheme()}); err != nil {
 		return nil, err
 	}
 	s.view = view.New(s.Client)

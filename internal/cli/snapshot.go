@@ -8,14 +8,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/volumes"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 // snapshot is every object that has a say in where volumes are.
 type snapshot struct {
-	fleet  []view.Machine
+	fleet  []cluster.Machine
 	pvs    map[berth.VolumeID][]*corev1.PersistentVolume
 	claims map[types.UID]*corev1.PersistentVolumeClaim
 	// users holds the pods that name each claim, by namespace and name.
@@ -34,15 +34,15 @@ func (s *session) snapshot(ctx context.Context) (*snapshot, error) {
 		return nil, err
 	}
 	snap := &snapshot{fleet, map[berth.VolumeID][]*corev1.PersistentVolume{}, map[types.UID]*corev1.PersistentVolumeClaim{}, map[string][]*corev1.Pod{}}
-	for _, pv := range view.Pointers(pvs.Items) {
+	for _, pv := range cluster.Pointers(pvs.Items) {
 		if at, ours := volumes.Locate(pv); ours {
 			snap.pvs[at.ID] = append(snap.pvs[at.ID], pv)
 		}
 	}
-	for _, c := range view.Pointers(all.Items) {
+	for _, c := range cluster.Pointers(all.Items) {
 		snap.claims[c.UID] = c
 	}
-	for _, pod := range view.Pointers(pods.Items) {
+	for _, pod := range cluster.Pointers(pods.Items) {
 		for _, name := range claims.Of(pod) {
 			snap.users[pod.Namespace+"/"+name] = append(snap.users[pod.Namespace+"/"+name], pod)
 		}

@@ -12,11 +12,11 @@ import (
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/view"
-	"berth.dev/berth/internal/bytesize"
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/inventory"
-	"berth.dev/berth/internal/layout"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 const orphaned = "Orphaned"
@@ -37,7 +37,7 @@ type volumeRow struct {
 
 func (s *snapshot) volumeRows() (rows []volumeRow) {
 	for _, m := range s.fleet {
-		for _, r := range view.Pointers(m.Ledger.Spec.Reservations) {
+		for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
 			report := m.Report(r.ID)
 			row := volumeRow{
 				ID: r.ID, Claim: r.Claim, Node: m.Node.Name, Disk: r.Path, HostPath: hostPath(r.Path, report, r.ID), Bytes: r.Bytes,
@@ -61,13 +61,13 @@ func (s *snapshot) volumeRows() (rows []volumeRow) {
 
 func hostPath(disk string, report berth.VolumeStatus, id berth.VolumeID) string {
 	if report.Location == "" {
-		return layout.DataPath(disk, string(id))
+		return volumes.DataPath(disk, string(id))
 	}
 	return path.Join(disk, report.Location)
 }
 
 // passingState names a volume that is on its way in or out, and is empty for any other.
-func passingState(m view.Machine, r *berth.Reservation) string {
+func passingState(m cluster.Machine, r *berth.Reservation) string {
 	switch {
 	case r.State == berth.Reserved:
 		return "Creating"
@@ -80,7 +80,7 @@ func passingState(m view.Machine, r *berth.Reservation) string {
 	}
 }
 
-func (s *snapshot) volumeState(m view.Machine, r *berth.Reservation) string {
+func (s *snapshot) volumeState(m cluster.Machine, r *berth.Reservation) string {
 	report, disk, claim := m.Report(r.ID), m.Disk(r.Disk), s.claims[r.Claim.UID]
 	inUse := false
 	for _, pod := range s.users[r.Claim.String()] {

@@ -12,12 +12,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/textfile"
 )
 
 func converted(input []byte) (*Converter, error) {
 	c := &Converter{options: Options{Pool: "local", Image: "stand-in"}}
-	text, err := textfile.Read(bytes.NewReader(input))
+	text, err := ReadText(bytes.NewReader(input))
 	if err == nil {
 		err = c.Add(text)
 	}

@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/volumes"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 const (

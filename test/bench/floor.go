@@ -13,9 +13,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/retry"
-	"berth.dev/berth/internal/volumes"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/retry"
 )
 
 const (

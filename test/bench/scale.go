@@ -23,7 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/retry"
+	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/test/kit"
 	"berth.dev/berth/test/sim"
 	"berth.dev/berth/test/tools"

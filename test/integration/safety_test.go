@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/claims"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/test/kit"
 	"berth.dev/berth/test/sim"
 )

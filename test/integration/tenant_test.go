@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/claims"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/test/kit"
 	"berth.dev/berth/test/sim"
 	"berth.dev/berth/test/tools"

@@ -23,7 +23,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/cli"
-	"berth.dev/berth/internal/inventory"
+	"berth.dev/berth/internal/core/inventory"
 )
 
 // Scheme knows Kubernetes' kinds and Berth's.

@@ -16,14 +16,14 @@ import (
 	. "github.com/onsi/gomega"
 	"golang.org/x/sys/unix"
 
-	"berth.dev/berth/internal/disk"
-	"berth.dev/berth/internal/layout"
+	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/node/disk"
 )
 
 const (
 	capabilitiesVariable = "capabilities"
 	mi                   = 1 << 20
-	volumes              = 6
+	volumeCount          = 6
 )
 
 func TestMain(m *testing.M) {
@@ -68,7 +68,7 @@ func keepOnly(names string) error {
 func id(n int) string { return fmt.Sprintf("v-%020d", n) }
 
 func open(t *testing.T, name string) *disk.Disk {
-	d, err := disk.NewHost("/", layout.Home, []string{"/mnt"}).Open("/mnt/" + name)
+	d, err := disk.NewHost("/", volumes.Home, []string{"/mnt"}).Open("/mnt/" + name)
 	NewWithT(t).Expect(err).NotTo(HaveOccurred())
 	t.Cleanup(d.Close)
 	return d
@@ -82,7 +82,7 @@ func onBoth(t *testing.T, test func(*testing.T, Gomega, *disk.Disk)) {
 
 // runaway writes as a pod would until it is refused, and returns how much the volume then holds.
 func runaway(g Gomega, d *disk.Disk, n int) int64 {
-	dir := layout.DataPath(d.Path, id(n))
+	dir := volumes.DataPath(d.Path, id(n))
 	out, err := exec.Command("/bin/sh", "-c", "cd "+dir+"; mkdir -p sub; dd if=/dev/zero bs=64k count=1000 >>sub/file").CombinedOutput()
 	g.Expect(err).To(HaveOccurred(), "nothing stopped the writer")
 	g.Expect(string(out)).To(MatchRegexp("(?i)quota exceeded|no space"))
@@ -100,9 +100,9 @@ func TestFirstBoot(t *testing.T) {
 	onBoth(t, func(t *testing.T, g Gomega, d *disk.Disk) {
 		g.Expect(d.CanEnforce()).To(Succeed())
 		g.Expect(d.Adopt()).To(Succeed())
-		made, errs := make([]disk.Volume, volumes), make([]error, volumes)
+		made, errs := make([]disk.Volume, volumeCount), make([]error, volumeCount)
 		var all sync.WaitGroup
-		for n := range volumes {
+		for n := range volumeCount {
 			all.Go(func() {
 				if made[n], errs[n] = d.Create(id(n), disk.Record{}, nil); errs[n] == nil && n > 0 {
 					errs[n] = d.SetQuota(t.Context(), made[n], int64(n+1)*mi)
@@ -112,12 +112,12 @@ func TestFirstBoot(t *testing.T) {
 		all.Wait()
 		g.Expect(errs).To(HaveEach(Succeed()))
 		// Each in turn hits its own limit, after its neighbours have hit theirs.
-		for n := 1; n < volumes; n++ {
+		for n := 1; n < volumeCount; n++ {
 			g.Expect(runaway(g, d, n)).To(near(int64(n+1) * mi))
 		}
 
 		// A volume that is older than its quota is brought under it, with what it holds.
-		older := layout.DataPath(d.Path, id(0)) + "/sub"
+		older := volumes.DataPath(d.Path, id(0)) + "/sub"
 		g.Expect(os.Mkdir(older, 0o777)).To(Succeed())
 		g.Expect(os.WriteFile(older+"/earlier", make([]byte, 2*mi), 0o600)).To(Succeed())
 		g.Expect(d.SetQuota(t.Context(), made[0], 3*mi)).To(Succeed())
@@ -135,9 +135,9 @@ func TestAfterReboot(t *testing.T) {
 		g.Expect(runaway(g, d, 1)).To(near(8 * mi))
 		g.Expect(runaway(g, d, 3)).To(near(4 * mi))
 		found, err := d.Volumes()
-		g.Expect(found, err).To(HaveLen(volumes - 1))
+		g.Expect(found, err).To(HaveLen(volumeCount - 1))
 		g.Expect(d.LiftQuota(found[id(3)])).To(Succeed())
-		g.Expect(os.WriteFile(layout.DataPath(d.Path, id(3))+"/more", make([]byte, 8*mi), 0o600)).To(Succeed())
+		g.Expect(os.WriteFile(volumes.DataPath(d.Path, id(3))+"/more", make([]byte, 8*mi), 0o600)).To(Succeed())
 	})
 }
 

@@ -22,8 +22,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
-	"berth.dev/berth/internal/claims"
-	"berth.dev/berth/internal/retry"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/test/kit"
 )
 

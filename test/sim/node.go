@@ -19,8 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/controllers/agent"
-	"berth.dev/berth/internal/disk"
-	"berth.dev/berth/internal/layout"
+	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/node/disk"
 )
 
 // Mi is a mebibyte.
@@ -63,12 +63,12 @@ func (c *Cluster) AddNode(name string, o NodeOptions) (*Node, error) {
 		cluster: c, intercept: o.Intercept, user: user,
 		cache: func() (cache.Options, error) { return agent.CacheOptions(name), nil },
 		setup: func(life context.Context, mgr ctrl.Manager) error {
-			host := &disk.Host{Root: n.Dir, Folders: []string{layout.Home, "/mnt"}, System: system{n, life}}
+			host := &disk.Host{Root: n.Dir, Folders: []string{volumes.Home, "/mnt"}, System: system{n, life}}
 			_, err := agent.Setup(mgr, agent.Options{Node: name, Host: host, Interval: o.Interval, Deadline: 5 * time.Second, ScanRate: 1e6})
 			return err
 		},
 	}
-	err := errors.Join(os.MkdirAll(n.Dir+layout.Home, 0o755), os.MkdirAll(n.Dir+"/mnt", 0o755))
+	err := errors.Join(os.MkdirAll(n.Dir+volumes.Home, 0o755), os.MkdirAll(n.Dir+"/mnt", 0o755))
 	for path, size := range o.Disks {
 		err = errors.Join(err, n.SetDisk(path, size))
 	}
@@ -131,8 +131,8 @@ func (n *Node) isDown() bool {
 
 // VolumeDirs lists the volumes' folders on all of the node's disks, trash included.
 func (n *Node) VolumeDirs() []string {
-	mounted, _ := filepath.Glob(n.Dir + "/mnt/*/" + layout.Folder + "/*/v-*")
-	root, _ := filepath.Glob(n.Dir + layout.Home + "/*/" + layout.Folder + "/*/v-*")
+	mounted, _ := filepath.Glob(n.Dir + "/mnt/*/" + volumes.Folder + "/*/v-*")
+	root, _ := filepath.Glob(n.Dir + volumes.Home + "/*/" + volumes.Folder + "/*/v-*")
 	return append(mounted, root...)
 }
 
@@ -168,7 +168,7 @@ func (s system) MountPoints() (paths []string, _ error) {
 // Filesystem counts as used only files named bulk*, so that sizes come out round.
 func (s system) Filesystem(_ *os.File, path string) (disk.Filesystem, error) {
 	s.mu.Lock()
-	found, top := disk.Filesystem{ID: "root", Type: "ext4", Total: rootSize, OnRoot: true}, layout.Home
+	found, top := disk.Filesystem{ID: "root", Type: "ext4", Total: rootSize, OnRoot: true}, volumes.Home
 	for mount, mib := range s.disks {
 		if path == mount || strings.HasPrefix(path, mount+"/") {
 			found, top = disk.Filesystem{ID: mount, Type: "xfs", Total: mib * Mi, MountPoint: path == mount}, mount

@@ -16,7 +16,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"berth.dev/berth/controllers"
-	"berth.dev/berth/controllers/view"
+	"berth.dev/berth/internal/kube/view"
 )
 
 // ErrCrashed is what a crashed process gets from every change that it still tries.
@@ -112,7 +112,7 @@ func (p *Process) run(life context.Context) error {
 		return err
 	}
 	mgr, err := ctrl.NewManager(restConfig, ctrl.Options{
-		Scheme: controllers.Scheme(), Cache: options, Metrics: metricsserver.Options{BindAddress: "0"},
+		Scheme: view.Scheme(), Cache: options, Metrics: metricsserver.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: ptr.To(true), RecoverPanic: ptr.To(false)},
 		// Thousands of processes would otherwise spend most of their lives on discovery.
 		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return p.cluster.Client.RESTMapper(), nil },

@@ -1,0 +1,39 @@
+package v1alpha1
+
+// Reasons of a DiskPool or DiskLedger, besides Ready and InvalidSpec.
+const (
+	// ReasonDiscovering: an agent has not reported on the present rules yet.
+	ReasonDiscovering = "Discovering"
+	// ReasonNoDisks: no rule gives a disk.
+	ReasonNoDisks = "NoDisks"
+	// ReasonRuleMatchesNothing: a rule gives no disk on any node.
+	ReasonRuleMatchesNothing = "RuleMatchesNothing"
+	// ReasonDisksUnhealthy: a disk is not Healthy, or is overallocated.
+	ReasonDisksUnhealthy = "DisksUnhealthy"
+	// ReasonStorageClassConflict: a StorageClass of the pool's name exists and is not Berth's.
+	ReasonStorageClassConflict = "StorageClassConflict"
+	// ReasonVolumesRemain: the pool is being deleted, and waits for its volumes to go.
+	ReasonVolumesRemain = "VolumesRemain"
+	// ReasonReleaseFailing: the agent cannot erase a released volume, and keeps trying.
+	ReasonReleaseFailing = "ReleaseFailing"
+)
+
+// Reasons of events on a claim or DiskLedger. A claim also gets the reasons for which a task waits.
+const (
+	// ReasonProvisioned: the claim has its PersistentVolume.
+	ReasonProvisioned = "Provisioned"
+	// ReasonProvisioningFailed: the volume could not be made, and is tried elsewhere.
+	ReasonProvisioningFailed = "ProvisioningFailed"
+	// ReasonUnsupportedClaim: the claim asks for something that Berth cannot give.
+	ReasonUnsupportedClaim = "UnsupportedClaim"
+	// ReasonGrown: the volume has its new size.
+	ReasonGrown = "Grown"
+	// ReasonReleased: the ledger has recorded a volume's release.
+	ReasonReleased = "Released"
+	// ReasonErased: a volume's data is gone.
+	ReasonErased = "Erased"
+	// ReasonOrphaned: a volume has lost its claim and PersistentVolume, and is kept.
+	ReasonOrphaned = "Orphaned"
+	// ReasonRevoked: a revocable volume must give its space back.
+	ReasonRevoked = "Revoked"
+)

@@ -1,0 +1,87 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"berth.dev/berth/controllers/agent"
+	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/node/disk"
+)
+
+func platformCommands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
+	s := serving{kube: kube}
+	var o agent.Options
+	var root string
+	var folders []string
+	cmd := &cobra.Command{
+		Use: "agent", Short: "Run the agent that looks after one node's disks", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := checkAgentFlags(o, folders); err != nil {
+				return err
+			}
+			lock, err := lockNode(filepath.Join(root, folders[0]))
+			if err != nil {
+				return err
+			}
+			if os.Getenv("GOGC") == "" {
+				// The heap is a few megabytes, so collecting often costs little, and it is saved on every node.
+				debug.SetGCPercent(50)
+			}
+			o.Host = disk.NewHost(root, volumes.Home, folders)
+			return errors.Join(s.run(cmd.Context(), "agent", ctrl.Options{Cache: agent.CacheOptions(o.Node)}, func(mgr ctrl.Manager) error {
+				a, err := agent.Setup(mgr, o)
+				if err != nil {
+					return err
+				}
+				return metrics.Registry.Register(a)
+			}), lock.Close())
+		},
+	}
+	s.bind(cmd.Flags())
+	cmd.Flags().StringVar(&o.Node, "node", "", "the name of this node")
+	cmd.Flags().StringVar(&root, "host-root", "/host", "where the node's / appears")
+	cmd.Flags().StringSliceVar(&folders, "host-folders", []string{volumes.Home, "/mnt"}, "the node's folders that appear under --host-root")
+	cmd.Flags().DurationVar(&o.Interval, "interval", 5*time.Second, "the time between looks at the disks; a fifth of it while space is lent")
+	cmd.Flags().DurationVar(&o.Deadline, "deadline", 5*time.Second, "how long one step may take before its disk is Hung")
+	cmd.Flags().IntVar(&o.ScanRate, "scan-rate", 20000, "the most files a second that usage scans look at")
+	return []*cobra.Command{cmd}
+}
+
+func checkAgentFlags(o agent.Options, folders []string) error {
+	if o.Node == "" || len(folders) == 0 {
+		return errors.New("--node and --host-folders are required")
+	}
+	if o.Interval <= 0 || o.Deadline <= 0 || o.ScanRate <= 0 {
+		return errors.New("--interval, --deadline and --scan-rate must be above zero")
+	}
+	for _, folder := range folders {
+		if !filepath.IsAbs(folder) || folder != filepath.Clean(folder) || folder == "/" {
+			return fmt.Errorf("--host-folders has %q; write an absolute path below /, with no slash at the end", folder)
+		}
+	}
+	return nil
+}
+
+// lockNode keeps a second agent off the disks, as after a forced delete of the first one's pod.
+// Locking a directory writes nothing.
+func lockNode(folder string) (*os.File, error) {
+	dir, err := os.Open(folder)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return nil, errors.Join(fmt.Errorf("another agent holds %s: %w", folder, err), dir.Close())
+	}
+	return dir, nil
+}

@@ -1,0 +1,57 @@
+package daemon
+
+import (
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"berth.dev/berth/controllers"
+	"berth.dev/berth/controllers/telemetry"
+	"berth.dev/berth/internal/kube/view"
+)
+
+// Commands returns the daemons that this platform can run.
+func Commands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
+	return append([]*cobra.Command{manager(kube)}, platformCommands(kube)...)
+}
+
+func manager(kube *genericclioptions.ConfigFlags) *cobra.Command {
+	s := serving{kube: kube}
+	var o controllers.Options
+	var elect bool
+	cmd := &cobra.Command{
+		Use: "manager", Short: "Run the controllers that admit, provision and release volumes", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if o.CreateTimeout <= 0 || o.Backoff <= 0 {
+				return errors.New("--create-timeout and --backoff must be above zero")
+			}
+			if o.Namespace, _, err = kube.ToRawKubeConfigLoader().Namespace(); err != nil {
+				return err
+			}
+			cache, err := view.CacheOptions(o.Namespace)
+			if err != nil {
+				return err
+			}
+			options := ctrl.Options{
+				Cache: cache, LeaderElection: elect, LeaderElectionID: "berth-manager", LeaderElectionNamespace: o.Namespace,
+				LeaderElectionReleaseOnCancel: true,
+			}
+			return s.run(cmd.Context(), "manager", options, func(mgr ctrl.Manager) error {
+				v, err := controllers.Setup(cmd.Context(), mgr, o)
+				if err != nil {
+					return err
+				}
+				return telemetry.Register(metrics.Registry, v, mgr.Elected())
+			})
+		},
+	}
+	s.bind(cmd.Flags())
+	cmd.Flags().BoolVar(&elect, "leader-elect", true, "work only while holding a lease in --namespace")
+	cmd.Flags().DurationVar(&o.CreateTimeout, "create-timeout", 30*time.Second, "how long an agent has to make a volume before it is tried elsewhere")
+	cmd.Flags().DurationVar(&o.Backoff, "backoff", 5*time.Second, "the first wait after a failed create, start or run; it doubles up to 5m")
+	return cmd
+}

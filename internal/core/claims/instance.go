@@ -1,0 +1,128 @@
+package claims
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	berth "berth.dev/berth/api/v1alpha1"
+)
+
+// Instance names one incarnation of one of a task's instances.
+type Instance struct {
+	Task               string
+	Index, Incarnation int32
+}
+
+// Hostname is the same for every incarnation.
+func (i Instance) Hostname() string { return fmt.Sprintf("%s-%d", i.Task, i.Index) }
+
+// PodName cannot collide with another task's: a first incarnation ends in digits after the last
+// hyphen, and a later one never does.
+func (i Instance) PodName() string {
+	if i.Incarnation == 0 {
+		return i.Hostname()
+	}
+	return fmt.Sprintf("%s-r%d", i.Hostname(), i.Incarnation)
+}
+
+// ClaimName joins with a dot, which neither a task's name nor a volume's can hold.
+func (i Instance) ClaimName(volume string) string { return i.PodName() + "." + volume }
+
+// Labels are those that its pod and claims share.
+func (i Instance) Labels() map[string]string {
+	return map[string]string{
+		berth.LabelTask:        i.Task,
+		berth.LabelIndex:       strconv.Itoa(int(i.Index)),
+		berth.LabelIncarnation: strconv.Itoa(int(i.Incarnation)),
+	}
+}
+
+// Number reads a label or annotation that holds an index or incarnation.
+func Number(text string) (int32, bool) {
+	n, err := strconv.ParseInt(text, 10, 30)
+	return int32(n), err == nil && n >= 0
+}
+
+// InstanceOf reads the labels of a pod or claim.
+func InstanceOf(labels map[string]string) (Instance, bool) {
+	index, hasIndex := Number(labels[berth.LabelIndex])
+	incarnation, hasIncarnation := Number(labels[berth.LabelIncarnation])
+	task := labels[berth.LabelTask]
+	return Instance{task, index, incarnation}, task != "" && hasIndex && hasIncarnation && index < berth.MaxReplicas
+}
+
+// Ref identifies a claim. It names a task only if the claim's name and labels agree.
+func Ref(c *corev1.PersistentVolumeClaim) berth.ClaimRef {
+	ref := berth.ClaimRef{Namespace: c.Namespace, Name: c.Name, UID: c.UID}
+	volume := c.Labels[berth.LabelVolume]
+	if i, ok := InstanceOf(c.Labels); ok && c.Name == i.ClaimName(volume) {
+		ref.Task, ref.Index, ref.Incarnation, ref.Volume = i.Task, i.Index, i.Incarnation, volume
+	}
+	return ref
+}
+
+// Superseded reports whether a task's claim has been replaced by another.
+func Superseded(c *corev1.PersistentVolumeClaim) bool {
+	return c.Annotations[berth.AnnotationSupersededBy] != ""
+}
+
+// New builds an instance's claim. It has no owner, so that nothing but a retention policy deletes
+// it, and takes no label or annotation from the task, so that no tool prunes it along with the task.
+func New(namespace string, i Instance, v berth.TaskVolume) *corev1.PersistentVolumeClaim {
+	labels := i.Labels()
+	labels[berth.LabelVolume] = v.Name
+	return &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: i.ClaimName(v.Name), Labels: labels, Annotations: requirements(v)},
+		Spec: corev1.PersistentVolumeClaimSpec{
+			AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod},
+			StorageClassName: ptr.To(v.Pool),
+			Selector:         v.DiskSelector.DeepCopy(),
+			Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: v.Size.DeepCopy()}},
+		},
+	}
+}
+
+func requirements(v berth.TaskVolume) map[string]string {
+	annotations := map[string]string{}
+	set := func(key, value string) {
+		if value != "" {
+			annotations[key] = value
+		}
+	}
+	types := make([]string, len(v.Types))
+	for i, t := range v.Types {
+		types[i] = string(t)
+	}
+	set(berth.AnnotationTypes, strings.Join(types, ","))
+	set(berth.AnnotationSeparateFrom, strings.Join(v.SeparateFrom, ","))
+	if v.MaxDiskSize != nil {
+		set(berth.AnnotationMaxDiskSize, withUnit(clamp(*v.MaxDiskSize)))
+	}
+	if v.DiskPath != nil {
+		set(berth.AnnotationPathMatch, v.DiskPath.MatchRegex)
+		set(berth.AnnotationPathExclude, v.DiskPath.ExcludeRegex)
+	}
+	if v.Revocable {
+		set(berth.AnnotationRevocable, "true")
+	}
+	return annotations
+}
+
+// withUnit writes a size exactly. A quantity's own form can be bare bytes, which the annotation refuses.
+func withUnit(bytes int64) string {
+	if bytes%(1<<20) == 0 {
+		return fmt.Sprintf("%dMi", bytes>>20)
+	}
+	return fmt.Sprintf("%d.%03dk", bytes/1000, bytes%1000)
+}
+
+// forTasks are the annotations with which Berth, or a person, marks a task's claim.
+var forTasks = []string{
+	berth.AnnotationReplace, berth.AnnotationSupersededBy, berth.AnnotationAbandonedBy, berth.AnnotationRestoredFrom,
+	berth.AnnotationReplacesIP, berth.AnnotationReleaseOrder,
+}

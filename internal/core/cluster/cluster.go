@@ -1,0 +1,35 @@
+// Package cluster holds the cluster as decisions see it: machines, pools, what stands behind a claim,
+// and what a pod asks for. The objects may be a cache's own memory: copy one before changing it.
+package cluster
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/inventory"
+)
+
+// Pointers addresses a list's items.
+func Pointers[T any](items []T) []*T {
+	out := make([]*T, len(items))
+	for i := range items {
+		out[i] = &items[i]
+	}
+	return out
+}
+
+// Machine is a node's ledger with its Node, which is nil if that is gone.
+type Machine struct {
+	*inventory.Inventory
+	Object *corev1.Node
+}
+
+// Volume is what stands behind a claim. Each part is nil while there is none.
+type Volume struct {
+	Claim *corev1.PersistentVolumeClaim
+	PV    *corev1.PersistentVolume
+	// NodeName is where its data is or is being made.
+	NodeName string
+	Machine
+	Reservation *berth.Reservation
+}

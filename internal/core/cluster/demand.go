@@ -1,0 +1,56 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/placement"
+)
+
+// Demand is what one pod asks of Berth.
+type Demand struct {
+	Pod *corev1.Pod
+	// Claims are the pod's claims on Berth's pools, and Volumes what each needs.
+	Claims  []*corev1.PersistentVolumeClaim
+	Volumes []placement.Volume
+	// Node is where its existing volumes are, if it has any.
+	Node string
+	// Unbound are all of the pod's claims that have no volume, whoever provisions them.
+	Unbound []*corev1.PersistentVolumeClaim
+	// Refusal is set if no node could serve the pod.
+	Refusal *placement.Refusal
+	// Partial says that one of its claims is not there, which may only be the cache lagging.
+	Partial bool
+}
+
+// Refuse keeps the first reason why no node could serve the pod.
+func (d *Demand) Refuse(reason, format string, args ...any) {
+	if d.Refusal == nil {
+		d.Refusal = &placement.Refusal{Reason: reason, Message: fmt.Sprintf(format, args...)}
+	}
+}
+
+// Chosen reports whether the scheduler has written this node on every claim that needs a volume.
+func (d *Demand) Chosen(node string) bool {
+	for i, c := range d.Claims {
+		if d.Volumes[i].On == "" && claims.SelectedNode(c) != node {
+			return false
+		}
+	}
+	return !d.Partial
+}
+
+// On returns the volumes as they stand on one node: those reserved there need no more room.
+func (d *Demand) On(inv *inventory.Inventory) []placement.Volume {
+	out := slices.Clone(d.Volumes)
+	for i, c := range d.Claims {
+		if r := inv.ForClaim(c.UID); r != nil {
+			out[i].On = r.Disk
+		}
+	}
+	return out
+}

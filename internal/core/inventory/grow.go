@@ -1,0 +1,40 @@
+package inventory
+
+import (
+	"fmt"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/bytesize"
+)
+
+// Grow returns the size that a volume gets when it asks for bytes, or why it must wait. A cordon
+// or a removed rule stops new volumes only.
+func (inv *Inventory) Grow(r *berth.Reservation, bytes int64) (int64, error) {
+	if bytes <= r.Bytes {
+		return r.Bytes, nil
+	}
+	i := inv.Node.Index(r.Disk)
+	if i < 0 || !inv.Ledger.Scanned() {
+		return 0, fmt.Errorf("its disk (%s, %s) has not been scanned yet", inv.Node.Name, r.Path)
+	}
+	d := &inv.Node.Disks[i]
+	if inv.Ledger.Status.Disks[i].State != berth.DiskHealthy {
+		return 0, fmt.Errorf("its disk (%s, %s) %s", inv.Node.Name, r.Path, inv.Trouble(i))
+	}
+	room := inv.Node.Room(d)
+	free := room.Firm
+	if r.Revocable {
+		free = room.Revocable
+	}
+	if bytes-r.Bytes > free {
+		has := "has " + bytesize.Down(free) + " free"
+		if bytes > d.Capacity {
+			has = "offers only " + bytesize.Down(d.Capacity) + " in all"
+		}
+		return 0, fmt.Errorf("it needs %s more, and its disk (%s, %s) %s", bytesize.Up(bytes-r.Bytes), inv.Node.Name, r.Path, has)
+	}
+	if d.Type == berth.DiskMount {
+		return r.Bytes + free, nil
+	}
+	return bytes, nil
+}

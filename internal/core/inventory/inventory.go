@@ -1,0 +1,233 @@
+// Package inventory reads a ledger: it joins the manager's reservations with the agent's report,
+// and works out what each disk has left. It is the one place where space is added up.
+package inventory
+
+import (
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/placement"
+)
+
+// Inventory is a ledger, indexed and added up. It shares the ledger's memory.
+type Inventory struct {
+	Ledger *berth.DiskLedger
+	// Node's disks are in the order of the ledger's status, as are Holdings.
+	Node     *placement.Node
+	Holdings []Holding
+	reports  map[berth.VolumeID]*berth.VolumeStatus
+	entries  map[berth.VolumeID]*berth.Reservation
+	// Orphans are the volumes on disk that no reservation accounts for.
+	Orphans []berth.VolumeStatus
+}
+
+// Holding is what holds a disk's space.
+type Holding struct {
+	// Firm includes Trash and Orphans.
+	Firm, Revocable, Trash, Orphans int64
+}
+
+// UsageStep is how far a volume's use may drift from its last report.
+func UsageStep(bytes int64, lending bool) int64 {
+	if lending {
+		return max(bytes/50, 1)
+	}
+	return max(bytes/10, 1)
+}
+
+// Of reads a ledger.
+func Of(l *berth.DiskLedger) *Inventory {
+	inv := &Inventory{
+		Ledger: l, Holdings: make([]Holding, len(l.Status.Disks)),
+		Node:    &placement.Node{Name: l.Name, Slots: berth.MaxVolumesPerNode, Disks: make([]placement.Disk, 0, len(l.Status.Disks))},
+		reports: make(map[berth.VolumeID]*berth.VolumeStatus, len(l.Status.Volumes)),
+		entries: make(map[berth.VolumeID]*berth.Reservation, len(l.Spec.Reservations)),
+	}
+	for i := range l.Status.Volumes {
+		inv.reports[l.Status.Volumes[i].ID] = &l.Status.Volumes[i]
+	}
+	for i := range l.Spec.Reservations {
+		inv.entries[l.Spec.Reservations[i].ID] = &l.Spec.Reservations[i]
+	}
+	inv.addDisks()
+	for i := range l.Spec.Reservations {
+		inv.addReservation(&l.Spec.Reservations[i])
+	}
+	inv.Orphans = inv.orphans()
+	for _, v := range inv.Orphans {
+		if d := inv.Node.Index(v.Disk); d >= 0 {
+			inv.Node.Book(d, v.Bytes, false)
+			inv.Holdings[d].Firm += v.Bytes
+			inv.Holdings[d].Orphans += v.Bytes
+			inv.lend(d, v.Bytes, v.UsedBytes)
+		}
+	}
+	for i := range inv.Node.Disks {
+		inv.Node.Disks[i].Closed = inv.closed(i)
+	}
+	return inv
+}
+
+func (inv *Inventory) addDisks() {
+	n := inv.Node
+	filesystems := map[string]int{}
+	for _, d := range inv.Ledger.Status.Disks {
+		key := d.Filesystem
+		if d.State == berth.DiskMissing || key == "" {
+			// The device number of a disk that has gone may be another's by now.
+			key = d.ID + d.Path
+		}
+		if _, known := filesystems[key]; !known {
+			filesystems[key] = len(n.Filesystems)
+			n.Filesystems = append(n.Filesystems, placement.Filesystem{Capacity: d.SharedBytes, Room: placement.Room{Firm: d.SharedBytes, Revocable: d.SharedBytes}})
+		}
+		n.Disks = append(n.Disks, placement.Disk{
+			ID: d.ID, Path: d.Path, Pool: d.Pool, Type: d.Type, Labels: d.Labels, Filesystem: filesystems[key],
+			Capacity: d.CapacityBytes, Room: placement.Room{Firm: d.CapacityBytes, Revocable: d.CapacityBytes},
+		})
+	}
+}
+
+func (inv *Inventory) addReservation(r *berth.Reservation) {
+	i := inv.Node.Index(r.Disk)
+	if i < 0 {
+		inv.Node.Slots--
+		return
+	}
+	d, h, report := &inv.Node.Disks[i], &inv.Holdings[i], inv.Report(r.ID)
+	inv.Node.Book(i, r.Bytes, r.Revocable)
+	if r.State == berth.Released {
+		d.Leaving += r.Bytes
+	}
+	if r.Revocable {
+		h.Revocable += r.Bytes
+		return
+	}
+	h.Firm += r.Bytes
+	if report.State == berth.VolumeTrashed {
+		h.Trash += r.Bytes
+	}
+	inv.lend(i, r.Bytes, max(report.UsedBytes, inv.Report(r.RestoreFrom).UsedBytes))
+}
+
+// lend offers a share of what a firm volume does not use. One that is released or orphaned lends
+// on, so that no borrower is revoked for space that nobody wants.
+func (inv *Inventory) lend(disk int, bytes, used int64) {
+	if d := &inv.Node.Disks[disk]; d.Type != berth.DiskMount {
+		lent := max(0, bytes-used-UsageStep(bytes, true)) / 100 * int64(inv.Ledger.Status.Disks[disk].OversubscriptionPercent)
+		d.Room.Revocable += lent
+		inv.Node.Filesystems[d.Filesystem].Room.Revocable += lent
+	}
+}
+
+// Reservation finds a reservation, or returns nil.
+func (inv *Inventory) Reservation(id berth.VolumeID) *berth.Reservation { return inv.entries[id] }
+
+// Report is the agent's word on a volume. It is zero if there is none.
+func (inv *Inventory) Report(id berth.VolumeID) berth.VolumeStatus {
+	if v := inv.reports[id]; v != nil {
+		return *v
+	}
+	return berth.VolumeStatus{}
+}
+
+// Disk is the agent's word on a disk, or nil.
+func (inv *Inventory) Disk(id string) *berth.DiskStatus {
+	if i := inv.Node.Index(id); i >= 0 {
+		return &inv.Ledger.Status.Disks[i]
+	}
+	return nil
+}
+
+// rule is that of the disk with that index, or nil.
+func (inv *Inventory) rule(disk int) *berth.LedgerRule {
+	d := &inv.Ledger.Status.Disks[disk]
+	for i := range inv.Ledger.Spec.Rules {
+		if rule := &inv.Ledger.Spec.Rules[i]; rule.Pool == d.Pool && rule.Name == d.Rule {
+			return rule
+		}
+	}
+	return nil
+}
+
+// orphans goes by the spec as it is now, since the agent's labels may be older.
+func (inv *Inventory) orphans() []berth.VolumeStatus {
+	var orphans []berth.VolumeStatus
+	for _, v := range inv.Ledger.Status.Volumes {
+		if inv.entries[v.ID] != nil || v.State == berth.VolumeGone {
+			continue
+		}
+		if !slices.ContainsFunc(inv.Ledger.Spec.Reservations, func(r berth.Reservation) bool {
+			return r.RestoreFrom == v.ID && r.State == berth.Reserved
+		}) {
+			orphans = append(orphans, v)
+		}
+	}
+	return orphans
+}
+
+// Overallocated is by how much the firm volumes of a disk exceed what it offers.
+func (inv *Inventory) Overallocated(disk int) int64 {
+	if state := inv.Ledger.Status.Disks[disk].State; state != berth.DiskHealthy && state != berth.DiskFull {
+		return 0
+	}
+	return max(0, -inv.Node.Room(&inv.Node.Disks[disk]).Firm)
+}
+
+// Trouble says what is wrong with a disk, in words that follow its name; empty if nothing is.
+func (inv *Inventory) Trouble(disk int) string {
+	switch d := &inv.Ledger.Status.Disks[disk]; {
+	case d.State != berth.DiskHealthy:
+		return fmt.Sprintf("is %s: it %s", d.State, d.Message)
+	case d.Unenforceable != "":
+		return "cannot enforce quotas: " + d.Unenforceable
+	case inv.Overallocated(disk) > 0:
+		return fmt.Sprintf("is overallocated by %s: it offers %s; free or add space", bytesize.Up(inv.Overallocated(disk)), bytesize.Down(d.CapacityBytes))
+	default:
+		return ""
+	}
+}
+
+func (inv *Inventory) closed(disk int) string {
+	l := inv.Ledger
+	d := &l.Status.Disks[disk]
+	switch trouble := inv.Trouble(disk); {
+	case !l.Scanned():
+		return "is being scanned by its agent"
+	case trouble != "":
+		return trouble
+	case inv.rule(disk) == nil:
+		return "is matched by no rule any more"
+	case slices.Contains(l.Spec.Cordons, d.ID):
+		return "is cordoned"
+	case slices.ContainsFunc(l.Spec.Backoffs, func(b berth.DiskBackoff) bool { return b.Disk == d.ID && b.Until != nil }):
+		return "is backing off after a failed create"
+	case inv.silent():
+		return "has an agent that does not answer"
+	default:
+		return ""
+	}
+}
+
+// silent holds from a create that timed out until the agent has caught up, so a dead agent costs
+// one attempt and no timer.
+func (inv *Inventory) silent() bool {
+	l := inv.Ledger
+	return l.Status.ObservedGeneration != l.Generation && slices.ContainsFunc(l.Spec.Reservations, func(r berth.Reservation) bool {
+		return r.Release != nil && r.Release.Cause == berth.CauseAgentSilent
+	})
+}
+
+// ForClaim finds the reservation that is, or is to become, a claim's volume.
+func (inv *Inventory) ForClaim(uid types.UID) *berth.Reservation {
+	for i := range inv.Ledger.Spec.Reservations {
+		if r := &inv.Ledger.Spec.Reservations[i]; r.Claim.UID == uid && r.State != berth.Released {
+			return r
+		}
+	}
+	return nil
+}

@@ -1,0 +1,44 @@
+// Package notice holds events as values, so that a pure decision can name them and a reconciler
+// send them once its write has succeeded.
+package notice
+
+import (
+	"strings"
+	"unicode"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	berth "berth.dev/berth/api/v1alpha1"
+)
+
+// Notice is an event to send.
+type Notice struct {
+	// The recorder merges events that differ only in their message. Related keeps them apart.
+	Regarding, Related    runtime.Object
+	Type, Reason, Message string
+}
+
+// Claim refers to a claim that may no longer exist.
+func Claim(c berth.ClaimRef) *corev1.ObjectReference {
+	return &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: c.Namespace, Name: c.Name, UID: c.UID}
+}
+
+// Clip makes text that may be a user's safe to show: one line of printable characters, of at most
+// limit bytes.
+func Clip(text string, limit int) string {
+	text = strings.Map(func(r rune) rune {
+		switch {
+		case unicode.IsSpace(r):
+			return ' '
+		case unicode.IsPrint(r):
+			return r
+		default:
+			return '?'
+		}
+	}, text)
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit-3], "") + "..."
+}

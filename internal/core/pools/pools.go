@@ -1,0 +1,124 @@
+// Package pools reads a DiskPool: whether it is valid, and what it means for one node.
+package pools
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/volumes"
+)
+
+const (
+	// rootHeadroom stays clear of the kubelet's default eviction thresholds, of 10% and 15% free.
+	rootHeadroom      = 20
+	defaultEraseAfter = time.Hour
+)
+
+// Selector reads an optional label selector, which matches everything when absent.
+func Selector(s *metav1.LabelSelector) (labels.Selector, error) {
+	if s == nil {
+		return labels.Everything(), nil
+	}
+	// The library walks a map, so its first error is not always the same one.
+	errs := metavalidation.ValidateLabelSelector(s, metavalidation.LabelSelectorValidationOptions{}, field.NewPath("selector"))
+	if len(errs) > 0 {
+		return nil, slices.MinFunc(errs, func(a, b *field.Error) int { return cmp.Compare(a.Error(), b.Error()) })
+	}
+	return metav1.LabelSelectorAsSelector(s)
+}
+
+// Validate finds the faults that the API server cannot.
+func Validate(p *berth.DiskPool) error {
+	if _, err := Selector(p.Spec.NodeSelector); err != nil {
+		return fmt.Errorf("nodeSelector: %w", err)
+	}
+	for _, rule := range p.Spec.Disks {
+		if err := validateRule(rule); err != nil {
+			return fmt.Errorf("rule %q: %w", rule.Name, err)
+		}
+	}
+	return nil
+}
+
+func validateRule(rule berth.DiskRule) error {
+	if _, err := Selector(rule.NodeSelector); err != nil {
+		return fmt.Errorf("nodeSelector: %w", err)
+	}
+	for _, pattern := range append([]berth.AbsolutePath{rule.Path}, rule.Exclude...) {
+		if _, err := path.Match(string(pattern), ""); err != nil {
+			return fmt.Errorf("%q is not a valid glob; close each [ and escape with \\", pattern)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(rule.Labels)) {
+		if strings.HasPrefix(key, "berth.dev/") {
+			return fmt.Errorf("label %q has Berth's own prefix; choose another", key)
+		}
+		if errs := metavalidation.ValidateLabels(map[string]string{key: rule.Labels[key]}, field.NewPath("labels")); len(errs) > 0 {
+			return errs[0]
+		}
+	}
+	return nil
+}
+
+func selects(s *metav1.LabelSelector, nodeLabels map[string]string) bool {
+	selector, err := Selector(s)
+	return err == nil && selector.Matches(labels.Set(nodeLabels))
+}
+
+// Rules returns a pool's rules for a node, with defaults filled in. A bad selector matches nothing.
+func Rules(p *berth.DiskPool, nodeLabels map[string]string) []berth.LedgerRule {
+	if !selects(p.Spec.NodeSelector, nodeLabels) {
+		return nil
+	}
+	var rules []berth.LedgerRule
+	for _, r := range p.Spec.Disks {
+		if !selects(r.NodeSelector, nodeLabels) {
+			continue
+		}
+		rule := berth.LedgerRule{
+			Pool: p.Name, PoolGeneration: p.Generation, Name: r.Name, Type: r.Type, Labels: r.Labels,
+			Path:        path.Clean(cmp.Or(string(r.Path), path.Join(volumes.Home, r.Name))),
+			Enforcement: p.Spec.Enforcement, OversubscriptionPercent: p.Spec.OversubscriptionPercent,
+		}
+		if r.Type == berth.DiskRoot {
+			rule.HeadroomPercent = rootHeadroom
+		}
+		rule.HeadroomPercent = ptr.Deref(r.HeadroomPercent, rule.HeadroomPercent)
+		if r.MaxCapacity != nil {
+			rule.MaxBytes = ptr.To(r.MaxCapacity.DeepCopy()).Value()
+		}
+		for _, pattern := range r.Exclude {
+			rule.Exclude = append(rule.Exclude, path.Clean(string(pattern)))
+		}
+		rules = append(rules, rule)
+	}
+	return rules
+}
+
+// DefaultTypes keeps a small volume from taking a whole Mount disk, unless the pool has nothing else.
+func DefaultTypes(p *berth.DiskPool) []berth.DiskType {
+	if slices.ContainsFunc(p.Spec.Disks, func(r berth.DiskRule) bool { return r.Type != berth.DiskMount }) {
+		return []berth.DiskType{berth.DiskRoot, berth.DiskPath}
+	}
+	return []berth.DiskType{berth.DiskMount}
+}
+
+// EraseAfter is how long the pool's trash is kept. The pool may be nil.
+func EraseAfter(p *berth.DiskPool) time.Duration {
+	if p == nil || p.Spec.EraseAfter == nil {
+		return defaultEraseAfter
+	}
+	return p.Spec.EraseAfter.Duration
+}

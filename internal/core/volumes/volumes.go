@@ -1,0 +1,85 @@
+// Package volumes builds Berth's PersistentVolumes and reads them back.
+package volumes
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"regexp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/component-helpers/storage/volume"
+
+	berth "berth.dev/berth/api/v1alpha1"
+)
+
+// NewID returns a volume ID that has never been used.
+func NewID() berth.VolumeID {
+	var random [10]byte
+	_, _ = rand.Read(random[:]) // Documented never to fail.
+	return berth.VolumeID("v-" + hex.EncodeToString(random[:]))
+}
+
+// Name is fixed by the claim, so that the API server lets a claim have only one.
+func Name(claim types.UID) string { return "pvc-" + string(claim) }
+
+// Quantity writes bytes as a storage size.
+func Quantity(bytes int64) resource.Quantity { return *resource.NewQuantity(bytes, resource.BinarySI) }
+
+// Location is where a PersistentVolume's data is.
+type Location struct {
+	Node, Disk, Path string
+	ID               berth.VolumeID
+}
+
+var validID = regexp.MustCompile(`^v-[0-9a-f]{20}$`)
+
+// Locate reads a PersistentVolume, and reports false if it is not Berth's.
+func Locate(pv *corev1.PersistentVolume) (Location, bool) {
+	if pv == nil || pv.Annotations[volume.AnnDynamicallyProvisioned] != berth.Provisioner {
+		return Location{}, false
+	}
+	a := pv.Annotations
+	l := Location{Node: a[berth.AnnotationNode], Disk: a[berth.AnnotationDiskID], Path: a[berth.AnnotationDiskPath], ID: berth.VolumeID(a[berth.AnnotationVolumeID])}
+	return l, l.Node != "" && l.Disk != "" && validID.MatchString(string(l.ID)) &&
+		pv.Spec.Local != nil && pv.Spec.Local.Path == DataPath(l.Path, string(l.ID))
+}
+
+// New builds the PersistentVolume of a Committed reservation. It carries all that a new ledger
+// needs to adopt it.
+func New(l *berth.DiskLedger, r *berth.Reservation, modes []corev1.PersistentVolumeAccessMode) *corev1.PersistentVolume {
+	pv := &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:       Name(r.Claim.UID),
+			Labels:     map[string]string{berth.LabelPool: r.Pool},
+			Finalizers: []string{berth.FinalizerRelease},
+			Annotations: map[string]string{
+				volume.AnnDynamicallyProvisioned: berth.Provisioner,
+				berth.AnnotationNode:             l.Name,
+				berth.AnnotationVolumeID:         string(r.ID),
+				berth.AnnotationDiskID:           r.Disk,
+				berth.AnnotationDiskPath:         r.Path,
+			},
+		},
+		Spec: corev1.PersistentVolumeSpec{
+			Capacity:                      corev1.ResourceList{corev1.ResourceStorage: Quantity(r.Bytes)},
+			AccessModes:                   slices.Clone(modes),
+			StorageClassName:              r.Pool,
+			PersistentVolumeReclaimPolicy: r.ReclaimPolicy,
+			PersistentVolumeSource:        corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: DataPath(r.Path, string(r.ID))}},
+			// Without the UID it would bind to any later claim of that name.
+			ClaimRef: &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: r.Claim.Namespace, Name: r.Claim.Name, UID: r.Claim.UID},
+			// By label, because Kubernetes ignores matchFields in a volume's affinity.
+			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{l.Spec.Hostname}}},
+			}}}},
+		},
+	}
+	if r.Revocable {
+		pv.Annotations[berth.AnnotationRevocable] = "true"
+	}
+	return pv
+}

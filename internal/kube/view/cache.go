@@ -1,0 +1,90 @@
+package view
+
+import (
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+)
+
+// CacheOptions keep the manager's cache to what it reads. Pods and nodes are cut down, so they may
+// be patched but never updated.
+func CacheOptions(namespace string) (cache.Options, error) {
+	hasTask, err := labels.NewRequirement(berth.LabelTask, selection.Exists, nil)
+	if err != nil {
+		return cache.Options{}, err
+	}
+	ofTasks := cache.ByObject{Label: labels.NewSelector().Add(*hasTask)}
+	return cache.Options{
+		DefaultTransform: cache.TransformStripManagedFields(),
+		ByObject: map[client.Object]cache.ByObject{
+			&corev1.Pod{}:                   {Transform: trimming(trimPod)},
+			&corev1.Node{}:                  {Transform: trimming(trimNode)},
+			&corev1.Service{}:               ofTasks,
+			&policyv1.PodDisruptionBudget{}: ofTasks,
+			&appsv1.ControllerRevision{}:    ofTasks,
+			&storagev1.CSIStorageCapacity{}: {Namespaces: map[string]cache.Config{namespace: {}}},
+		},
+	}, nil
+}
+
+func trimming[T client.Object](trim func(T)) toolscache.TransformFunc {
+	return func(object any) (any, error) {
+		if typed, ok := object.(T); ok {
+			typed.SetManagedFields(nil)
+			trim(typed)
+		}
+		return object, nil
+	}
+}
+
+func trimNode(node *corev1.Node) {
+	status := corev1.NodeStatus{Allocatable: node.Status.Allocatable}
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			status.Conditions = []corev1.NodeCondition{{Type: c.Type, Status: c.Status}}
+		}
+	}
+	node.Status = status
+}
+
+func trimPod(pod *corev1.Pod) {
+	spec := corev1.PodSpec{NodeName: pod.Spec.NodeName, RestartPolicy: pod.Spec.RestartPolicy}
+	for _, v := range pod.Spec.Volumes {
+		if v.PersistentVolumeClaim != nil {
+			spec.Volumes = append(spec.Volumes, v)
+		} else if v.Ephemeral != nil {
+			spec.Volumes = append(spec.Volumes, corev1.Volume{Name: v.Name, VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}})
+		}
+	}
+	if len(spec.Volumes) > 0 && pod.Status.Phase == corev1.PodPending && spec.NodeName == "" {
+		spec.NodeSelector, spec.Affinity, spec.Tolerations = pod.Spec.NodeSelector, pod.Spec.Affinity, pod.Spec.Tolerations
+		spec.SecurityContext, spec.Priority = pod.Spec.SecurityContext, pod.Spec.Priority
+		for _, c := range pod.Spec.Containers {
+			spec.Containers = append(spec.Containers, corev1.Container{VolumeMounts: c.VolumeMounts, SecurityContext: c.SecurityContext})
+		}
+	}
+	pod.Spec = spec
+	if pod.Labels[berth.LabelTask] != "" {
+		return
+	}
+	status := corev1.PodStatus{Phase: pod.Status.Phase, NominatedNodeName: pod.Status.NominatedNodeName}
+	if claims.Started(pod) && status.Phase == corev1.PodPending {
+		// All that is asked of others' pods is whether anything in them has run.
+		status.Phase = corev1.PodRunning
+	}
+	pod.Status = status
+	pod.ObjectMeta = metav1.ObjectMeta{
+		Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
+		CreationTimestamp: pod.CreationTimestamp, DeletionTimestamp: pod.DeletionTimestamp, DeletionGracePeriodSeconds: pod.DeletionGracePeriodSeconds,
+	}
+}

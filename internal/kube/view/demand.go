@@ -1,0 +1,105 @@
+package view
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/core/volumes"
+)
+
+// Demand reads a pod's claims.
+func (v *View) Demand(ctx context.Context, pod *corev1.Pod, pools map[string]cluster.Pool) (*cluster.Demand, error) {
+	d := &cluster.Demand{Pod: pod}
+	var names, seen []string
+	for volume, name := range claims.Of(pod) {
+		if names = append(names, volume); slices.Contains(seen, name) {
+			continue
+		}
+		seen = append(seen, name)
+		if err := v.addClaim(ctx, d, volume, name, pools); err != nil {
+			return nil, err
+		}
+	}
+	if len(d.Volumes) > berth.MaxVolumesPerPod {
+		d.Refuse(berth.ReasonUnsupportedClaim, "the pod has %d of Berth's volumes, and the limit is %d", len(d.Volumes), berth.MaxVolumesPerPod)
+	}
+	for _, volume := range d.Volumes {
+		for _, other := range volume.SeparateFrom {
+			if volume.On == "" && !slices.Contains(names, other) {
+				d.Refuse(berth.ReasonUnsupportedClaim, "%s of volume %q names %q, and the pod has no such volume", berth.AnnotationSeparateFrom, volume.Name, other)
+			}
+		}
+	}
+	return d, nil
+}
+
+func (v *View) addClaim(ctx context.Context, d *cluster.Demand, volume, name string, pools map[string]cluster.Pool) error {
+	c, err := Find[corev1.PersistentVolumeClaim](ctx, v, d.Pod.Namespace, name)
+	if err != nil {
+		return err
+	}
+	if c == nil || c.DeletionTimestamp != nil {
+		d.Partial = true
+		d.Refuse(berth.ReasonProvisioningFailed, "the pod's claim %s is gone or being deleted", name)
+		return nil
+	}
+	pvName := c.Spec.VolumeName
+	if pvName == "" {
+		pvName = volumes.Name(c.UID)
+	}
+	pv, err := Find[corev1.PersistentVolume](ctx, v, "", pvName)
+	if err != nil {
+		return err
+	}
+	if at, ours := volumes.Locate(pv); ours {
+		d.Node = at.Node
+		d.Claims, d.Volumes = append(d.Claims, c), append(d.Volumes, placement.Volume{Name: volume, On: at.Disk, SeparateFrom: claims.SeparateFrom(c)})
+	}
+	if pv != nil || c.Spec.VolumeName != "" {
+		return nil
+	}
+	d.Unbound = append(d.Unbound, c)
+	request, refusal, ours, err := v.Request(ctx, c, volume, pools)
+	if ours {
+		d.Claims, d.Volumes = append(d.Claims, c), append(d.Volumes, request)
+	}
+	if refusal != nil {
+		d.Refuse(refusal.Reason, "claim %s: %s", c.Name, refusal.Message)
+	}
+	return err
+}
+
+// Request reads one unbound claim. It reports whether the claim is Berth's, and why no node could
+// serve it.
+func (v *View) Request(ctx context.Context, c *corev1.PersistentVolumeClaim, volume string, pools map[string]cluster.Pool) (request placement.Volume, refusal *placement.Refusal, ours bool, err error) {
+	name := claims.Pool(c)
+	if name == "" {
+		return request, nil, false, nil
+	}
+	class, err := Find[storagev1.StorageClass](ctx, v, "", name)
+	if !cluster.Ours(class) {
+		return request, nil, false, err
+	}
+	request.Name = volume
+	pool, exists := pools[name]
+	switch {
+	case !exists:
+		return request, &placement.Refusal{Reason: berth.ReasonPoolNotFound, Message: fmt.Sprintf("there is no DiskPool %q", name)}, true, nil
+	case pool.Closed() != "":
+		return request, &placement.Refusal{Reason: berth.ReasonPoolNotReady, Message: fmt.Sprintf("pool %q %s", name, pool.Closed())}, true, nil
+	case c.Annotations[berth.AnnotationRestoredFrom] != "":
+		return request, &placement.Refusal{Reason: berth.ReasonProvisioning, Message: "it waits for kubectl berth restore, and gets no empty volume; run that again if it was interrupted"}, true, nil
+	}
+	if request, err = claims.Request(c, volume, pool.DiskPool); err != nil {
+		refusal = &placement.Refusal{Reason: berth.ReasonUnsupportedClaim, Message: err.Error()}
+	}
+	return request, refusal, true, nil
+}

@@ -1,0 +1,102 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/volumes"
+)
+
+// The cache's indexes.
+const (
+	byNode  = "berth.node"
+	byClaim = "berth.claim"
+	// ByTask indexes pods, claims and revisions.
+	ByTask = "berth.task"
+)
+
+func nonEmpty(value string) []string {
+	if value == "" {
+		return nil
+	}
+	return []string{value}
+}
+
+// AddIndexes prepares a cache for a View.
+func AddIndexes(ctx context.Context, indexer client.FieldIndexer) error {
+	task := func(o client.Object) []string { return nonEmpty(o.GetLabels()[berth.LabelTask]) }
+	return errors.Join(
+		indexer.IndexField(ctx, &corev1.Pod{}, ByTask, task),
+		indexer.IndexField(ctx, &corev1.PersistentVolumeClaim{}, ByTask, task),
+		indexer.IndexField(ctx, &appsv1.ControllerRevision{}, ByTask, task),
+		indexer.IndexField(ctx, &corev1.Pod{}, byClaim, func(o client.Object) (names []string) {
+			for _, name := range claims.Of(o.(*corev1.Pod)) {
+				names = append(names, name)
+			}
+			return names
+		}),
+		indexer.IndexField(ctx, &corev1.PersistentVolumeClaim{}, byNode, func(o client.Object) []string {
+			if c := o.(*corev1.PersistentVolumeClaim); c.Spec.VolumeName == "" {
+				return nonEmpty(claims.SelectedNode(c))
+			}
+			return nil
+		}),
+		indexer.IndexField(ctx, &corev1.PersistentVolume{}, byNode, func(o client.Object) []string {
+			if at, ours := volumes.Locate(o.(*corev1.PersistentVolume)); ours {
+				return []string{at.Node}
+			}
+			return nil
+		}),
+	)
+}
+
+// VolumesOn lists Berth's PersistentVolumes on a node, by name.
+func (v *View) VolumesOn(ctx context.Context, node string) ([]*corev1.PersistentVolume, error) {
+	var list corev1.PersistentVolumeList
+	err := v.List(ctx, &list, client.MatchingFields{byNode: node}, client.UnsafeDisableDeepCopy)
+	return byAge(cluster.Pointers(list.Items)), err
+}
+
+// Selecting lists the unbound claims for which the scheduler has chosen a node, oldest first.
+func (v *View) Selecting(ctx context.Context, node string) ([]*corev1.PersistentVolumeClaim, error) {
+	var list corev1.PersistentVolumeClaimList
+	err := v.List(ctx, &list, client.MatchingFields{byNode: node}, client.UnsafeDisableDeepCopy)
+	return byAge(cluster.Pointers(list.Items)), err
+}
+
+// Users lists the pods that name a claim and have not ended, oldest first.
+func (v *View) Users(ctx context.Context, namespace, claim string) ([]*corev1.Pod, error) {
+	var list corev1.PodList
+	err := v.List(ctx, &list, client.InNamespace(namespace), client.MatchingFields{byClaim: claim}, client.UnsafeDisableDeepCopy)
+	return byAge(slices.DeleteFunc(cluster.Pointers(list.Items), claims.Ended)), err
+}
+
+// Consumer is the oldest pod that waits for a claim, or nil.
+func (v *View) Consumer(ctx context.Context, c *corev1.PersistentVolumeClaim) (*corev1.Pod, error) {
+	pods, err := v.Users(ctx, c.Namespace, c.Name)
+	for _, pod := range pods {
+		if pod.DeletionTimestamp == nil {
+			return pod, nil
+		}
+	}
+	return nil, err
+}
+
+func byAge[T client.Object](objects []T) []T {
+	slices.SortFunc(objects, func(a, b T) int {
+		if order := a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time); order != 0 {
+			return order
+		}
+		return strings.Compare(a.GetName(), b.GetName())
+	})
+	return objects
+}

@@ -1,0 +1,115 @@
+// Package view is how the manager's controllers and the kubectl plugin read the cluster. What it
+// returns may be the cache's own memory: copy an object before changing it.
+package view
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/inventory"
+)
+
+// Find reads one object. It returns nil only for one that is known not to exist; a lookup that
+// fails is an error, never an absence.
+func Find[T any, P interface {
+	*T
+	client.Object
+}](ctx context.Context, r client.Reader, namespace, name string) (P, error) {
+	object := P(new(T))
+	switch err := r.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, object, client.UnsafeDisableDeepCopy); {
+	case apierrors.IsNotFound(err):
+		return nil, nil
+	case err != nil:
+		return nil, fmt.Errorf("reading %T %s: %w", object, name, err)
+	}
+	return object, nil
+}
+
+// View reads through one reader, and adds up each version of a ledger only once.
+type View struct {
+	client.Reader
+	mu          sync.Mutex
+	inventories map[string]*inventory.Inventory
+}
+
+// New returns a view.
+func New(r client.Reader) *View {
+	return &View{Reader: r, inventories: map[string]*inventory.Inventory{}}
+}
+
+// Of adds up a ledger that will not be changed.
+func (v *View) Of(l *berth.DiskLedger) *inventory.Inventory {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	inv := v.inventories[l.Name]
+	if inv == nil || inv.Ledger.ResourceVersion != l.ResourceVersion {
+		// A copy, so that one item does not keep a whole list alive.
+		own := *l
+		inv = inventory.Of(&own)
+		v.inventories[l.Name] = inv
+	}
+	return inv
+}
+
+// Inventory is a node's, or nil if it has no ledger.
+func (v *View) Inventory(ctx context.Context, node string) (*inventory.Inventory, error) {
+	l, err := Find[berth.DiskLedger](ctx, v, "", node)
+	if l != nil {
+		return v.Of(l), nil
+	}
+	if err == nil {
+		v.mu.Lock()
+		delete(v.inventories, node)
+		v.mu.Unlock()
+	}
+	return nil, err
+}
+
+// Fleet lists every node that has a ledger, by name.
+func (v *View) Fleet(ctx context.Context) ([]cluster.Machine, error) {
+	var ledgers berth.DiskLedgerList
+	if err := v.List(ctx, &ledgers, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing ledgers: %w", err)
+	}
+	var nodes corev1.NodeList
+	if err := v.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing nodes: %w", err)
+	}
+	byName := make(map[string]*corev1.Node, len(nodes.Items))
+	for i := range nodes.Items {
+		byName[nodes.Items[i].Name] = &nodes.Items[i]
+	}
+	fleet := make([]cluster.Machine, len(ledgers.Items))
+	for i := range ledgers.Items {
+		fleet[i] = cluster.Machine{Inventory: v.Of(&ledgers.Items[i]), Object: byName[ledgers.Items[i].Name]}
+	}
+	slices.SortFunc(fleet, func(a, b cluster.Machine) int { return strings.Compare(a.Node.Name, b.Node.Name) })
+	return fleet, nil
+}
+
+// Pools lists the pools by name.
+func (v *View) Pools(ctx context.Context) (map[string]cluster.Pool, error) {
+	var list berth.DiskPoolList
+	if err := v.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing pools: %w", err)
+	}
+	pools := make(map[string]cluster.Pool, len(list.Items))
+	for _, p := range cluster.Pointers(list.Items) {
+		class, err := Find[storagev1.StorageClass](ctx, v, "", p.Name)
+		if err != nil {
+			return nil, err
+		}
+		pools[p.Name] = cluster.Pool{DiskPool: p, Class: class}
+	}
+	return pools, nil
+}

@@ -1,0 +1,192 @@
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"regexp"
+
+	"berth.dev/berth/internal/core/volumes"
+)
+
+const recordFile = "record.json"
+
+// Content names the directory that holds a volume's files. Only under Live can a pod start on it.
+type Content string
+
+const (
+	// None is a volume that is half made or half erased.
+	None Content = ""
+	Live Content = volumes.Data
+	Held Content = "held"
+)
+
+// Record says whose a volume is. It lets a volume be accounted for and restored with no cluster.
+type Record struct {
+	Version     int    `json:"version"`
+	Pool        string `json:"pool"`
+	Bytes       int64  `json:"bytes"`
+	Namespace   string `json:"namespace"`
+	Claim       string `json:"claim"`
+	ClaimUID    string `json:"claimUID"`
+	Task        string `json:"task,omitempty"`
+	Index       int32  `json:"index,omitempty"`
+	Incarnation int32  `json:"incarnation,omitempty"`
+	Volume      string `json:"volume,omitempty"`
+}
+
+// Volume is a volume's folder as found on a disk.
+type Volume struct {
+	ID      string
+	Trashed bool
+	Content Content
+	// Record is zero if the file is absent or unreadable.
+	Record Record
+}
+
+var volumeID = regexp.MustCompile(`^v-[0-9a-f]{20}$`)
+
+func (v Volume) dir() string {
+	if v.Trashed {
+		return path.Join(trashDir, v.ID)
+	}
+	return path.Join(volumesDir, v.ID)
+}
+
+func (v Volume) contentDir() string { return path.Join(v.dir(), string(v.Content)) }
+
+// Aside is where the volume's files are on the disk, if a pod cannot start on them; otherwise empty.
+func (v Volume) Aside() string {
+	if v.Content == None || (v.Content == Live && !v.Trashed) {
+		return ""
+	}
+	return v.contentDir()
+}
+
+// Volumes lists the disk's volumes by ID. A listing is whole or an error, since absence from it
+// is taken to mean that a volume is gone.
+func (d *Disk) Volumes() (map[string]Volume, error) {
+	volumes := map[string]Volume{}
+	for _, dir := range []string{trashDir, volumesDir} {
+		names, err := d.list(dir, 0)
+		if ignoreAbsent(err) != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			if !volumeID.MatchString(name) {
+				continue
+			}
+			v := Volume{ID: name, Trashed: dir == trashDir}
+			if err := d.describe(&v); err != nil {
+				return nil, err
+			}
+			volumes[name] = v
+		}
+	}
+	return volumes, nil
+}
+
+func (d *Disk) describe(v *Volume) error {
+	for _, content := range []Content{Held, Live} {
+		info, err := d.root.Lstat(path.Join(v.dir(), string(content)))
+		if ignoreAbsent(err) != nil {
+			return err
+		}
+		if err == nil && info.IsDir() {
+			v.Content = content
+		}
+	}
+	err := readFile(d, path.Join(v.dir(), recordFile), &v.Record)
+	if errors.Is(err, ErrUnreadable) {
+		v.Record, err = Record{}, nil
+	}
+	return ignoreAbsent(err)
+}
+
+// Create makes a volume, or finishes one that a crash left half made. The data directory appears
+// last, with its owner and mode, so it is either right or absent.
+func (d *Disk) Create(id string, record Record, owner *int64) (Volume, error) {
+	if !volumeID.MatchString(id) {
+		return Volume{}, fmt.Errorf("%q is not a volume ID", id)
+	}
+	v := Volume{ID: id}
+	if err := d.mkdir(v.dir()); err != nil {
+		return v, err
+	}
+	if err := d.SetRecord(&v, record); err != nil {
+		return v, err
+	}
+	fresh := path.Join(v.dir(), "new")
+	if err := d.mkdir(fresh); err != nil {
+		return v, err
+	}
+	// Anyone may write, because an image can name a user that the pod does not. The 0700 folder
+	// above keeps the node's own users out.
+	err := d.step("chmod", func() error {
+		if err := d.root.Chmod(fresh, 0o777); err != nil || owner == nil {
+			return err
+		}
+		return d.root.Lchown(fresh, int(*owner), -1)
+	})
+	if err == nil {
+		err = d.rename(fresh, path.Join(v.dir(), string(Live)))
+	}
+	if err == nil {
+		v.Content = Live
+	}
+	return v, err
+}
+
+// SetRecord brings a volume's record up to date. One from a later format is left as it is.
+func (d *Disk) SetRecord(v *Volume, record Record) error {
+	record.Version = formatVersion
+	if v.Record == record || v.Record.Version > formatVersion {
+		return nil
+	}
+	if err := writeFile(d, path.Join(v.dir(), recordFile), record); err != nil {
+		return err
+	}
+	v.Record = record
+	return nil
+}
+
+// Move puts a volume into or out of the trash, under the same ID or another.
+func (d *Disk) Move(v *Volume, id string, trashed bool) error {
+	to := *v
+	to.ID, to.Trashed = id, trashed
+	if !volumeID.MatchString(id) {
+		return fmt.Errorf("%q is not a volume ID", id)
+	}
+	return d.become(v, to, Volume.dir)
+}
+
+// SetContent holds a volume back from new pods, or lets them at it again. A running pod keeps its mount.
+func (d *Disk) SetContent(v *Volume, content Content) error {
+	if v.Content == None {
+		return fs.ErrNotExist
+	}
+	to := *v
+	to.Content = content
+	return d.become(v, to, Volume.contentDir)
+}
+
+func (d *Disk) become(v *Volume, to Volume, part func(Volume) string) error {
+	if part(*v) == part(to) {
+		return nil
+	}
+	if err := d.rename(part(*v), part(to)); err != nil {
+		return err
+	}
+	*v = to
+	return nil
+}
+
+// Empty reports whether a volume holds nothing at all. An error is never read as empty.
+func (d *Disk) Empty(v Volume) (bool, error) {
+	if v.Content == None {
+		return true, nil
+	}
+	names, err := d.list(v.contentDir(), 1)
+	return err == nil && len(names) == 0, err
+}
