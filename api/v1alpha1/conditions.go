@@ -64,6 +64,8 @@ const (
 	ReasonDiskMissing = "DiskMissing"
 	// ReasonDiskUnhealthy: the disk with the instance's data is read-only, hung or full.
 	ReasonDiskUnhealthy = "DiskUnhealthy"
+	// ReasonAgentDown: the agent on the node with the data is not running, so nothing is known of its disks.
+	ReasonAgentDown = "AgentDown"
 	// ReasonVolumeOverSize: a volume holds more than its size. Under Evict its pod stays stopped until it is grown.
 	ReasonVolumeOverSize = "VolumeOverSize"
 	// ReasonCreateRefused: the API server refused a pod or claim, for instance over a quota.

@@ -67,6 +67,20 @@ type DiskLedgerSpec struct {
 	// +listType=atomic
 	// +optional
 	Reservations []Reservation `json:"reservations,omitempty"`
+	// PersistentVolumes that Berth did not make, and that lie on its disks.
+	// +listType=atomic
+	// +optional
+	StaticVolumes []StaticVolume `json:"staticVolumes,omitempty"`
+}
+
+// StaticVolume is another's promise of space on a disk. Berth counts it, and never touches it.
+type StaticVolume struct {
+	// The PersistentVolume's name.
+	Name string `json:"name"`
+	// The disk's ID.
+	Disk string `json:"disk"`
+	// The PersistentVolume's capacity.
+	Bytes int64 `json:"bytes"`
 }
 
 // DiskBackoff hides a disk for a while after a failed create.
@@ -136,6 +150,9 @@ type Reservation struct {
 	// Whether that space is wanted back. It is released once its pod has stopped.
 	// +optional
 	Revoked bool `json:"revoked,omitempty"`
+	// Whether its claim asks to be opened under Evict, so that files can be deleted.
+	// +optional
+	Trim bool `json:"trim,omitempty"`
 	// The trashed or orphaned volume whose data it takes over.
 	// +optional
 	RestoreFrom VolumeID `json:"restoreFrom,omitempty"`

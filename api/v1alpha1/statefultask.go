@@ -27,6 +27,9 @@ type StatefulTask struct {
 	// +kubebuilder:default={observedGeneration: 0}
 	// +optional
 	Status StatefulTaskStatus `json:"status,omitzero"`
+
+	// Unreadable says why the stored spec could not be decoded. Spec is then not to be acted on.
+	Unreadable string `json:"-"`
 }
 
 // RunsToCompletion reports whether the task's instances are meant to finish.

@@ -223,6 +223,10 @@ spec:
                       - Committed
                       - Released
                       type: string
+                    trim:
+                      description: Whether its claim asks to be opened under Evict,
+                        so that files can be deleted.
+                      type: boolean
                   required:
                   - bytes
                   - claim
@@ -298,6 +302,30 @@ spec:
                   - pool
                   - poolGeneration
                   - type
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              staticVolumes:
+                description: PersistentVolumes that Berth did not make, and that lie
+                  on its disks.
+                items:
+                  description: StaticVolume is another's promise of space on a disk.
+                    Berth counts it, and never touches it.
+                  properties:
+                    bytes:
+                      description: The PersistentVolume's capacity.
+                      format: int64
+                      type: integer
+                    disk:
+                      description: The disk's ID.
+                      type: string
+                    name:
+                      description: The PersistentVolume's name.
+                      type: string
+                  required:
+                  - bytes
+                  - disk
+                  - name
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic

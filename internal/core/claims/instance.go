@@ -124,5 +124,5 @@ func withUnit(bytes int64) string {
 // forTasks are the annotations with which Berth, or a person, marks a task's claim.
 var forTasks = []string{
 	berth.AnnotationReplace, berth.AnnotationSupersededBy, berth.AnnotationAbandonedBy, berth.AnnotationRestoredFrom,
-	berth.AnnotationReplacesIP, berth.AnnotationReleaseOrder,
+	berth.AnnotationReplacesIP, berth.AnnotationReleaseOrder, berth.AnnotationTrim,
 }

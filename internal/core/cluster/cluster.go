@@ -22,6 +22,8 @@ func Pointers[T any](items []T) []*T {
 type Machine struct {
 	*inventory.Inventory
 	Object *corev1.Node
+	// AgentDown says that the node is ready and its agent is not, so the ledger's status may be old.
+	AgentDown bool
 }
 
 // Volume is what stands behind a claim. Each part is nil while there is none.
