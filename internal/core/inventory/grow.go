@@ -1,11 +1,21 @@
 package inventory
 
 import (
+	"errors"
 	"fmt"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
 )
+
+// ErrBeyondDisk matches the error of a growth to more than the whole disk offers, which no release
+// of another volume can make fit.
+var ErrBeyondDisk = errors.New("the size exceeds the whole disk")
+
+// beyondDisk is ErrBeyondDisk with the figures in its text.
+type beyondDisk struct{ error }
+
+func (beyondDisk) Is(target error) bool { return target == ErrBeyondDisk }
 
 // Grow returns the size that a volume gets when it asks for bytes, or why it must wait. A cordon
 // or a removed rule stops new volumes only.
@@ -27,11 +37,11 @@ func (inv *Inventory) Grow(r *berth.Reservation, bytes int64) (int64, error) {
 		free = room.Revocable
 	}
 	if bytes-r.Bytes > free {
-		has := "has " + bytesize.Down(free) + " free"
+		needs := fmt.Sprintf("it needs %s more, and its disk (%s, %s)", bytesize.Up(bytes-r.Bytes), inv.Node.Name, r.Path)
 		if bytes > d.Capacity {
-			has = "offers only " + bytesize.Down(d.Capacity) + " in all"
+			return 0, beyondDisk{fmt.Errorf("%s offers only %s in all", needs, bytesize.Down(d.Capacity))}
 		}
-		return 0, fmt.Errorf("it needs %s more, and its disk (%s, %s) %s", bytesize.Up(bytes-r.Bytes), inv.Node.Name, r.Path, has)
+		return 0, fmt.Errorf("%s has %s free", needs, bytesize.Down(free))
 	}
 	if d.Type == berth.DiskMount {
 		return r.Bytes + free, nil
