@@ -1,0 +1,97 @@
+package lifecycle
+
+import berth "berth.dev/berth/api/v1alpha1"
+
+// Folder is what the agent knows of a reservation's folder.
+type Folder struct {
+	// Exists says that the folder is on the disk, in the trash or not.
+	Exists bool
+	// Whole says that it has its content: it is neither half made nor half erased.
+	Whole bool
+	// Reported is the state in the agent's last report, or empty.
+	Reported berth.VolumeState
+}
+
+// Duty is what the agent does for one reservation in one pass.
+type Duty string
+
+const (
+	// DutyCreate makes the folder, and reports Made or Failed.
+	DutyCreate Duty = "Create"
+	// DutyTakeOver renames the folder of RestoreFrom, and reports Made or Failed.
+	DutyTakeOver Duty = "TakeOver"
+	// DutyConfirm reports Made for a Reserved volume that is there, once its quota is set.
+	DutyConfirm Duty = "Confirm"
+	// DutyRepeatFailure reports the last failure again, since the manager may be acting on it.
+	DutyRepeatFailure Duty = "RepeatFailure"
+	// DutyReportVanished reports Failed for a volume that was made and has disappeared. The manager
+	// may be committing it at this moment, so it must not be made a second time.
+	DutyReportVanished Duty = "ReportVanished"
+
+	// DutyKeep holds the folder in step with its reservation, and reports Made or Held.
+	DutyKeep Duty = "Keep"
+	// DutyReportLost reports Lost. A Committed volume is never made again.
+	DutyReportLost Duty = "ReportLost"
+
+	// DutyErase erases the folder, and reports Erasing.
+	DutyErase Duty = "Erase"
+	// DutyEraseIfEmpty is DutyErase for an empty volume, and reports Kept for any other.
+	DutyEraseIfEmpty Duty = "EraseIfEmpty"
+	// DutyTrash is DutyErase for an empty volume. It moves any other to the trash, and reports Trashed.
+	DutyTrash Duty = "Trash"
+	// DutyReportGone reports Gone.
+	DutyReportGone Duty = "ReportGone"
+
+	// DutyLeave touches nothing: the release is not recorded, or the order is one that this version
+	// does not know.
+	DutyLeave Duty = "Leave"
+)
+
+// DutyFor says what the agent does for a reservation, given its folder.
+func DutyFor(r *berth.Reservation, f Folder) Duty {
+	switch r.State {
+	case berth.Reserved:
+		return reservedDuty(r, f)
+	case berth.Committed:
+		if f.Whole {
+			return DutyKeep
+		}
+		return DutyReportLost
+	case berth.Released:
+		return releasedDuty(r, f)
+	default:
+		return DutyLeave
+	}
+}
+
+func reservedDuty(r *berth.Reservation, f Folder) Duty {
+	switch {
+	case f.Reported == berth.VolumeFailed:
+		return DutyRepeatFailure
+	case f.Whole:
+		return DutyConfirm
+	case f.Reported == berth.VolumeMade:
+		return DutyReportVanished
+	case r.RestoreFrom != "":
+		return DutyTakeOver
+	default:
+		return DutyCreate
+	}
+}
+
+func releasedDuty(r *berth.Reservation, f Folder) Duty {
+	switch {
+	case !f.Exists:
+		return DutyReportGone
+	case r.Release == nil:
+		return DutyLeave
+	case r.Release.Action == berth.ActionErase:
+		return DutyErase
+	case r.Release.Action == berth.ActionEraseIfEmpty:
+		return DutyEraseIfEmpty
+	case r.Release.Action == berth.ActionTrash:
+		return DutyTrash
+	default:
+		return DutyLeave
+	}
+}
