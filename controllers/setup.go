@@ -23,9 +23,12 @@ import (
 // +kubebuilder:rbac:groups=authentication.k8s.io,resources=tokenreviews,verbs=create
 // +kubebuilder:rbac:groups=authorization.k8s.io,resources=subjectaccessreviews,verbs=create
 
+// maxAgentCheck keeps a long Backoff from hiding an agent that is down.
+const maxAgentCheck = 5 * time.Second
+
 // Options configure the manager's controllers.
 type Options struct {
-	// Namespace is where CSIStorageCapacities go.
+	// Namespace is Berth's own: its pods are there, and CSIStorageCapacities go there.
 	Namespace string
 	// CreateTimeout is how long an agent has to make a volume.
 	CreateTimeout time.Duration
@@ -39,8 +42,9 @@ func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error)
 	if err := view.AddIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
 		return nil, err
 	}
-	v := view.New(mgr.GetClient())
+	v := view.New(mgr.GetClient()).WithAgents(o.Namespace)
 	return v, errors.Join(
+		mgr.Add(v.AgentChecker(min(o.Backoff, maxAgentCheck))),
 		pool.Setup(mgr, v, o.Backoff/5),
 		ledger.Setup(mgr, v, ledger.Timing{Create: o.CreateTimeout, Backoff: o.Backoff}),
 		capacity.Setup(ctx, mgr, v, o.Namespace),

@@ -13,16 +13,24 @@ func Candidates(fleet []Machine, filter *eligible.Filter, pinned string) []*plac
 		if (pinned != "" && m.Node.Name != pinned) || !filter.Selects(m.Object) {
 			continue
 		}
-		node := m.Node
-		if why := filter.Barred(m.Object); why != "" {
-			node = node.Clone()
-			for i := range node.Disks {
-				node.Disks[i].Closed = "is on a node that " + why
-			}
+		switch why := filter.Barred(m.Object); {
+		case why != "":
+			nodes = append(nodes, closed(m.Node, "is on a node that "+why))
+		case m.AgentDown:
+			nodes = append(nodes, closed(m.Node, "is on a node whose agent is not running"))
+		default:
+			nodes = append(nodes, m.Node)
 		}
-		nodes = append(nodes, node)
 	}
 	return nodes
+}
+
+func closed(node *placement.Node, why string) *placement.Node {
+	node = node.Clone()
+	for i := range node.Disks {
+		node.Disks[i].Closed = why
+	}
+	return node
 }
 
 // Fit returns the nodes whose disks hold the volumes together, or why there is none.

@@ -21,7 +21,9 @@ type Notice struct {
 
 // Claim refers to a claim that may no longer exist.
 func Claim(c berth.ClaimRef) *corev1.ObjectReference {
-	return &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: c.Namespace, Name: c.Name, UID: c.UID}
+	return &corev1.ObjectReference{
+		APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: c.Namespace, Name: c.Name, UID: c.UID,
+	}
 }
 
 // Clip makes text that may be a user's safe to show: one line of printable characters, of at most

@@ -14,6 +14,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/diagnosis"
 )
 
 // CacheOptions keep the manager's cache to what it reads. Pods and nodes are cut down, so they may
@@ -27,7 +28,7 @@ func CacheOptions(namespace string) (cache.Options, error) {
 	return cache.Options{
 		DefaultTransform: cache.TransformStripManagedFields(),
 		ByObject: map[client.Object]cache.ByObject{
-			&corev1.Pod{}:                   {Transform: trimming(trimPod)},
+			&corev1.Pod{}:                   {Transform: trimming(func(pod *corev1.Pod) { trimPod(pod, namespace) })},
 			&corev1.Node{}:                  {Transform: trimming(trimNode)},
 			&corev1.Service{}:               ofTasks,
 			&policyv1.PodDisruptionBudget{}: ofTasks,
@@ -57,23 +58,8 @@ func trimNode(node *corev1.Node) {
 	node.Status = status
 }
 
-func trimPod(pod *corev1.Pod) {
-	spec := corev1.PodSpec{NodeName: pod.Spec.NodeName, RestartPolicy: pod.Spec.RestartPolicy}
-	for _, v := range pod.Spec.Volumes {
-		if v.PersistentVolumeClaim != nil {
-			spec.Volumes = append(spec.Volumes, v)
-		} else if v.Ephemeral != nil {
-			spec.Volumes = append(spec.Volumes, corev1.Volume{Name: v.Name, VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}})
-		}
-	}
-	if len(spec.Volumes) > 0 && pod.Status.Phase == corev1.PodPending && spec.NodeName == "" {
-		spec.NodeSelector, spec.Affinity, spec.Tolerations = pod.Spec.NodeSelector, pod.Spec.Affinity, pod.Spec.Tolerations
-		spec.SecurityContext, spec.Priority = pod.Spec.SecurityContext, pod.Spec.Priority
-		for _, c := range pod.Spec.Containers {
-			spec.Containers = append(spec.Containers, corev1.Container{VolumeMounts: c.VolumeMounts, SecurityContext: c.SecurityContext})
-		}
-	}
-	pod.Spec = spec
+func trimPod(pod *corev1.Pod, namespace string) {
+	pod.Spec = trimPodSpec(pod)
 	if pod.Labels[berth.LabelTask] != "" {
 		return
 	}
@@ -82,9 +68,42 @@ func trimPod(pod *corev1.Pod) {
 		// All that is asked of others' pods is whether anything in them has run.
 		status.Phase = corev1.PodRunning
 	}
-	pod.Status = status
-	pod.ObjectMeta = metav1.ObjectMeta{
+	meta := metav1.ObjectMeta{
 		Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
-		CreationTimestamp: pod.CreationTimestamp, DeletionTimestamp: pod.DeletionTimestamp, DeletionGracePeriodSeconds: pod.DeletionGracePeriodSeconds,
+		CreationTimestamp: pod.CreationTimestamp,
+		DeletionTimestamp: pod.DeletionTimestamp, DeletionGracePeriodSeconds: pod.DeletionGracePeriodSeconds,
 	}
+	if pod.Namespace == namespace && pod.Labels[diagnosis.LabelName] == diagnosis.Name {
+		meta.Labels = pod.Labels
+		for _, c := range pod.Status.Conditions {
+			if c.Type == corev1.PodReady {
+				status.Conditions = []corev1.PodCondition{c}
+			}
+		}
+	}
+	pod.ObjectMeta, pod.Status = meta, status
+}
+
+// trimPodSpec keeps a pod's claims, and while it waits for a node, what decides where they may go.
+func trimPodSpec(pod *corev1.Pod) corev1.PodSpec {
+	spec := corev1.PodSpec{NodeName: pod.Spec.NodeName, RestartPolicy: pod.Spec.RestartPolicy}
+	for _, v := range pod.Spec.Volumes {
+		if v.PersistentVolumeClaim != nil {
+			spec.Volumes = append(spec.Volumes, v)
+		} else if v.Ephemeral != nil {
+			source := corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}
+			spec.Volumes = append(spec.Volumes, corev1.Volume{Name: v.Name, VolumeSource: source})
+		}
+	}
+	if len(spec.Volumes) == 0 || pod.Status.Phase != corev1.PodPending || spec.NodeName != "" {
+		return spec
+	}
+	spec.NodeSelector, spec.Affinity, spec.Tolerations = pod.Spec.NodeSelector, pod.Spec.Affinity, pod.Spec.Tolerations
+	spec.Priority, spec.PreemptionPolicy = pod.Spec.Priority, pod.Spec.PreemptionPolicy
+	spec.SecurityContext = pod.Spec.SecurityContext
+	for _, c := range pod.Spec.Containers {
+		kept := corev1.Container{VolumeMounts: c.VolumeMounts, SecurityContext: c.SecurityContext}
+		spec.Containers = append(spec.Containers, kept)
+	}
+	return spec
 }

@@ -16,6 +16,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/inventory"
 )
 
@@ -26,7 +27,8 @@ func Find[T any, P interface {
 	client.Object
 }](ctx context.Context, r client.Reader, namespace, name string) (P, error) {
 	object := P(new(T))
-	switch err := r.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, object, client.UnsafeDisableDeepCopy); {
+	err := r.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, object, client.UnsafeDisableDeepCopy)
+	switch {
 	case apierrors.IsNotFound(err):
 		return nil, nil
 	case err != nil:
@@ -40,6 +42,8 @@ type View struct {
 	client.Reader
 	mu          sync.Mutex
 	inventories map[string]*inventory.Inventory
+	// agents is nil in a view that takes every agent to be running.
+	agents *agents
 }
 
 // New returns a view.
@@ -75,6 +79,19 @@ func (v *View) Inventory(ctx context.Context, node string) (*inventory.Inventory
 	return nil, err
 }
 
+// Machine reads one node. Each part is nil if there is none.
+func (v *View) Machine(ctx context.Context, name string) (m cluster.Machine, err error) {
+	if m.Object, err = Find[corev1.Node](ctx, v, "", name); err != nil {
+		return m, err
+	}
+	if m.Inventory, err = v.Inventory(ctx, name); err != nil {
+		return m, err
+	}
+	down, err := v.agentsDown(ctx)
+	m.AgentDown = down.Has(name) && !eligible.Lost(m.Object)
+	return m, err
+}
+
 // Fleet lists every node that has a ledger, by name.
 func (v *View) Fleet(ctx context.Context) ([]cluster.Machine, error) {
 	var ledgers berth.DiskLedgerList
@@ -89,9 +106,15 @@ func (v *View) Fleet(ctx context.Context) ([]cluster.Machine, error) {
 	for i := range nodes.Items {
 		byName[nodes.Items[i].Name] = &nodes.Items[i]
 	}
+	down, err := v.agentsDown(ctx)
+	if err != nil {
+		return nil, err
+	}
 	fleet := make([]cluster.Machine, len(ledgers.Items))
 	for i := range ledgers.Items {
-		fleet[i] = cluster.Machine{Inventory: v.Of(&ledgers.Items[i]), Object: byName[ledgers.Items[i].Name]}
+		l := &ledgers.Items[i]
+		node := byName[l.Name]
+		fleet[i] = cluster.Machine{Inventory: v.Of(l), Object: node, AgentDown: down.Has(l.Name) && !eligible.Lost(node)}
 	}
 	slices.SortFunc(fleet, func(a, b cluster.Machine) int { return strings.Compare(a.Node.Name, b.Node.Name) })
 	return fleet, nil

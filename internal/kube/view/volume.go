@@ -11,28 +11,27 @@ import (
 )
 
 // Volume follows a claim to its disk.
-func (v *View) Volume(ctx context.Context, c *corev1.PersistentVolumeClaim) (held cluster.Volume, err error) {
-	held.Claim = c
+func (v *View) Volume(ctx context.Context, c *corev1.PersistentVolumeClaim) (found cluster.Volume, err error) {
+	found.Claim = c
 	name, node := c.Spec.VolumeName, claims.SelectedNode(c)
 	if name == "" {
 		name = volumes.Name(c.UID)
 	}
-	if held.PV, err = Find[corev1.PersistentVolume](ctx, v, "", name); err != nil {
-		return held, err
+	if found.PV, err = Find[corev1.PersistentVolume](ctx, v, "", name); err != nil {
+		return found, err
 	}
-	if at, ours := volumes.Locate(held.PV); ours {
-		node, held.NodeName = at.Node, at.Node
+	if at, ours := volumes.Locate(found.PV); ours {
+		node, found.NodeName = at.Node, at.Node
 	}
 	if node == "" {
-		return held, nil
+		return found, nil
 	}
-	if held.Object, err = Find[corev1.Node](ctx, v, "", node); err != nil {
-		return held, err
+	if found.Machine, err = v.Machine(ctx, node); err != nil || found.Inventory == nil {
+		return found, err
 	}
-	if held.Inventory, err = v.Inventory(ctx, node); held.Inventory != nil {
-		if held.Reservation = held.ForClaim(c.UID); held.Reservation != nil {
-			held.NodeName = node
-		}
+	found.Reservation = found.ForClaim(c.UID)
+	if found.Reservation != nil {
+		found.NodeName = node
 	}
-	return held, err
+	return found, nil
 }

@@ -26,7 +26,9 @@ func Key(namespace, name string) reconcile.Request {
 
 // Changes maps each event to requests, given the object before and after; either may be nil. With
 // a delay, a burst of events makes one reconcile.
-func Changes[T client.Object](delay time.Duration, to func(ctx context.Context, before, after T) []reconcile.Request) handler.EventHandler {
+func Changes[T client.Object](
+	delay time.Duration, to func(ctx context.Context, before, after T) []reconcile.Request,
+) handler.EventHandler {
 	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 	enqueue := func(ctx context.Context, q queue, before, after client.Object) {
 		b, _ := before.(T)
@@ -40,6 +42,11 @@ func Changes[T client.Object](delay time.Duration, to func(ctx context.Context, 
 		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q queue) { enqueue(ctx, q, e.ObjectOld, e.ObjectNew) },
 		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) { enqueue(ctx, q, e.Object, nil) },
 	}
+}
+
+// Itself requests the object.
+func Itself(_ context.Context, o client.Object) []reconcile.Request {
+	return []reconcile.Request{Key(o.GetNamespace(), o.GetName())}
 }
 
 // EveryNode requests each node, for a change that may concern them all.
@@ -58,8 +65,12 @@ func (v *View) EveryNode(ctx context.Context, _ client.Object) []reconcile.Reque
 // NodeChanged drops heartbeats.
 var NodeChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 	a, b := e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node)
-	return a.UID != b.UID || !maps.Equal(a.Labels, b.Labels) || eligible.Lost(a) != eligible.Lost(b) || a.Spec.Unschedulable != b.Spec.Unschedulable ||
-		!slices.EqualFunc(a.Spec.Taints, b.Spec.Taints, func(x, y corev1.Taint) bool { return x.MatchTaint(&y) && x.Value == y.Value }) ||
+	sameTaint := func(x, y corev1.Taint) bool { return x.MatchTaint(&y) && x.Value == y.Value }
+	return a.UID != b.UID ||
+		!maps.Equal(a.Labels, b.Labels) ||
+		eligible.Lost(a) != eligible.Lost(b) ||
+		a.Spec.Unschedulable != b.Spec.Unschedulable ||
+		!slices.EqualFunc(a.Spec.Taints, b.Spec.Taints, sameTaint) ||
 		!equality.Semantic.DeepEqual(a.Status.Allocatable, b.Status.Allocatable)
 }}
 

@@ -33,7 +33,8 @@ func (w *Written[T, P]) Newest(key client.ObjectKey, cached P) P {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if own := w.byKey[key]; own != nil && cached != nil {
-		if order, err := resourceversion.CompareResourceVersion(own.GetResourceVersion(), cached.GetResourceVersion()); err == nil && order > 0 {
+		order, err := resourceversion.CompareResourceVersion(own.GetResourceVersion(), cached.GetResourceVersion())
+		if err == nil && order > 0 {
 			return own
 		}
 	}

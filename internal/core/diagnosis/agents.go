@@ -1,0 +1,95 @@
+package diagnosis
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/eligible"
+)
+
+// DownAfter is how long the manager or an agent may be away, as in an upgrade, before it counts as down.
+const DownAfter = time.Minute
+
+// The labels of Berth's own pods.
+const (
+	LabelName      = "app.kubernetes.io/name"
+	LabelComponent = "app.kubernetes.io/component"
+	// Name is the value of LabelName.
+	Name = "berth"
+)
+
+// Outages holds, for each ready node that has no ready agent, since when that is so.
+type Outages map[string]time.Time
+
+// Down reports whether a node's agent has been away for DownAfter.
+func (o Outages) Down(node string, now time.Time) bool {
+	since, away := o[node]
+	return away && now.Sub(since) >= DownAfter
+}
+
+// AgentOutages reads Berth's own pods. Before is the last answer, or nil for a first look: a pod that
+// is gone leaves no time behind, and one that is made again and again is always new.
+func AgentOutages(before Outages, nodes []*corev1.Node, pods []*corev1.Pod, now time.Time) Outages {
+	agents, inCluster := map[string][]*corev1.Pod{}, false
+	for _, pod := range pods {
+		switch pod.Labels[LabelComponent] {
+		case "agent":
+			agents[pod.Spec.NodeName] = append(agents[pod.Spec.NodeName], pod)
+		case "manager":
+			inCluster = true
+		}
+	}
+	outages := Outages{}
+	for _, node := range nodes {
+		own := agents[node.Name]
+		// Where the manager runs outside the cluster, as in development, so may the agents.
+		if eligible.Lost(node) || slices.ContainsFunc(own, podReady) || (len(own) == 0 && !inCluster) {
+			continue
+		}
+		since, known := before[node.Name]
+		switch {
+		case known:
+		case before == nil && len(own) == 0:
+			since = node.CreationTimestamp.Time
+		default:
+			since = now
+		}
+		for _, pod := range own {
+			if t := unreadySince(pod); t.Before(since) {
+				since = t
+			}
+		}
+		outages[node.Name] = since
+	}
+	return outages
+}
+
+func podCondition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
+	for _, c := range pod.Status.Conditions {
+		if c.Type == kind {
+			return c
+		}
+	}
+	return corev1.PodCondition{}
+}
+
+func podReady(pod *corev1.Pod) bool {
+	return podCondition(pod, corev1.PodReady).Status == corev1.ConditionTrue
+}
+
+func unreadySince(pod *corev1.Pod) time.Time {
+	if t := podCondition(pod, corev1.PodReady).LastTransitionTime; !t.IsZero() {
+		return t.Time
+	}
+	return pod.CreationTimestamp.Time
+}
+
+// AgentsDown words the outage of the agents on some nodes. It says nothing of their data.
+func AgentsDown(nodes ...string) *Cause {
+	return Because(berth.ReasonAgentDown, "the agent on %s is not running, so what is known of the disks there may be "+
+		"old, and no volume there is made, grown or erased. Pods keep their data. See kubectl get pods -A -l %s=%s",
+		some(nodes), LabelName, Name)
+}

@@ -1,0 +1,140 @@
+package view
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
+)
+
+// agents tracks which agents are down. It goes by their pods, so that an agent at rest need write nothing.
+type agents struct {
+	reader client.Reader
+	// namespace is Berth's own. Pods elsewhere prove nothing, whatever their labels.
+	namespace string
+	// down is nil until the first check.
+	down atomic.Pointer[sets.Set[string]]
+
+	mu        sync.Mutex
+	outages   diagnosis.Outages
+	listeners []func(node string)
+}
+
+// WithAgents returns a view whose machines say whether their agent, in that namespace, is down.
+func (v *View) WithAgents(namespace string) *View {
+	with := New(v.Reader)
+	with.agents = &agents{reader: v.Reader, namespace: namespace}
+	return with
+}
+
+// Through returns a view that reads through another reader, and knows the same of the agents.
+func (v *View) Through(r client.Reader) *View {
+	other := New(r)
+	other.agents = v.agents
+	return other
+}
+
+// CheckAgents looks at the agents' pods again.
+func (v *View) CheckAgents(ctx context.Context) error {
+	if v.agents == nil {
+		return nil
+	}
+	return v.agents.check(ctx)
+}
+
+// AgentChecker calls CheckAgents at an interval. An agent goes down by time passing, which is no event.
+func (v *View) AgentChecker(interval time.Duration) manager.RunnableFunc {
+	return func(ctx context.Context) error {
+		wait.UntilWithContext(ctx, func(ctx context.Context) {
+			if err := v.CheckAgents(ctx); err != nil && ctx.Err() == nil {
+				log.FromContext(ctx).Error(err, "Cannot check the agents")
+			}
+		}, interval)
+		return nil
+	}
+}
+
+// AgentChanges maps a node to requests whenever its agent goes down or comes back, which also closes
+// or opens its disks to new volumes. The function gets a Node that has only its name.
+func (v *View) AgentChanges(to handler.MapFunc) source.Source {
+	return source.Func(func(ctx context.Context, q workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+		if v.agents == nil {
+			return nil
+		}
+		v.agents.mu.Lock()
+		defer v.agents.mu.Unlock()
+		v.agents.listeners = append(v.agents.listeners, func(node string) {
+			for _, request := range to(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node}}) {
+				q.Add(request)
+			}
+		})
+		return nil
+	})
+}
+
+// agentsDown names the nodes whose agent was down at the last check.
+func (v *View) agentsDown(ctx context.Context) (sets.Set[string], error) {
+	if v.agents == nil {
+		return nil, nil
+	}
+	if v.agents.down.Load() == nil {
+		if err := v.agents.check(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return *v.agents.down.Load(), nil
+}
+
+func (a *agents) check(ctx context.Context) error {
+	a.mu.Lock()
+	changed, err := a.refresh(ctx)
+	listeners := a.listeners
+	a.mu.Unlock()
+	// Outside the lock, since a listener may read the view.
+	for node := range changed {
+		for _, tell := range listeners {
+			tell(node)
+		}
+	}
+	return err
+}
+
+func (a *agents) refresh(ctx context.Context) (changed sets.Set[string], err error) {
+	var pods corev1.PodList
+	own := client.MatchingLabels{diagnosis.LabelName: diagnosis.Name}
+	if err := a.reader.List(ctx, &pods, client.InNamespace(a.namespace), own, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing Berth's pods: %w", err)
+	}
+	var nodes corev1.NodeList
+	if err := a.reader.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing nodes: %w", err)
+	}
+	now := time.Now()
+	a.outages = diagnosis.AgentOutages(a.outages, cluster.Pointers(nodes.Items), cluster.Pointers(pods.Items), now)
+	down := sets.New[string]()
+	for node := range a.outages {
+		if a.outages.Down(node, now) {
+			down.Insert(node)
+		}
+	}
+	if before := a.down.Swap(&down); before != nil {
+		changed = down.SymmetricDifference(*before)
+	}
+	return changed, nil
+}
