@@ -66,6 +66,7 @@ spec:
                 description: How often an instance of a run-to-completion task may
                   fail and be run again.
                 format: int32
+                maximum: 2147483647
                 minimum: 0
                 type: integer
               maxUnavailable:
@@ -73,18 +74,21 @@ spec:
                 description: How many instances may be down at once. Rollouts, replacements
                   and drains share it.
                 format: int32
+                maximum: 2147483647
                 minimum: 1
                 type: integer
               minReadySeconds:
                 default: 0
                 description: How long a pod must be ready before it counts as available.
                 format: int32
+                maximum: 2147483647
                 minimum: 0
                 type: integer
               parallelism:
                 description: 'How many instances of a run-to-completion task run at
                   once. Omitted: all.'
                 format: int32
+                maximum: 2147483647
                 minimum: 1
                 type: integer
               podManagementPolicy:
@@ -188,6 +192,7 @@ spec:
                     max:
                       description: The most instances per value.
                       format: int32
+                      maximum: 2147483647
                       minimum: 1
                       type: integer
                     topologyKey:
@@ -242,6 +247,8 @@ spec:
                     properties:
                       activeDeadlineSeconds:
                         format: int64
+                        maximum: 9000000000000000000
+                        minimum: -9000000000000000000
                         type: integer
                       affinity:
                         properties:
@@ -292,6 +299,8 @@ spec:
                                       x-kubernetes-map-type: atomic
                                     weight:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                   required:
                                   - preference
@@ -430,6 +439,8 @@ spec:
                                       type: object
                                     weight:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                   required:
                                   - podAffinityTerm
@@ -596,6 +607,8 @@ spec:
                                       type: object
                                     weight:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                   required:
                                   - podAffinityTerm
@@ -754,7 +767,10 @@ spec:
                                             anyOf:
                                             - type: integer
                                             - type: string
-                                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                            maxLength: 64
+                                            maximum: 9000000000000000000
+                                            minimum: -9000000000000000000
+                                            pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                                             x-kubernetes-int-or-string: true
                                           resource:
                                             type: string
@@ -848,6 +864,8 @@ spec:
                                           anyOf:
                                           - type: integer
                                           - type: string
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           x-kubernetes-int-or-string: true
                                         protocol:
                                           type: string
@@ -860,6 +878,8 @@ spec:
                                       properties:
                                         seconds:
                                           format: int64
+                                          maximum: 9000000000000000000
+                                          minimum: -9000000000000000000
                                           type: integer
                                       required:
                                       - seconds
@@ -872,6 +892,8 @@ spec:
                                           anyOf:
                                           - type: integer
                                           - type: string
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           x-kubernetes-int-or-string: true
                                       required:
                                       - port
@@ -910,6 +932,8 @@ spec:
                                           anyOf:
                                           - type: integer
                                           - type: string
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           x-kubernetes-int-or-string: true
                                         protocol:
                                           type: string
@@ -922,6 +946,8 @@ spec:
                                       properties:
                                         seconds:
                                           format: int64
+                                          maximum: 9000000000000000000
+                                          minimum: -9000000000000000000
                                           type: integer
                                       required:
                                       - seconds
@@ -934,6 +960,8 @@ spec:
                                           anyOf:
                                           - type: integer
                                           - type: string
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           x-kubernetes-int-or-string: true
                                       required:
                                       - port
@@ -954,6 +982,8 @@ spec:
                                   type: object
                                 failureThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 grpc:
                                   properties:
@@ -961,6 +991,8 @@ spec:
                                       type: string
                                     port:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                     service:
                                       default: ""
@@ -991,6 +1023,8 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                     protocol:
                                       type: string
@@ -1001,12 +1035,18 @@ spec:
                                   type: object
                                 initialDelaySeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 periodSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 successThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 tcpSocket:
                                   properties:
@@ -1016,15 +1056,21 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                   required:
                                   - port
                                   type: object
                                 terminationGracePeriodSeconds:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 timeoutSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               type: object
                             name:
@@ -1034,11 +1080,15 @@ spec:
                                 properties:
                                   containerPort:
                                     format: int32
+                                    maximum: 2147483647
+                                    minimum: -2147483648
                                     type: integer
                                   hostIP:
                                     type: string
                                   hostPort:
                                     format: int32
+                                    maximum: 2147483647
+                                    minimum: -2147483648
                                     type: integer
                                   name:
                                     type: string
@@ -1065,6 +1115,8 @@ spec:
                                   type: object
                                 failureThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 grpc:
                                   properties:
@@ -1072,6 +1124,8 @@ spec:
                                       type: string
                                     port:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                     service:
                                       default: ""
@@ -1102,6 +1156,8 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                     protocol:
                                       type: string
@@ -1112,12 +1168,18 @@ spec:
                                   type: object
                                 initialDelaySeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 periodSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 successThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 tcpSocket:
                                   properties:
@@ -1127,15 +1189,21 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                   required:
                                   - port
                                   type: object
                                 terminationGracePeriodSeconds:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 timeoutSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               type: object
                             resizePolicy:
@@ -1172,7 +1240,10 @@ spec:
                                     anyOf:
                                     - type: integer
                                     - type: string
-                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    maxLength: 64
+                                    maximum: 9000000000000000000
+                                    minimum: -9000000000000000000
+                                    pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                                     x-kubernetes-int-or-string: true
                                   type: object
                                 requests:
@@ -1180,7 +1251,10 @@ spec:
                                     anyOf:
                                     - type: integer
                                     - type: string
-                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    maxLength: 64
+                                    maximum: 9000000000000000000
+                                    minimum: -9000000000000000000
+                                    pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                                     x-kubernetes-int-or-string: true
                                   type: object
                               type: object
@@ -1198,6 +1272,8 @@ spec:
                                       values:
                                         items:
                                           format: int32
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           type: integer
                                         type: array
                                         x-kubernetes-list-type: set
@@ -1243,11 +1319,15 @@ spec:
                                   type: boolean
                                 runAsGroup:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 runAsNonRoot:
                                   type: boolean
                                 runAsUser:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 seLinuxOptions:
                                   properties:
@@ -1293,6 +1373,8 @@ spec:
                                   type: object
                                 failureThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 grpc:
                                   properties:
@@ -1300,6 +1382,8 @@ spec:
                                       type: string
                                     port:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                     service:
                                       default: ""
@@ -1330,6 +1414,8 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                     protocol:
                                       type: string
@@ -1340,12 +1426,18 @@ spec:
                                   type: object
                                 initialDelaySeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 periodSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 successThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 tcpSocket:
                                   properties:
@@ -1355,15 +1447,21 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                   required:
                                   - port
                                   type: object
                                 terminationGracePeriodSeconds:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 timeoutSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               type: object
                             stdin:
@@ -1527,7 +1625,10 @@ spec:
                                             anyOf:
                                             - type: integer
                                             - type: string
-                                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                            maxLength: 64
+                                            maximum: 9000000000000000000
+                                            minimum: -9000000000000000000
+                                            pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                                             x-kubernetes-int-or-string: true
                                           resource:
                                             type: string
@@ -1621,6 +1722,8 @@ spec:
                                           anyOf:
                                           - type: integer
                                           - type: string
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           x-kubernetes-int-or-string: true
                                         protocol:
                                           type: string
@@ -1633,6 +1736,8 @@ spec:
                                       properties:
                                         seconds:
                                           format: int64
+                                          maximum: 9000000000000000000
+                                          minimum: -9000000000000000000
                                           type: integer
                                       required:
                                       - seconds
@@ -1645,6 +1750,8 @@ spec:
                                           anyOf:
                                           - type: integer
                                           - type: string
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           x-kubernetes-int-or-string: true
                                       required:
                                       - port
@@ -1683,6 +1790,8 @@ spec:
                                           anyOf:
                                           - type: integer
                                           - type: string
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           x-kubernetes-int-or-string: true
                                         protocol:
                                           type: string
@@ -1695,6 +1804,8 @@ spec:
                                       properties:
                                         seconds:
                                           format: int64
+                                          maximum: 9000000000000000000
+                                          minimum: -9000000000000000000
                                           type: integer
                                       required:
                                       - seconds
@@ -1707,6 +1818,8 @@ spec:
                                           anyOf:
                                           - type: integer
                                           - type: string
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           x-kubernetes-int-or-string: true
                                       required:
                                       - port
@@ -1727,6 +1840,8 @@ spec:
                                   type: object
                                 failureThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 grpc:
                                   properties:
@@ -1734,6 +1849,8 @@ spec:
                                       type: string
                                     port:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                     service:
                                       default: ""
@@ -1764,6 +1881,8 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                     protocol:
                                       type: string
@@ -1774,12 +1893,18 @@ spec:
                                   type: object
                                 initialDelaySeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 periodSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 successThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 tcpSocket:
                                   properties:
@@ -1789,15 +1914,21 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                   required:
                                   - port
                                   type: object
                                 terminationGracePeriodSeconds:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 timeoutSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               type: object
                             name:
@@ -1807,11 +1938,15 @@ spec:
                                 properties:
                                   containerPort:
                                     format: int32
+                                    maximum: 2147483647
+                                    minimum: -2147483648
                                     type: integer
                                   hostIP:
                                     type: string
                                   hostPort:
                                     format: int32
+                                    maximum: 2147483647
+                                    minimum: -2147483648
                                     type: integer
                                   name:
                                     type: string
@@ -1838,6 +1973,8 @@ spec:
                                   type: object
                                 failureThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 grpc:
                                   properties:
@@ -1845,6 +1982,8 @@ spec:
                                       type: string
                                     port:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                     service:
                                       default: ""
@@ -1875,6 +2014,8 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                     protocol:
                                       type: string
@@ -1885,12 +2026,18 @@ spec:
                                   type: object
                                 initialDelaySeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 periodSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 successThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 tcpSocket:
                                   properties:
@@ -1900,15 +2047,21 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                   required:
                                   - port
                                   type: object
                                 terminationGracePeriodSeconds:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 timeoutSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               type: object
                             resizePolicy:
@@ -1945,7 +2098,10 @@ spec:
                                     anyOf:
                                     - type: integer
                                     - type: string
-                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    maxLength: 64
+                                    maximum: 9000000000000000000
+                                    minimum: -9000000000000000000
+                                    pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                                     x-kubernetes-int-or-string: true
                                   type: object
                                 requests:
@@ -1953,7 +2109,10 @@ spec:
                                     anyOf:
                                     - type: integer
                                     - type: string
-                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    maxLength: 64
+                                    maximum: 9000000000000000000
+                                    minimum: -9000000000000000000
+                                    pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                                     x-kubernetes-int-or-string: true
                                   type: object
                               type: object
@@ -1971,6 +2130,8 @@ spec:
                                       values:
                                         items:
                                           format: int32
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           type: integer
                                         type: array
                                         x-kubernetes-list-type: set
@@ -2016,11 +2177,15 @@ spec:
                                   type: boolean
                                 runAsGroup:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 runAsNonRoot:
                                   type: boolean
                                 runAsUser:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 seLinuxOptions:
                                   properties:
@@ -2066,6 +2231,8 @@ spec:
                                   type: object
                                 failureThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 grpc:
                                   properties:
@@ -2073,6 +2240,8 @@ spec:
                                       type: string
                                     port:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                     service:
                                       default: ""
@@ -2103,6 +2272,8 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                     protocol:
                                       type: string
@@ -2113,12 +2284,18 @@ spec:
                                   type: object
                                 initialDelaySeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 periodSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 successThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 tcpSocket:
                                   properties:
@@ -2128,15 +2305,21 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                   required:
                                   - port
                                   type: object
                                 terminationGracePeriodSeconds:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 timeoutSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               type: object
                             stdin:
@@ -2337,7 +2520,10 @@ spec:
                                             anyOf:
                                             - type: integer
                                             - type: string
-                                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                            maxLength: 64
+                                            maximum: 9000000000000000000
+                                            minimum: -9000000000000000000
+                                            pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                                             x-kubernetes-int-or-string: true
                                           resource:
                                             type: string
@@ -2431,6 +2617,8 @@ spec:
                                           anyOf:
                                           - type: integer
                                           - type: string
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           x-kubernetes-int-or-string: true
                                         protocol:
                                           type: string
@@ -2443,6 +2631,8 @@ spec:
                                       properties:
                                         seconds:
                                           format: int64
+                                          maximum: 9000000000000000000
+                                          minimum: -9000000000000000000
                                           type: integer
                                       required:
                                       - seconds
@@ -2455,6 +2645,8 @@ spec:
                                           anyOf:
                                           - type: integer
                                           - type: string
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           x-kubernetes-int-or-string: true
                                       required:
                                       - port
@@ -2493,6 +2685,8 @@ spec:
                                           anyOf:
                                           - type: integer
                                           - type: string
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           x-kubernetes-int-or-string: true
                                         protocol:
                                           type: string
@@ -2505,6 +2699,8 @@ spec:
                                       properties:
                                         seconds:
                                           format: int64
+                                          maximum: 9000000000000000000
+                                          minimum: -9000000000000000000
                                           type: integer
                                       required:
                                       - seconds
@@ -2517,6 +2713,8 @@ spec:
                                           anyOf:
                                           - type: integer
                                           - type: string
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           x-kubernetes-int-or-string: true
                                       required:
                                       - port
@@ -2537,6 +2735,8 @@ spec:
                                   type: object
                                 failureThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 grpc:
                                   properties:
@@ -2544,6 +2744,8 @@ spec:
                                       type: string
                                     port:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                     service:
                                       default: ""
@@ -2574,6 +2776,8 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                     protocol:
                                       type: string
@@ -2584,12 +2788,18 @@ spec:
                                   type: object
                                 initialDelaySeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 periodSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 successThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 tcpSocket:
                                   properties:
@@ -2599,15 +2809,21 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                   required:
                                   - port
                                   type: object
                                 terminationGracePeriodSeconds:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 timeoutSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               type: object
                             name:
@@ -2617,11 +2833,15 @@ spec:
                                 properties:
                                   containerPort:
                                     format: int32
+                                    maximum: 2147483647
+                                    minimum: -2147483648
                                     type: integer
                                   hostIP:
                                     type: string
                                   hostPort:
                                     format: int32
+                                    maximum: 2147483647
+                                    minimum: -2147483648
                                     type: integer
                                   name:
                                     type: string
@@ -2648,6 +2868,8 @@ spec:
                                   type: object
                                 failureThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 grpc:
                                   properties:
@@ -2655,6 +2877,8 @@ spec:
                                       type: string
                                     port:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                     service:
                                       default: ""
@@ -2685,6 +2909,8 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                     protocol:
                                       type: string
@@ -2695,12 +2921,18 @@ spec:
                                   type: object
                                 initialDelaySeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 periodSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 successThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 tcpSocket:
                                   properties:
@@ -2710,15 +2942,21 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                   required:
                                   - port
                                   type: object
                                 terminationGracePeriodSeconds:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 timeoutSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               type: object
                             resizePolicy:
@@ -2755,7 +2993,10 @@ spec:
                                     anyOf:
                                     - type: integer
                                     - type: string
-                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    maxLength: 64
+                                    maximum: 9000000000000000000
+                                    minimum: -9000000000000000000
+                                    pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                                     x-kubernetes-int-or-string: true
                                   type: object
                                 requests:
@@ -2763,7 +3004,10 @@ spec:
                                     anyOf:
                                     - type: integer
                                     - type: string
-                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    maxLength: 64
+                                    maximum: 9000000000000000000
+                                    minimum: -9000000000000000000
+                                    pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                                     x-kubernetes-int-or-string: true
                                   type: object
                               type: object
@@ -2781,6 +3025,8 @@ spec:
                                       values:
                                         items:
                                           format: int32
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           type: integer
                                         type: array
                                         x-kubernetes-list-type: set
@@ -2826,11 +3072,15 @@ spec:
                                   type: boolean
                                 runAsGroup:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 runAsNonRoot:
                                   type: boolean
                                 runAsUser:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 seLinuxOptions:
                                   properties:
@@ -2876,6 +3126,8 @@ spec:
                                   type: object
                                 failureThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 grpc:
                                   properties:
@@ -2883,6 +3135,8 @@ spec:
                                       type: string
                                     port:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                     service:
                                       default: ""
@@ -2913,6 +3167,8 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                     protocol:
                                       type: string
@@ -2923,12 +3179,18 @@ spec:
                                   type: object
                                 initialDelaySeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 periodSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 successThreshold:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 tcpSocket:
                                   properties:
@@ -2938,15 +3200,21 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       x-kubernetes-int-or-string: true
                                   required:
                                   - port
                                   type: object
                                 terminationGracePeriodSeconds:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 timeoutSeconds:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               type: object
                             stdin:
@@ -3032,13 +3300,18 @@ spec:
                           anyOf:
                           - type: integer
                           - type: string
-                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          maxLength: 64
+                          maximum: 9000000000000000000
+                          minimum: -9000000000000000000
+                          pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
                         type: object
                       preemptionPolicy:
                         type: string
                       priority:
                         format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
                         type: integer
                       priorityClassName:
                         type: string
@@ -3089,7 +3362,10 @@ spec:
                               anyOf:
                               - type: integer
                               - type: string
-                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              maxLength: 64
+                              maximum: 9000000000000000000
+                              minimum: -9000000000000000000
+                              pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                               x-kubernetes-int-or-string: true
                             type: object
                           requests:
@@ -3097,7 +3373,10 @@ spec:
                               anyOf:
                               - type: integer
                               - type: string
-                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              maxLength: 64
+                              maximum: 9000000000000000000
+                              minimum: -9000000000000000000
+                              pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                               x-kubernetes-int-or-string: true
                             type: object
                         type: object
@@ -3137,16 +3416,22 @@ spec:
                             type: object
                           fsGroup:
                             format: int64
+                            maximum: 9000000000000000000
+                            minimum: -9000000000000000000
                             type: integer
                           fsGroupChangePolicy:
                             type: string
                           runAsGroup:
                             format: int64
+                            maximum: 9000000000000000000
+                            minimum: -9000000000000000000
                             type: integer
                           runAsNonRoot:
                             type: boolean
                           runAsUser:
                             format: int64
+                            maximum: 9000000000000000000
+                            minimum: -9000000000000000000
                             type: integer
                           seLinuxChangePolicy:
                             type: string
@@ -3173,6 +3458,8 @@ spec:
                           supplementalGroups:
                             items:
                               format: int64
+                              maximum: 9000000000000000000
+                              minimum: -9000000000000000000
                               type: integer
                             type: array
                             x-kubernetes-list-type: atomic
@@ -3215,6 +3502,8 @@ spec:
                         type: string
                       terminationGracePeriodSeconds:
                         format: int64
+                        maximum: 9000000000000000000
+                        minimum: -9000000000000000000
                         type: integer
                       tolerations:
                         items:
@@ -3227,6 +3516,8 @@ spec:
                               type: string
                             tolerationSeconds:
                               format: int64
+                              maximum: 9000000000000000000
+                              minimum: -9000000000000000000
                               type: integer
                             value:
                               type: string
@@ -3269,9 +3560,13 @@ spec:
                               x-kubernetes-list-type: atomic
                             maxSkew:
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             minDomains:
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             nodeAffinityPolicy:
                               type: string
@@ -3300,6 +3595,8 @@ spec:
                                   type: string
                                 partition:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 readOnly:
                                   type: boolean
@@ -3387,9 +3684,13 @@ spec:
                               properties:
                                 defaultMode:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 defaultUser:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 items:
                                   items:
@@ -3398,11 +3699,15 @@ spec:
                                         type: string
                                       mode:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       path:
                                         type: string
                                       user:
                                         format: int64
+                                        maximum: 9000000000000000000
+                                        minimum: -9000000000000000000
                                         type: integer
                                     required:
                                     - key
@@ -3443,9 +3748,13 @@ spec:
                               properties:
                                 defaultMode:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 defaultUser:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 items:
                                   items:
@@ -3462,6 +3771,8 @@ spec:
                                         x-kubernetes-map-type: atomic
                                       mode:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       path:
                                         type: string
@@ -3473,7 +3784,10 @@ spec:
                                             anyOf:
                                             - type: integer
                                             - type: string
-                                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                            maxLength: 64
+                                            maximum: 9000000000000000000
+                                            minimum: -9000000000000000000
+                                            pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                                             x-kubernetes-int-or-string: true
                                           resource:
                                             type: string
@@ -3483,6 +3797,8 @@ spec:
                                         x-kubernetes-map-type: atomic
                                       user:
                                         format: int64
+                                        maximum: 9000000000000000000
+                                        minimum: -9000000000000000000
                                         type: integer
                                     required:
                                     - path
@@ -3496,12 +3812,17 @@ spec:
                                   type: string
                                 mode:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 sizeLimit:
                                   anyOf:
                                   - type: integer
                                   - type: string
-                                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                  maxLength: 64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
+                                  pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                                   x-kubernetes-int-or-string: true
                               type: object
                             ephemeral:
@@ -3568,7 +3889,10 @@ spec:
                                                 anyOf:
                                                 - type: integer
                                                 - type: string
-                                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                                maxLength: 64
+                                                maximum: 9000000000000000000
+                                                minimum: -9000000000000000000
+                                                pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                                                 x-kubernetes-int-or-string: true
                                               type: object
                                             requests:
@@ -3576,7 +3900,10 @@ spec:
                                                 anyOf:
                                                 - type: integer
                                                 - type: string
-                                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                                maxLength: 64
+                                                maximum: 9000000000000000000
+                                                minimum: -9000000000000000000
+                                                pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                                                 x-kubernetes-int-or-string: true
                                               type: object
                                           type: object
@@ -3625,6 +3952,8 @@ spec:
                                   type: string
                                 lun:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 readOnly:
                                   type: boolean
@@ -3674,6 +4003,8 @@ spec:
                                   type: string
                                 partition:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 pdName:
                                   type: string
@@ -3738,6 +4069,8 @@ spec:
                                   type: string
                                 lun:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 portals:
                                   items:
@@ -3807,9 +4140,13 @@ spec:
                               properties:
                                 defaultMode:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 defaultUser:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 sources:
                                   items:
@@ -3852,6 +4189,8 @@ spec:
                                             type: string
                                           user:
                                             format: int64
+                                            maximum: 9000000000000000000
+                                            minimum: -9000000000000000000
                                             type: integer
                                         required:
                                         - path
@@ -3865,11 +4204,15 @@ spec:
                                                   type: string
                                                 mode:
                                                   format: int32
+                                                  maximum: 2147483647
+                                                  minimum: -2147483648
                                                   type: integer
                                                 path:
                                                   type: string
                                                 user:
                                                   format: int64
+                                                  maximum: 9000000000000000000
+                                                  minimum: -9000000000000000000
                                                   type: integer
                                               required:
                                               - key
@@ -3901,6 +4244,8 @@ spec:
                                                   x-kubernetes-map-type: atomic
                                                 mode:
                                                   format: int32
+                                                  maximum: 2147483647
+                                                  minimum: -2147483648
                                                   type: integer
                                                 path:
                                                   type: string
@@ -3912,7 +4257,10 @@ spec:
                                                       anyOf:
                                                       - type: integer
                                                       - type: string
-                                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                                      maxLength: 64
+                                                      maximum: 9000000000000000000
+                                                      minimum: -9000000000000000000
+                                                      pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                                                       x-kubernetes-int-or-string: true
                                                     resource:
                                                       type: string
@@ -3922,6 +4270,8 @@ spec:
                                                   x-kubernetes-map-type: atomic
                                                 user:
                                                   format: int64
+                                                  maximum: 9000000000000000000
+                                                  minimum: -9000000000000000000
                                                   type: integer
                                               required:
                                               - path
@@ -3941,11 +4291,15 @@ spec:
                                             type: string
                                           maxExpirationSeconds:
                                             format: int32
+                                            maximum: 2147483647
+                                            minimum: -2147483648
                                             type: integer
                                           signerName:
                                             type: string
                                           user:
                                             format: int64
+                                            maximum: 9000000000000000000
+                                            minimum: -9000000000000000000
                                             type: integer
                                           userAnnotations:
                                             additionalProperties:
@@ -3964,11 +4318,15 @@ spec:
                                                   type: string
                                                 mode:
                                                   format: int32
+                                                  maximum: 2147483647
+                                                  minimum: -2147483648
                                                   type: integer
                                                 path:
                                                   type: string
                                                 user:
                                                   format: int64
+                                                  maximum: 9000000000000000000
+                                                  minimum: -9000000000000000000
                                                   type: integer
                                               required:
                                               - key
@@ -3989,11 +4347,15 @@ spec:
                                             type: string
                                           expirationSeconds:
                                             format: int64
+                                            maximum: 9000000000000000000
+                                            minimum: -9000000000000000000
                                             type: integer
                                           path:
                                             type: string
                                           user:
                                             format: int64
+                                            maximum: 9000000000000000000
+                                            minimum: -9000000000000000000
                                             type: integer
                                         required:
                                         - path
@@ -4091,9 +4453,13 @@ spec:
                               properties:
                                 defaultMode:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 defaultUser:
                                   format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
                                   type: integer
                                 items:
                                   items:
@@ -4102,11 +4468,15 @@ spec:
                                         type: string
                                       mode:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       path:
                                         type: string
                                       user:
                                         format: int64
+                                        maximum: 9000000000000000000
+                                        minimum: -9000000000000000000
                                         type: integer
                                     required:
                                     - key
@@ -4170,6 +4540,7 @@ spec:
                     description: Instances below this index keep the template that
                       they have.
                     format: int32
+                    maximum: 2147483647
                     minimum: 0
                     type: integer
                   type:
@@ -4250,7 +4621,9 @@ spec:
                       - type: string
                       description: The largest Mount disk that it may take, inclusive.
                       maxLength: 24
-                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
+                      pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
                       - message: 'write a size above zero with a unit, such as 100Gi,
@@ -4300,7 +4673,9 @@ spec:
                       description: Its size. Raising it grows the volumes in place;
                         they never shrink.
                       maxLength: 24
-                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
+                      pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
                       - message: 'write a size above zero with a unit, such as 100Gi,
@@ -4401,6 +4776,7 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                     message:
                       description: |-
@@ -4414,6 +4790,7 @@ spec:
                         For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
                         with respect to the current state of the instance.
                       format: int64
+                      maximum: 9000000000000000000
                       minimum: 0
                       type: integer
                     reason:
@@ -4453,6 +4830,8 @@ spec:
               failed:
                 description: Instances that have failed for good.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               instances:
                 description: The instances. At most 64, those in trouble first, carry
@@ -4463,10 +4842,14 @@ spec:
                     incarnation:
                       description: How often it has been given fresh or restored volumes.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     index:
                       description: Its index.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     ip:
                       description: Its pod's last address, which its successor is
@@ -4497,6 +4880,7 @@ spec:
                         after:
                           description: The earliest time of the next attempt.
                           format: date-time
+                          pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                           type: string
                         avoid:
                           description: The node of the last pod that did not start.
@@ -4505,6 +4889,8 @@ spec:
                         failures:
                           description: Failed runs, which count towards backoffLimit.
                           format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
                           type: integer
                         pod:
                           description: The last pod counted, so that none counts twice.
@@ -4512,6 +4898,8 @@ spec:
                         timeouts:
                           description: Pods in a row that did not start in time.
                           format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
                           type: integer
                       required:
                       - after
@@ -4523,6 +4911,7 @@ spec:
                     since:
                       description: When it entered that state.
                       format: date-time
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                     state:
                       description: Waiting, Placing, Starting, Running, Stopping,
@@ -4542,6 +4931,8 @@ spec:
                           grantedBytes:
                             description: The size granted.
                             format: int64
+                            maximum: 9000000000000000000
+                            minimum: -9000000000000000000
                             type: integer
                           name:
                             description: The volume's name.
@@ -4563,6 +4954,8 @@ spec:
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64
+                maximum: 9000000000000000000
+                minimum: -9000000000000000000
                 type: integer
               ready:
                 description: Ready or succeeded instances out of those asked for,
@@ -4571,10 +4964,14 @@ spec:
               readyReplicas:
                 description: Instances whose pod is ready.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               replicas:
                 description: Instances that have a pod.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               revision:
                 description: The revision of the present template.
@@ -4585,14 +4982,20 @@ spec:
               strandedReplicas:
                 description: Instances whose node or disk is lost.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               succeeded:
                 description: Instances that have succeeded.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               updatedReplicas:
                 description: Instances on the present template.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
             type: object
         required:

@@ -1,9 +1,10 @@
-// Command generate derives the rest from what controller-gen wrote: smaller CRDs, the chart's copies
+// Command generate derives the rest from what controller-gen wrote: bounded CRDs, the chart's copies
 // of CRDs and roles, the kustomize install, and the reference pages.
 package main
 
 import (
 	"errors"
+	"fmt"
 	"log"
 	"os"
 	"os/exec"
@@ -41,42 +42,37 @@ func crds() error {
 		return err
 	}
 	for _, path := range paths {
-		file := filepath.Base(path)
-		data, err := os.ReadFile("config/crd/" + file)
-		if err != nil {
-			return err
-		}
-		var crd apiextensionsv1.CustomResourceDefinition
-		if err := yaml.Unmarshal(data, &crd); err != nil {
-			return err
-		}
-		// With the pod's own descriptions, the CRD would be too large for kubectl apply.
-		spec := crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"]
-		if template, found := spec.Properties["template"]; found {
-			undescribe(&template)
-		}
-		if data, err = yaml.Marshal(withoutStatus{crd.TypeMeta, crd.ObjectMeta, crd.Spec}); err != nil {
-			return err
-		}
-		data = append([]byte(notice), data...)
-		if err := errors.Join(write("config/crd/"+file, data), write("charts/berth/files/crd/"+file, data), reference(&crd)); err != nil {
-			return err
+		if err := finishCRD(path); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
 		}
 	}
 	return nil
 }
 
-// undescribe removes the descriptions below a schema.
-func undescribe(s *apiextensionsv1.JSONSchemaProps) {
-	for name, property := range s.Properties {
-		property.Description = ""
-		undescribe(&property)
-		s.Properties[name] = property
+func finishCRD(path string) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
 	}
-	if s.Items != nil {
-		s.Items.Schema.Description = ""
-		undescribe(s.Items.Schema)
+	var crd apiextensionsv1.CustomResourceDefinition
+	if err := yaml.Unmarshal(data, &crd); err != nil {
+		return err
 	}
+	// The page comes first, so that it shows only the limits that mean something to a user.
+	if err := reference(&crd); err != nil {
+		return err
+	}
+	root := crd.Spec.Versions[0].Schema.OpenAPIV3Schema
+	below(root, bound)
+	// With the pod's own descriptions, the CRD would be too large for kubectl apply.
+	if template, found := root.Properties["spec"].Properties["template"]; found {
+		below(&template, func(s *schema) { s.Description = "" })
+	}
+	if data, err = yaml.Marshal(withoutStatus{crd.TypeMeta, crd.ObjectMeta, crd.Spec}); err != nil {
+		return err
+	}
+	data = append([]byte(notice), data...)
+	return errors.Join(write(path, data), write("charts/berth/files/crd/"+filepath.Base(path), data))
 }
 
 func roles() error {

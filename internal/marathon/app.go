@@ -116,15 +116,19 @@ func (w *workload) appVolumes(c *corev1.Container, volumes []appVolume) {
 		switch name := names[path.Clean(v.HostPath)]; {
 		case v.Persistent != nil:
 		case v.HostPath == "":
-			w.note("container.volumes[%d] (%s) is not carried over: it is neither persistent nor a host path", i, v.ContainerPath)
+			w.note("container.volumes[%d] (%s) is not carried over: it is neither persistent nor a host path",
+				i, v.ContainerPath)
 		case name != "":
 			// Marathon's way to give a persistent volume an absolute path.
 			w.mount(c, name, v.ContainerPath, v.Mode == "RO")
 		case path.IsAbs(v.HostPath):
-			w.mount(c, w.podVolume(v.HostPath, corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: path.Clean(v.HostPath)}}), v.ContainerPath, v.Mode == "RO")
+			source := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: path.Clean(v.HostPath)}}
+			w.mount(c, w.podVolume(v.HostPath, source), v.ContainerPath, v.Mode == "RO")
 		default:
-			w.note("container.volumes[%d].hostPath %q names no persistent volume, so %s does not persist", i, v.HostPath, v.ContainerPath)
-			w.mount(c, w.podVolume(v.HostPath, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}), v.ContainerPath, v.Mode == "RO")
+			w.note("container.volumes[%d].hostPath %q names no persistent volume, so %s does not persist",
+				i, v.HostPath, v.ContainerPath)
+			source := corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
+			w.mount(c, w.podVolume(v.HostPath, source), v.ContainerPath, v.Mode == "RO")
 		}
 	}
 }

@@ -15,7 +15,10 @@ import (
 )
 
 var wellKnown = map[word]string{
-	"hostname": corev1.LabelHostname, "@hostname": corev1.LabelHostname, "@zone": corev1.LabelTopologyZone, "@region": corev1.LabelTopologyRegion,
+	"hostname":  corev1.LabelHostname,
+	"@hostname": corev1.LabelHostname,
+	"@zone":     corev1.LabelTopologyZone,
+	"@region":   corev1.LabelTopologyRegion,
 }
 
 // alternatives matches an expression that only lists values. A bare dot is read as the dot that was meant.
@@ -43,8 +46,11 @@ func (w *workload) constraint(c []word) {
 		}
 		carried = carried && w.spread(key, int32(most), self)
 	case "GROUP_BY":
-		even := corev1.TopologySpreadConstraint{TopologyKey: key, MaxSkew: 1, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: self}
-		if carried && !slices.ContainsFunc(w.pod().TopologySpreadConstraints, func(t corev1.TopologySpreadConstraint) bool { return t.TopologyKey == key }) {
+		even := corev1.TopologySpreadConstraint{
+			TopologyKey: key, MaxSkew: 1, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: self,
+		}
+		sameKey := func(t corev1.TopologySpreadConstraint) bool { return t.TopologyKey == key }
+		if carried && !slices.ContainsFunc(w.pod().TopologySpreadConstraints, sameKey) {
 			w.pod().TopologySpreadConstraints = append(w.pod().TopologySpreadConstraints, even)
 		}
 		if carried && value != "" {
@@ -53,11 +59,15 @@ func (w *workload) constraint(c []word) {
 	case "CLUSTER", "IS":
 		carried = carried && value != "" && w.require(key, corev1.NodeSelectorOpIn, []string{value})
 	case "LIKE", "UNLIKE":
-		operator := map[word]corev1.NodeSelectorOperator{"LIKE": corev1.NodeSelectorOpIn, "UNLIKE": corev1.NodeSelectorOpNotIn}[c[1]]
+		operator := map[word]corev1.NodeSelectorOperator{
+			"LIKE":   corev1.NodeSelectorOpIn,
+			"UNLIKE": corev1.NodeSelectorOpNotIn,
+		}[c[1]]
 		if strings.HasPrefix(value, "(") && strings.HasSuffix(value, ")") {
 			value = value[1 : len(value)-1]
 		}
-		carried = carried && alternatives.MatchString(value) && w.require(key, operator, strings.Split(strings.ReplaceAll(value, `\`, ""), "|"))
+		choices := strings.Split(strings.ReplaceAll(value, `\`, ""), "|")
+		carried = carried && alternatives.MatchString(value) && w.require(key, operator, choices)
 	default:
 		w.invalid("constraint %q has an unknown operator", c)
 	}
@@ -79,7 +89,8 @@ func (w *workload) spread(key string, most int32, self *metav1.LabelSelector) bo
 		w.spec.Spread = append(w.spec.Spread, berth.SpreadRule{TopologyKey: key, Max: most})
 	case !w.resident() && most == 1:
 		apart := cmp.Or(w.affinity().PodAntiAffinity, &corev1.PodAntiAffinity{})
-		apart.RequiredDuringSchedulingIgnoredDuringExecution = append(apart.RequiredDuringSchedulingIgnoredDuringExecution, corev1.PodAffinityTerm{TopologyKey: key, LabelSelector: self})
+		terms := &apart.RequiredDuringSchedulingIgnoredDuringExecution
+		*terms = append(*terms, corev1.PodAffinityTerm{TopologyKey: key, LabelSelector: self})
 		w.affinity().PodAntiAffinity = apart
 	default:
 		return false
@@ -92,9 +103,11 @@ func (w *workload) require(key string, operator corev1.NodeSelectorOperator, val
 		return false
 	}
 	if w.affinity().NodeAffinity == nil {
-		w.affinity().NodeAffinity = &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}}}
+		oneTerm := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}}
+		w.affinity().NodeAffinity = &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: oneTerm}
 	}
 	term := &w.affinity().NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0]
-	term.MatchExpressions = append(term.MatchExpressions, corev1.NodeSelectorRequirement{Key: key, Operator: operator, Values: values})
+	requirement := corev1.NodeSelectorRequirement{Key: key, Operator: operator, Values: values}
+	term.MatchExpressions = append(term.MatchExpressions, requirement)
 	return true
 }

@@ -74,8 +74,10 @@ func (w *workload) resources(r resources) corev1.ResourceRequirements {
 		w.invalid("cpus, mem, disk and gpus must be from 0 to %d", int64(maxMebibytes))
 	}
 	out := corev1.ResourceRequirements{
-		Requests: corev1.ResourceList{corev1.ResourceCPU: *resource.NewMilliQuantity(int64(math.Round(cpus*1000)), resource.DecimalSI)},
-		Limits:   corev1.ResourceList{},
+		Requests: corev1.ResourceList{
+			corev1.ResourceCPU: *resource.NewMilliQuantity(int64(math.Round(cpus*1000)), resource.DecimalSI),
+		},
+		Limits: corev1.ResourceList{},
 	}
 	if mem > 0 {
 		out.Requests[corev1.ResourceMemory], out.Limits[corev1.ResourceMemory] = mebibytes(mem), mebibytes(mem)
@@ -97,7 +99,9 @@ func (w *workload) env(c *corev1.Container, env map[string]envValue) {
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		v := corev1.EnvVar{Name: name, Value: literal(string(env[name].text))}
 		if secret := env[name].secret; secret != "" {
-			v.ValueFrom = &corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{LocalObjectReference: corev1.LocalObjectReference{Name: w.name}, Key: dnsLabel(secret)}}
+			v.ValueFrom = &corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{
+				LocalObjectReference: corev1.LocalObjectReference{Name: w.name}, Key: dnsLabel(secret),
+			}}
 			w.note("the secret in %s is not carried over: put it in Secret %s under the key %s", name, w.name, dnsLabel(secret))
 		}
 		if len(validation.IsRelaxedEnvVarName(name)) > 0 {
@@ -117,12 +121,14 @@ func (w *workload) port(c *corev1.Container, name string, number, hostPort int32
 		number = w.nextPort
 		w.nextPort++
 	}
-	if name != "" && (len(validation.IsValidPortName(name)) > 0 || slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.Name == name })) {
+	taken := slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.Name == name })
+	if name != "" && (taken || len(validation.IsValidPortName(name)) > 0) {
 		w.note("the name of port %q is carried over only in its variable", name)
 		name = ""
 	}
 	for _, protocol := range protocols {
-		p := corev1.ContainerPort{Name: name, ContainerPort: number, HostPort: hostPort, Protocol: corev1.Protocol(strings.ToUpper(cmp.Or(strings.TrimSpace(protocol), "tcp")))}
+		upper := corev1.Protocol(strings.ToUpper(cmp.Or(strings.TrimSpace(protocol), "tcp")))
+		p := corev1.ContainerPort{Name: name, ContainerPort: number, HostPort: hostPort, Protocol: upper}
 		if p.Protocol != corev1.ProtocolTCP && p.Protocol != corev1.ProtocolUDP {
 			w.invalid("protocol %q is neither tcp nor udp", protocol)
 		}
@@ -132,7 +138,8 @@ func (w *workload) port(c *corev1.Container, name string, number, hostPort int32
 }
 
 func setPort(c *corev1.Container, prefix, name string, number int32) {
-	setEnv(c, corev1.EnvVar{Name: prefix + strings.ToUpper(strings.ReplaceAll(dnsLabel(name), "-", "_")), Value: strconv.Itoa(int(number))})
+	suffix := strings.ToUpper(strings.ReplaceAll(dnsLabel(name), "-", "_"))
+	setEnv(c, corev1.EnvVar{Name: prefix + suffix, Value: strconv.Itoa(int(number))})
 }
 
 func httpCheck(port int32, path string, secure bool) corev1.ProbeHandler {
@@ -151,7 +158,10 @@ func tcpCheck(port int32) corev1.ProbeHandler {
 // until the first success, which is what a startup probe does.
 func (w *workload) probes(c *corev1.Container, check corev1.ProbeHandler, t timing) {
 	grace, interval, failures := ptr.Deref(t.Grace, 300), ptr.Deref(t.Interval, 60), ptr.Deref(t.MaxFailures, 3)
-	probe := corev1.Probe{ProbeHandler: check, PeriodSeconds: interval, TimeoutSeconds: ptr.Deref(t.Timeout, 20), FailureThreshold: max(failures, 1), InitialDelaySeconds: t.Delay}
+	probe := corev1.Probe{
+		ProbeHandler: check, PeriodSeconds: interval, TimeoutSeconds: ptr.Deref(t.Timeout, 20),
+		FailureThreshold: max(failures, 1), InitialDelaySeconds: t.Delay,
+	}
 	if min(grace, failures, t.Delay) < 0 || min(interval, probe.TimeoutSeconds) < 1 || max(grace, failures) > 1e8 {
 		w.invalid("a health check's times and counts are out of range")
 		return

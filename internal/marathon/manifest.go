@@ -22,11 +22,16 @@ type manifest[Spec berth.StatefulTaskSpec | appsv1.DeploymentSpec] struct {
 func (w *workload) manifest() (json.RawMessage, error) {
 	meta := metav1.ObjectMeta{Name: w.name, Namespace: w.options.Namespace}
 	if w.resident() {
-		return json.Marshal(manifest[berth.StatefulTaskSpec]{metav1.TypeMeta{APIVersion: berth.GroupVersion.String(), Kind: "StatefulTask"}, meta, w.spec})
+		kind := metav1.TypeMeta{APIVersion: berth.GroupVersion.String(), Kind: "StatefulTask"}
+		return json.Marshal(manifest[berth.StatefulTaskSpec]{kind, meta, w.spec})
 	}
-	return json.Marshal(manifest[appsv1.DeploymentSpec]{metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}, meta, appsv1.DeploymentSpec{
-		Replicas: w.spec.Replicas, Template: w.spec.Template, Selector: &metav1.LabelSelector{MatchLabels: map[string]string{nameLabel: w.name}},
-		Strategy: appsv1.DeploymentStrategy{RollingUpdate: &appsv1.RollingUpdateDeployment{MaxUnavailable: ptr.To(intstr.FromInt32(w.spec.MaxUnavailable))}},
+	kind := metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}
+	rolling := &appsv1.RollingUpdateDeployment{MaxUnavailable: ptr.To(intstr.FromInt32(w.spec.MaxUnavailable))}
+	return json.Marshal(manifest[appsv1.DeploymentSpec]{kind, meta, appsv1.DeploymentSpec{
+		Replicas: w.spec.Replicas,
+		Template: w.spec.Template,
+		Selector: &metav1.LabelSelector{MatchLabels: map[string]string{nameLabel: w.name}},
+		Strategy: appsv1.DeploymentStrategy{RollingUpdate: rolling},
 	}})
 }
 

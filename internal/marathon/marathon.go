@@ -82,7 +82,8 @@ func inJSONTerms(err error) string {
 		reflect.String: "a string", reflect.Bool: "true or false", reflect.Float64: "a number",
 		reflect.Slice: "a list", reflect.Map: "an object", reflect.Struct: "an object",
 	}[mismatch.Type.Kind()]
-	return fmt.Sprintf("%s must be %s, not this %s", mismatch.Field, cmp.Or(want, "a whole number with no point"), mismatch.Value)
+	want = cmp.Or(want, "a whole number with no point")
+	return fmt.Sprintf("%s must be %s, not this %s", mismatch.Field, want, mismatch.Value)
 }
 
 func (c *Converter) walk(document json.RawMessage, group string, depth int) {
@@ -125,7 +126,8 @@ func (c *Converter) walkGroup(document json.RawMessage, fields map[string]json.R
 	if id := idOf(fields, group); id != "" {
 		group = id
 	}
-	if twice, _ := strictjson.UnmarshalStrict(document, &map[string]json.RawMessage{}, strictjson.DisallowDuplicateFields); len(twice) > 0 {
+	twice, _ := strictjson.UnmarshalStrict(document, &map[string]json.RawMessage{}, strictjson.DisallowDuplicateFields)
+	if len(twice) > 0 {
 		c.problems = append(c.problems, fmt.Errorf("%s: %w", group, twice[0]))
 	}
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
@@ -160,10 +162,13 @@ func convert[T app | pod](c *Converter, document json.RawMessage, id string, fil
 		}
 	}
 	if len(unread) >= maxUnknown {
-		w.invalid("it has %d or more fields that cannot be carried over, too many to name; remove the tasks from the export", maxUnknown)
+		w.invalid("it has %d or more fields that cannot be carried over, too many to name; "+
+			"remove the tasks from the export", maxUnknown)
 	}
 	if i := slices.IndexFunc(c.workloads, func(other *workload) bool { return other.name == w.name }); i >= 0 {
 		w.invalid("it would be named %s, and so would %s; change an id", w.name, c.workloads[i].id)
 	}
-	c.workloads, c.Notes, c.problems = append(c.workloads, w), append(c.Notes, w.notes...), append(c.problems, w.problems...)
+	c.workloads = append(c.workloads, w)
+	c.Notes = append(c.Notes, w.notes...)
+	c.problems = append(c.problems, w.problems...)
 }

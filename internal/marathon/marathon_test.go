@@ -35,28 +35,37 @@ func TestAGroupIsCarriedOverAndTheRestIsNamed(t *testing.T) {
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(c.workloads).To(HaveLen(3))
 	front, orders, index := c.workloads[0], c.workloads[1], c.workloads[2]
-	g.Expect([]string{front.name, orders.name, index.name}).To(Equal([]string{"shop-front", "shop-store-orders", "shop-store-index"}))
+	g.Expect([]string{front.name, orders.name, index.name}).
+		To(Equal([]string{"shop-front", "shop-store-orders", "shop-store-index"}))
 	g.Expect(front.manifest()).To(ContainSubstring(`"kind":"Deployment"`))
 
 	v, container := orders.spec.Volumes[0], orders.pod().Containers[0]
-	g.Expect([]string{v.Size.String(), v.MaxDiskSize.String(), string(v.Types[0]), v.DiskPath.MatchRegex, v.DiskPath.ExcludeRegex}).To(Equal([]string{"2Gi", "4Gi", "Mount", "/mnt/fast.*", ".*9"}))
-	g.Expect(container.VolumeMounts).To(ContainElements(corev1.VolumeMount{Name: "state", MountPath: "/var/lib/orders"}, corev1.VolumeMount{Name: "state", MountPath: sandbox + "/state"}))
-	g.Expect(container.Env).To(ContainElements(corev1.EnvVar{Name: "MODE", Value: "fast"}, corev1.EnvVar{Name: "PORT_GOSSIP", Value: "7000"}))
+	g.Expect([]string{v.Size.String(), v.MaxDiskSize.String()}).To(Equal([]string{"2Gi", "4Gi"}))
+	g.Expect(v.Types).To(ConsistOf(berth.DiskMount))
+	g.Expect(v.DiskPath).To(Equal(&berth.DiskPathFilter{MatchRegex: "/mnt/fast.*", ExcludeRegex: ".*9"}))
+	g.Expect(container.VolumeMounts).To(ContainElements(
+		corev1.VolumeMount{Name: "state", MountPath: "/var/lib/orders"},
+		corev1.VolumeMount{Name: "state", MountPath: sandbox + "/state"}))
+	g.Expect(container.Env).To(ContainElements(
+		corev1.EnvVar{Name: "MODE", Value: "fast"}, corev1.EnvVar{Name: "PORT_GOSSIP", Value: "7000"}))
 	g.Expect(container.Ports).To(HaveLen(2))
 	g.Expect(container.Resources.Requests.Cpu().String()).To(Equal("250m"))
 	g.Expect(container.StartupProbe.FailureThreshold).To(BeEquivalentTo(5))
-	g.Expect(orders.spec.Spread).To(Equal([]berth.SpreadRule{{TopologyKey: corev1.LabelHostname, Max: 1}, {TopologyKey: "rack", Max: 4}}))
+	g.Expect(orders.spec.Spread).
+		To(Equal([]berth.SpreadRule{{TopologyKey: corev1.LabelHostname, Max: 1}, {TopologyKey: "rack", Max: 4}}))
 	g.Expect(orders.spec.MaxUnavailable).To(BeEquivalentTo(3))
 	g.Expect(orders.spec.Residency.ReplaceAfter.Duration).To(Equal(10 * time.Minute))
 	g.Expect(orders.notes).To(ConsistOf(
 		ContainSubstring("container.docker.parameters"), ContainSubstring("healthChecks[1]"), ContainSubstring("TOKEN"),
-		ContainSubstring("r[0-9]"), ContainSubstring("no RE2 form"),
+		ContainSubstring("r[0-9]"), ContainSubstring("not valid RE2"),
 	))
 
 	reader := index.pod().Containers[1]
 	g.Expect(index.spec.Volumes[0].Types).To(Equal([]berth.DiskType{berth.DiskRoot}))
-	g.Expect(reader).To(And(HaveField("Image", "stand-in"), HaveField("Env", ContainElement(corev1.EnvVar{Name: "EP_HOST_API", Value: "10000"}))))
-	g.Expect(reader.VolumeMounts).To(ContainElement(corev1.VolumeMount{Name: "segments", MountPath: sandbox + "/in", ReadOnly: true}))
+	g.Expect(reader.Image).To(Equal("stand-in"))
+	g.Expect(reader.Env).To(ContainElement(corev1.EnvVar{Name: "EP_HOST_API", Value: "10000"}))
+	g.Expect(reader.VolumeMounts).
+		To(ContainElement(corev1.VolumeMount{Name: "segments", MountPath: sandbox + "/in", ReadOnly: true}))
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
@@ -83,7 +92,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for _, variant := range variants {
 		g.Expect(manifests(variant)).To(Equal(manifests(plain)))
 	}
-	g.Expect(manifests(plain)).To(ContainSubstring("$$(echo $$PORT_WEB)"), "Kubernetes must not expand what is the shell's")
+	g.Expect(manifests(plain)).To(ContainSubstring("$$(echo $$PORT_WEB)"),
+		"Kubernetes must not expand what is the shell's")
 }
 
 func TestBadInputNamesItsCause(t *testing.T) {
@@ -97,11 +107,13 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		"{\"id\": \"caf\xe9\"}":     "not UTF-8",
 		strings.Repeat(" ", 17<<20): "larger than 16 MiB",
 		strings.Repeat("[", 99) + strings.Repeat("]", 99): "nested",
-		`{"cmd": "x"}`:                                                                             `no "id"`,
-		`{"id": "a", "cmd": "x", "cpus": "1"}`:                                                     "cpus",
-		`{"id": "a", "cmd": "x", "cmd": "y"}`:                                                      "duplicate field",
-		`{"id": "a", "cmd": "x", "cpus": "n/a"}`:                                                   "cpus must be a number, not this string",
-		`{"id": "a", "cmd": "x", "ports": [80.5]}`:                                                 "ports must be a whole number",
+		`{"cmd": "x"}`:                         `no "id"`,
+		`{"id": "a", "cmd": "x", "cpus": "1"}`: "cpus",
+		`{"id": "a", "cmd": "x", "cmd": "y"}`:  "duplicate field",
+
+		`{"id": "a", "cmd": "x", "cpus": "n/a"}`:   "cpus must be a number, not this string",
+		`{"id": "a", "cmd": "x", "ports": [80.5]}`: "ports must be a whole number",
+
 		`{"apiVersion": "v1", "kind": "Pod"}`:                                                      "Kubernetes manifest",
 		`[{"id": "a/b", "cmd": "x"}, {"id": "a-b", "cmd": "x"}]`:                                   "so would /a/b",
 		`{"id": "a", "cmd": "x", "constraints": [["a", "NEAR"]]}`:                                  "unknown operator",

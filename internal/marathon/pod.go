@@ -58,7 +58,8 @@ func (command podCommand) argv() []string {
 
 func (w *workload) podContainer(p *pod, from *podContainer, volumes map[string]string, endpoints map[string]int32) {
 	c := w.container(dnsLabel(from.Name), from.Image.ID, from.Image.ForcePull, from.Resources)
-	if c.Name == "" || len(c.Name) > 63 || slices.ContainsFunc(w.pod().Containers, func(other corev1.Container) bool { return other.Name == c.Name }) {
+	taken := slices.ContainsFunc(w.pod().Containers, func(other corev1.Container) bool { return other.Name == c.Name })
+	if c.Name == "" || len(c.Name) > 63 || taken {
 		w.invalid("container %q needs a name of its own, of at most 63 characters", from.Name)
 	}
 	if kind := from.Image.Kind; kind != "" && kind != "DOCKER" {
@@ -79,7 +80,8 @@ func (w *workload) podContainer(p *pod, from *podContainer, volumes map[string]s
 		w.mount(c, volumes[m.Name], m.MountPath, m.ReadOnly)
 	}
 	if grace := from.Lifecycle.KillGrace; grace != nil {
-		w.pod().TerminationGracePeriodSeconds = ptr.To(max(ptr.Deref(w.pod().TerminationGracePeriodSeconds, 0), int64(math.Ceil(*grace))))
+		longest := max(ptr.Deref(w.pod().TerminationGracePeriodSeconds, 0), int64(math.Ceil(*grace)))
+		w.pod().TerminationGracePeriodSeconds = &longest
 	}
 	w.pod().Containers = append(w.pod().Containers, *c)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -13,7 +12,10 @@ import (
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/placement"
 )
+
+var diskTypes = map[string]berth.DiskType{"root": berth.DiskRoot, "path": berth.DiskPath, "mount": berth.DiskMount}
 
 // volumeName makes a name that no other volume of the workload has.
 func (w *workload) volumeName(from string) string {
@@ -51,7 +53,7 @@ func (w *workload) persistent(from string, p *persistent) string {
 		kind = cmp.Or(p.Type, "mount")
 		v.DiskSelector = &metav1.LabelSelector{MatchLabels: map[string]string{"profile": p.ProfileName}}
 	}
-	diskType, known := map[string]berth.DiskType{"root": berth.DiskRoot, "path": berth.DiskPath, "mount": berth.DiskMount}[kind]
+	diskType, known := diskTypes[kind]
 	v.Types = []berth.DiskType{diskType}
 	switch {
 	case !known:
@@ -78,14 +80,21 @@ func (w *workload) diskConstraint(v *berth.TaskVolume, constraint []word) {
 		return
 	}
 	expr, filter := string(constraint[2]), ptr.Deref(v.DiskPath, berth.DiskPathFilter{})
-	// RE2 takes Java's && inside a class for two plain characters.
-	_, err := regexp.Compile(expr)
+	_, err := placement.CompilePath(expr)
+	if err == nil && constraint[1] == "UNLIKE" {
+		expr = strings.TrimPrefix(filter.ExcludeRegex+"|"+expr, "|")
+		_, err = placement.CompilePath(expr)
+	}
 	switch {
-	case err != nil || strings.Contains(expr, "&&") || len(filter.ExcludeRegex)+len(expr) > 255:
-		w.note("volume constraint %q is not carried over: the expression has no RE2 form of 255 characters", constraint)
+	case err != nil:
+		w.note("volume constraint %q is not carried over: %s", constraint, err)
+		return
+	case strings.Contains(expr, "&&"):
+		// RE2 takes Java's && inside a class for two plain characters.
+		w.note("volume constraint %q is not carried over: RE2 has no &&", constraint)
 		return
 	case constraint[1] == "UNLIKE":
-		filter.ExcludeRegex = strings.TrimPrefix(filter.ExcludeRegex+"|"+expr, "|")
+		filter.ExcludeRegex = expr
 	case filter.MatchRegex == "":
 		filter.MatchRegex = expr
 	default:

@@ -63,7 +63,9 @@ func (w *workload) pod() *corev1.PodSpec { return &w.spec.Template.Spec }
 func (w *workload) resident() bool       { return len(w.spec.Volumes) > 0 }
 
 // scheduling carries over what apps and pods share. It comes after the volumes.
-func (w *workload) scheduling(instances *float64, strategy *upgrade, roles []string, unreachable json.RawMessage, networks []network) {
+func (w *workload) scheduling(
+	instances *float64, strategy *upgrade, roles []string, unreachable json.RawMessage, networks []network,
+) {
 	n := ptr.Deref(instances, 1)
 	if n < 0 || n > berth.MaxReplicas || n != math.Trunc(n) {
 		w.invalid("instances must be a whole number from 0 to %d", berth.MaxReplicas)
@@ -114,7 +116,8 @@ func (w *workload) residency(r *residency) {
 		if seconds < 1 || seconds > 1e9 {
 			w.invalid("relaunchEscalationTimeoutSeconds must be from 1 to 1000000000")
 		}
-		w.spec.Residency = berth.Residency{OnLoss: berth.OnLossReplace, ReplaceAfter: &metav1.Duration{Duration: time.Duration(seconds) * time.Second}}
+		after := &metav1.Duration{Duration: time.Duration(seconds) * time.Second}
+		w.spec.Residency = berth.Residency{OnLoss: berth.OnLossReplace, ReplaceAfter: after}
 	case r.Behavior != "" && r.Behavior != "WAIT_FOREVER":
 		w.invalid("taskLostBehavior %q is neither WAIT_FOREVER nor RELAUNCH_AFTER_TIMEOUT", r.Behavior)
 	case r.Timeout != nil:

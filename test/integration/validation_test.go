@@ -27,7 +27,8 @@ func withVolume(fields string) string { return taskYAML("t", "{name: a, pool: p,
 func withSpec(fields string) string   { return taskYAML("t", goodVolume, fields+",", "") }
 
 func poolYAML(rules, spec string) string {
-	return fmt.Sprintf(`{apiVersion: berth.dev/v1alpha1, kind: DiskPool, metadata: {name: p}, spec: {%s disks: [%s]}}`, spec, rules)
+	return fmt.Sprintf(`{apiVersion: berth.dev/v1alpha1, kind: DiskPool, metadata: {name: p}, spec: {%s disks: [%s]}}`,
+		spec, rules)
 }
 
 var _ = DescribeTable("A bad spec is refused at apply, with what to write", func(manifest, advice string) {
@@ -43,23 +44,29 @@ var _ = DescribeTable("A bad spec is refused at apply, with what to write", func
 	Entry("two volumes of one name", taskYAML("t", goodVolume+","+goodVolume, "", ""), "Duplicate value"),
 	Entry("maxDiskSize without Mount", withVolume("size: 1Gi, maxDiskSize: 2Gi"), "write types: [Mount]"),
 	Entry("maxDiskSize below size", withVolume("size: 2Gi, maxDiskSize: 1Gi, types: [Mount]"), "at least size"),
-	Entry("the same in the last volume allowed", taskYAML("t", strings.Repeat(goodVolume+",", 15)+"{name: z, pool: p, size: 2Gi, maxDiskSize: 1Gi, types: [Mount]}", "", ""), "at least size"),
-	Entry("an exponent that would take for ever to compare", withVolume(`size: 1Gi, maxDiskSize: "1e999999999", types: [Mount]`), "with a unit"),
+	Entry("the same in the last volume allowed", taskYAML("t", strings.Repeat(goodVolume+",", 15)+
+		"{name: z, pool: p, size: 2Gi, maxDiskSize: 1Gi, types: [Mount]}", "", ""), "at least size"),
+	Entry("an exponent that would take for ever to compare",
+		withVolume(`size: 1Gi, maxDiskSize: "1e999999999", types: [Mount]`), "with a unit"),
 	Entry("a unit with no number", withVolume("size: lotsGi"), "with a unit"),
-	Entry("a maxCapacity with no unit", poolYAML("{name: a, type: Root, maxCapacity: 100}", ""), "a bare 100 is 100 bytes"),
+	Entry("a maxCapacity with no unit",
+		poolYAML("{name: a, type: Root, maxCapacity: 100}", ""), "a bare 100 is 100 bytes"),
 	Entry("a revocable Mount disk", withVolume("size: 1Gi, revocable: true, types: [Mount]"), "never lent"),
 	Entry("a relative mountPath", withVolume("size: 1Gi, mountPath: data"), "write an absolute path"),
-	Entry("separateFrom a volume that is not there", withVolume("size: 1Gi, separateFrom: [b]"), "other volumes of this task"),
+	Entry("separateFrom a volume that is not there",
+		withVolume("size: 1Gi, separateFrom: [b]"), "other volumes of this task"),
 	Entry("a duration in days", withSpec("startTimeout: 7d"), "168h for 7 days"),
 	Entry("Replace with no replaceAfter", withSpec("residency: {onLoss: Replace}"), "replaceAfter: 1h"),
 	Entry("parallelism on a task that never ends", withSpec("parallelism: 2"), "restartPolicy: OnFailure or Never"),
 	Entry("too many replicas", withSpec("replicas: 1001"), "less than or equal to 1000"),
 	Entry("too many volumes", taskYAML("t", strings.Repeat(goodVolume+",", 17), "", ""), "at most 16"),
 	Entry("a nodeName", taskYAML("t", goodVolume, "", "nodeName: node1,"), "write a nodeSelector"),
-	Entry("a name too long for a hostname", taskYAML(strings.Repeat("a", 60), goodVolume, "", ""), "at most 59 characters"),
+	Entry("a name too long for a hostname",
+		taskYAML(strings.Repeat("a", 60), goodVolume, "", ""), "at most 59 characters"),
 	Entry("a name with a dot", taskYAML("a.b", goodVolume, "", ""), "becomes a hostname"),
 	Entry("a path that goes up", poolYAML("{name: a, type: Path, path: /mnt/../etc}", ""), "with no '..'"),
-	Entry("a relative exclude", poolYAML("{name: a, type: Path, path: /mnt/a, exclude: [b]}", ""), "write an absolute path"),
+	Entry("a relative exclude",
+		poolYAML("{name: a, type: Path, path: /mnt/a, exclude: [b]}", ""), "write an absolute path"),
 	Entry("a Mount rule with no path", poolYAML("{name: a, type: Mount}", ""), "needs a path"),
 	Entry("a carved Mount disk", poolYAML("{name: a, type: Mount, path: /mnt/a, maxCapacity: 1Gi}", ""), "given whole"),
 	Entry("two rules of one name", poolYAML("{name: a, type: Root},{name: a, type: Root}", ""), "Duplicate value"),
@@ -70,13 +77,16 @@ var _ = Describe("What the API server cannot see", func() {
 	It("is a condition on that task, and harms no other", func() {
 		w.Open(sim.Disks{"/mnt/p": 100})
 		regex := w.Task("regex").Volume("data", "1Mi").At("a)|(b").Create()
-		mount := w.Task("mount").Volume("data", "1Mi").With(func(s *kit.Spec) { s.Template.Spec.Containers[0].Name = "Not Valid" }).Create()
+		mount := w.Task("mount").Volume("data", "1Mi").
+			With(func(s *kit.Spec) { s.Template.Spec.Containers[0].Name = "Not Valid" }).Create()
 		pool := w.Task("pool").Volume("data", "1Mi").With(func(s *kit.Spec) { s.Volumes[0].Pool = "absent" }).Create()
 		w.Task("good").Volume("data", "1Mi").Run()
 		Expect(regex.Await(berth.ReasonInvalidSpec)).To(ContainSubstring("not valid RE2"))
 		Expect(mount.Await(berth.ReasonInvalidSpec)).To(ContainSubstring("Not Valid"))
 		pool.Await(berth.ReasonPoolNotFound)
-		Expect([]bool{regex.Is(berth.ConditionStalled), mount.Is(berth.ConditionStalled), pool.Is(berth.ConditionStalled)}).To(HaveEach(BeTrue()))
+		for _, t := range []*kit.Task{regex, mount, pool} {
+			Expect(t.Is(berth.ConditionStalled)).To(BeTrue(), t.Name)
+		}
 		Expect(w.Claims()).To(ConsistOf("good-0.data"))
 	})
 })
@@ -85,7 +95,8 @@ var fenced = regexp.MustCompile("(?s)```yaml\n(.*?)```")
 
 var _ = It("accepts every sample, every manifest in the docs, and what convert writes", func() {
 	var manifests []string
-	for _, pattern := range []string{"config/samples/*.yaml", "README.md", "docs/*.md", "internal/marathon/testdata/*.json"} {
+	patterns := []string{"config/samples/*.yaml", "README.md", "docs/*.md", "internal/marathon/testdata/*.json"}
+	for _, pattern := range patterns {
 		files, err := filepath.Glob(tools.In(pattern))
 		Expect(files, err).NotTo(BeEmpty())
 		for _, file := range files {

@@ -13,6 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
@@ -23,17 +25,19 @@ import (
 )
 
 const (
-	maxRegex = 256
 	maxBytes = 17 * bytesize.Pi
+	// maxAnnotation holds the names of all of a pod's volumes.
+	maxAnnotation = 1024
+	// A selector is copied into every claim of a task, and tried on every disk.
+	maxSelectorTerms  = 32
+	maxSelectorValues = 256
 )
 
-// The annotations under berth.dev/ that a claim may have.
-var (
-	forDisks = []string{
-		berth.AnnotationTypes, berth.AnnotationMaxDiskSize, berth.AnnotationPathMatch, berth.AnnotationPathExclude,
-		berth.AnnotationSeparateFrom, berth.AnnotationRevocable,
-	}
-)
+// forDisks are the annotations with which a claim states what disk it needs.
+var forDisks = []string{
+	berth.AnnotationTypes, berth.AnnotationMaxDiskSize, berth.AnnotationPathMatch, berth.AnnotationPathExclude,
+	berth.AnnotationSeparateFrom, berth.AnnotationRevocable,
+}
 
 // Pool is the name of the claim's StorageClass.
 func Pool(c *corev1.PersistentVolumeClaim) string { return volume.GetPersistentVolumeClaimClass(c) }
@@ -47,15 +51,22 @@ func SelectedNode(c *corev1.PersistentVolumeClaim) string {
 func Bytes(c *corev1.PersistentVolumeClaim) int64 { return clamp(*c.Spec.Resources.Requests.Storage()) }
 
 func clamp(q resource.Quantity) int64 {
-	if q = q.DeepCopy(); q.CmpInt64(maxBytes) > 0 {
+	// An exact comparison would write out every digit of 1e999999999.
+	switch {
+	case q.Sign() <= 0:
+		return 0
+	case q.AsApproximateFloat64() > float64(maxBytes):
 		return maxBytes
+	default:
+		return ptr.To(q.DeepCopy()).Value()
 	}
-	return q.Value()
 }
 
 // SeparateFrom lists the pod's volumes that the claim may not share a filesystem with.
 func SeparateFrom(c *corev1.PersistentVolumeClaim) []string {
-	return list(c.Annotations[berth.AnnotationSeparateFrom])
+	// A bound claim is not validated, and its annotation can still be changed.
+	text := c.Annotations[berth.AnnotationSeparateFrom]
+	return list(text[:min(len(text), maxAnnotation)])
 }
 
 func list(text string) []string {
@@ -68,10 +79,11 @@ func Request(c *corev1.PersistentVolumeClaim, name string, pool *berth.DiskPool)
 	if err := supported(c); err != nil {
 		return v, err
 	}
-	if c.Spec.Selector != nil {
-		if v.Selector, err = pools.Selector(c.Spec.Selector); err != nil {
-			return v, err
-		}
+	if err := checkAnnotations(c); err != nil {
+		return v, err
+	}
+	if v.Selector, err = diskSelector(c.Spec.Selector); err != nil {
+		return v, err
 	}
 	if v.Types, err = diskTypes(c, pool); err != nil {
 		return v, err
@@ -85,31 +97,59 @@ func Request(c *corev1.PersistentVolumeClaim, name string, pool *berth.DiskPool)
 	if v.MaxDiskBytes, err = maxDiskSize(c, &v); err != nil {
 		return v, err
 	}
+	v.Revocable, err = revocable(c, v.Types)
+	return v, err
+}
+
+func revocable(c *corev1.PersistentVolumeClaim, types []berth.DiskType) (bool, error) {
 	switch text := c.Annotations[berth.AnnotationRevocable]; {
-	case text == "true" && slices.Contains(v.Types, berth.DiskMount):
-		return v, errors.New("a Mount disk is never lent, so a revocable volume must be of type Root or Path")
+	case text == "true" && slices.Contains(types, berth.DiskMount):
+		return false, errors.New("a Mount disk is never lent, so a revocable volume must be of type Root or Path")
 	case text != "" && text != "true" && text != "false":
-		return v, fmt.Errorf("%s is %q; write \"true\" or \"false\"", berth.AnnotationRevocable, text)
+		return false, fmt.Errorf(`%s is %q; write "true" or "false"`, berth.AnnotationRevocable, text)
 	default:
-		v.Revocable = text == "true"
-		return v, nil
+		return text == "true", nil
 	}
+}
+
+func diskSelector(s *metav1.LabelSelector) (labels.Selector, error) {
+	if s == nil {
+		return nil, nil
+	}
+	terms, values := len(s.MatchLabels)+len(s.MatchExpressions), len(s.MatchLabels)
+	for _, term := range s.MatchExpressions {
+		values += len(term.Values)
+	}
+	if terms > maxSelectorTerms || values > maxSelectorValues {
+		return nil, fmt.Errorf("the selector has %d terms and %d values; write at most %d terms and at most %d values",
+			terms, values, maxSelectorTerms, maxSelectorValues)
+	}
+	return pools.Selector(s)
 }
 
 func supported(c *corev1.PersistentVolumeClaim) error {
 	switch {
 	case ptr.Deref(c.Spec.VolumeMode, corev1.PersistentVolumeFilesystem) != corev1.PersistentVolumeFilesystem:
 		return errors.New("a volume is a directory, not a block device; write volumeMode: Filesystem")
-	case slices.Contains(c.Spec.AccessModes, corev1.ReadWriteMany), slices.Contains(c.Spec.AccessModes, corev1.ReadOnlyMany):
+	case slices.Contains(c.Spec.AccessModes, corev1.ReadWriteMany),
+		slices.Contains(c.Spec.AccessModes, corev1.ReadOnlyMany):
 		return errors.New("a local volume is on one node; write accessModes ReadWriteOnce or ReadWriteOncePod")
 	case c.Spec.DataSource != nil, c.Spec.DataSourceRef != nil:
 		return errors.New("a volume cannot be filled from a dataSource, and would start empty; remove it")
 	case ptr.Deref(c.Spec.VolumeAttributesClassName, "") != "":
 		return errors.New("a volume has no attributes class; remove volumeAttributesClassName")
 	}
+	return nil
+}
+
+func checkAnnotations(c *corev1.PersistentVolumeClaim) error {
 	for _, key := range slices.Sorted(maps.Keys(c.Annotations)) {
-		if strings.HasPrefix(key, "berth.dev/") && !slices.Contains(forDisks, key) && !slices.Contains(forTasks, key) {
+		switch {
+		case !strings.HasPrefix(key, "berth.dev/"), slices.Contains(forTasks, key):
+		case !slices.Contains(forDisks, key):
 			return fmt.Errorf("annotation %s is unknown; those for disks are %s", key, strings.Join(forDisks, ", "))
+		case len(c.Annotations[key]) > maxAnnotation:
+			return fmt.Errorf("annotation %s is longer than %d characters", key, maxAnnotation)
 		}
 	}
 	return nil
@@ -130,23 +170,11 @@ func diskTypes(c *corev1.PersistentVolumeClaim, pool *berth.DiskPool) ([]berth.D
 	return types, nil
 }
 
-func wholePath(c *corev1.PersistentVolumeClaim, key string) (*regexp.Regexp, error) {
-	text := c.Annotations[key]
-	if text == "" {
+func wholePath(c *corev1.PersistentVolumeClaim, key string) (*placement.PathPattern, error) {
+	if c.Annotations[key] == "" {
 		return nil, nil
 	}
-	if len(text) > maxRegex {
-		return nil, fmt.Errorf("%s is longer than %d characters", key, maxRegex)
-	}
-	// Compiled alone first, so that a stray parenthesis cannot slip out of the anchors.
-	expr, err := regexp.Compile(text)
-	if err == nil {
-		expr, err = regexp.Compile(`^(?:` + text + `)$`)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("the path expression %q is not valid RE2: %w", text, err)
-	}
-	return expr, nil
+	return placement.CompilePath(c.Annotations[key])
 }
 
 func maxDiskSize(c *corev1.PersistentVolumeClaim, v *placement.Volume) (int64, error) {
@@ -163,7 +191,8 @@ func maxDiskSize(c *corev1.PersistentVolumeClaim, v *placement.Volume) (int64, e
 	case err != nil:
 		return 0, fmt.Errorf("%s is %q; write a size with a unit, such as 1Ti", berth.AnnotationMaxDiskSize, text)
 	case !slices.Contains(v.Types, berth.DiskMount):
-		return 0, fmt.Errorf("%s is for Mount disks; set %s to Mount, or remove it", berth.AnnotationMaxDiskSize, berth.AnnotationTypes)
+		return 0, fmt.Errorf("%s is for Mount disks; set %s to Mount, or remove it",
+			berth.AnnotationMaxDiskSize, berth.AnnotationTypes)
 	case clamp(q) < v.Bytes:
 		return 0, fmt.Errorf("%s is %s, below the %s asked for", berth.AnnotationMaxDiskSize, text, bytesize.Up(v.Bytes))
 	}
@@ -174,6 +203,8 @@ var sizeWithUnit = regexp.MustCompile(`^[0-9.]{1,24}([KMGTP]i|[kMGTP])$`)
 
 // SameRequest reports whether two claims ask for the same.
 func SameRequest(a, b *corev1.PersistentVolumeClaim) bool {
-	return Pool(a) == Pool(b) && Bytes(a) == Bytes(b) && equality.Semantic.DeepEqual(a.Spec.Selector, b.Spec.Selector) &&
-		!slices.ContainsFunc(forDisks, func(key string) bool { return a.Annotations[key] != b.Annotations[key] })
+	differs := func(key string) bool { return a.Annotations[key] != b.Annotations[key] }
+	return Pool(a) == Pool(b) && Bytes(a) == Bytes(b) &&
+		equality.Semantic.DeepEqual(a.Spec.Selector, b.Spec.Selector) &&
+		!slices.ContainsFunc(forDisks, differs)
 }

@@ -39,13 +39,16 @@ func Explain(nodes []*Node, volumes []Volume, cause error) Refusal {
 	}
 	list := strings.Join(names, ", ")
 	if errors.Is(cause, ErrTooComplex) {
-		return Refusal{berth.ReasonTooComplex, fmt.Sprintf("the search for disks for volumes %s ran past its limit. Narrow each volume's choice with a diskSelector, or ask for fewer.", list)}
+		return Refusal{berth.ReasonTooComplex, "the search for disks for volumes " + list + " ran past its limit. " +
+			"Narrow each volume's choice with a diskSelector, or ask for fewer."}
 	}
 	reason, step := berth.ReasonInsufficientCapacity, "Free some space or add a disk."
 	if _, err := Fitting(emptied(nodes), volumes); errors.Is(err, ErrNoFit) {
-		reason, step = berth.ReasonNoMatchingDisk, "Not even empty disks would do: add disks, or change sizes or separateFrom."
+		reason = berth.ReasonNoMatchingDisk
+		step = "Not even empty disks would do: add disks, or change sizes or separateFrom."
 	}
-	return Refusal{reason, fmt.Sprintf("volumes %s each fit alone, but no node holds them together and as separate as asked. %s", list, step)}
+	const together = "volumes %s each fit alone, but no node holds them together and as separate as asked. %s"
+	return Refusal{reason, fmt.Sprintf(together, list, step)}
 }
 
 func emptied(nodes []*Node) []*Node {
@@ -152,14 +155,23 @@ func (s *survey) refusal(v *Volume) Refusal {
 		fmt.Fprintf(&b, "pool %q has no such disk on a node that the pod may use.", v.Pool)
 	}
 	for _, t := range slices.Sorted(maps.Keys(s.otherTypes)) {
-		count(&b, s.otherTypes[t], string(t)+" disk has room but is of another type", string(t)+" disks have room but are of another type")
+		count(&b, s.otherTypes[t],
+			string(t)+" disk has room but is of another type",
+			string(t)+" disks have room but are of another type")
 	}
-	count(&b, s.roomy[WrongLabels], "disk has room but does not match the selector", "disks have room but do not match the selector")
-	count(&b, s.roomy[WrongPath], "disk has room but its whole path does not match", "disks have room but their whole paths do not match")
-	count(&b, s.roomy[TooLarge], "Mount disk is free but larger than maxDiskSize", "Mount disks are free but larger than maxDiskSize")
+	count(&b, s.roomy[WrongLabels],
+		"disk has room but does not match the selector",
+		"disks have room but do not match the selector")
+	count(&b, s.roomy[WrongPath],
+		"disk has room but its whole path does not match",
+		"disks have room but their whole paths do not match")
+	count(&b, s.roomy[TooLarge],
+		"Mount disk is free but larger than maxDiskSize",
+		"Mount disks are free but larger than maxDiskSize")
 	count(&b, s.verdicts[Closed], "such disk admits nothing: "+s.closed, "such disks admit nothing; for one, "+s.closed)
 	if s.leaving > 0 {
-		fmt.Fprintf(&b, " Released volumes hold %s until their data is gone; `kubectl berth purge` empties the trash now.", bytesize.Down(s.leaving))
+		fmt.Fprintf(&b, " Released volumes hold %s until their data is gone; ", bytesize.Down(s.leaving))
+		b.WriteString("`kubectl berth purge` empties the trash now.")
 	}
 	if s.fullNode != "" {
 		fmt.Fprintf(&b, " Node %s is at its limit of %d volumes.", s.fullNode, berth.MaxVolumesPerNode)

@@ -3,7 +3,6 @@
 package placement
 
 import (
-	"regexp"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -73,9 +72,9 @@ type Volume struct {
 	Types      []berth.DiskType
 	// MaxDiskBytes bounds a Mount disk, inclusive; 0 for no bound.
 	MaxDiskBytes int64
-	// Selector, Match and Exclude may be nil. The expressions must be anchored.
+	// Selector, Match and Exclude may be nil.
 	Selector       labels.Selector
-	Match, Exclude *regexp.Regexp
+	Match, Exclude *PathPattern
 	SeparateFrom   []string
 	Revocable      bool
 	// On is the ID of the disk that holds the volume already. Such a volume takes no more space,

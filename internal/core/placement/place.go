@@ -191,11 +191,13 @@ func (s *search) descend(depth int) bool {
 	v := &s.volumes[it.volume]
 	failed := -1
 	for _, index := range it.options {
-		if s.steps--; s.steps < 0 {
+		s.steps--
+		if s.steps < 0 {
 			return false
 		}
 		d := &s.node.Disks[index]
-		if !s.node.hasRoom(d, v) || s.tenants[d.Filesystem]&it.apart != 0 || (failed >= 0 && s.twins(failed, index)) {
+		tooClose := s.tenants[d.Filesystem]&it.apart != 0
+		if !s.node.hasRoom(d, v) || tooClose || (failed >= 0 && s.interchangeable(failed, index)) {
 			continue
 		}
 		room, occupied, shared := d.Room, d.Occupied, s.node.Filesystems[d.Filesystem]
@@ -208,24 +210,25 @@ func (s *search) descend(depth int) bool {
 		s.tenants[d.Filesystem] &^= 1 << it.volume
 		d.Room, d.Occupied, s.node.Filesystems[d.Filesystem] = room, occupied, shared
 		s.node.Slots++
-		if failed = index; s.hopeless(depth) {
+		failed = index
+		if s.cannotFit(depth) {
 			return false
 		}
 	}
 	return false
 }
 
-// twins reports whether two disks are interchangeable, so that what failed on one fails on the other.
-func (s *search) twins(i, j int) bool {
+// interchangeable reports whether what failed on one disk must fail on the other.
+func (s *search) interchangeable(i, j int) bool {
 	a, b := &s.node.Disks[i], &s.node.Disks[j]
 	return s.suits[i] == s.suits[j] && a.Type == b.Type && a.Capacity == b.Capacity &&
 		s.sharers[a.Filesystem] == 1 && s.sharers[b.Filesystem] == 1 &&
 		s.tenants[a.Filesystem] == 0 && s.tenants[b.Filesystem] == 0 && s.node.Room(a) == s.node.Room(b)
 }
 
-// hopeless is a cheap proof that the volumes from depth on cannot fit: there are more of them, or
+// cannotFit is a cheap proof that the volumes from depth on cannot fit: there are more of them, or
 // more bytes, than all suitable disks could take.
-func (s *search) hopeless(depth int) bool {
+func (s *search) cannotFit(depth int) bool {
 	var left uint32
 	var need int64
 	smallest := s.volumes[s.items[depth].volume].Bytes

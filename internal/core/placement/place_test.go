@@ -5,7 +5,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"regexp"
 	"slices"
 	"testing"
 
@@ -19,7 +18,8 @@ import (
 
 func TestMain(m *testing.M) {
 	// Defaults only: the command line is parsed later and overrides them.
-	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "5000"), flag.Set("rapid.nofailfile", "true")); err != nil {
+	err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "5000"), flag.Set("rapid.nofailfile", "true"))
+	if err != nil {
 		panic(err)
 	}
 	os.Exit(m.Run())
@@ -43,7 +43,8 @@ func node(disks ...Disk) *Node {
 func sized(mibs ...int64) []Volume {
 	var out []Volume
 	for i, mib := range mibs {
-		out = append(out, Volume{Name: fmt.Sprint("v", i), Pool: "p", Bytes: mib * mi, Types: []berth.DiskType{berth.DiskRoot, berth.DiskPath}})
+		carved := []berth.DiskType{berth.DiskRoot, berth.DiskPath}
+		out = append(out, Volume{Name: fmt.Sprint("v", i), Pool: "p", Bytes: mib * mi, Types: carved})
 	}
 	return out
 }
@@ -60,7 +61,11 @@ func only(t berth.DiskType) func(*Volume) {
 }
 
 func matching(expr string) func(*Volume) {
-	return func(v *Volume) { v.Match = regexp.MustCompile("^(?:" + expr + ")$") }
+	pattern, err := CompilePath(expr)
+	if err != nil {
+		panic(err)
+	}
+	return func(v *Volume) { v.Match = pattern }
 }
 
 func mountUpTo(mib int64) func(*Volume) {
@@ -81,20 +86,26 @@ func TestPlacementTable(t *testing.T) {
 		want    []string
 	}{
 		{"a volume never spans disks", node(disk(path, "/a", 1024), disk(path, "/b", 1024)), sized(1500), nil},
-		{"each on the disk that holds it", node(disk(path, "/a", 128), disk(path, "/b", 628)), sized(100, 600), []string{"/a=100", "/b=600"}},
-		{"what largest-first misses", node(disk(path, "/a", 100), disk(path, "/b", 60)), sized(60, 50, 50), []string{"/b=60", "/a=50", "/a=50"}},
-		{"a regex picks the disk", node(disk(path, "/mnt/disk-a", 9), disk(path, "/mnt/disk-b", 9)), one(1, matching(".+disk-b")), []string{"/mnt/disk-b=1"}},
+		{"each on the disk that holds it", node(disk(path, "/a", 128), disk(path, "/b", 628)),
+			sized(100, 600), []string{"/a=100", "/b=600"}},
+		{"what largest-first misses", node(disk(path, "/a", 100), disk(path, "/b", 60)),
+			sized(60, 50, 50), []string{"/b=60", "/a=50", "/a=50"}},
+		{"a regex picks the disk", node(disk(path, "/mnt/disk-a", 9), disk(path, "/mnt/disk-b", 9)),
+			one(1, matching(".+disk-b")), []string{"/mnt/disk-b=1"}},
 		{"the whole path must match", node(disk(path, "/mnt/ssd-1", 9)), one(1, matching("ssd")), nil},
 		{"default types leave Mount out", node(disk(mount, "/a", 1024), disk(path, "/b", 10)), sized(500), nil},
 		{"a Mount disk is granted whole", node(disk(mount, "/a", 1024)), one(500, only(mount)), []string{"/a=1024"}},
-		{"a Mount disk holds one volume", node(disk(mount, "/a", 1024)), append(one(500, only(mount)), one(1, only(mount))...), nil},
+		{"a Mount disk holds one volume", node(disk(mount, "/a", 1024)),
+			append(one(500, only(mount)), one(1, only(mount))...), nil},
 		{"maxDiskSize rules a disk out", node(disk(mount, "/a", 1024)), one(500, mountUpTo(750)), nil},
 		{"maxDiskSize is inclusive", node(disk(mount, "/a", 1024)), one(500, mountUpTo(1024)), []string{"/a=1024"}},
-		{"the smallest Mount disk that fits", node(disk(mount, "/a", 1000), disk(mount, "/b", 100)), one(100, only(mount)), []string{"/b=100"}},
+		{"the smallest Mount disk that fits", node(disk(mount, "/a", 1000), disk(mount, "/b", 100)),
+			one(100, only(mount)), []string{"/b=100"}},
 		{"one filesystem holds one of two", shared, sized(600), []string{"/a=600"}},
 		{"one filesystem is not promised twice", shared, sized(600, 600), nil},
 		{"two paths on one filesystem are not separate", shared, separate, nil},
-		{"separate volumes get separate disks", node(disk(path, "/a", 99), disk(path, "/b", 99)), separate, []string{"/a=10", "/b=10"}},
+		{"separate volumes get separate disks", node(disk(path, "/a", 99), disk(path, "/b", 99)),
+			separate, []string{"/a=10", "/b=10"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			grants, err := Place(c.node, c.volumes)
@@ -119,7 +130,8 @@ func TestSummedDisks(t *testing.T) {
 	g := NewWithT(t)
 	disks := []Disk{disk(berth.DiskRoot, "/var/lib/berth/root", 15275)}
 	for i := range 3 {
-		disks = append(disks, disk(berth.DiskPath, fmt.Sprint("/mnt/p", i), 675867), disk(berth.DiskMount, fmt.Sprint("/mnt/m", i), 675867))
+		disks = append(disks, disk(berth.DiskPath, fmt.Sprint("/mnt/p", i), 675867))
+		disks = append(disks, disk(berth.DiskMount, fmt.Sprint("/mnt/m", i), 675867))
 	}
 	n := node(disks...)
 	g.Expect(refuse(g, n, one(20480, only(berth.DiskRoot))).Message).To(Equal(`volume "data" needs 20Gi of type Root; ` +
@@ -132,7 +144,8 @@ func TestIgnoredDisks(t *testing.T) {
 	g := NewWithT(t)
 	n := node(disk(berth.DiskPath, "/mnt/a", 65536))
 	g.Expect(Place(n, sized(256))).To(HaveLen(1))
-	g.Expect(refuse(g, n, one(256, only(berth.DiskRoot))).Message).To(HaveSuffix("1 Path disk has room but is of another type."))
+	g.Expect(refuse(g, n, one(256, only(berth.DiskRoot))).Message).
+		To(HaveSuffix("1 Path disk has room but is of another type."))
 }
 
 func TestReasonsTellNotYetFromNever(t *testing.T) {
@@ -145,10 +158,46 @@ func TestReasonsTellNotYetFromNever(t *testing.T) {
 	g.Expect(refuse(g, n, sized(30, 30)).Reason).To(Equal(berth.ReasonInsufficientCapacity))
 	n.Disks[0].Closed = "is ReadOnly"
 	g.Expect(refuse(g, n, sized(10))).To(Equal(Refusal{berth.ReasonDiskUnavailable,
-		`volume "v0" needs 10Mi of type Root or Path; no such disk is open. 1 such disk admits nothing: /a on node1 is ReadOnly.`}))
+		`volume "v0" needs 10Mi of type Root or Path; no such disk is open. ` +
+			`1 such disk admits nothing: /a on node1 is ReadOnly.`}))
+}
+
+func TestEachVerdictIsWorded(t *testing.T) {
+	n := node(disk(berth.DiskPath, "/a", 100), disk(berth.DiskMount, "/m", 100), disk(berth.DiskPath, "/closed", 100))
+	n.Book(0, 40*mi, false)
+	n.Disks[2].Closed = "is ReadOnly"
+	ssd := labels.SelectorFromSet(labels.Set{"media": "ssd"})
+	for _, c := range []struct {
+		disk    int
+		volumes []Volume
+		want    string
+	}{
+		{0, sized(60), "fits, with 60Mi free"},
+		{0, sized(61), "has only 60Mi free"},
+		{0, sized(101), "offers only 100Mi in all"},
+		{0, one(1, func(v *Volume) { v.Pool = "q" }), "is in pool p"},
+		{0, one(1, func(v *Volume) { v.Selector = ssd }), "does not match the selector"},
+		{0, one(1, matching("/b")), "does not match the path expressions"},
+		{1, sized(1), "is of type Mount"},
+		{1, one(1, mountUpTo(99)), "is larger than maxDiskSize: 100Mi"},
+		{2, sized(1), "is ReadOnly"},
+	} {
+		NewWithT(t).Expect(n.Describe(&n.Disks[c.disk], &c.volumes[0])).To(Equal(c.want))
+	}
+}
+
+func TestLargestIsOneDiskOfThePoolAndNeverASum(t *testing.T) {
+	g := NewWithT(t)
+	n := node(disk(berth.DiskPath, "/a", 100), disk(berth.DiskPath, "/b", 70), disk(berth.DiskPath, "/c", 500))
+	n.Disks[2].Pool = "q"
+	n.Book(0, 60*mi, true)
+	g.Expect(n.Largest("p")).To(Equal(Room{Firm: 100 * mi, Revocable: 70 * mi}))
+	n.Slots = 0
+	g.Expect(n.Largest("p")).To(BeZero())
 }
 
 func randomNode(t *rapid.T) *Node {
+	types := []berth.DiskType{berth.DiskPath, berth.DiskPath, berth.DiskRoot, berth.DiskMount}
 	n := &Node{Name: "n", Slots: rapid.SampledFrom([]int{2, 99, 99, 99}).Draw(t, "slots")}
 	for i := range rapid.IntRange(1, 5).Draw(t, "disks") {
 		capacity := rapid.SampledFrom([]int64{6, 10, 10, 10, 15}).Draw(t, "capacity")
@@ -156,7 +205,7 @@ func randomNode(t *rapid.T) *Node {
 		lent := rapid.SampledFrom([]int64{0, 0, -3, 2}).Draw(t, "lent")
 		d := Disk{
 			ID: fmt.Sprint("d", i), Pool: "p", Capacity: capacity, Occupied: held > 0,
-			Type:   rapid.SampledFrom([]berth.DiskType{berth.DiskPath, berth.DiskPath, berth.DiskRoot, berth.DiskMount}).Draw(t, "type"),
+			Type:   rapid.SampledFrom(types).Draw(t, "type"),
 			Labels: labels.Set{"media": rapid.SampledFrom([]string{"ssd", "hdd"}).Draw(t, "media")},
 			Room:   Room{capacity - held, capacity - held + lent},
 		}
@@ -327,7 +376,8 @@ func BenchmarkWorstInput(b *testing.B) {
 func BenchmarkThreeVolumesAmong1000Nodes(b *testing.B) {
 	nodes := make([]*Node, 1000)
 	for i := range nodes {
-		nodes[i] = node(disk(berth.DiskRoot, "/root", 500), disk(berth.DiskPath, "/p1", 1000), disk(berth.DiskPath, "/p2", 2000),
+		nodes[i] = node(
+			disk(berth.DiskRoot, "/root", 500), disk(berth.DiskPath, "/p1", 1000), disk(berth.DiskPath, "/p2", 2000),
 			disk(berth.DiskPath, "/p3", 3000), disk(berth.DiskMount, "/m1", 4000), disk(berth.DiskMount, "/m2", 5000))
 	}
 	volumes := append(sized(100, 200), one(3000, only(berth.DiskMount))...)

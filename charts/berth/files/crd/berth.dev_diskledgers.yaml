@@ -74,11 +74,14 @@ spec:
                     failures:
                       description: Creates that have failed since the last that worked.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     until:
                       description: The end of the back-off. The manager clears it
                         when it has passed.
                       format: date-time
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                   required:
                   - disk
@@ -109,6 +112,8 @@ spec:
                     bytes:
                       description: The size granted.
                       format: int64
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
                       type: integer
                     claim:
                       description: The claim that it is for.
@@ -116,10 +121,14 @@ spec:
                         incarnation:
                           description: The incarnation that the claim was made for.
                           format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
                           type: integer
                         index:
                           description: The instance's index.
                           format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
                           type: integer
                         name:
                           description: The claim's name.
@@ -162,6 +171,8 @@ spec:
                     owner:
                       description: The user that owns the data directory.
                       format: int64
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
                       type: integer
                     path:
                       description: Where the disk was mounted when the volume was
@@ -195,6 +206,7 @@ spec:
                         eraseAt:
                           description: When the manager turns Trash into Erase.
                           format: date-time
+                          pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                           type: string
                       required:
                       - action
@@ -215,6 +227,7 @@ spec:
                     since:
                       description: When it entered that state.
                       format: date-time
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                     state:
                       description: How far it has come.
@@ -261,6 +274,8 @@ spec:
                     headroomPercent:
                       description: The share of the filesystem that is never offered.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     labels:
                       additionalProperties:
@@ -270,6 +285,8 @@ spec:
                     maxBytes:
                       description: The most that each disk offers; 0 for no limit.
                       format: int64
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
                       type: integer
                     name:
                       description: The rule's name.
@@ -277,6 +294,8 @@ spec:
                     oversubscriptionPercent:
                       description: The pool's oversubscriptionPercent.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     path:
                       description: A path or glob.
@@ -288,6 +307,8 @@ spec:
                       description: The generation of the pool that the rule was read
                         from.
                       format: int64
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
                       type: integer
                     type:
                       description: The type of its disks.
@@ -315,6 +336,8 @@ spec:
                     bytes:
                       description: The PersistentVolume's capacity.
                       format: int64
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
                       type: integer
                     disk:
                       description: The disk's ID.
@@ -347,6 +370,7 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                     message:
                       description: |-
@@ -360,6 +384,7 @@ spec:
                         For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
                         with respect to the current state of the instance.
                       format: int64
+                      maximum: 9000000000000000000
                       minimum: 0
                       type: integer
                     reason:
@@ -402,18 +427,26 @@ spec:
                   disks:
                     description: Disks.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   orphans:
                     description: Volumes without one.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   unhealthy:
                     description: Disks that are not Healthy.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   volumes:
                     description: Volumes with a reservation.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                 required:
                 - disks
@@ -429,6 +462,8 @@ spec:
                     capacityBytes:
                       description: What the disk offers, reserved or not.
                       format: int64
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
                       type: integer
                     filesystem:
                       description: The same for disks that share a filesystem.
@@ -448,6 +483,8 @@ spec:
                     oversubscriptionPercent:
                       description: Its pool's oversubscriptionPercent, as last known.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     path:
                       description: Its path on the node.
@@ -463,6 +500,8 @@ spec:
                       description: What all disks on its filesystem offer between
                         them.
                       format: int64
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
                       type: integer
                     state:
                       description: Healthy, Missing, ReadOnly, Hung, Full or Foreign.
@@ -470,6 +509,8 @@ spec:
                     totalBytes:
                       description: The filesystem's usable size.
                       format: int64
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
                       type: integer
                     type:
                       description: Root, Path or Mount.
@@ -495,6 +536,8 @@ spec:
               observedGeneration:
                 description: The generation that the agent last acted on.
                 format: int64
+                maximum: 9000000000000000000
+                minimum: -9000000000000000000
                 type: integer
               refusals:
                 description: Paths that a rule matches and that are not used.
@@ -529,6 +572,8 @@ spec:
                     bytes:
                       description: The size granted.
                       format: int64
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
                       type: integer
                     claim:
                       description: For an orphan, the claim that its ownership record
@@ -537,10 +582,14 @@ spec:
                         incarnation:
                           description: The incarnation that the claim was made for.
                           format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
                           type: integer
                         index:
                           description: The instance's index.
                           format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
                           type: integer
                         name:
                           description: The claim's name.
@@ -593,6 +642,8 @@ spec:
                       description: What it holds, to within a tenth of its size, or
                         a fiftieth on a disk that lends space.
                       format: int64
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
                       type: integer
                   required:
                   - bytes

@@ -114,7 +114,9 @@ spec:
                       - type: string
                       description: The most that each disk offers.
                       maxLength: 24
-                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
+                      pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
                       - message: 'write a size above zero with a unit, such as 100Gi,
@@ -303,6 +305,8 @@ spec:
                 description: What the disks offer between them. No one volume can
                   have it all.
                 format: int64
+                maximum: 9000000000000000000
+                minimum: -9000000000000000000
                 type: integer
               conditions:
                 description: Ready.
@@ -315,6 +319,7 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                     message:
                       description: |-
@@ -328,6 +333,7 @@ spec:
                         For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
                         with respect to the current state of the instance.
                       format: int64
+                      maximum: 9000000000000000000
                       minimum: 0
                       type: integer
                     reason:
@@ -367,6 +373,8 @@ spec:
               disks:
                 description: Disks in the pool.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               display:
                 description: The same figures, rounded for kubectl's columns.
@@ -388,22 +396,32 @@ spec:
               largestFreeBytes:
                 description: The largest firm volume that fits now.
                 format: int64
+                maximum: 9000000000000000000
+                minimum: -9000000000000000000
                 type: integer
               nodes:
                 description: Nodes with at least one of the pool's disks.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64
+                maximum: 9000000000000000000
+                minimum: -9000000000000000000
                 type: integer
               orphanBytes:
                 description: What orphans hold.
                 format: int64
+                maximum: 9000000000000000000
+                minimum: -9000000000000000000
                 type: integer
               reservedBytes:
                 description: What volumes hold, trash and orphans included.
                 format: int64
+                maximum: 9000000000000000000
+                minimum: -9000000000000000000
                 type: integer
               rules:
                 description: What each rule found.
@@ -413,6 +431,8 @@ spec:
                     matched:
                       description: Disks that it gives.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     name:
                       description: The rule's name.
@@ -427,6 +447,8 @@ spec:
                     refused:
                       description: Paths that it matches and that were refused.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                   required:
                   - matched
@@ -440,10 +462,14 @@ spec:
               trashBytes:
                 description: What volumes in the trash hold.
                 format: int64
+                maximum: 9000000000000000000
+                minimum: -9000000000000000000
                 type: integer
               unhealthy:
                 description: Disks that are not Healthy, or are overallocated.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
             type: object
         required:
