@@ -14,7 +14,9 @@ func (a *app) convert() *cobra.Command {
 	var f format
 	cmd := &cobra.Command{
 		Use: "convert --pool POOL [FILE...]", Short: "Turn Marathon apps, groups and pods into StatefulTasks",
-		Long:    "Turn Marathon JSON, from files or standard input, into StatefulTasks on standard output.\nAn app with no persistent volume becomes a Deployment. What cannot be carried over is named on standard error.",
+		Long: "Turn Marathon JSON, from files or standard input, into StatefulTasks on standard output.\n" +
+			"An app with no persistent volume becomes a Deployment. " +
+			"What cannot be carried over is named on standard error.",
 		Example: "  kubectl berth convert --pool local --image busybox:1.37 app.json | kubectl apply -f -",
 		RunE: func(_ *cobra.Command, files []string) error {
 			if len(files) == 0 {

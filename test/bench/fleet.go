@@ -40,8 +40,11 @@ func (a *agents) Reconcile(ctx context.Context, l *berth.DiskLedger) (ctrl.Resul
 	status := berth.DiskLedgerStatus{ObservedGeneration: l.Generation, ObservedEpoch: l.Spec.Epoch}
 	for d := range disksPerNode {
 		status.Disks = append(status.Disks, berth.DiskStatus{
-			ID: fmt.Sprint(l.Name, "-d", d), Path: fmt.Sprint("/mnt/p", d), Pool: rule.Pool, Rule: rule.Name, Type: rule.Type, State: berth.DiskHealthy,
-			Labels:     map[string]string{berth.LabelType: string(rule.Type), berth.LabelFilesystem: "xfs", berth.LabelRotational: "false"},
+			ID: fmt.Sprint(l.Name, "-d", d), Path: fmt.Sprint("/mnt/p", d),
+			Pool: rule.Pool, Rule: rule.Name, Type: rule.Type, State: berth.DiskHealthy,
+			Labels: map[string]string{
+				berth.LabelType: string(rule.Type), berth.LabelFilesystem: "xfs", berth.LabelRotational: "false",
+			},
 			Filesystem: fmt.Sprint("8:", d), TotalBytes: 1 << 40, CapacityBytes: 1 << 40, SharedBytes: 1 << 40,
 		})
 	}
@@ -81,7 +84,8 @@ func populate(r rig, from, to int) {
 			}
 			for s := range strangers {
 				pod := r.NewPod(fmt.Sprint("stranger-", n, "-", s))
-				pod.Namespace, pod.Spec.NodeName, pod.Annotations = "kube-public", nodeName(n), map[string]string{"example.com/config": strings.Repeat("x", 1000)}
+				pod.Namespace, pod.Spec.NodeName = "kube-public", nodeName(n)
+				pod.Annotations = map[string]string{"example.com/config": strings.Repeat("x", 1000)}
 				create(pod)
 			}
 			return err
@@ -91,20 +95,29 @@ func populate(r rig, from, to int) {
 }
 
 func newNode(name string) *corev1.Node {
-	room := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("16"), corev1.ResourceMemory: resource.MustParse("64Gi"), corev1.ResourcePods: resource.MustParse("110")}
+	room := corev1.ResourceList{
+		corev1.ResourceCPU:    resource.MustParse("16"),
+		corev1.ResourceMemory: resource.MustParse("64Gi"),
+		corev1.ResourcePods:   resource.MustParse("110"),
+	}
+	ready := []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	return &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}},
-		Status:     corev1.NodeStatus{Capacity: room, Allocatable: room, Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
+		Status:     corev1.NodeStatus{Capacity: room, Allocatable: room, Conditions: ready},
 	}
 }
 
 func boundPair(r rig, n, v int) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
 	claim := r.NewClaim(fmt.Sprint("data-", n, "-", v), "100Gi", volume.AnnBindCompleted, "yes")
 	claim.Namespace = "default"
-	ledger := &berth.DiskLedger{ObjectMeta: metav1.ObjectMeta{Name: nodeName(n)}, Spec: berth.DiskLedgerSpec{Hostname: nodeName(n)}}
+	ledger := &berth.DiskLedger{
+		ObjectMeta: metav1.ObjectMeta{Name: nodeName(n)}, Spec: berth.DiskLedgerSpec{Hostname: nodeName(n)},
+	}
 	pv := volumes.New(ledger, &berth.Reservation{
-		ID: volumes.NewID(), Pool: r.Pool, Disk: fmt.Sprint(nodeName(n), "-d", v%disksPerNode), Path: fmt.Sprint("/mnt/p", v%disksPerNode), Bytes: 100 << 30,
-		ReclaimPolicy: corev1.PersistentVolumeReclaimDelete, Claim: berth.ClaimRef{Namespace: claim.Namespace, Name: claim.Name, UID: types.UID(claim.Name)},
+		ID: volumes.NewID(), Pool: r.Pool, Disk: fmt.Sprint(nodeName(n), "-d", v%disksPerNode),
+		Path: fmt.Sprint("/mnt/p", v%disksPerNode), Bytes: 100 << 30,
+		ReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
+		Claim:         berth.ClaimRef{Namespace: claim.Namespace, Name: claim.Name, UID: types.UID(claim.Name)},
 	}, claim.Spec.AccessModes)
 	claim.Spec.VolumeName = pv.Name
 	return claim, pv

@@ -28,9 +28,11 @@ const (
 // PersistentVolume at once, checks nothing, and makes and erases nothing.
 func addFloor(mgr ctrl.Manager) {
 	c := mgr.GetClient()
-	must(ctrl.NewControllerManagedBy(mgr).For(&corev1.PersistentVolumeClaim{}).WithOptions(retry.Controller(8, time.Second)).Complete(
+	must(ctrl.NewControllerManagedBy(mgr).For(&corev1.PersistentVolumeClaim{}).
+		WithOptions(retry.Controller(8, time.Second)).Complete(
 		reconcile.AsReconciler(c, reconcile.ObjectReconciler[*corev1.PersistentVolumeClaim](floorClaims{c}))))
-	must(ctrl.NewControllerManagedBy(mgr).For(&corev1.PersistentVolume{}).WithOptions(retry.Controller(8, time.Second)).Complete(
+	must(ctrl.NewControllerManagedBy(mgr).For(&corev1.PersistentVolume{}).
+		WithOptions(retry.Controller(8, time.Second)).Complete(
 		reconcile.AsReconciler(c, reconcile.ObjectReconciler[*corev1.PersistentVolume](floorVolumes{c}))))
 }
 
@@ -48,15 +50,20 @@ func (c floorClaims) Reconcile(ctx context.Context, claim *corev1.PersistentVolu
 		return ctrl.Result{}, err
 	}
 	return ctrl.Result{}, client.IgnoreAlreadyExists(c.Create(ctx, &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: volumes.Name(claim.UID), Annotations: map[string]string{volume.AnnDynamicallyProvisioned: floorProvisioner}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:        volumes.Name(claim.UID),
+			Annotations: map[string]string{volume.AnnDynamicallyProvisioned: floorProvisioner},
+		},
 		Spec: corev1.PersistentVolumeSpec{
 			Capacity: claim.Spec.Resources.Requests, AccessModes: claim.Spec.AccessModes, StorageClassName: floorClass,
 			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
 			PersistentVolumeSource:        corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: floorDir}},
 			ClaimRef:                      &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
-			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node.Labels[corev1.LabelHostname]}}},
-			}}}},
+			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{
+				NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{{
+					Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node.Labels[corev1.LabelHostname]},
+				}}}},
+			}},
 		},
 	}))
 }

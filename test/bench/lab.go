@@ -19,7 +19,6 @@ import (
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/test/kit"
@@ -67,7 +66,8 @@ func (r rig) bound(n int) func() bool {
 	return func() bool {
 		var list corev1.PersistentVolumeClaimList
 		r.list(&list, client.InNamespace(r.Namespace))
-		return len(slices.DeleteFunc(list.Items, func(c corev1.PersistentVolumeClaim) bool { return c.Status.Phase != corev1.ClaimBound })) == n
+		unbound := func(c corev1.PersistentVolumeClaim) bool { return c.Status.Phase != corev1.ClaimBound }
+		return len(slices.DeleteFunc(list.Items, unbound)) == n
 	}
 }
 
@@ -111,7 +111,8 @@ func (r rig) pool(name string, mebibytes ...int64) {
 	pool := &berth.DiskPool{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: berth.DiskPoolSpec{EraseAfter: kit.Span(0)}}
 	for i, hostname := range []string{"node1", "node2", "host3"} {
 		pool.Spec.Disks = append(pool.Spec.Disks, berth.DiskRule{
-			Name: fmt.Sprint(name, i), Type: berth.DiskRoot, MaxCapacity: resource.NewQuantity(mebibytes[i]<<20, resource.BinarySI),
+			Name: fmt.Sprint(name, i), Type: berth.DiskRoot,
+			MaxCapacity:  resource.NewQuantity(mebibytes[i]<<20, resource.BinarySI),
 			NodeSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelHostname: hostname}},
 		})
 	}
@@ -123,16 +124,20 @@ func openLab(ctx context.Context, l *lab.Lab) rig {
 	must(l.InstallCheckout(ctx))
 	config, err := l.Config()
 	must(err)
-	mgr, err := ctrl.NewManager(config, ctrl.Options{Scheme: kit.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"}})
+	mgr, err := ctrl.NewManager(config, managerOptions())
 	must(err)
 	addFloor(mgr)
 	go func() { _ = mgr.Start(ctx) }() // A failure shows as a wait that times out.
 	mgr.GetCache().WaitForCacheSync(ctx)
 	c, err := client.New(config, client.Options{Scheme: kit.Scheme()})
 	must(err)
-	r := rig{&kit.Kit{Gomega: expect, Client: c, Cache: mgr.GetCache(), Ctx: ctx, Namespace: "default", Patience: 5 * time.Minute, Poll: 5 * time.Millisecond}, new(int)}
+	r := rig{&kit.Kit{
+		Gomega: expect, Client: c, Cache: mgr.GetCache(), Ctx: ctx, Namespace: "default",
+		Patience: 5 * time.Minute, Poll: 5 * time.Millisecond,
+	}, new(int)}
 	must(client.IgnoreAlreadyExists(c.Create(ctx, &storagev1.StorageClass{
-		ObjectMeta: metav1.ObjectMeta{Name: floorClass}, Provisioner: floorProvisioner, VolumeBindingMode: ptr.To(storagev1.VolumeBindingWaitForFirstConsumer),
+		ObjectMeta: metav1.ObjectMeta{Name: floorClass}, Provisioner: floorProvisioner,
+		VolumeBindingMode: ptr.To(storagev1.VolumeBindingWaitForFirstConsumer),
 	})))
 	for _, n := range l.Nodes {
 		_, err := n.Run(ctx, "mkdir -p "+floorDir)
@@ -157,7 +162,8 @@ func benchLab(ctx context.Context, results *table) {
 	}
 	// The classes take turns, so that a drift in the machine touches them alike.
 	for range *runs {
-		for _, class := range slices.DeleteFunc([]string{floorClass, "roomy", *class}, func(name string) bool { return name == "" }) {
+		classes := slices.DeleteFunc([]string{floorClass, "roomy", *class}, func(name string) bool { return name == "" })
+		for _, class := range classes {
 			r := base.on(class)
 			for n := 1; n <= singles; n++ {
 				toBound := r.seconds(r.pods(1, nil), r.bound(n))
@@ -176,7 +182,8 @@ func benchLab(ctx context.Context, results *table) {
 		}
 		for _, class := range []string{"roomy", "exact"} {
 			r := base.on(class)
-			note("places", class, r.seconds(func() { r.Task(r.name()).Replicas(60).Volume("data", "1Mi").Create() }, r.bound(60)))
+			create := func() { r.Task(r.name()).Replicas(60).Volume("data", "1Mi").Create() }
+			note("places", class, r.seconds(create, r.bound(60)))
 			r.release()
 		}
 	}
@@ -193,13 +200,15 @@ func benchLab(ctx context.Context, results *table) {
 		beside("50 pods with a claim each, all Bound", "burst", "burst", 1.2),
 		beside("50 claims deleted, all space free", "release", "release", 1.2),
 		beside("StatefulTask applied to pod Running", "task", "pod", 1.1),
-		{name: "60 instances into exactly 60 uneven places, against room to spare", unit: "s", figure: of("placesexact"), baseline: of("placesroomy"), target: 1.5},
+		{name: "60 instances into exactly 60 uneven places, against room to spare", unit: "s",
+			figure: of("placesexact"), baseline: of("placesroomy"), target: 1.5},
 	}
 	for _, r := range rows {
 		results.add(r)
 	}
 	must(os.WriteFile(*drawing, []byte(draw(rows)), 0o644))
-	results.add(row{name: "Agent memory with 200 volumes", unit: "MiB", figure: agentMemory(base.on("roomy"), l.Nodes[0]), target: 40})
+	results.add(row{name: "Agent memory with 200 volumes", unit: "MiB",
+		figure: agentMemory(base.on("roomy"), l.Nodes[0]), target: 40})
 }
 
 // agentMemory is the resident set, which counts the program's own pages too. A node runs only 110
@@ -208,10 +217,13 @@ func agentMemory(r rig, n *lab.Node) float64 {
 	defer r.release()
 	var sizes []float64
 	r.seconds(r.pods(200, func(c *corev1.PersistentVolumeClaim, pod *corev1.Pod) {
-		c.Annotations, pod.Spec.SchedulingGates = map[string]string{volume.AnnSelectedNode: n.Name}, []corev1.PodSchedulingGate{{Name: "example.com/never"}}
+		c.Annotations = map[string]string{volume.AnnSelectedNode: n.Name}
+		pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/never"}}
 	}), r.bound(200))
 	for ticks := time.Tick(5 * time.Second); len(sizes) < *runs; <-ticks {
-		out, err := n.Run(r.Ctx, `for p in /proc/[0-9]*; do if grep -qa '^/berth.agent' $p/cmdline; then awk '/VmRSS/ {print $2}' $p/status; fi; done`)
+		out, err := n.Run(r.Ctx, `for p in /proc/[0-9]*; do
+			if grep -qa '^/berth.agent' $p/cmdline; then awk '/VmRSS/ {print $2}' $p/status; fi
+		done`)
 		must(err)
 		kib, err := strconv.ParseFloat(out, 64)
 		must(err)

@@ -27,7 +27,7 @@ import (
 var (
 	runs    = flag.Int("runs", 3, "how many runs each median is taken from")
 	parts   = flag.String("parts", "placement,lab,scale", "which parts to run")
-	class   = flag.String("class", "", "another StorageClass to measure the same way; install it in a lab that is already up")
+	class   = flag.String("class", "", "another StorageClass to measure, installed in a lab that is already up")
 	nodes   = flag.Int("nodes", 1000, "simulated nodes at full size, with 10 volumes and 20 unrelated pods each")
 	rest    = flag.Duration("rest", 5*time.Minute, "how long to count writes at rest")
 	profile = flag.String("pprof", "0", "a loopback address at which the manager at scale serves profiles")

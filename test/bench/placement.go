@@ -13,7 +13,8 @@ import (
 )
 
 func benchPlacement(ctx context.Context, results *table) {
-	out, err := exec.CommandContext(ctx, tools.Path("placement.test"), "-test.run=none", "-test.bench=.", fmt.Sprint("-test.count=", *runs)).Output()
+	args := []string{"-test.run=none", "-test.bench=.", fmt.Sprint("-test.count=", *runs)}
+	out, err := exec.CommandContext(ctx, tools.Path("placement.test"), args...).Output()
 	must(err)
 	for benchmark, r := range []row{
 		{name: "Where a 3-volume instance fits among 1,000 nodes", unit: "ms", target: 2},

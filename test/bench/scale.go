@@ -6,11 +6,9 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"regexp"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	. "github.com/onsi/gomega"
@@ -32,41 +30,34 @@ import (
 // batch is how many one-volume tasks each run of the CPU measure starts.
 const batch = 30
 
-// manager is the real binary in a process of its own, so that its CPU and memory are its alone.
-type manager struct{ *exec.Cmd }
+// manager is the real program, for which any error ends the run.
+type manager struct{ *sim.Binary }
 
-func startManager(kubeconfig string) manager {
-	cmd := exec.Command(tools.In("dist", "berth"), "manager", "--kubeconfig="+kubeconfig, "--namespace="+sim.Namespace,
-		"--metrics-bind-address=0", "--health-probe-bind-address=0", "--pprof-bind-address="+*profile)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	must(cmd.Start())
-	return manager{cmd}
+func startManager(cluster *sim.Cluster) manager {
+	binary, err := cluster.StartBinary(tools.In("dist", "berth"), "--pprof-bind-address="+*profile)
+	must(err)
+	return manager{binary}
 }
 
-func (m manager) stop() {
-	_ = m.Process.Signal(syscall.SIGTERM)
-	_ = m.Wait() // Only its end matters.
+func (m manager) mebibytes() float64 {
+	peak, err := m.PeakMebibytes()
+	must(err)
+	return peak
 }
 
-// figure reads the number that follows a word in one of the process's files in /proc.
-func (m manager) figure(file, after string) float64 {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", m.Process.Pid, file))
+func (m manager) cpuMilliseconds() float64 {
+	total, err := m.CPUMilliseconds()
 	must(err)
-	_, rest, _ := strings.Cut(string(text), after)
-	n, err := strconv.ParseFloat(strings.Fields(rest)[0], 64)
-	must(err)
-	return n
-}
-
-func (m manager) mebibytes() float64 { return m.figure("status", "VmHWM:") / 1024 }
-
-func (m manager) cpuMilliseconds() (total float64) {
-	threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", m.Process.Pid))
-	must(err)
-	for _, thread := range threads {
-		total += m.figure("task/"+thread.Name()+"/schedstat", "") / 1e6
-	}
 	return total
+}
+
+// managerOptions are for the benchmark's own controllers.
+func managerOptions() ctrl.Options {
+	return ctrl.Options{
+		Scheme:     kit.Scheme(),
+		Metrics:    metricsserver.Options{BindAddress: "0"},
+		Controller: config.Controller{SkipNameValidation: ptr.To(true)},
+	}
 }
 
 // size is what was measured at one size of cluster.
@@ -80,22 +71,26 @@ func benchScale(ctx context.Context, results *table) {
 	defer stop()
 	r := rig{cluster.NewKit(kit.Kit{Gomega: expect}, "bench"), new(int)}
 	r.Ctx, r.Patience, r.Poll = ctx, 20*time.Minute, 100*time.Millisecond
-	mgr, err := ctrl.NewManager(cluster.Config, ctrl.Options{Scheme: kit.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: ptr.To(true)}})
+	mgr, err := ctrl.NewManager(cluster.Config, managerOptions())
 	must(err)
+	fleet := reconcile.AsReconciler[*berth.DiskLedger](mgr.GetClient(), &agents{Client: mgr.GetClient()})
 	must(ctrl.NewControllerManagedBy(mgr).For(&berth.DiskLedger{}).WithOptions(retry.Controller(4, time.Second)).
-		Complete(reconcile.AsReconciler(mgr.GetClient(), reconcile.ObjectReconciler[*berth.DiskLedger](&agents{Client: mgr.GetClient()}))))
+		Complete(fleet))
 	go func() { _ = mgr.Start(ctx) }() // A failure shows as a wait that times out.
-	r.Make(&berth.DiskPool{ObjectMeta: metav1.ObjectMeta{Name: r.Pool}, Spec: berth.DiskPoolSpec{Disks: []berth.DiskRule{{Name: "all", Type: berth.DiskPath, Path: "/mnt/p*"}}}})
+	r.Make(&berth.DiskPool{
+		ObjectMeta: metav1.ObjectMeta{Name: r.Pool},
+		Spec:       berth.DiskPoolSpec{Disks: []berth.DiskRule{{Name: "all", Type: berth.DiskPath, Path: "/mnt/p*"}}},
+	})
 
-	m := startManager(cluster.Kubeconfig)
-	defer func() { m.stop() }()
+	m := startManager(cluster)
+	defer func() { m.Stop() }()
 	var sizes []size
 	have, made := 0, 0
 	for _, want := range []int{*nodes / 10, *nodes} {
 		fmt.Fprintf(os.Stderr, "Growing the cluster to %d nodes\n", want)
-		m.stop()
+		m.Stop()
 		populate(r, have, want)
-		m, have = startManager(cluster.Kubeconfig), want
+		m, have = startManager(cluster), want
 		kit.Await(r.Kit, "/"+r.Pool, func(g Gomega, p *berth.DiskPool) {
 			g.Expect(p.Status.ReservedBytes).To(BeNumerically(">=", int64(want)*volumesPerNode*100<<30))
 			g.Expect(meta.IsStatusConditionTrue(p.Status.Conditions, berth.ConditionReady)).To(BeTrue())
@@ -105,7 +100,12 @@ func benchScale(ctx context.Context, results *table) {
 		for range *runs {
 			// The scheduler's own work on a claim grows with the square of the nodes that it may choose from.
 			task := func() { r.Task(r.name()).On(nodeName(made%have)).Volume("data", "1Gi").Create(); made++ }
-			s.restart = append(s.restart, r.seconds(func() { m.stop(); task(); m = startManager(cluster.Kubeconfig) }, r.bound(made+1)))
+			restart := func() {
+				m.Stop()
+				task()
+				m = startManager(cluster)
+			}
+			s.restart = append(s.restart, r.seconds(restart, r.bound(made+1)))
 			awaitIdle(r, m)
 			before := m.cpuMilliseconds()
 			for range batch {
@@ -119,11 +119,15 @@ func benchScale(ctx context.Context, results *table) {
 	}
 	small, full := sizes[0], sizes[1]
 	perVolume := func(s size, nodes int) float64 { return median(s.memory) * 1024 / float64(nodes*volumesPerNode) }
-	results.add(row{name: "Manager CPU per volume provisioned, against a tenth of the size", unit: "ms", figure: median(full.cpu), baseline: median(small.cpu), target: 1.5})
-	results.add(row{name: "Manager memory per volume, against a tenth of the size", unit: "KiB", figure: perVolume(full, *nodes), baseline: perVolume(small, *nodes/10), target: 1.5})
-	results.add(row{name: fmt.Sprintf("Manager peak memory with %d nodes", *nodes), unit: "MiB", figure: median(full.memory), target: 400})
+	results.add(row{name: "Manager CPU per volume provisioned, against a tenth of the size", unit: "ms",
+		figure: median(full.cpu), baseline: median(small.cpu), target: 1.5})
+	results.add(row{name: "Manager memory per volume, against a tenth of the size", unit: "KiB",
+		figure: perVolume(full, *nodes), baseline: perVolume(small, *nodes/10), target: 1.5})
+	results.add(row{name: fmt.Sprintf("Manager peak memory with %d nodes", *nodes), unit: "MiB",
+		figure: median(full.memory), target: 400})
 	results.add(row{name: "Manager restart to first volume Bound", unit: "s", figure: median(full.restart), target: 15})
-	results.add(row{name: fmt.Sprintf("Writes by anyone, leases aside, in %s at rest", *rest), unit: "writes", figure: writesAtRest(r, cluster)})
+	results.add(row{name: fmt.Sprintf("Writes by anyone, leases aside, in %s at rest", *rest), unit: "writes",
+		figure: writesAtRest(r, cluster)})
 }
 
 // awaitIdle waits for a second in which the manager uses under a fiftieth of a core.
@@ -142,7 +146,8 @@ func writesAtRest(r rig, cluster *sim.Cluster) float64 {
 		out, err := cluster.Kubectl("", "get", "--raw", "/metrics")
 		must(err)
 		for line := range strings.Lines(out) {
-			if strings.HasPrefix(line, "apiserver_request_total{") && writeVerb.MatchString(line) && !housekeeping.MatchString(line) {
+			isWrite := strings.HasPrefix(line, "apiserver_request_total{") && writeVerb.MatchString(line)
+			if isWrite && !housekeeping.MatchString(line) {
 				n, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64)
 				must(err)
 				total += n

@@ -56,7 +56,8 @@ func (t *table) print() {
 func draw(rows []row) string {
 	const unit, pitch = 160.0, 64
 	var svg strings.Builder
-	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="680" height="%d" font-family="sans-serif" font-size="13">`+"\n", len(rows)*pitch+8)
+	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="680" height="%d" `+
+		`font-family="sans-serif" font-size="13">`+"\n", len(rows)*pitch+8)
 	svg.WriteString(`<rect width="100%" height="100%" fill="white"/>` + "\n")
 	for i, r := range rows {
 		y := i*pitch + 18
@@ -66,7 +67,8 @@ func draw(rows []row) string {
 			value         float64
 		}{{"Berth", "#2463a5", r.figure}, {"baseline", "#aab2ba", r.baseline}} {
 			width := min(unit*bar.value/r.baseline, 540)
-			fmt.Fprintf(&svg, `<rect x="8" y="%d" width="%.0f" height="15" fill="%s"/><text x="%.0f" y="%d">%s %.3g %s</text>`+"\n",
+			fmt.Fprintf(&svg, `<rect x="8" y="%d" width="%.0f" height="15" fill="%s"/>`+
+				`<text x="%.0f" y="%d">%s %.3g %s</text>`+"\n",
 				y+6+j*18, width, bar.colour, width+14, y+18+j*18, bar.label, bar.value, r.unit)
 		}
 	}

@@ -40,10 +40,16 @@ func TestExtrasAppearOnlyWhenAsked(t *testing.T) {
 	}
 }
 
-func TestBadValuesAreRefused(t *testing.T) {
-	for _, setting := range []string{"agent.hostFolders={/}", "agent.hostFolders={/mnt/../etc}", "agent.hostfolders={/mnt}", "manager.replicas=many"} {
-		if out, err := render(setting); err == nil {
-			t.Errorf("%s was accepted: %.200s", setting, out)
-		}
+func TestBadValuesAreRefusedByName(t *testing.T) {
+	g := NewWithT(t)
+	for setting, name := range map[string]string{
+		"agent.hostFolders={/}":           "hostFolders",
+		"agent.hostFolders={/mnt/../etc}": "hostFolders",
+		"agent.hostfolders={/mnt}":        "hostfolders",
+		"manager.replicas=many":           "replicas",
+	} {
+		out, err := render(setting)
+		g.Expect(err).To(HaveOccurred(), setting)
+		g.Expect(out).To(And(ContainSubstring("schema"), ContainSubstring(name)))
 	}
 }

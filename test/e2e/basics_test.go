@@ -21,16 +21,20 @@ import (
 )
 
 var _ = Describe("A task", func() {
-	It("gets its names, variables and volumes, and returns to them on a node whose hostname label is not its name", func() {
-		t := k.Task("db").On(node3.Hostname()).Volume("data", "10Mi", berth.DiskMount).Volume("write-log", "20Mi", berth.DiskRoot).
+	It("gets its names, variables and volumes, and returns to them where the hostname is not the node name", func() {
+		t := k.Task("db").On(node3.Hostname()).
+			Volume("data", "10Mi", berth.DiskMount).Volume("write-log", "20Mi", berth.DiskRoot).
 			With(func(s *kit.Spec) {
 				s.Template.Spec.SecurityContext = &corev1.PodSecurityContext{RunAsUser: ptr.To[int64](1234)}
 			}).Run()
 		whole := k.AwaitDisk(node3.Name, "/mnt/nvme2").CapacityBytes
-		Expect(in("db-0", `echo $(hostname) $BERTH_INDEX $BERTH_INCARNATION $BERTH_VOLUME_DATA_BYTES $BERTH_VOLUME_WRITE_LOG_BYTES $(stat -c %u /data) $(ls -A /data)`)).
+		const facts = `echo $(hostname) $BERTH_INDEX $BERTH_INCARNATION ` +
+			`$BERTH_VOLUME_DATA_BYTES $BERTH_VOLUME_WRITE_LOG_BYTES $(stat -c %u /data) $(ls -A /data)`
+		Expect(in("db-0", facts)).
 			To(Equal(fmt.Sprintf("db-0 0 0 %d %d 1234", whole, 20<<20)))
 		k.Soon(func(g Gomega) {
-			g.Expect(try("db-0", "nslookup -type=a db-0.db."+k.Namespace+".svc.cluster.local")).To(ContainSubstring(k.Pod("db-0").Status.PodIP))
+			g.Expect(try("db-0", "nslookup -type=a db-0.db."+k.Namespace+".svc.cluster.local")).
+				To(ContainSubstring(k.Pod("db-0").Status.PodIP))
 		})
 
 		in("db-0", "echo kept >/data/note")
@@ -59,7 +63,8 @@ var _ = Describe("A task", func() {
 		first := hog("first", node2.Hostname())
 		t := k.Task("db").On(node2.Hostname(), node3.Hostname()).CPU(most).Volume("data", "10Mi").With(func(s *kit.Spec) {
 			s.Residency.RestartPriorityClassName = class.Name
-			s.Template.Spec.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution = kit.Prefer(node2.Hostname()).NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution
+			s.Template.Spec.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution =
+				kit.Prefer(node2.Hostname()).NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution
 		}).Run()
 		Expect(t.Status.Instances[0].Node).To(Equal(node3.Name))
 		Expect(k.Pod("first").UID).To(Equal(first.UID), "a first placement preempts no one")
@@ -93,7 +98,8 @@ var _ = Describe("A task", func() {
 	})
 
 	It("starts from a converted Marathon app", func() {
-		out := k.Berth("convert", "--pool=local", "--image="+kit.Image, tools.In("internal", "marathon", "testdata", "notes.json"))
+		app := tools.In("internal", "marathon", "testdata", "notes.json")
+		out := k.Berth("convert", "--pool=local", "--image="+kit.Image, app)
 		applyText(out[strings.Index(out, "---"):])
 		k.Existing("team-notes").Await(berth.ReasonReady)
 		Expect(in("team-notes-0", "cat $MESOS_SANDBOX/home/index.html")).To(Equal("/team/notes on 10000"))
@@ -118,7 +124,8 @@ var _ = Describe("Any workload", func() {
 		k.Task("tenant").On("node2").Volume("data", "10Mi", berth.DiskMount).Run()
 		pod := k.NewPod("pair", "a", "b")
 		pod.Spec.Affinity = kit.Prefer("node2")
-		k.Make(k.NewClaim("a", "10Mi", berth.AnnotationTypes, "Mount"), k.NewClaim("b", "10Mi", berth.AnnotationTypes, "Mount"), pod)
+		k.Make(k.NewClaim("a", "10Mi", berth.AnnotationTypes, "Mount"),
+			k.NewClaim("b", "10Mi", berth.AnnotationTypes, "Mount"), pod)
 		Expect(k.Pod("pair").Spec.NodeName).NotTo(Equal("node2"))
 	})
 
@@ -133,7 +140,8 @@ var _ = Describe("Any workload", func() {
 			xfs := k.NewClaim("xfs", "300Mi", berth.AnnotationTypes, "Mount", volume.AnnSelectedNode, "node1")
 			ext4 := k.NewClaim("ext4", "10Mi", berth.AnnotationTypes, "Mount", volume.AnnSelectedNode, "node1")
 			k.Make(tenant, xfs, ext4)
-			Expect(on(node1, fmt.Sprintf("for d in %s %s; do ls -A $d; mkdir $d/.dir; echo x >$d/.dir/.file; done", k.PV("xfs").Spec.Local.Path, k.PV("ext4").Spec.Local.Path))).To(BeEmpty())
+			dirs := k.PV("xfs").Spec.Local.Path + " " + k.PV("ext4").Spec.Local.Path
+			Expect(on(node1, "for d in "+dirs+"; do ls -A $d; mkdir $d/.dir; echo x >$d/.dir/.file; done")).To(BeEmpty())
 			k.Remove(tenant, xfs, ext4)
 			k.Soon(func(g Gomega) { g.Expect(k.Holdings()).To(BeEmpty()) })
 		}

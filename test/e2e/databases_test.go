@@ -33,10 +33,12 @@ func postgresImage() *image.Builder {
 	Expect(homes).NotTo(BeEmpty(), "install PostgreSQL")
 	home := filepath.Dir(filepath.Dir(homes[0]))
 	b := image.New().Shell().File("/etc/passwd", []byte("postgres:x:999:999::/tmp:/bin/sh\n"))
-	for _, file := range strings.Fields("bin/postgres bin/initdb bin/pg_ctl bin/psql bin/pg_isready lib/plpgsql.so lib/dict_snowball.so") {
+	const files = "bin/postgres bin/initdb bin/pg_ctl bin/psql bin/pg_isready lib/plpgsql.so lib/dict_snowball.so"
+	for _, file := range strings.Fields(files) {
 		b.Program(home+"/"+file, home+"/"+file)
 	}
-	for _, dir := range []string{"/usr/share/postgresql/" + filepath.Base(home), "/usr/share/zoneinfo/Etc", "/usr/share/zoneinfo/UTC"} {
+	share := "/usr/share/postgresql/" + filepath.Base(home)
+	for _, dir := range []string{share, "/usr/share/zoneinfo/Etc", "/usr/share/zoneinfo/UTC"} {
 		b.Copy(dir, dir)
 	}
 	b.Config.Env = []string{"PATH=/bin:" + home + "/bin"}
@@ -52,7 +54,8 @@ var _ = Describe("PostgreSQL", func() {
 		t := k.Existing("postgres")
 		t.Await(berth.ReasonReady)
 		kubectl("uncordon", "node1", "node3")
-		in("postgres-0", `[ $(id -u) = 999 ]; [ $(readlink $PGDATA/pg_wal) = /pg/wal/log ]; psql -c 'create table steps (n int)'`)
+		in("postgres-0", `[ $(id -u) = 999 ]; [ $(readlink $PGDATA/pg_wal) = /pg/wal/log ]`)
+		in("postgres-0", `psql -c 'create table steps (n int)'`)
 		rows := 0
 		survives := func(what string, happen func()) {
 			By(what)
@@ -97,12 +100,14 @@ var _ = Describe("PostgreSQL", func() {
 })
 
 var _ = Describe("etcd", func() {
-	It("forms through peer DNS, keeps every acknowledged write through a rolling update and a drain, and takes in a replaced member", func() {
-		load(image.New().Shell().Program("/bin/etcd", tools.Path("etcd")).Program("/bin/etcdctl", tools.Path("etcdctl")), "etcd", "registry.example.com/etcd-with-shell:3.6")
+	It("forms through peer DNS, keeps every write through a rollout and a drain, and takes in a replaced member", func() {
+		etcd := image.New().Shell().Program("/bin/etcd", tools.Path("etcd")).Program("/bin/etcdctl", tools.Path("etcdctl"))
+		load(etcd, "etcd", "registry.example.com/etcd-with-shell:3.6")
 		kubectl("apply", "-f", tools.In("config", "samples", "etcd.yaml"))
 		t := k.Existing("etcd")
 		t.Await(berth.ReasonReady)
-		Expect([]string{t.Status.Instances[0].Node, t.Status.Instances[1].Node, t.Status.Instances[2].Node}).To(ConsistOf("node1", "node2", "node3"))
+		Expect(t.Status.Instances).
+			To(ConsistOf(HaveField("Node", "node1"), HaveField("Node", "node2"), HaveField("Node", "node3")))
 		stop := keepWriting()
 
 		By("a rolling update")
@@ -149,7 +154,8 @@ func keepWriting() (stop func() []string) {
 			if ip == "" {
 				continue
 			}
-			if _, err := l.Inside(ctx, tools.Path("etcdctl"), "--endpoints=http://"+ip+":2379", "--command-timeout=1s", "put", key, "value"); err == nil {
+			put := []string{"--endpoints=http://" + ip + ":2379", "--command-timeout=1s", "put", key, "value"}
+			if _, err := l.Inside(ctx, append([]string{tools.Path("etcdctl")}, put...)...); err == nil {
 				acknowledged = append(acknowledged, key)
 			}
 		}

@@ -119,11 +119,13 @@ func (b *Builder) Write(file, tag, arch string) error {
 	if err := archive.Close(); err != nil {
 		return err
 	}
-	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files.Bytes())), nil }, tarball.WithCompressedCaching)
+	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files.Bytes())), nil }
+	layer, err := tarball.LayerFromOpener(open, tarball.WithCompressedCaching)
 	if err != nil {
 		return err
 	}
-	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: arch, Config: b.Config, RootFS: v1.RootFS{Type: "layers"}})
+	config := &v1.ConfigFile{OS: "linux", Architecture: arch, Config: b.Config, RootFS: v1.RootFS{Type: "layers"}}
+	image, err := mutate.ConfigFile(empty.Image, config)
 	if err == nil {
 		image, err = mutate.AppendLayers(image, layer)
 	}

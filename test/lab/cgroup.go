@@ -20,8 +20,9 @@ func (n *Node) createCgroups() error {
 		return n.createUnified(strings.Fields(string(available)))
 	}
 	var errs []error
-	for _, controller := range []string{"cpu", "cpuacct", "cpuset", "memory", "devices", "freezer", "blkio", "pids", "hugetlb", "systemd"} {
-		if err := os.Mkdir(filepath.Join(cgroupMount, controller, n.cgroup()), 0o755); !absent(err) && !errors.Is(err, fs.ErrExist) {
+	for _, controller := range strings.Fields("cpu cpuacct cpuset memory devices freezer blkio pids hugetlb systemd") {
+		err := os.Mkdir(filepath.Join(cgroupMount, controller, n.cgroup()), 0o755)
+		if !absent(err) && !errors.Is(err, fs.ErrExist) {
 			errs = append(errs, err)
 		}
 	}

@@ -19,10 +19,14 @@ import (
 )
 
 // controlPlane names its daemons, in the order in which they are stopped.
-var controlPlane = []string{"prometheus", "coredns", "kube-scheduler", "kube-controller-manager", "kube-apiserver", "etcd"}
+var controlPlane = []string{
+	"prometheus", "coredns", "kube-scheduler", "kube-controller-manager", "kube-apiserver", "etcd",
+}
 
 func (l *Lab) createControlPlane(ctx context.Context) error {
-	if err := addNamespace(ctx, hub, "ip link add br0 address 02:00:00:00:00:01 type bridge; ip addr add "+hubAddress+"/24 dev br0; ip link set br0 up"); err != nil {
+	bridge := "ip link add br0 address 02:00:00:00:00:01 type bridge; " +
+		"ip addr add " + hubAddress + "/24 dev br0; ip link set br0 up"
+	if err := addNamespace(ctx, hub, bridge); err != nil {
 		return err
 	}
 	outside, err := l.startProxy()
@@ -36,21 +40,28 @@ func (l *Lab) createControlPlane(ctx context.Context) error {
 }
 
 func (l *Lab) writeCredentials(outside string) error {
-	certificate, key, err := cert.GenerateSelfSignedCertKey("berth-lab", []net.IP{net.ParseIP(hubAddress), net.IPv4(10, 96, 0, 1), net.IPv4(127, 0, 0, 1)}, nil)
+	addresses := []net.IP{net.ParseIP(hubAddress), net.IPv4(10, 96, 0, 1), net.IPv4(127, 0, 0, 1)}
+	certificate, key, err := cert.GenerateSelfSignedCertKey("berth-lab", addresses, nil)
 	if err != nil {
 		return err
 	}
 	signing, err := keyutil.MakeEllipticPrivateKeyPEM()
 	token := rand.Text()
 	for name, content := range map[string]string{
-		"api.crt": string(certificate), "api.key": string(key), "accounts.key": string(signing), "tokens.csv": token + ",admin,admin,system:masters\n",
-		"Corefile": ".:53 {\n kubernetes cluster.local {\n  kubeconfig " + l.path("kubeconfig.inside") + " lab\n  ttl 1\n }\n}\n",
+		"api.crt":      string(certificate),
+		"api.key":      string(key),
+		"accounts.key": string(signing),
+		"tokens.csv":   token + ",admin,admin,system:masters\n",
+		"Corefile": ".:53 {\n kubernetes cluster.local {\n  kubeconfig " +
+			l.path("kubeconfig.inside") + " lab\n  ttl 1\n }\n}\n",
 	} {
 		err = errors.Join(err, os.WriteFile(l.path(name), []byte(content), 0o600))
 	}
 	for file, server := range map[string]string{"kubeconfig": outside, "kubeconfig.inside": apiAddress} {
 		err = errors.Join(err, clientcmd.WriteToFile(clientcmdapi.Config{
-			Clusters:       map[string]*clientcmdapi.Cluster{"lab": {Server: "https://" + server, CertificateAuthorityData: certificate}},
+			Clusters: map[string]*clientcmdapi.Cluster{
+				"lab": {Server: "https://" + server, CertificateAuthorityData: certificate},
+			},
 			AuthInfos:      map[string]*clientcmdapi.AuthInfo{"admin": {Token: token}},
 			Contexts:       map[string]*clientcmdapi.Context{"lab": {Cluster: "lab", AuthInfo: "admin"}},
 			CurrentContext: "lab",
@@ -69,9 +80,12 @@ func (l *Lab) daemon(program string, args ...string) error {
 func (l *Lab) startControlPlane(ctx context.Context) error {
 	err := errors.Join(l.daemon("etcd", "--data-dir=etcd", "--log-level=warn"), l.daemon("kube-apiserver",
 		"--etcd-servers=http://127.0.0.1:2379", "--advertise-address="+hubAddress, "--service-cluster-ip-range=10.96.0.0/16",
-		"--tls-cert-file=api.crt", "--tls-private-key-file=api.key", "--token-auth-file=tokens.csv", "--authorization-mode=Node,RBAC",
-		"--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key", "--service-account-issuer=https://kubernetes.default.svc",
-		"--allow-privileged", "--kubelet-preferred-address-types=InternalIP", "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+		"--tls-cert-file=api.crt", "--tls-private-key-file=api.key",
+		"--token-auth-file=tokens.csv", "--authorization-mode=Node,RBAC",
+		"--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key",
+		"--service-account-issuer=https://kubernetes.default.svc",
+		"--allow-privileged", "--kubelet-preferred-address-types=InternalIP",
+		"--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
 		// A lost node's pods are evicted in seconds, not minutes.
 		"--default-not-ready-toleration-seconds=10", "--default-unreachable-toleration-seconds=10"))
 	if err != nil {
@@ -85,7 +99,8 @@ func (l *Lab) startControlPlane(ctx context.Context) error {
 	}
 	const inside = "--kubeconfig=kubeconfig.inside"
 	return errors.Join(
-		l.daemon("kube-controller-manager", inside, "--leader-elect=false", "--secure-port=0", "--service-account-private-key-file=accounts.key",
+		l.daemon("kube-controller-manager", inside, "--leader-elect=false", "--secure-port=0",
+			"--service-account-private-key-file=accounts.key",
 			"--root-ca-file=api.crt", "--node-monitor-grace-period=15s", "--node-monitor-period=1s", "--node-eviction-rate=1",
 			"--flex-volume-plugin-dir="+l.path("flex")),
 		l.daemon("kube-scheduler", inside, "--leader-elect=false", "--secure-port=0"),

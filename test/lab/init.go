@@ -24,7 +24,8 @@ var machineWide = map[string]string{
 // init is process 1 of a node.
 func (n *Node) init() error {
 	ctx := context.Background()
-	if err := errors.Join(syscall.Sethostname([]byte(n.Name)), os.Unsetenv(roleVariable), n.writeConfig(), n.joinSystem()); err != nil {
+	err := errors.Join(syscall.Sethostname([]byte(n.Name)), os.Unsetenv(roleVariable), n.writeConfig(), n.joinSystem())
+	if err != nil {
 		return err
 	}
 	if _, err := run(ctx, "sh", "-ec", n.bootScript()); err != nil {
@@ -36,15 +37,17 @@ func (n *Node) init() error {
 	archives, _ := filepath.Glob(n.lab.path("images", "*.tar"))
 	for _, archive := range archives {
 		seen := "/var/lib/imported-" + filepath.Base(archive)
-		if _, err := run(ctx, "sh", "-ec", fmt.Sprintf("[ -e %[1]s ] || ctr -n k8s.io images import %[2]s; touch %[1]s", seen, archive)); err != nil {
+		once := fmt.Sprintf("[ -e %[1]s ] || ctr -n k8s.io images import %[2]s; touch %[1]s", seen, archive)
+		if _, err := run(ctx, "sh", "-ec", once); err != nil {
 			return err
 		}
 	}
 	kubeconfig, bin := "--kubeconfig="+n.lab.path("kubeconfig.inside"), os.Args[2]
-	err := errors.Join(
+	err = errors.Join(
 		spawn(bin+"/kube-proxy", kubeconfig, "--proxy-mode=iptables", "--cluster-cidr=10.244.0.0/16", "--oom-score-adj=0",
 			"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0"),
-		spawn(bin+"/kubelet", kubeconfig, "--config="+n.path("kubelet.yaml"), "--node-ip="+n.address(), "--node-labels=kubernetes.io/hostname="+n.Hostname()),
+		spawn(bin+"/kubelet", kubeconfig, "--config="+n.path("kubelet.yaml"),
+			"--node-ip="+n.address(), "--node-labels=kubernetes.io/hostname="+n.Hostname()),
 		os.WriteFile(n.path("booted"), nil, 0o600),
 	)
 	for err == nil || errors.Is(err, syscall.EINTR) {
@@ -63,12 +66,15 @@ func spawn(command ...string) error {
 
 func (n *Node) bootScript() string {
 	root := n.path("root")
-	lines := []string{"mount --make-rprivate /", "mount -t proc proc /proc", "mount -t tmpfs run /run", n.mountScript(rootDisk.Name, root)}
+	lines := []string{
+		"mount --make-rprivate /", "mount -t proc proc /proc", "mount -t tmpfs run /run", n.mountScript(rootDisk.Name, root),
+	}
 	for _, dir := range []string{"/var/lib", "/var/log", "/mnt"} {
 		lines = append(lines, fmt.Sprintf("mkdir -p %[1]s%[2]s; mount --bind %[1]s%[2]s %[2]s", root, dir))
 	}
 	for key, value := range machineWide {
-		lines = append(lines, fmt.Sprintf("if [ -e /proc/sys/%[1]s ]; then f=$(mktemp -p /run); echo %[2]s >$f; mount --bind $f /proc/sys/%[1]s; fi", key, value))
+		const cover = "if [ -e %[1]s ]; then f=$(mktemp -p /run); echo %[2]s >$f; mount --bind $f %[1]s; fi"
+		lines = append(lines, fmt.Sprintf(cover, "/proc/sys/"+key, value))
 	}
 	// Pod addresses do not outlive a boot.
 	lines = append(lines, "rm -rf /var/lib/cni", "mount --make-rshared /")
@@ -85,16 +91,20 @@ func (n *Node) writeConfig() error {
 			plugins = dir
 		}
 	}
-	fill := strings.NewReplacer("$DIR", n.path(), "$PODS", n.podNet(), "$CGROUP", n.cgroup(), "$DNS", hubAddress, "$PAUSE", pauseImage, "$PLUGINS", plugins)
+	fill := strings.NewReplacer("$DIR", n.path(), "$PODS", n.podNet(), "$CGROUP", n.cgroup(),
+		"$DNS", hubAddress, "$PAUSE", pauseImage, "$PLUGINS", plugins)
 	err := os.MkdirAll(n.path("cni"), 0o700)
-	for name, text := range map[string]string{"cni/lab.conflist": cniConfig, "containerd.toml": containerdConfig, "kubelet.yaml": kubeletConfig} {
+	for name, text := range map[string]string{
+		"cni/lab.conflist": cniConfig, "containerd.toml": containerdConfig, "kubelet.yaml": kubeletConfig,
+	} {
 		err = errors.Join(err, os.WriteFile(n.path(name), []byte(fill.Replace(text)), 0o600))
 	}
 	return err
 }
 
 const cniConfig = `{"cniVersion": "1.0.0", "name": "lab", "plugins": [
-  {"type": "bridge", "bridge": "cni0", "isGateway": true, "ipam": {"type": "host-local", "subnet": "$PODS", "routes": [{"dst": "0.0.0.0/0"}]}}
+  {"type": "bridge", "bridge": "cni0", "isGateway": true,
+   "ipam": {"type": "host-local", "subnet": "$PODS", "routes": [{"dst": "0.0.0.0/0"}]}}
 ]}`
 
 // The OOM settings here and below let the lab run where root lacks CAP_SYS_RESOURCE.

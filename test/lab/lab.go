@@ -13,6 +13,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -109,7 +110,8 @@ func (l *Lab) Up(ctx context.Context) error {
 // AwaitNodes waits until every node takes pods.
 func (l *Lab) AwaitNodes(ctx context.Context) error {
 	return until(ctx, 2*time.Minute, "the nodes to be ready; see "+l.path("log"), func() bool {
-		out, _ := l.Kubectl(ctx, "get", "nodes", "-o", `jsonpath={range .items[*]}{.status.conditions[?(@.type=="Ready")].status}{.spec.taints} {end}`)
+		const readyAndTaints = `{range .items[*]}{.status.conditions[?(@.type=="Ready")].status}{.spec.taints} {end}`
+		out, _ := l.Kubectl(ctx, "get", "nodes", "-o", "jsonpath="+readyAndTaints)
 		account, _ := l.Kubectl(ctx, "get", "serviceaccount", "default", "-o", "name", "--ignore-not-found")
 		return strings.Count(out+" ", "True ") == len(l.Nodes) && account != ""
 	})
@@ -121,7 +123,8 @@ func (l *Lab) Install(ctx context.Context, archive, chart string, args ...string
 	if err := l.Import(ctx, archive); err != nil {
 		return err
 	}
-	_, err := l.Helm(ctx, append([]string{"upgrade", "--install", "berth", chart, "--create-namespace", "--wait", "--timeout=3m"}, args...)...)
+	install := []string{"upgrade", "--install", "berth", chart, "--create-namespace", "--wait", "--timeout=3m"}
+	_, err := l.Helm(ctx, append(install, args...)...)
 	return err
 }
 
@@ -132,12 +135,14 @@ func (l *Lab) InstallCheckout(ctx context.Context, args ...string) error {
 
 // Kubectl runs kubectl as the administrator.
 func (l *Lab) Kubectl(ctx context.Context, args ...string) (string, error) {
-	return run(ctx, tools.Path("kubectl"), append([]string{"--kubeconfig", l.Kubeconfig(), "--cache-dir", l.path("cache")}, args...)...)
+	flags := []string{"--kubeconfig", l.Kubeconfig(), "--cache-dir", l.path("cache")}
+	return run(ctx, tools.Path("kubectl"), append(flags, args...)...)
 }
 
 // Helm runs helm as the administrator, in Berth's namespace.
 func (l *Lab) Helm(ctx context.Context, args ...string) (string, error) {
-	return run(ctx, "env", append([]string{"HOME=" + l.path("cache"), tools.Path("helm"), "--kubeconfig", l.Kubeconfig(), "--namespace", Namespace}, args...)...)
+	helm := []string{"HOME=" + l.path("cache"), tools.Path("helm"), "--kubeconfig", l.Kubeconfig()}
+	return run(ctx, "env", slices.Concat(helm, []string{"--namespace", Namespace}, args)...)
 }
 
 // Down removes every trace of the lab. It is safe to call on one that is half made, or gone.
@@ -161,7 +166,8 @@ func (l *Lab) Down() error {
 }
 
 func until(ctx context.Context, limit time.Duration, what string, done func() bool) error {
-	if err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, limit, true, func(context.Context) (bool, error) { return done(), nil }); err != nil {
+	check := func(context.Context) (bool, error) { return done(), nil }
+	if err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, limit, true, check); err != nil {
 		return fmt.Errorf("waiting for %s: %w", what, err)
 	}
 	return nil

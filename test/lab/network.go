@@ -42,15 +42,19 @@ func (n *Node) podNet() string  { return fmt.Sprintf("10.244.%d.0/24", n.number)
 
 // plugIn gives a node a new network stack, as a boot does.
 func (n *Node) plugIn(ctx context.Context) error {
-	if err := errors.Join(script(ctx, hub, "ip link delete "+n.Name+" 2>/dev/null || true"), removeNamespace(ctx, n.netns()), addNamespace(ctx, n.netns(), "")); err != nil {
+	unplugged := script(ctx, hub, "ip link delete "+n.Name+" 2>/dev/null || true")
+	if err := errors.Join(unplugged, removeNamespace(ctx, n.netns()), addNamespace(ctx, n.netns(), "")); err != nil {
 		return err
 	}
-	err := script(ctx, hub, fmt.Sprintf("ip link add %[1]s type veth peer name eth0 address 02:00:00:00:00:1%[5]d netns %[2]s; ip link set %[1]s master br0 up; ip route replace %[3]s via %[4]s",
+	err := script(ctx, hub, fmt.Sprintf(
+		"ip link add %[1]s type veth peer name eth0 address 02:00:00:00:00:1%[5]d netns %[2]s; "+
+			"ip link set %[1]s master br0 up; ip route replace %[3]s via %[4]s",
 		n.Name, n.netns(), n.podNet(), n.address(), n.number))
 	if err != nil {
 		return err
 	}
-	setup := fmt.Sprintf("ip addr add %s/24 dev eth0; ip link set eth0 up; ip route add default via %s", n.address(), hubAddress)
+	setup := fmt.Sprintf("ip addr add %s/24 dev eth0; ip link set eth0 up; ip route add default via %s",
+		n.address(), hubAddress)
 	for _, peer := range n.lab.Nodes {
 		if peer != n {
 			setup += fmt.Sprintf("; ip route add %s via %s", peer.podNet(), peer.address())

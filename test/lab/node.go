@@ -85,7 +85,8 @@ func (n *Node) Start(ctx context.Context) error {
 	}
 	booted := func() bool { _, err := os.Stat(n.path("booted")); return err == nil }
 	log := n.lab.path("log", n.Name+".log")
-	if err := until(ctx, 2*time.Minute, "it to boot; see "+log, func() bool { return booted() || n.lab.pid(n.Name) == 0 }); err != nil || booted() {
+	settled := func() bool { return booted() || n.lab.pid(n.Name) == 0 }
+	if err := until(ctx, 2*time.Minute, "it to boot; see "+log, settled); err != nil || booted() {
 		return err
 	}
 	text, _ := os.ReadFile(log)
@@ -102,7 +103,8 @@ func (n *Node) Stop(ctx context.Context) error {
 	if err := n.lab.stop(ctx, n.Name); err != nil {
 		return err
 	}
-	return until(ctx, time.Minute, n.Name+"'s loop devices to go", func() bool { return len(attached(n.path("disks"))) == 0 })
+	detached := func() bool { return len(attached(n.path("disks"))) == 0 }
+	return until(ctx, time.Minute, n.Name+"'s loop devices to go", detached)
 }
 
 // Reboot stops and starts a node.

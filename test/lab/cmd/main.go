@@ -40,7 +40,8 @@ func command(ctx context.Context, l *lab.Lab, args []string) error {
 		err = l.InstallCheckout(ctx)
 	}
 	if err == nil && args[0] == "up" {
-		fmt.Printf("The lab is up, with Berth installed. To use it:\n\n  export KUBECONFIG=%s PATH=$PWD/.tools/bin:$PWD/dist:$PATH\n", l.Kubeconfig())
+		fmt.Print("The lab is up, with Berth installed. To use it:\n\n")
+		fmt.Printf("  export KUBECONFIG=%s PATH=$PWD/.tools/bin:$PWD/dist:$PATH\n", l.Kubeconfig())
 		return nil
 	}
 	if err == nil {
