@@ -11,9 +11,13 @@ BUILD   = go build -ldflags '$(LDFLAGS)'
 ROOT    = $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=BERTH_LAB_DIR env "PATH=$(PATH)")
 ENVTEST = $(if $(KUBEBUILDER_ASSETS),,kubernetes etcd)
 OLDEST  = 1.32.3
+CONCURRENT = ./controllers/... ./internal/kube/... ./internal/node/... ./internal/core/placement
+# The last release, which make upgrade starts from.
+RELEASED = f7ef1d7019d3cca091b489634a9e7139b07b16b0
 SPECS   = $(if $(FOCUS),-ginkgo.focus '$(FOCUS)')
 
-.PHONY: help build image dist generate check-generated lint test test-oldest soak faults mutants e2e bench demo downloads lab-tools lab-up lab-down
+.PHONY: help build image dist generate check-generated lint test cover race test-oldest soak faults mutants
+.PHONY: e2e upgrade released bench demo downloads lab-tools lab-up lab-down
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -51,9 +55,20 @@ lint: ## Run golangci-lint, go vet, helm lint and actionlint
 	helm lint --strict charts/berth
 	actionlint
 
-test: ## Run the unit, property, API server and fault suites; needs no root
+test: cover ## Run the unit, property, API server and fault suites; needs no root
 	@hack/fetch-tool $(ENVTEST) helm
-	go test -p 1 -timeout 20m ./...
+	go test -p 1 -timeout 30m $$(go list ./... | grep -v /internal/core/)
+
+cover: ## Test internal/core, and fail if that covers under 90% of its statements
+	@mkdir -p dist
+	go test -coverprofile dist/core.cover ./internal/core/...
+	@go tool cover -func dist/core.cover | awk '{ total = $$NF } END { \
+		print "internal/core is " total " covered, and needs 90%"; exit (total + 0 < 90) }'
+
+race: ## Test the packages whose goroutines share state, and a busy manager, for data races; needs a C compiler
+	@hack/fetch-tool $(ENVTEST)
+	CGO_ENABLED=1 go test -race -p 1 -timeout 15m $(CONCURRENT)
+	CGO_ENABLED=1 go test -race -timeout 15m ./test/faults -run TestBusyForever
 
 test-oldest: ## Run the API server suite on the oldest Kubernetes that Berth supports
 	@K8S_VERSION=$(OLDEST) hack/fetch-tool kubernetes && hack/fetch-tool kubernetes etcd helm
@@ -98,6 +113,14 @@ e2e: lab-tools downloads ## Run the end-to-end suite in the lab, and the quota t
 	go test -c -tags lab -o .tools/bin/e2e.test ./test/e2e
 	$(ROOT) .tools/bin/quota.test -test.v
 	$(ROOT) .tools/bin/e2e.test -test.v -test.timeout 40m -ginkgo.v $(SPECS)
+
+released:
+	@hack/build-release $(RELEASED)
+
+upgrade: released lab-tools ## Upgrade the last release to the working tree, in the lab; needs root
+	go test -c -tags lab -o .tools/bin/upgrade.test ./test/upgrade
+	$(if $(RECORD),$(ROOT) rm -rf test/upgrade/testdata)
+	$(ROOT) .tools/bin/upgrade.test -test.run TestUpgrade -test.timeout 20m -ginkgo.v $(if $(RECORD),-record)
 
 bench: lab-tools ## Measure Berth in the lab and at scale, beside its baselines; needs root
 	go build -tags bench -o .tools/bin/berth-bench ./test/bench

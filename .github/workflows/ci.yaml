@@ -12,17 +12,22 @@ jobs:
     container:
       image: golang:1.26-bookworm
       options: --privileged --cgroupns=host
-    timeout-minutes: 60
+    timeout-minutes: 90
     env:
       GOFLAGS: -buildvcs=false
     steps:
       - uses: actions/checkout@v4
+        with:
+          # make upgrade builds the last release from history.
+          fetch-depth: 0
       - run: git config --global --add safe.directory "$PWD"
       - run: make check-generated
       - run: make lint
       - run: make test
+      - run: make race
       - run: make test-oldest
       - run: make e2e
+      - run: make upgrade
       - run: make dist
       - uses: actions/upload-artifact@v4
         with:
