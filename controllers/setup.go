@@ -13,8 +13,10 @@ import (
 	"berth.dev/berth/controllers/handback"
 	"berth.dev/berth/controllers/ledger"
 	"berth.dev/berth/controllers/nodemark"
+	"berth.dev/berth/controllers/operation"
 	"berth.dev/berth/controllers/pool"
 	"berth.dev/berth/controllers/task"
+	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/kube/view"
 )
 
@@ -46,7 +48,8 @@ func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error)
 	return v, errors.Join(
 		mgr.Add(v.AgentChecker(min(o.Backoff, maxAgentCheck))),
 		pool.Setup(mgr, v, o.Backoff/5),
-		ledger.Setup(mgr, v, ledger.Timing{Create: o.CreateTimeout, Backoff: o.Backoff}),
+		ledger.Setup(ctx, mgr, v, lifecycle.Timing{Create: o.CreateTimeout, Backoff: o.Backoff}),
+		operation.Setup(mgr, v),
 		capacity.Setup(ctx, mgr, v, o.Namespace),
 		handback.Setup(mgr, v, o.Backoff),
 		task.Setup(mgr, v, o.Backoff),

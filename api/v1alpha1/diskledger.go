@@ -9,7 +9,7 @@ import (
 )
 
 // DiskLedger is Berth's own record of one node's disks and volumes, named after the node. Its spec
-// is the manager's word and its status the agent's. Change it only through kubectl berth.
+// is the manager's word and its status the agent's. Ask for a change with a VolumeOperation.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=berth
@@ -71,6 +71,11 @@ type DiskLedgerSpec struct {
 	// +listType=atomic
 	// +optional
 	StaticVolumes []StaticVolume `json:"staticVolumes,omitempty"`
+	// Volumes that were given up with their node or disk, and that the agent's last report still lists.
+	// They are not orphans unless the agent sees them again.
+	// +listType=atomic
+	// +optional
+	Forgotten []VolumeID `json:"forgotten,omitempty"`
 }
 
 // StaticVolume is another's promise of space on a disk. Berth counts it, and never touches it.

@@ -20,6 +20,7 @@ func AddToScheme(s *runtime.Scheme) error {
 		&DiskPool{}, &DiskPoolList{},
 		&DiskLedger{}, &DiskLedgerList{},
 		&StatefulTask{}, &StatefulTaskList{},
+		&VolumeOperation{}, &VolumeOperationList{},
 	)
 	metav1.AddToGroupVersion(s, GroupVersion)
 	return nil

@@ -41,7 +41,9 @@ func (a *Agent) visitAll(ctx context.Context, l *berth.DiskLedger, sites []*site
 	l = l.DeepCopy()
 	last := make(map[berth.VolumeID]berth.VolumeStatus, len(l.Status.Volumes))
 	for _, v := range l.Status.Volumes {
-		last[v.ID] = v
+		if !slices.Contains(l.Spec.Forgotten, v.ID) {
+			last[v.ID] = v
+		}
 	}
 	known := map[string]*memory{}
 	var all sync.WaitGroup

@@ -15,6 +15,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/controllers/telemetry"
 	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/kube/write"
@@ -22,14 +23,15 @@ import (
 
 // publish creates PersistentVolumes. Within a group they go in claim-name order and stop at the
 // first that fails, so of two groups that race for a pod, one gets every name.
-func (r *reconciler) publish(ctx context.Context, w *world, p *plan) error {
+func (r *reconciler) publish(ctx context.Context, w *world, p *lifecycle.Plan) error {
 	var errs []error
 	created := false
-	for _, group := range groups(&p.ledger.Spec, func(res *berth.Reservation) bool { return slices.Contains(p.publish, res.ID) }) {
+	unpublished := func(res *berth.Reservation) bool { return slices.Contains(p.Publish, res.ID) }
+	for _, group := range lifecycle.Groups(&p.Ledger.Spec, unpublished) {
 		err := r.announceSizes(ctx, w, group)
 		for _, res := range group {
 			if err == nil {
-				err = r.createVolume(ctx, w.claims[res.Claim.UID], p.ledger, res)
+				err = r.createVolume(ctx, w, p.Ledger, res)
 				created = created || err == nil
 			}
 		}
@@ -37,12 +39,16 @@ func (r *reconciler) publish(ctx context.Context, w *world, p *plan) error {
 	}
 	if created {
 		// Recorded at once: until then nothing shows that these are not copies from a backup.
-		errs = append(errs, r.update(ctx, p.ledger))
+		errs = append(errs, r.update(ctx, p.Ledger))
 	}
 	return errors.Join(errs...)
 }
 
-func (r *reconciler) createVolume(ctx context.Context, c *corev1.PersistentVolumeClaim, l *berth.DiskLedger, res *berth.Reservation) error {
+func (r *reconciler) createVolume(ctx context.Context, w *world, l *berth.DiskLedger, res *berth.Reservation) error {
+	if err := lifecycle.Apply(res, lifecycle.Publish, lifecycle.Manager); err != nil {
+		return err
+	}
+	c := w.Claims[res.Claim.UID]
 	pv := volumes.New(l, res, c.Spec.AccessModes)
 	if err := r.client.Create(ctx, pv); err != nil {
 		return fmt.Errorf("creating the PersistentVolume of %s: %w", res.Claim, err)
@@ -51,10 +57,10 @@ func (r *reconciler) createVolume(ctx context.Context, c *corev1.PersistentVolum
 	if since, timed := r.reservedAt.LoadAndDelete(res.ID); timed {
 		telemetry.Admitted(res.Pool, time.Since(since.(time.Time)))
 	}
-	write.Event(
-		r.events, notice.Notice{Regarding: c, Type: corev1.EventTypeNormal, Reason: berth.ReasonProvisioned,
-			Message: fmt.Sprintf("volume %s has %s on %s (%s)", res.ID, bytesize.Down(res.Bytes), res.Path, l.Name)})
-
+	write.Event(r.events, notice.Notice{
+		Regarding: c, Type: corev1.EventTypeNormal, Reason: berth.ReasonProvisioned,
+		Message: fmt.Sprintf("volume %s has %s on %s (%s)", res.ID, bytesize.Down(res.Bytes), res.Path, l.Name),
+	})
 	return nil
 }
 
@@ -65,7 +71,7 @@ func (r *reconciler) announceSizes(ctx context.Context, w *world, group []*berth
 		if res.Claim.Task == "" {
 			continue
 		}
-		pod, err := r.view.Consumer(ctx, w.claims[res.Claim.UID])
+		pod, err := r.view.Consumer(ctx, w.Claims[res.Claim.UID])
 		if err != nil {
 			return err
 		}
@@ -80,44 +86,51 @@ func (r *reconciler) announceSizes(ctx context.Context, w *world, group []*berth
 }
 
 // tidy does the rest of a plan. One failure holds up nothing else.
-func (r *reconciler) tidy(ctx context.Context, p *plan) error {
+func (r *reconciler) tidy(ctx context.Context, p *lifecycle.Plan) error {
 	var errs []error
-	for _, pv := range p.hold {
-		errs = append(errs, write.Patch(ctx, r.client, pv, func(pv *corev1.PersistentVolume) { controllerutil.AddFinalizer(pv, berth.FinalizerRelease) }))
+	for _, pv := range p.Protect {
+		errs = append(errs, write.Patch(ctx, r.client, pv, func(pv *corev1.PersistentVolume) {
+			controllerutil.AddFinalizer(pv, berth.FinalizerRelease)
+		}))
 	}
-	for _, pv := range p.letGo {
-		errs = append(errs, r.letGo(ctx, pv))
+	for _, pv := range p.Unprotect {
+		errs = append(errs, r.unprotect(ctx, pv))
 	}
-	for _, pv := range p.discard {
-		err := r.letGo(ctx, pv)
+	for _, pv := range p.Discard {
+		err := r.unprotect(ctx, pv)
 		if err == nil && pv.DeletionTimestamp == nil {
 			err = write.Delete(ctx, r.client, pv)
 		}
 		errs = append(errs, err)
 	}
-	for _, grown := range p.resize {
+	for _, grown := range p.Resize {
 		errs = append(errs, r.resize(ctx, grown))
 	}
 	return errors.Join(errs...)
 }
 
-func (r *reconciler) letGo(ctx context.Context, pv *corev1.PersistentVolume) error {
+func (r *reconciler) unprotect(ctx context.Context, pv *corev1.PersistentVolume) error {
 	if !controllerutil.ContainsFinalizer(pv, berth.FinalizerRelease) {
 		return nil
 	}
-	return client.IgnoreNotFound(write.Patch(ctx, r.client, pv, func(pv *corev1.PersistentVolume) { controllerutil.RemoveFinalizer(pv, berth.FinalizerRelease) }))
+	return client.IgnoreNotFound(write.Patch(ctx, r.client, pv, func(pv *corev1.PersistentVolume) {
+		controllerutil.RemoveFinalizer(pv, berth.FinalizerRelease)
+	}))
 }
 
 // resize writes the claim's status too, because the kubelet does so only for a mounted volume, and late.
-func (r *reconciler) resize(ctx context.Context, grown resize) error {
-	size := corev1.ResourceList{corev1.ResourceStorage: volumes.Quantity(grown.bytes)}
-	if grown.pv.Spec.Capacity.Storage().Value() < grown.bytes {
-		if err := write.Patch(ctx, r.client, grown.pv, func(pv *corev1.PersistentVolume) { pv.Spec.Capacity = size }); err != nil {
+func (r *reconciler) resize(ctx context.Context, grown lifecycle.Resize) error {
+	size := corev1.ResourceList{corev1.ResourceStorage: volumes.Quantity(grown.Bytes)}
+	if grown.PV.Spec.Capacity.Storage().Value() < grown.Bytes {
+		err := write.Patch(ctx, r.client, grown.PV, func(pv *corev1.PersistentVolume) { pv.Spec.Capacity = size })
+		if err != nil {
 			return err
 		}
 	}
-	if grown.claim.Status.Capacity.Storage().Value() >= grown.bytes {
+	if grown.Claim.Status.Capacity.Storage().Value() >= grown.Bytes {
 		return nil
 	}
-	return write.PatchStatus(ctx, r.client, grown.claim, func(c *corev1.PersistentVolumeClaim) { c.Status.Capacity = size })
+	return write.PatchStatus(ctx, r.client, grown.Claim, func(c *corev1.PersistentVolumeClaim) {
+		c.Status.Capacity = size
+	})
 }

@@ -25,6 +25,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
@@ -39,20 +40,12 @@ import (
 // +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch;patch
 // +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
 
-// Timing holds the controller's waits.
-type Timing struct {
-	// Create is how long an agent has to make a volume.
-	Create time.Duration
-	// Backoff is the first time that a disk is hidden for after a failed create.
-	Backoff time.Duration
-}
-
 type reconciler struct {
 	client client.Client
 	live   client.Reader
 	view   *view.View
 	events events.EventRecorder
-	timing Timing
+	timing lifecycle.Timing
 	// reservedAt times admissions more finely than the ledger's whole seconds.
 	reservedAt sync.Map
 	written    view.Written[berth.DiskLedger, *berth.DiskLedger]
@@ -60,18 +53,24 @@ type reconciler struct {
 }
 
 // Setup adds the controller to a manager.
-func Setup(mgr ctrl.Manager, v *view.View, timing Timing) error {
+func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, timing lifecycle.Timing) error {
+	if err := mgr.GetFieldIndexer().IndexField(ctx, &corev1.PersistentVolume{}, byStaticHost, staticHosts); err != nil {
+		return err
+	}
 	r := &reconciler{
-		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"), timing: timing,
+		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, timing: timing,
+		events: mgr.GetEventRecorder("berth"),
 		// Each update rewrites the whole ledger and costs its agent a pass over the disks.
 		pace: &retry.Pace{Every: 100 * time.Millisecond, Burst: 6},
 	}
 	return ctrl.NewControllerManagedBy(mgr).Named("ledger").
 		For(&berth.DiskLedger{}).
 		Watches(&corev1.Node{}, &handler.EnqueueRequestForObject{}, builder.WithPredicates(view.NodeChanged)).
-		Watches(&berth.DiskPool{}, handler.EnqueueRequestsFromMapFunc(v.EveryNode), builder.WithPredicates(view.SpecChanged)).
+		Watches(&berth.DiskPool{}, handler.EnqueueRequestsFromMapFunc(v.EveryNode),
+			builder.WithPredicates(view.SpecChanged)).
 		Watches(&storagev1.StorageClass{}, handler.EnqueueRequestsFromMapFunc(v.EveryNode)).
 		Watches(&corev1.PersistentVolume{}, handler.EnqueueRequestsFromMapFunc(nodeOfVolume)).
+		Watches(&corev1.PersistentVolume{}, handler.EnqueueRequestsFromMapFunc(r.nodesOfStatic)).
 		Watches(&corev1.PersistentVolumeClaim{}, handler.EnqueueRequestsFromMapFunc(r.nodeOfClaim)).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(r.nodesOfPod)).
 		WithOptions(retry.Controller(8, time.Minute)).
@@ -100,7 +99,8 @@ func (r *reconciler) nodeOfClaim(ctx context.Context, o client.Object) (requests
 func (r *reconciler) nodesOfPod(ctx context.Context, o client.Object) (requests []reconcile.Request) {
 	if pod := o.(*corev1.Pod); pod.Spec.NodeName == "" {
 		for _, name := range claims.Of(pod) {
-			if c, _ := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, pod.Namespace, name); c != nil && c.Spec.VolumeName == "" {
+			c, _ := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, pod.Namespace, name)
+			if c != nil && c.Spec.VolumeName == "" {
 				requests = append(requests, r.nodeOfClaim(ctx, c)...)
 			}
 		}
@@ -116,58 +116,58 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	if w.ledger == nil {
+	if w.Ledger == nil {
 		return retry.Result(0, r.create(ctx, w))
 	}
 	p, err := r.settle(ctx, w)
 	if err != nil || p == nil {
 		return retry.Result(0, err)
 	}
-	if p.remove {
-		return retry.Result(0, write.DeleteUnchanged(ctx, r.client, w.ledger))
+	if p.Remove {
+		return retry.Result(0, write.DeleteUnchanged(ctx, r.client, w.Ledger))
 	}
 	if err := r.record(ctx, w, p); err != nil {
 		return retry.Result(0, err)
 	}
-	return retry.Result(p.alarm.After, errors.Join(r.publish(ctx, w, p), r.tidy(ctx, p)))
+	return retry.Result(p.Alarm.After, errors.Join(r.publish(ctx, w, p), r.tidy(ctx, p)))
 }
 
 func (r *reconciler) create(ctx context.Context, w *world) error {
-	if len(rulesFor(w, nil)) == 0 && len(w.pvs) == 0 {
+	if !w.NeedsLedger() {
 		return nil
 	}
-	return r.client.Create(ctx, &berth.DiskLedger{ObjectMeta: metav1.ObjectMeta{Name: w.name}})
+	return r.client.Create(ctx, &berth.DiskLedger{ObjectMeta: metav1.ObjectMeta{Name: w.Name}})
 }
 
-// settle decides from the cache, then asks the API server about all that a grave step rests on,
-// and decides again until no such step rests on the cache. It returns nil if the ledger was deleted.
-func (r *reconciler) settle(ctx context.Context, w *world) (*plan, error) {
+// settle decides from the cache, then asks the API server about all that an adoption or a release rests
+// on, and decides again until no such step rests on the cache. It returns nil if the ledger was deleted.
+func (r *reconciler) settle(ctx context.Context, w *world) (*lifecycle.Plan, error) {
 	for {
-		p := decide(w, r.timing, time.Now(), volumes.NewID)
-		if len(p.doubts) == 0 {
-			return p, nil
+		p, err := lifecycle.Decide(w.World, r.timing, time.Now(), volumes.NewID)
+		if err != nil || len(p.Unconfirmed) == 0 {
+			return p, err
 		}
-		if err := r.confirm(ctx, w, p.doubts); err != nil || w.ledger == nil {
+		if err := r.confirm(ctx, w, p.Unconfirmed); err != nil || w.Ledger == nil {
 			return nil, err
 		}
 	}
 }
 
-func (r *reconciler) record(ctx context.Context, w *world, p *plan) error {
-	if !equality.Semantic.DeepEqual(p.ledger.Spec, w.ledger.Spec) {
-		if err := r.update(ctx, p.ledger); err != nil {
+func (r *reconciler) record(ctx context.Context, w *world, p *lifecycle.Plan) error {
+	if !equality.Semantic.DeepEqual(p.Ledger.Spec, w.Ledger.Spec) {
+		if err := r.update(ctx, p.Ledger); err != nil {
 			return err
 		}
-		r.pace.Spend(w.name, time.Now())
+		r.pace.Spend(w.Name, time.Now())
 	}
-	for _, res := range cluster.Pointers(p.ledger.Spec.Reservations) {
+	for _, res := range cluster.Pointers(p.Ledger.Spec.Reservations) {
 		if res.State == berth.Reserved {
-			r.reservedAt.LoadOrStore(res.ID, p.alarm.Now)
+			r.reservedAt.LoadOrStore(res.ID, p.Alarm.Now)
 		} else if res.State == berth.Released || res.PV != "" {
 			r.reservedAt.Delete(res.ID)
 		}
 	}
-	for _, n := range p.notices {
+	for _, n := range p.Notices {
 		log.FromContext(ctx).Info(n.Message, "reason", n.Reason)
 		write.Event(r.events, n)
 	}

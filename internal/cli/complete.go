@@ -86,10 +86,14 @@ func volumesOfTask(ctx context.Context, s *session, args []string) []string {
 }
 
 func looseVolumes(ctx context.Context, s *session, _ []string) (ids []string) {
-	fleet, _ := s.view.Fleet(ctx)
-	for _, m := range fleet {
+	snap, err := s.snapshot(ctx)
+	if err != nil {
+		return nil
+	}
+	w := snap.world()
+	for _, m := range snap.fleet {
 		for _, v := range m.Ledger.Status.Volumes {
-			if _, err := looseIn(m.Inventory, v.ID); err == nil {
+			if _, err := w.Loose(m, v.ID); err == nil {
 				ids = append(ids, string(v.ID))
 			}
 		}

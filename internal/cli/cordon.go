@@ -2,11 +2,10 @@ package cli
 
 import (
 	"context"
-	"slices"
 
 	"github.com/spf13/cobra"
 
-	"berth.dev/berth/internal/core/inventory"
+	berth "berth.dev/berth/api/v1alpha1"
 )
 
 func (a *app) cordon(on bool) *cobra.Command {
@@ -18,20 +17,12 @@ func (a *app) cordon(on bool) *cobra.Command {
 		Use: verb + " NODE DISK", Short: short, Args: cobra.ExactArgs(2), ValidArgsFunction: a.completing(nodesThenDisks),
 		Example: "  kubectl berth " + verb + " node1 /mnt/data1",
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			err := s.editLedger(ctx, args[0], func(inv *inventory.Inventory) error {
-				disks, err := findDisks(inv, args[1])
-				spec := &inv.Ledger.Spec
-				for _, d := range disks {
-					if spec.Cordons = slices.DeleteFunc(spec.Cordons, func(id string) bool { return id == d.ID }); on {
-						spec.Cordons = append(spec.Cordons, d.ID)
-					}
-				}
+			cordon := &berth.CordonOperation{Node: berth.NodeName(args[0]), Disk: args[1], Lift: !on}
+			if err := s.perform(ctx, verb, berth.VolumeOperationSpec{Cordon: cordon}); err != nil {
 				return err
-			})
-			if err == nil {
-				a.printf("%s on %s is %sed\n", safe(args[1]), safe(args[0]), verb)
 			}
-			return err
+			a.printf("%s on %s is %sed\n", safe(args[1]), safe(args[0]), verb)
+			return nil
 		}),
 	}
 }

@@ -1,79 +1,120 @@
 package cli
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/operation"
 )
 
-// loose is a trashed or orphaned volume, as a reservation.
-type loose struct {
-	berth.Reservation
-	node  string
-	mount bool
-	// damage says why it cannot be restored.
-	damage string
+// world is a snapshot as an operation's checks see it, with no tasks yet.
+func (s *snapshot) world() *operation.World {
+	return &operation.World{
+		Fleet: s.fleet, PVs: s.pvs, Claims: s.claims, Users: s.users,
+		Tasks: map[types.NamespacedName]*berth.StatefulTask{},
+	}
 }
 
-func looseIn(inv *inventory.Inventory, id berth.VolumeID) (loose, error) {
-	l := loose{node: inv.Node.Name}
-	orphan := slices.IndexFunc(inv.Orphans, func(v berth.VolumeStatus) bool { return v.ID == id })
-	switch r := inv.Reservation(id); {
-	case r != nil && r.State != berth.Released:
-		return l, fmt.Errorf("%s is not in the trash: it belongs to claim %s", id, r.Claim)
-	case r != nil && (r.Release == nil || r.Release.Action != berth.ActionTrash):
-		return l, fmt.Errorf("%s is being erased", id)
-	case r != nil:
-		l.Reservation = *r
-	case orphan >= 0 && inv.Disk(inv.Orphans[orphan].Disk) != nil:
-		o := inv.Orphans[orphan]
-		d := inv.Disk(o.Disk)
-		l.damage = o.Message
-		l.Reservation = berth.Reservation{ID: id, Pool: d.Pool, Disk: d.ID, Path: d.Path, Bytes: o.Bytes, Claim: ptr.Deref(o.Claim, berth.ClaimRef{})}
-	default:
-		return l, fmt.Errorf("there is no trashed or orphaned volume %s; see kubectl berth volumes", id)
+// readTasks adds the tasks that an operation concerns.
+func (s *session) readTasks(ctx context.Context, w *operation.World, spec berth.VolumeOperationSpec) error {
+	for _, namespace := range w.Namespaces(&berth.VolumeOperation{Spec: spec}) {
+		var tasks berth.StatefulTaskList
+		if err := s.List(ctx, &tasks, client.InNamespace(namespace)); err != nil {
+			return err
+		}
+		for _, t := range cluster.Pointers(tasks.Items) {
+			w.Tasks[client.ObjectKeyFromObject(t)] = t
+		}
 	}
-	if d := inv.Disk(l.Disk); d != nil {
-		l.mount = d.Type == berth.DiskMount
-	}
-	return l, nil
+	return nil
 }
 
-// findLoose checks every ID before anything is done with one.
-func (s *snapshot) findLoose(ids []string) ([]loose, error) {
-	var found []loose
+// located is one copy of a volume.
+type located struct {
+	id berth.VolumeID
+	on cluster.Machine
+}
+
+// chooser finds the node of each volume that a command names. A disk that was copied or moved has the
+// same IDs on two nodes.
+type chooser struct {
+	// node is the --node flag, and yes says that nobody is there to ask.
+	node string
+	yes  bool
+	// inReach passes over copies whose node or disk is away, if another is there.
+	inReach bool
+}
+
+func (c *chooser) bind(cmd *cobra.Command, a *app) {
+	cmd.Flags().StringVar(&c.node, "node", "", "the node whose copy is meant, if a disk was copied or moved")
+	nodes := func(ctx context.Context, s *session, _ []string) []string { return nodesThenDisks(ctx, s, nil) }
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("node", a.completing(nodes)))
+}
+
+// locate finds every volume before anything is done with one.
+func (c chooser) locate(a *app, snap *snapshot, ids []string) (found []located, err error) {
+	w := snap.world()
 	for _, text := range slices.Compact(slices.Sorted(slices.Values(ids))) {
 		id := berth.VolumeID(text)
-		inv := inventory.Of(&berth.DiskLedger{})
-		for _, m := range s.fleet {
-			if m.Reservation(id) != nil || m.Report(id).ID == id {
-				inv = m.Inventory
-			}
+		holders := w.Holders(id)
+		if len(holders) == 0 {
+			return nil, operation.NotFound(id)
 		}
-		l, err := looseIn(inv, id)
+		m, err := c.choose(a, snap, id, holders)
 		if err != nil {
 			return nil, err
 		}
-		// A ledger that is being rebuilt lists volumes as orphans until it has adopted them.
-		if slices.ContainsFunc(s.pvs[id], func(pv *corev1.PersistentVolume) bool { return pv.Status.Phase == corev1.VolumeBound }) {
-			return nil, fmt.Errorf("%s is bound to a claim", id)
-		}
-		found = append(found, l)
+		found = append(found, located{id, m})
 	}
 	return found, nil
 }
 
-// supplant takes a loose volume off a ledger, if it still is loose, and puts a reservation in its place.
-func supplant(inv *inventory.Inventory, id berth.VolumeID, by berth.Reservation) error {
-	if _, err := looseIn(inv, id); err != nil {
-		return err
+func (c chooser) choose(a *app, snap *snapshot, id berth.VolumeID, holders []cluster.Machine) (cluster.Machine, error) {
+	node := c.node
+	if node == "" && len(holders) == 1 {
+		return holders[0], nil
 	}
-	spec := &inv.Ledger.Spec
-	spec.Reservations = append(slices.DeleteFunc(spec.Reservations, func(r berth.Reservation) bool { return r.ID == id }), by)
-	return nil
+	if node == "" {
+		var err error
+		if node, err = c.ask(a, snap, id, holders); err != nil {
+			return cluster.Machine{}, err
+		}
+	}
+	i := slices.IndexFunc(holders, func(m cluster.Machine) bool { return m.Node.Name == node })
+	if i < 0 {
+		return cluster.Machine{}, fmt.Errorf("%s is not on node %q; see kubectl berth volumes", id, node)
+	}
+	return holders[i], nil
+}
+
+// ask shows every copy of a volume, and returns the node that is meant.
+func (c chooser) ask(a *app, snap *snapshot, id berth.VolumeID, holders []cluster.Machine) (string, error) {
+	a.printf("%s is on more than one node, so its disk was copied or moved:\n", id)
+	rows := slices.DeleteFunc(snap.volumeRows(), func(r volumeRow) bool { return r.ID != id })
+	if err := show(a, "", rows, volumeColumns, ""); err != nil {
+		return "", err
+	}
+	near := slices.DeleteFunc(slices.Clone(holders), func(m cluster.Machine) bool { return !operation.InReach(m, id) })
+	if c.inReach && len(near) == 1 {
+		a.printf("Only the one on %s is in reach, and that is used.\n", near[0].Node.Name)
+		return near[0].Node.Name, nil
+	}
+	if c.yes {
+		return "", errors.New("say which is meant with --node")
+	}
+	a.printf("Which node's is meant? ")
+	node := a.readLine()
+	if node == "" {
+		a.warnf("Nothing was changed. Name a node, or pass --node.")
+		return "", errNo
+	}
+	return node, nil
 }

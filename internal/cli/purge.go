@@ -3,61 +3,106 @@ package cli
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/inventory"
 )
 
 func (a *app) purge() *cobra.Command {
-	var yes, trash bool
+	var trash bool
+	var which chooser
 	cmd := &cobra.Command{
-		Use: "purge (ID... | --trash)", Short: "Erase trashed or orphaned volumes now", ValidArgsFunction: a.completing(looseVolumes),
-		Example: "  kubectl berth purge v-0123456789abcdef0123\n  kubectl berth purge --trash -n shop",
+		Use: "purge (ID... | --trash)", Short: "Erase trashed or orphaned volumes now",
+		Example:           "  kubectl berth purge v-0123456789abcdef0123\n  kubectl berth purge --trash -n shop",
+		ValidArgsFunction: a.completing(looseVolumes),
 		RunE: a.connected(func(ctx context.Context, s *session, ids []string) error {
 			if trash == (len(ids) > 0) {
 				return errors.New("name volumes by ID, as kubectl berth volumes lists them, or pass --trash")
 			}
-			snap, err := s.snapshot(ctx)
-			if err != nil {
-				return err
-			}
-			rows := snap.volumeRows()
-			for _, r := range rows {
-				// An orphan may be all that is left of a lost cluster, so each must be named.
-				if trash && r.EraseAt != nil && s.covers(r.Claim.Namespace) {
-					ids = append(ids, string(r.ID))
-				}
-			}
-			found, err := snap.findLoose(ids)
-			if err != nil {
-				return err
-			}
-			rows = slices.DeleteFunc(rows, func(r volumeRow) bool { return !slices.Contains(ids, string(r.ID)) })
-			if err := show(a, "", rows, volumeColumns, "The trash is empty."); err != nil || len(found) == 0 {
-				return err
-			}
-			if err := a.confirm(yes, "Erase this data for good?"); err != nil {
-				return err
-			}
-			return s.purge(ctx, found)
+			return s.purge(ctx, ids, which)
 		}),
 	}
-	cmd.Flags().BoolVar(&trash, "trash", false, "all the trash, or that of --namespace; no orphan")
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVar(&trash, "trash", false, "all the trash, or that of --namespace or --node; no orphan")
+	cmd.Flags().BoolVarP(&which.yes, "yes", "y", false, "do not ask")
+	which.bind(cmd, a)
 	return cmd
 }
 
-func (s *session) purge(ctx context.Context, found []loose) error {
-	for _, l := range found {
-		l.State, l.Since, l.Release = berth.Released, metav1.Now(), &berth.Release{Action: berth.ActionErase, Cause: berth.CausePurged}
-		if err := s.editLedger(ctx, l.node, func(inv *inventory.Inventory) error { return supplant(inv, l.ID, l.Reservation) }); err != nil {
+// purge erases the volumes that are named, or with none the trash.
+func (s *session) purge(ctx context.Context, ids []string, which chooser) error {
+	snap, err := s.snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	found, err := which.locate(s.app, snap, ids)
+	if len(ids) == 0 {
+		found, err = s.trash(snap, which.node)
+	}
+	if err != nil {
+		return err
+	}
+	w, byNode := snap.world(), map[string][]berth.VolumeID{}
+	for _, v := range found {
+		if _, err := w.Purgeable(v.on, v.id); err != nil {
 			return err
 		}
-		s.printf("%s is being erased\n", l.ID)
+		byNode[v.on.Node.Name] = append(byNode[v.on.Node.Name], v.id)
 	}
-	return nil
+	rows := slices.DeleteFunc(snap.volumeRows(), func(r volumeRow) bool { return !slices.Contains(byNode[r.Node], r.ID) })
+	if err := show(s.app, "", rows, volumeColumns, "The trash is empty."); err != nil || len(found) == 0 {
+		return err
+	}
+	if err := s.confirm(which.yes, "Erase this data for good?"); err != nil {
+		return err
+	}
+	return s.erase(ctx, byNode)
+}
+
+// trash leaves orphans out. One may be all that is left of a lost cluster, so each must be named.
+func (s *session) trash(snap *snapshot, node string) (found []located, err error) {
+	if node != "" {
+		if _, err := snap.world().Machine(node); err != nil {
+			return nil, err
+		}
+	}
+	for _, m := range snap.fleet {
+		for _, r := range m.Ledger.Spec.Reservations {
+			trashed := r.Release != nil && r.Release.Action == berth.ActionTrash
+			if trashed && s.covers(r.Claim.Namespace) && (node == "" || node == m.Node.Name) {
+				found = append(found, located{r.ID, m})
+			}
+		}
+	}
+	return found, nil
+}
+
+// erase submits every node's operation before it waits for one, so that all go on if it is interrupted.
+func (s *session) erase(ctx context.Context, byNode map[string][]berth.VolumeID) error {
+	var submitted []*berth.VolumeOperation
+	for _, node := range slices.Sorted(maps.Keys(byNode)) {
+		for batch := range slices.Chunk(slices.Compact(byNode[node]), berth.MaxVolumesPerOperation) {
+			purge := &berth.NodeVolumes{Node: berth.NodeName(node), Volumes: batch}
+			op, err := s.submit(ctx, "purge", berth.VolumeOperationSpec{Purge: purge})
+			if err != nil {
+				return err
+			}
+			submitted = append(submitted, op)
+		}
+	}
+	var failures []error
+	timeout := patience
+	for _, op := range submitted {
+		if err := s.await(ctx, op, timeout); err != nil {
+			// The rest have had as long as this one.
+			failures, timeout = append(failures, err), patience/30
+			continue
+		}
+		for _, id := range op.Spec.Purge.Volumes {
+			s.printf("%s is being erased\n", id)
+		}
+	}
+	return errors.Join(failures...)
 }

@@ -1,26 +1,22 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"fmt"
-	"path"
-	"slices"
+	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/kube/view"
 )
 
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
-		a.disks(), a.volumes(), a.explain(), a.audit(), a.restore(), a.purge(), a.replace(), a.forget(), a.cordon(true), a.cordon(false), a.convert(),
+		a.disks(), a.volumes(), a.explain(), a.audit(),
+		a.restore(), a.purge(), a.replace(), a.forget(), a.cordon(true), a.cordon(false), a.convert(),
 	}
 }
 
@@ -72,38 +68,19 @@ func (a *app) confirm(yes bool, question string) error {
 		return nil
 	}
 	a.printf("%s [y/N] ", question)
-	answer, _ := bufio.NewReader(a.In).ReadString('\n')
-	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+	if answer := strings.ToLower(a.readLine()); answer != "y" && answer != "yes" {
 		a.warnf("Nothing was changed. Answer y, or pass --yes.")
 		return errNo
 	}
 	return nil
 }
 
-// editLedger changes a ledger by compare-and-swap, so change must check again what it relies on.
-func (s *session) editLedger(ctx context.Context, node string, change func(*inventory.Inventory) error) error {
-	backoff := retry.DefaultBackoff
-	backoff.Steps, backoff.Factor = 12, 1.5
-	return retry.RetryOnConflict(backoff, func() error {
-		var l berth.DiskLedger
-		if err := s.Get(ctx, client.ObjectKey{Name: node}, &l); err != nil {
-			return err
+// readLine reads one answer. It takes a byte at a time, so as to leave the next question's unread.
+func (a *app) readLine() string {
+	var line []byte
+	for next := make([]byte, 1); ; line = append(line, next[0]) {
+		if _, err := io.ReadFull(a.In, next); err != nil || next[0] == '\n' {
+			return strings.TrimSpace(string(line))
 		}
-		if !l.Authentic() {
-			return fmt.Errorf("the ledger of %s is new or restored, and the manager has not taken it up yet", node)
-		}
-		if err := change(inventory.Of(&l)); err != nil {
-			return err
-		}
-		return s.Update(ctx, &l)
-	})
-}
-
-// findDisks picks a node's disks by ID or path.
-func findDisks(inv *inventory.Inventory, name string) ([]berth.DiskStatus, error) {
-	found := slices.DeleteFunc(slices.Clone(inv.Ledger.Status.Disks), func(d berth.DiskStatus) bool { return d.ID == "" || (d.ID != name && d.Path != path.Clean(name)) })
-	if len(found) == 0 {
-		return nil, fmt.Errorf("%s has no disk %s; see kubectl berth disks", inv.Node.Name, name)
 	}
-	return found, nil
 }

@@ -38,7 +38,9 @@ var _ = Describe("Loss", func() {
 	})
 
 	It("erases nothing and starts no second writer while a node is cut off, or its Node object deleted", func() {
-		t := k.Task("db").Preferring("node2").Volume("data", "10Mi").With(func(s *kit.Spec) { s.StartTimeout = kit.Span(15 * time.Second) }).Run()
+		t := k.Task("db").Preferring("node2").Volume("data", "10Mi").With(func(s *kit.Spec) {
+			s.StartTimeout = kit.Span(15 * time.Second)
+		}).Run()
 		in("db-0", "echo kept >/data/note; sync")
 		pod, id := k.Pod("db-0"), k.VolumeID("db-0.data")
 		Expect(pod.Spec.NodeName).To(Equal("node2"))
@@ -61,7 +63,7 @@ var _ = Describe("Loss", func() {
 		Expect(in("db-0", "cat /data/note")).To(Equal("kept"))
 	})
 
-	It("finishes a namespace's deletion and replaces a member while their node is down, and releases when it returns", func() {
+	It("deletes a namespace and replaces a member while their node is down, and releases when it returns", func() {
 		doomed := newKit(k.Namespace + "-doomed")
 		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: doomed.Namespace}}
 		doomed.Make(namespace)
@@ -76,7 +78,8 @@ var _ = Describe("Loss", func() {
 
 		doomed.Remove(namespace)
 		Expect(doomed.Holdings()).To(HaveLen(1))
-		Expect(in("db-0-r1", "echo $(hostname) $BERTH_INCARNATION $BERTH_REPLACES_IP $(ls -A /data)")).To(Equal("db-0 1 " + first.Status.PodIP))
+		Expect(in("db-0-r1", "echo $(hostname) $BERTH_INCARNATION $BERTH_REPLACES_IP $(ls -A /data)")).
+			To(Equal("db-0 1 " + first.Status.PodIP))
 
 		By("replacing it again, with a manager restart on the way")
 		second := k.Pod("db-0-r1")
@@ -85,7 +88,8 @@ var _ = Describe("Loss", func() {
 		kit.Await(k, "db", func(g Gomega, now *berth.StatefulTask) {
 			g.Expect(now.Status.Instances[0].Incarnation).To(BeEquivalentTo(2))
 		})
-		kubectl("delete", "pod", "-n", lab.Namespace, "-l", "app.kubernetes.io/component=manager", "--grace-period=1", "--wait=false")
+		kubectl("delete", "pod", "-n", lab.Namespace, "-l", "app.kubernetes.io/component=manager",
+			"--grace-period=1", "--wait=false")
 		Expect(in("db-0-r2", "echo $BERTH_INCARNATION $BERTH_REPLACES_IP")).To(Equal("2 " + second.Status.PodIP))
 
 		k.Must(node2.Start(ctx))
@@ -119,10 +123,32 @@ var _ = Describe("Loss", func() {
 		out, _ = k.Plugin("", "forget", "node3", "--yes")
 		Expect(out).To(ContainSubstring("first run: kubectl berth replace"))
 		k.Berth("replace", "db", "0", "--yes")
-		t.Await(berth.ReasonReady)
 		k.Berth("forget", "node3", "--yes")
+		t.Await(berth.ReasonReady)
 		k.Soon(func(g Gomega) { g.Expect(k.Claims()).To(ConsistOf("db-0-r1.data")) })
 		k.Berth("audit", "--wait=1m")
+	})
+
+	It("runbook, lost node: a machine that stays off leaves no pod behind", func() {
+		t := k.Task("db").Preferring("node2").Volume("data", "10Mi").Run()
+		in("db-0", "echo old >/data/note; sync")
+		id := k.VolumeID("db-0.data")
+		k.Must(node2.Stop(ctx))
+		t.Await(berth.ReasonNodeLost)
+
+		k.Berth("replace", "db", "0", "--yes")
+		k.Berth("forget", "node2", "--yes")
+		kubectl("delete", "node", "node2", "--wait=false")
+		t.Await(berth.ReasonReady)
+		k.Soon(func(g Gomega) {
+			var pods corev1.PodList
+			g.Expect(k.Client.List(ctx, &pods)).To(Succeed())
+			g.Expect(pods.Items).NotTo(ContainElement(HaveField("Spec.NodeName", "node2")))
+		})
+		k.Berth("audit", "--wait=1m")
+
+		k.Must(node2.Start(ctx))
+		k.AwaitVolume(id, berth.VolumeOrphan)
 	})
 
 	It("runbook, lost disk: one of two disks is swapped for a blank one, and only its volume is replaced", func() {
@@ -156,9 +182,10 @@ var _ = Describe("Loss", func() {
 		t.Await(berth.ReasonReady)
 	})
 
-	It("runbook, lost cluster: volumes go back to their tasks, with or without saved PersistentVolumes and claims", func() {
+	It("runbook, lost cluster: volumes go back to their tasks, with or without their saved objects", func() {
 		tasks := func() (saved, unsaved *kit.Task) {
-			return k.Task("saved").Volume("data", "10Mi"), k.Task("unsaved").Volume("data", "10Mi", berth.DiskMount).Volume("wal", "10Mi")
+			return k.Task("saved").Volume("data", "10Mi"),
+				k.Task("unsaved").Volume("data", "10Mi", berth.DiskMount).Volume("wal", "10Mi")
 		}
 		saved, unsaved := tasks()
 		saved.Run()

@@ -54,7 +54,8 @@ func TestBusyForever(t *testing.T) {
 	leader.Start()
 	defer leader.Stop()
 	w := cluster.NewWorld(NewWithT(t), "busy")
-	w.Patience, w.Poll, w.Options = 5*time.Minute, 200*time.Millisecond, sim.NodeOptions{Intercept: intercept, Interval: 2 * time.Second}
+	w.Patience, w.Poll = 5*time.Minute, 200*time.Millisecond
+	w.Options = sim.NodeOptions{Intercept: intercept, Interval: 2 * time.Second}
 	defer w.Close()
 	w.Open(slices.Repeat([]sim.Disks{{"/mnt/p": 100, "/mnt/m": 50}}, *nodes)...)
 	check.allow("busy", "job")
@@ -62,14 +63,16 @@ func TestBusyForever(t *testing.T) {
 	// A long-lived neighbour, whose data must outlast all the churn on its disks.
 	w.Task("db").Replicas(int32(*nodes)).Volume("data", "10Mi").With(erasing).Run()
 	Expect := w.Expect
-	Expect(w.Berth("disks")).To(MatchRegexp(`busy/db-\d+\.data \(\d+s\)`), "a listing shows what holds each disk, and since when")
+	Expect(w.Berth("disks")).To(MatchRegexp(`busy/db-\d+\.data \(\d+s\)`),
+		"a listing shows what holds each disk, and since when")
 
 	calm.Store(false)
 	restarts, ticks := 0, time.NewTicker(200*time.Millisecond)
 	defer ticks.Stop()
 	for i := range *tasks {
 		<-ticks.C
-		job := w.Task(fmt.Sprint("job", i)).Volume("data", "20Mi", []berth.DiskType{berth.DiskPath, berth.DiskPath, berth.DiskMount}[i%3]).With(erasing).Once("exit 0")
+		diskType := []berth.DiskType{berth.DiskPath, berth.DiskPath, berth.DiskMount}[i%3]
+		job := w.Task(fmt.Sprint("job", i)).Volume("data", "20Mi", diskType).With(erasing).Once("exit 0")
 		switch random.IntN(10) {
 		case 0:
 			job.Once("exit 1")
@@ -111,7 +114,8 @@ func reap(w *sim.World) (left int) {
 		timedOut := slices.ContainsFunc(job.Status.Instances, func(in berth.InstanceStatus) bool {
 			return in.Retry != nil && in.Retry.Timeouts > 0 && in.State != berth.InstanceStopping
 		})
-		ended := meta.IsStatusConditionTrue(job.Status.Conditions, berth.ConditionComplete) || meta.IsStatusConditionTrue(job.Status.Conditions, berth.ConditionFailed)
+		ended := meta.IsStatusConditionTrue(job.Status.Conditions, berth.ConditionComplete) ||
+			meta.IsStatusConditionTrue(job.Status.Conditions, berth.ConditionFailed)
 		if job.DeletionTimestamp == nil && (ended || timedOut) {
 			w.Delete(job)
 		}

@@ -62,7 +62,8 @@ func watch[T client.Object](ctx context.Context, c *sim.Cluster, object T, chang
 
 func newChecker(cluster *sim.Cluster) (*checker, error) {
 	c := &checker{
-		cluster: cluster, violations: map[string][]string{}, canaries: map[string]map[string]canary{}, forfeit: map[string][]string{},
+		cluster: cluster, violations: map[string][]string{}, canaries: map[string]map[string]canary{},
+		forfeit: map[string][]string{},
 		writers: map[string]types.UID{}, promised: map[string]map[string]int64{}, largest: map[string]int64{},
 	}
 	cluster.Kubelet.OnStart, cluster.Kubelet.OnStop = c.started, c.stopped
@@ -101,7 +102,8 @@ func (c *checker) ledger(before, after *berth.DiskLedger) {
 		old, known := was[r.ID]
 		if is[r.ID] = r; !r.Revocable {
 			firm[r.Disk] += r.Bytes
-			asked[r.Disk] = asked[r.Disk] || (!known && r.State == berth.Reserved && r.RestoreFrom == "") || (known && r.Bytes > old.Bytes)
+			admitted := !known && r.State == berth.Reserved && r.RestoreFrom == ""
+			asked[r.Disk] = asked[r.Disk] || admitted || (known && r.Bytes > old.Bytes)
 		}
 		count[r.Disk]++
 		if r.Group != "" {
@@ -114,17 +116,20 @@ func (c *checker) ledger(before, after *berth.DiskLedger) {
 	for _, d := range after.Status.Disks {
 		c.largest[d.ID] = max(c.largest[d.ID], d.CapacityBytes)
 		if asked[d.ID] && (firm[d.ID] > d.CapacityBytes || (d.Type == berth.DiskMount && count[d.ID] > 1)) {
-			c.violate(world, "overcommit: %d volumes of %d bytes on %s, which has %d", count[d.ID], firm[d.ID], d.Path, d.CapacityBytes)
+			c.violate(world, "overcommit: %d volumes of %d bytes on %s, which has %d",
+				count[d.ID], firm[d.ID], d.Path, d.CapacityBytes)
 		}
 	}
 	for _, group := range groups {
 		reserved := func(r berth.Reservation) bool { return r.State == berth.Reserved }
-		if slices.ContainsFunc(group, reserved) && (len(group) < 2 || slices.ContainsFunc(group, func(r berth.Reservation) bool { return !reserved(r) })) {
+		movedOn := func(r berth.Reservation) bool { return !reserved(r) }
+		if slices.ContainsFunc(group, reserved) && (len(group) < 2 || slices.ContainsFunc(group, movedOn)) {
 			c.violate(world, "all or none: %s moved without its pod's other volumes", group[0].Claim)
 		}
 	}
 	for id, r := range was {
-		if _, kept := is[id]; !kept && r.State != berth.Released && before.Authentic() {
+		forgotten := slices.Contains(after.Spec.Forgotten, id)
+		if _, kept := is[id]; !kept && !forgotten && r.State != berth.Released && before.Authentic() {
 			c.violate(world, "overcommit: the promise to %s was overwritten with no release", r.Claim)
 		}
 	}
@@ -140,7 +145,8 @@ func (c *checker) volume(before, after *corev1.PersistentVolume) {
 		return
 	}
 	world, disk := after.Labels[berth.LabelPool], after.Annotations[berth.AnnotationDiskID]
-	if node := c.cluster.Kubelet.Node(after.Annotations[berth.AnnotationNode]); before == nil && node != nil && !c.mayGo(world, after.Spec.ClaimRef.Name) {
+	node := c.cluster.Kubelet.Node(after.Annotations[berth.AnnotationNode])
+	if before == nil && node != nil && !c.mayGo(world, after.Spec.ClaimRef.Name) {
 		if _, err := os.Stat(node.Dir + filepath.Dir(after.Spec.Local.Path)); err != nil && c.stillWanted(after) {
 			c.violate(world, "exists before use: %v", err)
 		}
@@ -165,7 +171,8 @@ func (c *checker) volume(before, after *corev1.PersistentVolume) {
 func (c *checker) stillWanted(pv *corev1.PersistentVolume) bool {
 	var claim corev1.PersistentVolumeClaim
 	ref := pv.Spec.ClaimRef
-	return c.cluster.Client.Get(context.Background(), client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, &claim) == nil && claim.UID == ref.UID
+	key := client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}
+	return c.cluster.Client.Get(context.Background(), key, &claim) == nil && claim.UID == ref.UID
 }
 
 func (c *checker) started(m sim.Mount) {
@@ -230,16 +237,17 @@ func (c *checker) mayGo(world, claim string) bool {
 func (c *checker) audit(world string) []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for text, bird := range c.canaries[world] {
+	for text, planted := range c.canaries[world] {
 		// A volume that is moved to the trash at this moment can slip past one look, but not past three.
-		if !c.mayGo(world, bird.claim) && !slices.ContainsFunc(make([]int, 3), func(int) bool { return sings(bird.node, text) }) {
-			c.violate(world, "lost canary: the data of %s is gone", bird.claim)
+		look := func(int) bool { return hasCanary(planted.node, text) }
+		if !c.mayGo(world, planted.claim) && !slices.ContainsFunc(make([]int, 3), look) {
+			c.violate(world, "lost canary: the data of %s is gone", planted.claim)
 		}
 	}
 	return slices.Clone(c.violations[world])
 }
 
-func sings(node *sim.Node, text string) bool {
+func hasCanary(node *sim.Node, text string) bool {
 	for _, dir := range node.VolumeDirs() {
 		for _, content := range []string{"data", "held"} {
 			if found, _ := os.ReadFile(filepath.Join(dir, content, sim.Canary)); string(found) == text {

@@ -24,7 +24,7 @@ import (
 var (
 	howMany  = flag.String("schedules", "60", "how many fault schedules to draw, or all")
 	seed     = flag.Uint64("seed", 1, "the seed for that draw")
-	only     = flag.String("only", "", "a regular expression for the schedules to choose from, such as life/manager/crash/7$")
+	only     = flag.String("only", "", "a regular expression for the schedules, such as life/manager/crash/7$")
 	parallel = flag.Int("worlds", 24, "how many schedules run at once")
 	patience = flag.Duration("patience", 2*time.Minute, "how long to wait for any one condition")
 )
@@ -87,21 +87,23 @@ func run(t *testing.T, in *injector, s schedule) *trap {
 	t.Run(s.String(), func(t *testing.T) {
 		in.traps.Store(name, tr)
 		p := &play{cluster.NewWorld(NewWithT(t), name), check, tr}
-		p.Patience, p.Poll, p.Options = *patience, 100*time.Millisecond, sim.NodeOptions{Intercept: in.intercept(agent), Interval: time.Second}
+		p.Patience, p.Poll = *patience, 100*time.Millisecond
+		p.Options = sim.NodeOptions{Intercept: in.intercept(agent), Interval: time.Second}
 		defer func() {
 			for _, violation := range check.audit(name) {
 				t.Error(violation)
 			}
 			if t.Failed() {
 				out, _ := cluster.Kubectl("", "get", "statefultasks,pods,pvc,events", "-n", name)
-				ledger, _ := cluster.Kubectl("", "get", "diskledger", name+"-n0", "-o", "jsonpath={.spec.reservations}{.status.volumes}")
+				ledger, _ := cluster.Kubectl("", "get", "diskledger", name+"-n0",
+					"-o", "jsonpath={.spec.reservations}{.status.volumes}")
 				fates, _ := cluster.Kubectl("", "get", "events", "--field-selector", "involvedObject.name="+name+"-n0")
 				t.Log(out, ledger, fates)
 			}
 			p.Close()
 		}()
 		scenarios[s.scenario](p)
-		p.finish(s.scenario == "recreate")
+		p.finish(s.scenario == "recreate" || s.scenario == "forget")
 	})
 	return tr
 }
@@ -142,7 +144,8 @@ func TestFaults(t *testing.T) {
 	if t.Failed() {
 		return
 	}
-	rand.New(rand.NewPCG(*seed, 0)).Shuffle(len(schedules), func(i, j int) { schedules[i], schedules[j] = schedules[j], schedules[i] })
+	random := rand.New(rand.NewPCG(*seed, 0))
+	random.Shuffle(len(schedules), func(i, j int) { schedules[i], schedules[j] = schedules[j], schedules[i] })
 	possible := len(schedules)
 	if *howMany != "all" {
 		n, err := strconv.Atoi(*howMany)

@@ -34,7 +34,9 @@ func (p *play) open(nodes ...sim.Disks) {
 func (p *play) mayLose(prefixes ...string) { p.check.allow(p.Namespace, prefixes...) }
 
 func erasing(s *kit.Spec) {
-	s.Retention = berth.Retention{WhenScaled: berth.Delete, WhenDeleted: berth.Delete, WhenReplaced: berth.Delete, WhenSucceeded: berth.Delete}
+	s.Retention = berth.Retention{
+		WhenScaled: berth.Delete, WhenDeleted: berth.Delete, WhenReplaced: berth.Delete, WhenSucceeded: berth.Delete,
+	}
 }
 
 var scenarios = map[string]func(*play){
@@ -59,7 +61,8 @@ var scenarios = map[string]func(*play){
 		p.Soon(func(g Gomega) {
 			var pods corev1.PodList
 			g.Expect(p.Cache.List(p.Ctx, &pods, client.InNamespace(p.Namespace))).To(Succeed())
-			g.Expect(pods.Items).To(ContainElements(HaveField("Status.Phase", corev1.PodRunning), HaveField("Status.Phase", corev1.PodRunning)))
+			running := HaveField("Status.Phase", corev1.PodRunning)
+			g.Expect(pods.Items).To(ContainElements(running, running))
 		})
 	},
 
@@ -105,7 +108,7 @@ var scenarios = map[string]func(*play){
 		p.Soon(func(g Gomega) {
 			for id, state := range p.Holdings() {
 				if state == berth.VolumeTrashed || state == berth.VolumeOrphan {
-					p.Plugin("", "restore", "--to-task", "--yes", "--timeout=1ms", id)
+					p.Plugin("", "restore", "--to-task", "--yes", "--timeout=20s", id)
 				}
 			}
 			var c corev1.PersistentVolumeClaim
@@ -117,6 +120,21 @@ var scenarios = map[string]func(*play){
 		p.Expect(p.Tenant("db-0.data")).To(Equal(tenant))
 	},
 
+	// A lost node's instance is replaced and the node forgotten. Its data is an orphan when it returns.
+	"forget": func(p *play) {
+		p.open(sim.Disks{"/mnt/p": 100}, sim.Disks{"/mnt/p": 100})
+		t := p.Task("db").Volume("data", "10Mi").Run()
+		id, lost := p.VolumeID("db-0.data"), p.Cluster.Kubelet.Node(p.Pod("db-0").Spec.NodeName)
+		p.Must(lost.SetDown(true))
+		t.Await(berth.ReasonNodeLost)
+		p.Berth("replace", "db", "0", "--yes")
+		p.Berth("forget", lost.Name, "--yes")
+		p.Pod("db-0-r1")
+		p.Expect(p.Claims()).To(ConsistOf("db-0-r1.data"))
+		p.Must(lost.SetDown(false))
+		p.AwaitVolume(id, berth.VolumeOrphan)
+	},
+
 	// One volume is replaced and the other kept, and then the template changes.
 	"replace": func(p *play) {
 		p.open(sim.Disks{"/mnt/p": 100})
@@ -126,7 +144,8 @@ var scenarios = map[string]func(*play){
 		p.Berth("replace", "db", "0", "--volume=log", "--yes")
 		p.Pod("db-0-r1")
 		t.Change(kit.Touch("new")).Await(berth.ReasonReady)
-		p.Expect(p.Pod("db-0-r1").Spec.Containers[0].Env).To(ContainElement(corev1.EnvVar{Name: "BERTH_REPLACES_IP", Value: ip}))
+		p.Expect(p.Pod("db-0-r1").Spec.Containers[0].Env).
+			To(ContainElement(corev1.EnvVar{Name: "BERTH_REPLACES_IP", Value: ip}))
 		p.Soon(func(g Gomega) { g.Expect(p.Claims()).To(ConsistOf("db-0.data", "db-0-r1.log")) })
 	},
 
@@ -178,8 +197,11 @@ var scenarios = map[string]func(*play){
 		})
 		p.Remove(p.Claim("db-0.data"))
 		backup := pv.DeepCopy()
-		backup.ObjectMeta = metav1.ObjectMeta{Name: "copy-of-" + pv.Name, Labels: pv.Labels, Finalizers: pv.Finalizers, Annotations: pv.Annotations}
-		backup.Annotations[berth.AnnotationReleaseOrder], backup.Spec.PersistentVolumeReclaimPolicy = string(berth.CauseWhenDeleted), corev1.PersistentVolumeReclaimDelete
+		backup.ObjectMeta = metav1.ObjectMeta{
+			Name: "copy-of-" + pv.Name, Labels: pv.Labels, Finalizers: pv.Finalizers, Annotations: pv.Annotations,
+		}
+		backup.Annotations[berth.AnnotationReleaseOrder] = string(berth.CauseWhenDeleted)
+		backup.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
 		p.Make(backup)
 		kit.Await(p.Kit, "/"+backup.Name, func(g Gomega, now *corev1.PersistentVolume) {
 			g.Expect(now.Status.Phase).To(Equal(corev1.VolumeReleased))

@@ -36,7 +36,9 @@ var _ = Describe("Release", func() {
 		id := trashed("first", "60Mi")
 		t := w.Task("db").Volume("data", "60Mi").Create()
 		Expect(t.Await(berth.ReasonInsufficientCapacity)).To(ContainSubstring("Released volumes hold 60Mi"))
-		kit.Await(w.Kit, "/"+w.Pool, func(g Gomega, p *berth.DiskPool) { g.Expect(p.Status.TrashBytes).To(BeEquivalentTo(60 * sim.Mi)) })
+		kit.Await(w.Kit, "/"+w.Pool, func(g Gomega, p *berth.DiskPool) {
+			g.Expect(p.Status.TrashBytes).To(BeEquivalentTo(60 * sim.Mi))
+		})
 
 		for _, answer := range []string{"", "n\n", "yes please\n"} {
 			out, code := w.Plugin(answer, "purge", id)
@@ -81,7 +83,8 @@ var _ = Describe("Release", func() {
 		manager.Stop()
 		w.Remove(saved)
 		saved.UID, saved.ResourceVersion = "", ""
-		saved.Spec.Reservations[0].State, saved.Spec.Reservations[0].Release = berth.Released, &berth.Release{Action: berth.ActionErase, Cause: berth.CausePurged}
+		saved.Spec.Reservations[0].State = berth.Released
+		saved.Spec.Reservations[0].Release = &berth.Release{Action: berth.ActionErase, Cause: berth.CausePurged}
 		w.Make(saved)
 		manager.Start()
 		w.AwaitVolume(id, berth.VolumeMade)
@@ -103,7 +106,7 @@ var _ = Describe("Release", func() {
 	It("trashes a volume whose claim was deleted before a crashed manager had recorded its PersistentVolume", func() {
 		id := used("c", "10Mi")
 		manager.Stop()
-		kit.Edit(w.Kit, kit.Await[berth.DiskLedger](w.Kit, "/"+w.Nodes[0].Name), func(l *berth.DiskLedger) { l.Spec.Reservations[0].PV = "" })
+		kit.Edit(w.Kit, ledgerOf(w.Nodes[0]), func(l *berth.DiskLedger) { l.Spec.Reservations[0].PV = "" })
 		w.Remove(w.Claim("c"))
 		manager.Start()
 		w.AwaitVolume(id, berth.VolumeTrashed)

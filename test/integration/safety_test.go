@@ -111,7 +111,7 @@ var _ = Describe("Data is not given up", func() {
 		w.Must(last.SetDown(false))
 	})
 
-	It("while an orphan has it, though of an earlier incarnation or on a disk that is away, until that is forgotten", func() {
+	It("while an orphan has it, of an earlier incarnation or on a disk that is away, until that is forgotten", func() {
 		task := func() *kit.Task { return w.Task("db").Volume("data", "10Mi").Volume("log", "10Mi") }
 		t := task().Run()
 		w.Berth("replace", "db", "0", "--volume=log", "--yes")
@@ -131,11 +131,16 @@ var _ = Describe("Data is not given up", func() {
 		t.Await(berth.ReasonOrphanFound)
 		w.Berth("forget", n.Name, "--yes")
 		t.Await(berth.ReasonReady)
+		ledgerOf(n, func(g Gomega, l *berth.DiskLedger) {
+			g.Expect(l.Status.Disks).To(BeEmpty())
+			g.Expect(l.Spec.Forgotten).To(BeEmpty())
+		})
 	})
 
 	It("for a restore that never happens", func() {
 		t := w.Task("db").Volume("data", "10Mi").With(func(s *kit.Spec) { s.Retention.WhenReplaced = berth.Delete }).Run()
-		tenant, waiting := w.Tenant("db-0.data"), claims.New(w.Namespace, claims.Instance{Task: "db", Incarnation: 1}, t.Spec.Volumes[0])
+		tenant := w.Tenant("db-0.data")
+		waiting := claims.New(w.Namespace, claims.Instance{Task: "db", Incarnation: 1}, t.Spec.Volumes[0])
 		waiting.Annotations[berth.AnnotationRestoredFrom] = "v-00000000000000000000"
 		w.Make(waiting)
 		t.AwaitInstance(0, HaveField("Message", ContainSubstring("to be restored")))

@@ -25,7 +25,11 @@ import (
 // userWith returns a kit for a new namespace that acts as a user who has one built-in role there.
 func userWith(role string) *kit.Kit {
 	k := cluster.NewKit(kit.Kit{Gomega: Default}, w.Namespace+"-"+role)
-	k.Make(&rbacv1.RoleBinding{ObjectMeta: k.Meta("user"), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: role}, Subjects: []rbacv1.Subject{{Kind: "User", Name: "tenant"}}})
+	k.Make(&rbacv1.RoleBinding{
+		ObjectMeta: k.Meta("user"),
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: role},
+		Subjects:   []rbacv1.Subject{{Kind: "User", Name: "tenant"}},
+	})
 	config := rest.CopyConfig(cluster.Config)
 	config.Impersonate.UserName = "tenant"
 	var err error
@@ -43,10 +47,13 @@ var _ = Describe("A user confined to one namespace", func() {
 
 	It("may view or edit tasks by the built-in roles, and nothing that is cluster-wide", func() {
 		viewer, admin := userWith("view"), userWith("admin")
-		Expect(viewer.Client.Create(w.Ctx, viewer.Task("db").Volume("data", "1Mi").StatefulTask)).To(MatchError(ContainSubstring("forbidden")))
+		Expect(viewer.Client.Create(w.Ctx, viewer.Task("db").Volume("data", "1Mi").StatefulTask)).
+			To(MatchError(ContainSubstring("forbidden")))
 		t := admin.Task("db").Volume("data", "1Mi").Run()
 		Expect(admin.Client.Status().Update(w.Ctx, t.StatefulTask)).To(MatchError(ContainSubstring("forbidden")))
-		for _, list := range []client.ObjectList{&berth.DiskLedgerList{}, &berth.DiskPoolList{}, &corev1.PersistentVolumeList{}} {
+		for _, list := range []client.ObjectList{
+			&berth.DiskLedgerList{}, &berth.DiskPoolList{}, &berth.VolumeOperationList{}, &corev1.PersistentVolumeList{},
+		} {
 			Expect(admin.Client.List(w.Ctx, list)).To(MatchError(ContainSubstring("forbidden")))
 		}
 	})
@@ -56,9 +63,14 @@ var _ = Describe("A user confined to one namespace", func() {
 		victim, tenant, trash := w.PV("db-0.data"), w.Tenant("db-0.data"), trashed("old", "10Mi")
 		user := userWith("edit")
 
-		forged := claims.New(user.Namespace, claims.Instance{Task: "db"}, user.Task("").Volume("data", "10Mi").Spec.Volumes[0])
+		data := user.Task("").Volume("data", "10Mi").Spec.Volumes[0]
+		forged := claims.New(user.Namespace, claims.Instance{Task: "db"}, data)
 		forged.Spec.VolumeName = victim.Name
-		forged.Annotations = map[string]string{volume.AnnBindCompleted: "yes", berth.AnnotationReleaseOrder: string(berth.CauseWhenDeleted), berth.AnnotationSupersededBy: "1"}
+		forged.Annotations = map[string]string{
+			volume.AnnBindCompleted:      "yes",
+			berth.AnnotationReleaseOrder: string(berth.CauseWhenDeleted),
+			berth.AnnotationSupersededBy: "1",
+		}
 		user.Make(forged, user.NewClaim("thief", "10Mi", berth.AnnotationRestoredFrom, trash), user.NewPod("thief", "thief"))
 		t := user.Task("db").Volume("data", "10Mi").With(erasing).Run()
 		user.AwaitGone(forged)
@@ -126,7 +138,9 @@ func (r *recorder) unused(role string, rule rbacv1.PolicyRule) (grants []string)
 			if resource == "events" {
 				stand = "create"
 			}
-			if grant := role + " " + verb + " " + resource; !r.used[grant] && !r.used[role+" "+stand+" "+resource] && !slices.Contains(usedElsewhere, resource) && !slices.Contains(usedElsewhere, grant) {
+			grant := role + " " + verb + " " + resource
+			used := r.used[grant] || r.used[role+" "+stand+" "+resource]
+			if !used && !slices.Contains(usedElsewhere, resource) && !slices.Contains(usedElsewhere, grant) {
 				grants = append(grants, grant)
 			}
 		}

@@ -66,3 +66,36 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: berth-agent}
 spec: {policyName: berth-agent, validationActions: [Deny]}
+---
+# A plugin from before VolumeOperations writes ledgers whole, without the fields that it does not know.
+# Its forget writes the status first, and is stopped there, before it has deleted anything.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-ledger}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [berth.dev], apiVersions: ["*"], operations: [UPDATE], resources: [diskledgers, diskledgers/status]}
+  matchConditions:
+    - name: is-not-berth
+      expression: >-
+        !(request.userInfo.username in ['system:serviceaccount:{{ .Release.Namespace }}:berth-manager',
+        'system:serviceaccount:{{ .Release.Namespace }}:berth-agent'])
+  variables:
+    - name: had
+      expression: >-
+        oldObject.?spec.?staticVolumes.hasValue() || oldObject.?spec.?forgotten.hasValue() ||
+        oldObject.?spec.?reservations.orValue([]).exists(r, has(r.trim))
+    - name: has
+      expression: >-
+        object.?spec.?staticVolumes.hasValue() || object.?spec.?forgotten.hasValue() ||
+        object.?spec.?reservations.orValue([]).exists(r, has(r.trim))
+  validations:
+    - expression: "!variables.had || (variables.has && request.?subResource.orValue('') == '')"
+      message: this ledger has fields that an older kubectl berth would drop; upgrade the plugin
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-ledger}
+spec: {policyName: berth-ledger, validationActions: [Deny]}

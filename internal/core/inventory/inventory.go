@@ -158,7 +158,7 @@ func (inv *Inventory) rule(disk int) *berth.LedgerRule {
 func (inv *Inventory) orphans() []berth.VolumeStatus {
 	var orphans []berth.VolumeStatus
 	for _, v := range inv.Ledger.Status.Volumes {
-		if inv.entries[v.ID] != nil || v.State == berth.VolumeGone {
+		if inv.entries[v.ID] != nil || v.State == berth.VolumeGone || slices.Contains(inv.Ledger.Spec.Forgotten, v.ID) {
 			continue
 		}
 		if !slices.ContainsFunc(inv.Ledger.Spec.Reservations, func(r berth.Reservation) bool {

@@ -12,9 +12,10 @@ import (
 
 // Controller gives a controller its workers, and a back-off per object that ends at limit.
 func Controller(workers int, limit time.Duration) controller.Options {
+	limiter := workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](20*time.Millisecond, limit)
 	return controller.Options{
 		MaxConcurrentReconciles: workers,
-		RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](20*time.Millisecond, limit),
+		RateLimiter:             limiter,
 	}
 }
 

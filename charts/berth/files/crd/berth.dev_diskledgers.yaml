@@ -40,7 +40,7 @@ spec:
       openAPIV3Schema:
         description: |-
           DiskLedger is Berth's own record of one node's disks and volumes, named after the node. Its spec
-          is the manager's word and its status the agent's. Change it only through kubectl berth.
+          is the manager's word and its status the agent's. Ask for a change with a VolumeOperation.
         properties:
           apiVersion:
             description: |-
@@ -100,6 +100,16 @@ spec:
                   The ledger's UID and a number that rises when the rules change. Nothing is admitted until the
                   agent has echoed it.
                 type: string
+              forgotten:
+                description: |-
+                  Volumes that were given up with their node or disk, and that the agent's last report still lists.
+                  They are not orphans unless the agent sees them again.
+                items:
+                  description: VolumeID names a volume's folder. It is never reused.
+                  pattern: ^v-[0-9a-f]{20}$
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               hostname:
                 description: The value of the node's hostname label, by which PersistentVolumes
                   select it.

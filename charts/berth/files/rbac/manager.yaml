@@ -17,6 +17,7 @@ rules:
   resources:
   - nodes
   verbs:
+  - get
   - list
   - patch
   - watch
@@ -112,6 +113,7 @@ rules:
   - diskpools/status
   - statefultasks/finalizers
   - statefultasks/status
+  - volumeoperations/status
   verbs:
   - update
 - apiGroups:
@@ -122,6 +124,15 @@ rules:
   - get
   - list
   - patch
+  - watch
+- apiGroups:
+  - berth.dev
+  resources:
+  - volumeoperations
+  verbs:
+  - delete
+  - get
+  - list
   - watch
 - apiGroups:
   - events.k8s.io

@@ -1,4 +1,4 @@
-package ledger
+package lifecycle
 
 import (
 	"cmp"
@@ -14,18 +14,20 @@ import (
 )
 
 // revoke takes back borrowed space wherever more is borrowed than is on offer.
-func (d *decider) revoke() {
-	if !d.plan.ledger.Scanned() || !slices.ContainsFunc(d.spec.Reservations, func(r berth.Reservation) bool { return r.Revocable }) {
+func (p *planner) revoke() {
+	borrows := func(r berth.Reservation) bool { return r.Revocable }
+	if !p.plan.Ledger.Scanned() || !slices.ContainsFunc(p.spec.Reservations, borrows) {
 		return
 	}
-	inv := inventory.Of(d.plan.ledger)
+	inv := inventory.Of(p.plan.Ledger)
 	node := inv.Node
 	giveBack := func(r *berth.Reservation) { node.Book(node.Index(r.Disk), -r.Bytes, true) }
 	var borrowers []*berth.Reservation
-	for i := range d.spec.Reservations {
-		r := &d.spec.Reservations[i]
+	for i := range p.spec.Reservations {
+		r := &p.spec.Reservations[i]
 		// The totals of a disk that is out of sight prove nothing.
-		if disk := inv.Disk(r.Disk); !r.Revocable || disk == nil || (disk.State != berth.DiskHealthy && disk.State != berth.DiskFull) {
+		disk := inv.Disk(r.Disk)
+		if !r.Revocable || disk == nil || (disk.State != berth.DiskHealthy && disk.State != berth.DiskFull) {
 			continue
 		}
 		if r.Revoked || (r.Release != nil && r.Release.Action != berth.ActionTrash) {
@@ -42,14 +44,21 @@ func (d *decider) revoke() {
 			}
 			borrowers = slices.DeleteFunc(borrowers, func(r *berth.Reservation) bool { return r == victim })
 			giveBack(victim)
-			if victim.Revoked = true; victim.Release != nil {
-				victim.Release.Action, victim.Release.Cause = berth.ActionErase, berth.CauseRevoked
-				continue
-			}
-			d.tellClaim(victim, corev1.EventTypeWarning, berth.ReasonRevoked,
-				fmt.Sprintf("firm volumes need %s of the space lent on %s (%s); the pod is stopped and this volume erased", bytesize.Up(short), victim.Path, d.name))
+			p.revokeOne(victim, short)
 		}
 	}
+}
+
+func (p *planner) revokeOne(r *berth.Reservation, short int64) {
+	p.apply(r, Revoke, Manager)
+	r.Revoked = true
+	if r.Release != nil {
+		r.Release.Action, r.Release.Cause = berth.ActionErase, berth.CauseRevoked
+		return
+	}
+	p.tellClaim(r, corev1.EventTypeWarning, berth.ReasonRevoked,
+		fmt.Sprintf("firm volumes need %s of the space lent on %s (%s); the pod is stopped and this volume erased",
+			bytesize.Up(short), r.Path, p.Name))
 }
 
 // victimFor picks the next volume to revoke for a disk, so that as few as possible are: trash

@@ -1,8 +1,6 @@
-package ledger
+package lifecycle
 
 import (
-	"fmt"
-
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -16,15 +14,15 @@ import (
 
 // admit reserves each waiting pod's volumes, all or none. A pod that does not fit is left to the
 // handback controller.
-func (d *decider) admit() {
+func (p *planner) admit() {
 	var inv *inventory.Inventory
-	for _, demand := range d.demands {
+	for _, demand := range p.Demands {
 		// selected-node outlives the pod that it was written for, so the present pod is checked too.
-		if demand.Refusal != nil || !demand.Chosen(d.name) || !eligible.For(&demand.Pod.Spec).Selects(d.node) {
+		if demand.Refusal != nil || !demand.Chosen(p.Name) || !eligible.For(&demand.Pod.Spec).Selects(p.Node) {
 			continue
 		}
 		if inv == nil {
-			inv = inventory.Of(d.plan.ledger)
+			inv = inventory.Of(p.plan.Ledger)
 		}
 		wanted := demand.On(inv)
 		grants, err := placement.Place(inv.Node, wanted)
@@ -33,50 +31,55 @@ func (d *decider) admit() {
 		}
 		group := ""
 		for _, g := range grants {
-			r := d.reservation(demand, g, &inv.Node.Disks[g.Disk])
+			r := p.reservation(demand, g, &inv.Node.Disks[g.Disk])
 			if len(grants) > 1 && group == "" {
 				group = string(r.ID)
 			}
 			r.Group = group
-			d.spec.Reservations = append(d.spec.Reservations, r)
+			p.apply(&r, Admit, Manager)
+			p.spec.Reservations = append(p.spec.Reservations, r)
 		}
 		inv = nil
 	}
 }
 
-func (d *decider) reservation(demand *cluster.Demand, g placement.Grant, disk *placement.Disk) berth.Reservation {
+func (p *planner) reservation(demand *cluster.Demand, g placement.Grant, disk *placement.Disk) berth.Reservation {
 	c, v := demand.Claims[g.Volume], demand.Volumes[g.Volume]
 	return berth.Reservation{
-		ID: d.newID(), State: berth.Reserved, Since: d.now(), Pool: v.Pool, Disk: disk.ID, Path: disk.Path, Bytes: g.Bytes,
-		Claim: claims.Ref(c), Owner: claims.Owner(demand.Pod, v.Name), ReclaimPolicy: d.pools[v.Pool].Spec.ReclaimPolicy,
-		Ephemeral: claims.Ephemeral(demand.Pod, c), Revocable: v.Revocable,
+		ID: p.newID(), Since: p.now(), Pool: v.Pool, Disk: disk.ID, Path: disk.Path, Bytes: g.Bytes,
+		Claim:         claims.Ref(c),
+		Owner:         claims.Owner(demand.Pod, v.Name),
+		ReclaimPolicy: p.Pools[v.Pool].Spec.ReclaimPolicy,
+		Ephemeral:     claims.Ephemeral(demand.Pod, c),
+		Revocable:     v.Revocable,
 	}
 }
 
-// resize brings a PersistentVolume and its claim's status up to the size granted.
-type resize struct {
-	pv    *corev1.PersistentVolume
-	claim *corev1.PersistentVolumeClaim
-	bytes int64
+// Resize brings a PersistentVolume and its claim's status up to the size granted.
+type Resize struct {
+	PV    *corev1.PersistentVolume
+	Claim *corev1.PersistentVolumeClaim
+	Bytes int64
 }
 
 // grow admits larger requests on the volumes' own disks. It comes before admit, since a volume
 // cannot go elsewhere and a new one can.
-func (d *decider) grow() {
-	for i := range d.spec.Reservations {
-		r := &d.spec.Reservations[i]
-		c, pv := d.claims[r.Claim.UID], d.own(r)
+func (p *planner) grow() {
+	for i := range p.spec.Reservations {
+		r := &p.spec.Reservations[i]
+		c, pv := p.Claims[r.Claim.UID], p.own(r)
 		if r.State != berth.Committed || r.Revoked || c == nil || pv == nil || c.Status.Phase != corev1.ClaimBound {
 			continue
 		}
 		if want := claims.Bytes(c); want > r.Bytes {
-			if granted, err := inventory.Of(d.plan.ledger).Grow(r, want); err == nil {
+			if granted, err := inventory.Of(p.plan.Ledger).Grow(r, want); err == nil {
+				p.apply(r, Grow, Manager)
 				r.Bytes = granted
-				d.tellClaim(r, corev1.EventTypeNormal, berth.ReasonGrown, fmt.Sprintf("the volume has grown to %s", bytesize.Down(granted)))
+				p.tellClaim(r, corev1.EventTypeNormal, berth.ReasonGrown, "the volume has grown to "+bytesize.Down(granted))
 			}
 		}
 		if min(pv.Spec.Capacity.Storage().Value(), c.Status.Capacity.Storage().Value()) < r.Bytes {
-			d.resize = append(d.resize, resize{pv, c, r.Bytes})
+			p.plan.Resize = append(p.plan.Resize, Resize{pv, c, r.Bytes})
 		}
 	}
 }

@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/operation"
+)
+
+// patience is how long a command waits for the manager.
+const patience = time.Minute
+
+// submit creates a VolumeOperation that is named after the command.
+func (s *session) submit(
+	ctx context.Context, verb string, spec berth.VolumeOperationSpec,
+) (*berth.VolumeOperation, error) {
+	// Long enough for any honest clock, and short enough that the operation expires on time.
+	spec.NotAfter = &metav1.Time{Time: time.Now().Add(operation.Retention / 2)}
+	op := &berth.VolumeOperation{ObjectMeta: metav1.ObjectMeta{GenerateName: verb + "-"}, Spec: spec}
+	err := s.Create(ctx, op)
+	if meta.IsNoMatchError(err) {
+		return nil, errors.New("this cluster has no VolumeOperations, so its Berth is older than this plugin; " +
+			"upgrade the chart, or use the plugin of that release")
+	}
+	return op, err
+}
+
+// await waits for an operation to finish, and returns why it failed if it did.
+func (s *session) await(ctx context.Context, op *berth.VolumeOperation, timeout time.Duration) error {
+	finished := func(ctx context.Context) (bool, error) {
+		var now berth.VolumeOperation
+		if err := s.Get(ctx, client.ObjectKeyFromObject(op), &now); err != nil {
+			return false, err
+		}
+		*op = now
+		return operation.Finished(op), nil
+	}
+	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, timeout, true, finished)
+	progress := meta.FindStatusCondition(op.Status.Conditions, berth.ConditionComplete)
+	if err == nil && progress != nil {
+		if progress.Status == metav1.ConditionTrue {
+			return nil
+		}
+		return errors.New(progress.Message)
+	}
+	if !wait.Interrupted(err) {
+		return fmt.Errorf("following volumeoperation/%s: %w", op.Name, err)
+	}
+	state := "the manager has not taken it up yet; check its pod"
+	if progress != nil {
+		state = progress.Message
+	}
+	return fmt.Errorf("%s\nIt goes on by itself; kubectl delete volumeoperation %s stops it", state, op.Name)
+}
+
+// perform submits an operation and waits for it.
+func (s *session) perform(ctx context.Context, verb string, spec berth.VolumeOperationSpec) error {
+	op, err := s.submit(ctx, verb, spec)
+	if err != nil {
+		return err
+	}
+	return s.await(ctx, op, patience)
+}
+
+// unlessPassing drops an obstacle that the manager waits out.
+func unlessPassing(err error) error {
+	var passing operation.Wait
+	if errors.As(err, &passing) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,95 @@
+package lifecycle
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/volumes"
+)
+
+// adopt puts every bound PersistentVolume on the books, whether or not its disk is in sight. That
+// rebuilds a lost ledger, and follows a volume that was bound again by hand or from a backup.
+func (p *planner) adopt() {
+	entries := make(map[berth.VolumeID]int, len(p.spec.Reservations))
+	for i, r := range p.spec.Reservations {
+		entries[r.ID] = i
+	}
+	for _, id := range slices.Sorted(maps.Keys(p.byID)) {
+		bound := slices.IndexFunc(p.byID[id], p.bound)
+		i, listed := entries[id]
+		switch {
+		case bound >= 0 && listed:
+			p.readopt(&p.spec.Reservations[i], p.byID[id][bound])
+		case bound >= 0:
+			if pv := p.byID[id][bound]; p.confirmed(pv.Name, ClaimOf(pv)) {
+				p.spec.Reservations = append(p.spec.Reservations, p.adopted(pv))
+			}
+		}
+	}
+}
+
+func (p *planner) bound(pv *corev1.PersistentVolume) bool {
+	return pv.Status.Phase == corev1.VolumeBound && p.Claims[ClaimOf(pv).UID] != nil
+}
+
+func (p *planner) readopt(r *berth.Reservation, pv *corev1.PersistentVolume) {
+	own := p.own(r)
+	switch {
+	case r.State == berth.Reserved, pv == own && ClaimOf(pv).UID == r.Claim.UID:
+	case own != nil && own != pv && p.bound(own):
+	case r.State == berth.Released && (r.Release == nil || r.Release.Action == berth.ActionErase):
+	case p.confirmed(pv.Name, ClaimOf(pv)):
+		p.apply(r, Rebind, Manager)
+		r.Release, r.PV, r.Claim = nil, pv.UID, claims.Ref(p.Claims[ClaimOf(pv).UID])
+	}
+}
+
+func (p *planner) adopted(pv *corev1.PersistentVolume) berth.Reservation {
+	at, _ := volumes.Locate(pv)
+	r := berth.Reservation{
+		ID: at.ID, Since: p.now(), Pool: pv.Spec.StorageClassName, Disk: at.Disk, Path: at.Path, PV: pv.UID,
+		Bytes:         pv.Spec.Capacity.Storage().Value(),
+		Claim:         claims.Ref(p.Claims[ClaimOf(pv).UID]),
+		ReclaimPolicy: pv.Spec.PersistentVolumeReclaimPolicy,
+		Revocable:     pv.Annotations[berth.AnnotationRevocable] == "true",
+	}
+	p.apply(&r, Adopt, Manager)
+	return r
+}
+
+// sweep sees to the finalizers, and to PersistentVolumes that no reservation owns. None of it touches data.
+func (p *planner) sweep() {
+	owners := make(map[berth.VolumeID]*berth.Reservation, len(p.spec.Reservations))
+	for i := range p.spec.Reservations {
+		owners[p.spec.Reservations[i].ID] = &p.spec.Reservations[i]
+	}
+	for id, pvs := range p.byID {
+		for _, pv := range pvs {
+			protected := slices.Contains(pv.Finalizers, berth.FinalizerRelease)
+			switch r := owners[id]; {
+			case r != nil && r.PV == pv.UID:
+				if r.State == berth.Committed && !protected && pv.DeletionTimestamp == nil {
+					p.plan.Protect = append(p.plan.Protect, pv)
+				}
+			case pv.DeletionTimestamp != nil:
+				if protected && pv.Status.Phase != corev1.VolumeBound && p.confirmed(pv.Name, ClaimOf(pv)) {
+					p.plan.Unprotect = append(p.plan.Unprotect, pv)
+				}
+			case r == nil && p.dangling(id, pv) && p.confirmed(pv.Name, ClaimOf(pv)):
+				p.plan.Discard = append(p.plan.Discard, pv)
+			}
+		}
+	}
+}
+
+// dangling reports whether a Released PersistentVolume points at nothing, on a disk that is in sight.
+func (p *planner) dangling(id berth.VolumeID, pv *corev1.PersistentVolume) bool {
+	at, _ := volumes.Locate(pv)
+	disk, state := p.reported.Disk(at.Disk), p.reported.Report(id).State
+	return pv.Status.Phase == corev1.VolumeReleased && p.Ledger.Scanned() &&
+		disk != nil && disk.State == berth.DiskHealthy && (state == "" || state == berth.VolumeGone)
+}

@@ -1,0 +1,196 @@
+package lifecycle
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/pools"
+	"berth.dev/berth/internal/core/volumes"
+)
+
+// retentionCauses are the orders for which a task's volume skips the trash.
+var retentionCauses = []berth.ReleaseCause{
+	berth.CauseWhenFailed, berth.CauseWhenSucceeded, berth.CauseWhenScaled,
+	berth.CauseWhenDeleted, berth.CauseWhenReplaced,
+}
+
+// release gives up a volume whose claim is deleted.
+func (p *planner) release(r *berth.Reservation, action berth.ReleaseAction, cause berth.ReleaseCause) {
+	p.apply(r, Release, Manager)
+	p.recordRelease(r, action, cause)
+}
+
+// disown gives up a volume with no order to erase it, so any data in it is kept.
+func (p *planner) disown(r *berth.Reservation, cause berth.ReleaseCause) {
+	p.apply(r, Disown, Manager)
+	p.recordRelease(r, berth.ActionEraseIfEmpty, cause)
+}
+
+// recordRelease writes what the agent is to do. Nothing is erased without that.
+func (p *planner) recordRelease(r *berth.Reservation, action berth.ReleaseAction, cause berth.ReleaseCause) {
+	r.Since, r.Inspect, r.Trim = p.now(), "", false
+	r.Release = &berth.Release{Action: action, Cause: cause}
+	fate := "is erased"
+	switch after := pools.EraseAfter(p.Pools[r.Pool].DiskPool); {
+	case action == berth.ActionEraseIfEmpty:
+		fate = "is erased if it is empty, and otherwise kept"
+	case action == berth.ActionTrash && after == 0:
+		r.Release.Action = berth.ActionErase
+	case action == berth.ActionTrash:
+		r.Release.EraseAt = &metav1.Time{Time: p.alarm.Now.Add(after + time.Second).Truncate(time.Second)}
+		p.alarm.Due(r.Release.EraseAt.Time)
+		until := r.Release.EraseAt.UTC().Format(time.RFC3339)
+		fate = "can be had back with kubectl berth restore until " + until + ", unless it is empty"
+	}
+	p.tellAdmin(r, corev1.EventTypeNormal, berth.ReasonReleased, fmt.Sprintf("was released (%s) and %s", cause, fate))
+}
+
+// own is the one PersistentVolume that can release a reservation, or nil.
+func (p *planner) own(r *berth.Reservation) *corev1.PersistentVolume {
+	for _, pv := range p.byID[r.ID] {
+		if pv.UID == r.PV {
+			return pv
+		}
+	}
+	return nil
+}
+
+// follow takes each Committed and Released volume one step on.
+func (p *planner) follow() {
+	for _, group := range Groups(p.spec, func(r *berth.Reservation) bool { return r.State == berth.Committed }) {
+		lost := false
+		for _, r := range group {
+			if pv := p.own(r); pv != nil {
+				p.followOwn(r, pv)
+			} else {
+				lost = p.followUnowned(r, lost)
+			}
+		}
+	}
+	for i := range p.spec.Reservations {
+		if r := &p.spec.Reservations[i]; r.State == berth.Released && r.Release != nil {
+			p.followReleased(r)
+		}
+	}
+	Prune(p.spec)
+}
+
+func (p *planner) followOwn(r *berth.Reservation, pv *corev1.PersistentVolume) {
+	c := p.Claims[r.Claim.UID]
+	unclaimed := pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed
+	// Retain protects data, and a start time-out gives back only what has none.
+	order := berth.ReleaseCause(pv.Annotations[berth.AnnotationReleaseOrder])
+	deletes := pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+	reclaimable := deletes || order == berth.CauseStartTimeout
+	switch {
+	case r.Revoked && !p.InUse[r.ID] && (c == nil || c.DeletionTimestamp != nil):
+		p.release(r, berth.ActionErase, berth.CauseRevoked)
+	case r.Revoked:
+		// Nothing here watches for the pod to go.
+		p.alarm.Due(p.alarm.Now.Add(time.Second))
+	case unclaimed && reclaimable && ClaimOf(pv).UID == r.Claim.UID:
+		if p.confirmed(pv.Name, r.Claim) && c == nil {
+			p.releaseDeleted(r, order)
+		}
+	case pv.DeletionTimestamp != nil && pv.Status.Phase != corev1.VolumeBound:
+		if !p.confirmed(pv.Name, r.Claim) {
+			return
+		}
+		if c == nil {
+			p.disown(r, berth.CauseUnowned)
+		}
+		p.plan.Unprotect = append(p.plan.Unprotect, pv)
+	case c != nil:
+		p.mark(r, c)
+	}
+}
+
+// maxInspectToken keeps a user's annotation from swelling the ledger.
+const maxInspectToken = 64
+
+// mark passes on to the agent what a claim's annotations ask.
+func (p *planner) mark(r *berth.Reservation, c *corev1.PersistentVolumeClaim) {
+	token := c.Annotations[berth.AnnotationAbandonedBy]
+	if len(token) > maxInspectToken || strings.HasPrefix(token, berth.StoppingPrefix) {
+		token = ""
+	}
+	p.apply(r, Mark, Manager)
+	r.Inspect, r.Trim = token, c.Annotations[berth.AnnotationTrim] == "true"
+}
+
+func (p *planner) releaseDeleted(r *berth.Reservation, order berth.ReleaseCause) {
+	switch {
+	case slices.Contains(retentionCauses, order):
+		p.release(r, berth.ActionErase, order)
+	case order == berth.CauseStartTimeout:
+		p.release(r, berth.ActionEraseIfEmpty, order)
+	case r.Ephemeral:
+		p.release(r, berth.ActionErase, berth.CauseEphemeral)
+	default:
+		p.release(r, berth.ActionTrash, berth.CauseClaimDeleted)
+	}
+}
+
+// followUnowned handles a Committed volume with no PersistentVolume of its own, and reports whether
+// its group has lost the race for their names.
+func (p *planner) followUnowned(r *berth.Reservation, groupLost bool) bool {
+	name := volumes.Name(r.Claim.UID)
+	c := p.Claims[r.Claim.UID]
+	pv := p.PVs[name]
+	if slices.Contains(p.byID[r.ID], pv) && ClaimOf(pv).UID == r.Claim.UID && (c != nil || madeAtCommit(pv, r)) {
+		// Made for a claim that lives, or for this very commit, so it is not a stale copy from a backup.
+		if p.confirmed(name, r.Claim) {
+			p.apply(r, Publish, Manager)
+			r.PV = pv.UID
+		}
+		return groupLost
+	}
+	// What this plan commits needs no second look: the update proves the ledger current, and the
+	// create proves the name free.
+	if (!p.justCommitted[r.ID] || c == nil) && !p.confirmed(name, r.Claim) {
+		return groupLost
+	}
+	switch {
+	case c == nil:
+		// Neither the claim's absence nor a stranger's PersistentVolume is an order to erase.
+		p.disown(r, berth.CauseUnowned)
+	case pv != nil, c.Spec.VolumeName != "" && c.Spec.VolumeName != name, groupLost && r.PV == "":
+		p.disown(r, berth.CauseLostRace)
+		return true
+	default:
+		p.plan.Publish = append(p.plan.Publish, r.ID)
+	}
+	return groupLost
+}
+
+// madeAtCommit recognizes a PersistentVolume whose UID a crash kept from being recorded. The API
+// server dates a restored copy anew.
+func madeAtCommit(pv *corev1.PersistentVolume, r *berth.Reservation) bool {
+	return r.PV == "" && pv.CreationTimestamp.Sub(r.Since.Time).Abs() < time.Minute
+}
+
+func (p *planner) followReleased(r *berth.Reservation) {
+	if at := r.Release.EraseAt; r.Release.Action == berth.ActionTrash && at != nil && p.alarm.Due(at.Time) {
+		p.apply(r, Expire, Manager)
+		r.Release.Action = berth.ActionErase
+	}
+	if pv := p.own(r); pv != nil {
+		// The reservation stays until its PersistentVolume is gone, so that nothing adopts that again.
+		p.plan.Discard = append(p.plan.Discard, pv)
+		return
+	}
+	switch state := p.reported.Report(r.ID).State; {
+	case state == berth.VolumeGone:
+		p.apply(r, Finish, Agent)
+	case state == berth.VolumeKept && r.Release.Action == berth.ActionEraseIfEmpty:
+		p.apply(r, Finish, Agent)
+		p.tellAdmin(r, corev1.EventTypeWarning, berth.ReasonOrphaned,
+			"holds data and has no owner. It is kept until kubectl berth restore or purge.")
+	}
+}

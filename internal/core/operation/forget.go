@@ -1,0 +1,257 @@
+package operation
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/lifecycle"
+)
+
+// OutOfReach lists the volumes that forget would take: those of a node, or of one of its disks.
+func OutOfReach(m cluster.Machine, disk *string) (ids []berth.VolumeID, err error) {
+	var disks []string
+	if disk != nil {
+		if disks, err = FindDisks(m, *disk); err != nil {
+			return nil, err
+		}
+	}
+	add := func(id berth.VolumeID, on string) {
+		if (disk == nil || slices.Contains(disks, on)) && !InReach(m, id) && !slices.Contains(ids, id) {
+			ids = append(ids, id)
+		}
+	}
+	for _, r := range m.Ledger.Spec.Reservations {
+		add(r.ID, r.Disk)
+	}
+	for _, o := range m.Orphans {
+		add(o.ID, o.Disk)
+	}
+	if len(ids) == 0 && !eligible.Lost(m.Object) {
+		return nil, fmt.Errorf("%s is ready and no volume there is missing, so there is nothing to forget", m.Node.Name)
+	}
+	return ids, nil
+}
+
+// CheckForget says why volumes may not be forgotten. A refusal comes before a Wait.
+func (w *World) CheckForget(m cluster.Machine, ids []berth.VolumeID) error {
+	// Of two refusals, the one whose advice gets data back comes first.
+	for _, id := range ids {
+		if err := w.checkGone(m, id); err != nil {
+			return err
+		}
+	}
+	var pending error
+	for _, id := range ids {
+		var wait Wait
+		if err := w.checkGivenUp(m, id); errors.As(err, &wait) {
+			pending = err
+		} else if err != nil {
+			return err
+		}
+	}
+	return pending
+}
+
+// claimOf is the claim of a volume, unless that is gone or being deleted.
+func (w *World) claimOf(m cluster.Machine, id berth.VolumeID) *corev1.PersistentVolumeClaim {
+	if r := m.Reservation(id); r != nil && r.State != berth.Released {
+		if c := w.Claims[r.Claim.UID]; c != nil && c.DeletionTimestamp == nil {
+			return c
+		}
+	}
+	return nil
+}
+
+// checkGone refuses a volume whose data is in sight. On another node that matters only to a claim
+// that still counts on it, since the data stays there as an orphan.
+func (w *World) checkGone(m cluster.Machine, id berth.VolumeID) error {
+	if m.Reservation(id) == nil && m.Report(id).ID != id {
+		return fmt.Errorf("%s has no volume %s; see kubectl berth volumes", m.Node.Name, id)
+	}
+	if InReach(m, id) {
+		return fmt.Errorf("%s is ready and %s is not missing, so it is not forgotten", m.Node.Name, id)
+	}
+	c := w.claimOf(m, id)
+	if c == nil || claims.Superseded(c) {
+		return nil
+	}
+	ref := claims.Ref(c)
+	if d := m.Disk(diskOf(m, id)); d != nil && !eligible.Lost(m.Object) && strings.Contains(d.Message, "was found at ") {
+		return fmt.Errorf("the data of claim %s is not gone: its disk on %s %s", ref, m.Node.Name, d.Message)
+	}
+	for _, other := range w.Holders(id) {
+		if other.Node.Name == m.Node.Name || !InReach(other, id) {
+			continue
+		}
+		how := "--claim NAME"
+		if ref.Task != "" {
+			how = "--to-task"
+		}
+		return fmt.Errorf("the data of claim %s is not gone: it is on %s; first run: kubectl berth restore %s %s",
+			ref, other.Node.Name, id, how)
+	}
+	return nil
+}
+
+// checkGivenUp refuses the claim of an instance that still waits for it: with that deleted behind its
+// back, a task would start an empty member as if it were the old one.
+func (w *World) checkGivenUp(m cluster.Machine, id berth.VolumeID) error {
+	c := w.claimOf(m, id)
+	if c == nil || !w.needed(claims.Ref(c)) {
+		return nil
+	}
+	ref := claims.Ref(c)
+	var hasSuccessor, replacing bool
+	for _, other := range w.Claims {
+		if o := claims.Ref(other); sameInstance(o, ref) && other.DeletionTimestamp == nil {
+			later := o.Volume == ref.Volume && o.Incarnation > ref.Incarnation
+			hasSuccessor = hasSuccessor || later
+			asked := other.Annotations[berth.AnnotationReplace] == "true" && !claims.Superseded(other)
+			replacing = replacing || later || asked
+		}
+	}
+	in := w.instanceOf(ref)
+	switch {
+	case claims.Superseded(c) && hasSuccessor:
+		return nil
+	case claims.Superseded(c), replacing, in != nil && in.Replacing:
+		// Until its successor exists, the old claim is the record that this is a replacement.
+		return Wait(fmt.Sprintf("claim %s has no replacement yet; kubectl berth explain -n %s %s says why",
+			ref, ref.Namespace, ref.Task))
+	default:
+		return fmt.Errorf("an instance still waits for claim %s; first run: kubectl berth replace -n %s %s %d",
+			ref, ref.Namespace, ref.Task, ref.Index)
+	}
+}
+
+// needed reports whether a task has, or is about to have, an instance that uses a claim's volume.
+func (w *World) needed(ref berth.ClaimRef) bool {
+	t := w.taskOf(ref)
+	if t == nil {
+		return false
+	}
+	if t.Unreadable != "" {
+		return true
+	}
+	if !slices.ContainsFunc(t.Spec.Volumes, func(v berth.TaskVolume) bool { return v.Name == ref.Volume }) {
+		return false
+	}
+	if in := w.instanceOf(ref); in != nil {
+		return !in.State.Finished()
+	}
+	return ref.Index < ptr.Deref(t.Spec.Replicas, 1)
+}
+
+// forget deletes the volumes' objects, and only then their reservations: while a PersistentVolume is
+// there and bound, the ledger would adopt it again.
+func (s *stepper) forget(spec *berth.NodeVolumes) (outcome string, err error) {
+	outcome = "their records are dropped"
+	m, err := s.writable(spec.Node)
+	if m.Inventory == nil && s.started() {
+		// A ledger goes with its last volume once its Node has gone.
+		return outcome, nil
+	} else if err != nil {
+		return "", err
+	}
+	if !s.started() {
+		if err = s.CheckForget(m, spec.Volumes); err == nil {
+			s.start()
+		}
+		return "", err
+	}
+	// The node may have come back since. What has lost its claim already is seen through.
+	claimed := slices.DeleteFunc(slices.Clone(spec.Volumes), func(id berth.VolumeID) bool {
+		return s.claimOf(m, id) == nil
+	})
+	if err := s.CheckForget(m, claimed); err != nil {
+		return "", err
+	}
+	var left string
+	for _, id := range spec.Volumes {
+		if object := s.dropObjects(m, id); object != "" {
+			left = object
+		}
+	}
+	if left != "" {
+		return "", Wait(left + " is being deleted")
+	}
+	return outcome, s.dropRecords(m, spec.Volumes)
+}
+
+// dropObjects deletes a volume's claim, pods and PersistentVolumes, and names one that is still there.
+func (s *stepper) dropObjects(m cluster.Machine, id berth.VolumeID) (left string) {
+	for _, pv := range s.pvsOn(m.Node.Name, id) {
+		left = "PersistentVolume " + pv.Name
+		// Under Retain, deleting the claim is no order to erase, should the disk come back meanwhile.
+		if pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
+			s.step.Retain = append(s.step.Retain, pv)
+		}
+		if pv.DeletionTimestamp == nil {
+			s.step.DeletePVs = append(s.step.DeletePVs, pv)
+		}
+	}
+	r := m.Reservation(id)
+	if r == nil {
+		return left
+	}
+	// The claim of a released volume, if it lives, has gone on to another.
+	c := s.Claims[r.Claim.UID]
+	if r.State == berth.Released {
+		c = nil
+	}
+	if c != nil {
+		left = "claim " + r.Claim.String()
+		if c.DeletionTimestamp == nil {
+			s.step.DeleteClaims = append(s.step.DeleteClaims, c)
+		}
+	}
+	for _, pod := range s.Users[r.Claim.String()] {
+		if holdsUp(pod, m, c) && !slices.Contains(s.step.DeletePods, pod) {
+			s.step.DeletePods = append(s.step.DeletePods, pod)
+		}
+	}
+	return left
+}
+
+// holdsUp reports whether a pod that names a forgotten volume's claim is to be deleted. Once that
+// claim is gone its name may be another's, so only a pod that no kubelet will finish off is.
+func holdsUp(pod *corev1.Pod, m cluster.Machine, c *corev1.PersistentVolumeClaim) bool {
+	if pod.DeletionTimestamp != nil && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0 {
+		return false
+	}
+	here := pod.Spec.NodeName == m.Node.Name
+	if c == nil {
+		return here && pod.DeletionTimestamp != nil && eligible.Lost(m.Object)
+	}
+	return here || c.DeletionTimestamp == nil
+}
+
+func (s *stepper) dropRecords(m cluster.Machine, ids []berth.VolumeID) error {
+	ledger, changed := m.Ledger.DeepCopy(), false
+	for _, id := range ids {
+		if r := entry(ledger, id); r != nil {
+			if err := lifecycle.Apply(r, lifecycle.Forget, lifecycle.Person); err != nil {
+				return err
+			}
+			changed = true
+		}
+		// Left in the last report, it would count as an orphan for as long as the disk or its agent is away.
+		if m.Report(id).ID == id && !slices.Contains(ledger.Spec.Forgotten, id) {
+			ledger.Spec.Forgotten, changed = append(ledger.Spec.Forgotten, id), true
+		}
+	}
+	if changed {
+		lifecycle.Prune(&ledger.Spec)
+		s.step.Ledgers = append(s.step.Ledgers, ledger)
+	}
+	return nil
+}

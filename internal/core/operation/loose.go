@@ -1,0 +1,98 @@
+package operation
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
+)
+
+// Loose is a volume that no claim has: trash, an orphan, or one that reclaimPolicy Retain has kept.
+// An orphan's reservation is made up from the agent's report, and is Unlisted.
+type Loose struct {
+	berth.Reservation
+	// WholeDisk says that it is on a Mount disk.
+	WholeDisk bool
+	// Damage says why it cannot be restored.
+	Damage string
+}
+
+// Loose finds a loose volume on one node, or says what the volume is instead.
+func (w *World) Loose(m cluster.Machine, id berth.VolumeID) (l Loose, err error) {
+	orphan := slices.IndexFunc(m.Orphans, func(v berth.VolumeStatus) bool { return v.ID == id })
+	switch r := m.Reservation(id); {
+	case r != nil && r.State != berth.Released && !w.retained(m, r):
+		return l, fmt.Errorf("%s is not in the trash: it belongs to claim %s", id, r.Claim)
+	case r != nil && r.State == berth.Released && (r.Release == nil || r.Release.Action != berth.ActionTrash):
+		return l, fmt.Errorf("%s is being erased", id)
+	case r != nil:
+		l.Reservation = *r
+	case orphan >= 0 && m.Disk(m.Orphans[orphan].Disk) != nil:
+		o := m.Orphans[orphan]
+		d := m.Disk(o.Disk)
+		l.Damage = o.Message
+		l.Reservation = berth.Reservation{
+			ID: id, Pool: d.Pool, Disk: d.ID, Path: d.Path, Bytes: o.Bytes, Claim: ptr.Deref(o.Claim, berth.ClaimRef{}),
+		}
+	default:
+		return l, NotFound(id)
+	}
+	// A ledger that is being rebuilt lists volumes as orphans until it has adopted them.
+	bound := func(pv *corev1.PersistentVolume) bool { return pv.Status.Phase == corev1.VolumeBound }
+	if slices.ContainsFunc(w.pvsOn(m.Node.Name, id), bound) {
+		return l, fmt.Errorf("%s is bound to a claim", id)
+	}
+	if d := m.Disk(l.Disk); d != nil {
+		l.WholeDisk = d.Type == berth.DiskMount
+	}
+	return l, nil
+}
+
+// NotFound is the error for a volume that is on no ledger.
+func NotFound(id berth.VolumeID) error {
+	return fmt.Errorf("there is no trashed or orphaned volume %s; see kubectl berth volumes", id)
+}
+
+// retained reports whether a volume has outlived its claim under reclaimPolicy Retain. A
+// PersistentVolume that someone has made Available again is not Released, and so is left to them.
+func (w *World) retained(m cluster.Machine, r *berth.Reservation) bool {
+	if r.State != berth.Committed || r.Revoked || w.Claims[r.Claim.UID] != nil {
+		return false
+	}
+	return slices.ContainsFunc(w.pvsOn(m.Node.Name, r.ID), func(pv *corev1.PersistentVolume) bool {
+		return pv.UID == r.PV && pv.Status.Phase == corev1.VolumeReleased &&
+			pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
+	})
+}
+
+// Holders lists the nodes whose ledgers have a volume. There are several after a disk is copied or
+// moved, or its node renamed.
+func (w *World) Holders(id berth.VolumeID) (holders []cluster.Machine) {
+	for _, m := range w.Fleet {
+		reported := m.Report(id).ID == id && !slices.Contains(m.Ledger.Spec.Forgotten, id)
+		if reported || m.Reservation(id) != nil {
+			holders = append(holders, m)
+		}
+	}
+	return holders
+}
+
+// InReach reports whether a volume that a node's ledger has may still be there: the node is ready,
+// and its agent has not found the disk or the volume missing.
+func InReach(m cluster.Machine, id berth.VolumeID) bool {
+	disk := m.Disk(diskOf(m, id))
+	missing := disk != nil && disk.State == berth.DiskMissing
+	return !eligible.Lost(m.Object) && !missing && m.Report(id).State != berth.VolumeLost
+}
+
+func diskOf(m cluster.Machine, id berth.VolumeID) string {
+	if r := m.Reservation(id); r != nil {
+		return r.Disk
+	}
+	return m.Report(id).Disk
+}

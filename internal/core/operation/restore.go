@@ -1,0 +1,161 @@
+package operation
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/volumes"
+)
+
+// restore makes every claim before it touches a ledger, since a task starts no pod while one of its
+// claims waits to be restored.
+func (s *stepper) restore(spec *berth.RestoreOperation) (outcome string, err error) {
+	status := &s.step.Status
+	switch {
+	case !s.started():
+		return "", s.startRestore(spec)
+	case len(status.Claims) != len(spec.Volumes):
+		return "", fmt.Errorf("its status names %d claims for %d volumes", len(status.Claims), len(spec.Volumes))
+	case slices.ContainsFunc(status.Claims, func(c berth.ClaimRef) bool { return c.UID == "" }):
+		return "", s.makeClaims(spec)
+	}
+	for _, ref := range status.Claims {
+		if c := s.Claims[ref.UID]; c == nil || c.DeletionTimestamp != nil {
+			return "", fmt.Errorf("claim %s was deleted before it was bound; see kubectl berth volumes", ref)
+		}
+	}
+	if !status.Reserved {
+		err := s.reserve(spec)
+		status.Reserved = err == nil
+		return "", err
+	}
+	return "every claim is bound", s.checkBound(spec)
+}
+
+func (s *stepper) startRestore(spec *berth.RestoreOperation) error {
+	planned, err := s.PlanRestore(spec)
+	if err != nil {
+		return err
+	}
+	for _, to := range planned {
+		s.step.Status.Claims = append(s.step.Status.Claims, to.Claim)
+	}
+	s.start()
+	return nil
+}
+
+// makeClaims creates the claims that are not there, and records the UIDs of those that are.
+func (s *stepper) makeClaims(spec *berth.RestoreOperation) error {
+	for i, source := range spec.Volumes {
+		ref := &s.step.Status.Claims[i]
+		switch c := s.claimNamed(ref.Namespace, ref.Name); {
+		case ref.UID != "":
+		case c == nil:
+			l, err := s.restorable(source)
+			if err != nil {
+				return err
+			}
+			s.step.CreateClaims = append(s.step.CreateClaims, newClaim(*ref, l))
+		case c.Annotations[berth.AnnotationRestoredFrom] == string(source.ID):
+			ref.UID = c.UID
+		default:
+			return nameTaken(*ref)
+		}
+	}
+	return nil
+}
+
+func newClaim(ref berth.ClaimRef, l Loose) *corev1.PersistentVolumeClaim {
+	size := max(l.Bytes, 1)
+	if ref.Task != "" && l.WholeDisk {
+		// What the task asked for is unknown, and it can only raise a request.
+		size = bytesize.Mi
+	}
+	volume := berth.TaskVolume{Name: ref.Volume, Pool: l.Pool, Size: volumes.Quantity(size)}
+	c := claims.New(ref.Namespace, instanceIn(ref), volume)
+	if ref.Task == "" {
+		c.Name, c.Labels = ref.Name, nil
+		c.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
+	}
+	c.Annotations[berth.AnnotationRestoredFrom] = string(l.ID)
+	return c
+}
+
+// reserve hands each volume over to a new reservation, in one write for each node.
+func (s *stepper) reserve(spec *berth.RestoreOperation) error {
+	ledgers := map[berth.NodeName]*berth.DiskLedger{}
+	for i, source := range spec.Volumes {
+		c := s.Claims[s.step.Status.Claims[i].UID]
+		m, err := s.writable(source.Node)
+		if err != nil {
+			return err
+		}
+		if c.Spec.VolumeName != "" || m.ForClaim(c.UID) != nil {
+			continue
+		}
+		l, err := s.restorable(source)
+		if err != nil {
+			return fmt.Errorf("%w; claim %s waits for it, so restore it again or delete that", err, claims.Ref(c))
+		}
+		if ledgers[source.Node] == nil {
+			ledgers[source.Node] = m.Ledger.DeepCopy()
+			s.step.Ledgers = append(s.step.Ledgers, ledgers[source.Node])
+		}
+		if err := s.handOver(ledgers[source.Node], l, c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// handOver needs no admission: the volume's space is on the books already, and borrowed space stays
+// borrowed.
+func (s *stepper) handOver(ledger *berth.DiskLedger, l Loose, c *corev1.PersistentVolumeClaim) error {
+	if old := entry(ledger, l.ID); old != nil {
+		if err := lifecycle.Apply(old, lifecycle.HandOver, lifecycle.Person); err != nil {
+			return err
+		}
+		lifecycle.Prune(&ledger.Spec)
+	}
+	r := berth.Reservation{
+		ID: s.newID(), RestoreFrom: l.ID, Since: s.now, Pool: l.Pool, Disk: l.Disk, Path: l.Path, Bytes: max(l.Bytes, 1),
+		Revocable: l.Revocable, Claim: claims.Ref(c), ReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
+	}
+	if pool, exists := s.Pools[l.Pool]; exists {
+		r.ReclaimPolicy = pool.Spec.ReclaimPolicy
+	}
+	if l.State == berth.Committed {
+		// Retain may have been set on this one PersistentVolume, by hand.
+		r.ReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+	}
+	err := lifecycle.Apply(&r, lifecycle.Restore, lifecycle.Person)
+	ledger.Spec.Reservations = append(ledger.Spec.Reservations, r)
+	return err
+}
+
+func (s *stepper) checkBound(spec *berth.RestoreOperation) (pending error) {
+	for i, source := range spec.Volumes {
+		ref := s.step.Status.Claims[i]
+		c := s.Claims[ref.UID]
+		if c.Status.Phase == corev1.ClaimBound {
+			continue
+		}
+		m, err := s.writable(source.Node)
+		if err != nil {
+			return err
+		}
+		if c.Spec.VolumeName == "" && m.ForClaim(ref.UID) == nil {
+			return fmt.Errorf("the agent on %s did not restore %s, and kubectl describe on claim %s shows why; "+
+				"that claim waits, so restore the volume again or delete it", source.Node, source.ID, ref)
+		}
+		pending = Wait(fmt.Sprintf("claim %s is not bound yet; the restore goes on when the agent on %s answers",
+			ref, source.Node))
+	}
+	return pending
+}

@@ -1,0 +1,125 @@
+package operation
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/volumes"
+)
+
+// World is all that an operation's decisions rest on. Claims, tasks and pods need only be those of
+// the namespaces concerned.
+type World struct {
+	Fleet  []cluster.Machine
+	Pools  map[string]cluster.Pool
+	PVs    map[berth.VolumeID][]*corev1.PersistentVolume
+	Claims map[types.UID]*corev1.PersistentVolumeClaim
+	Tasks  map[types.NamespacedName]*berth.StatefulTask
+	// Users holds the pods that name each claim, by "namespace/name".
+	Users map[string][]*corev1.Pod
+	// Unfinished holds the operations that have not finished, the one being decided among them.
+	Unfinished []*berth.VolumeOperation
+}
+
+// Machine finds a node that has a ledger.
+func (w *World) Machine(node string) (cluster.Machine, error) {
+	i := slices.IndexFunc(w.Fleet, func(m cluster.Machine) bool { return m.Node.Name == node })
+	if i < 0 {
+		return cluster.Machine{}, fmt.Errorf("there is no ledger for %s; see kubectl get diskledgers", node)
+	}
+	return w.Fleet[i], nil
+}
+
+// writable is Machine for a ledger that is to be changed. The manager empties one that it has not
+// taken up yet.
+func (w *World) writable(node berth.NodeName) (cluster.Machine, error) {
+	m, err := w.Machine(string(node))
+	if err == nil && !m.Ledger.Authentic() {
+		err = Wait(fmt.Sprintf("the ledger of %s is new or restored, and the manager has not taken it up yet", node))
+	}
+	return m, err
+}
+
+// pvsOn lists the PersistentVolumes that point at a volume on one node.
+func (w *World) pvsOn(node string, id berth.VolumeID) []*corev1.PersistentVolume {
+	return slices.DeleteFunc(slices.Clone(w.PVs[id]), func(pv *corev1.PersistentVolume) bool {
+		at, _ := volumes.Locate(pv)
+		return at.Node != node
+	})
+}
+
+func (w *World) claimNamed(namespace, name string) *corev1.PersistentVolumeClaim {
+	for _, c := range w.Claims {
+		if c.Namespace == namespace && c.Name == name {
+			return c
+		}
+	}
+	return nil
+}
+
+func (w *World) taskOf(ref berth.ClaimRef) *berth.StatefulTask {
+	return w.Tasks[types.NamespacedName{Namespace: ref.Namespace, Name: ref.Task}]
+}
+
+// instanceOf is the status of a claim's instance, or nil.
+func (w *World) instanceOf(ref berth.ClaimRef) *berth.InstanceStatus {
+	if t := w.taskOf(ref); t != nil {
+		for _, in := range cluster.Pointers(t.Status.Instances) {
+			if in.Index == ref.Index {
+				return in
+			}
+		}
+	}
+	return nil
+}
+
+func sameInstance(a, b berth.ClaimRef) bool {
+	return a.Namespace == b.Namespace && a.Task == b.Task && a.Index == b.Index
+}
+
+// entry finds a reservation in a ledger that is being changed, or returns nil.
+func entry(l *berth.DiskLedger, id berth.VolumeID) *berth.Reservation {
+	for i := range l.Spec.Reservations {
+		if l.Spec.Reservations[i].ID == id {
+			return &l.Spec.Reservations[i]
+		}
+	}
+	return nil
+}
+
+// Namespaces lists those whose claims an operation concerns. It needs only the fleet.
+func (w *World) Namespaces(op *berth.VolumeOperation) []string {
+	found := sets.New[string]()
+	add := func(node berth.NodeName, id berth.VolumeID) {
+		m, err := w.Machine(string(node))
+		if err != nil {
+			return
+		}
+		if r := m.Reservation(id); r != nil {
+			found.Insert(r.Claim.Namespace)
+		} else if c := m.Report(id).Claim; c != nil {
+			found.Insert(c.Namespace)
+		}
+	}
+	if restore := op.Spec.Restore; restore != nil {
+		for _, source := range restore.Volumes {
+			add(source.Node, source.ID)
+			found.Insert(source.Namespace)
+		}
+	}
+	if forget := op.Spec.Forget; forget != nil {
+		for _, id := range forget.Volumes {
+			add(forget.Node, id)
+		}
+	}
+	for _, c := range op.Status.Claims {
+		found.Insert(c.Namespace)
+	}
+	return sets.List(found.Delete(""))
+}
