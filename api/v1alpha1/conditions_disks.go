@@ -16,6 +16,10 @@ const (
 	ReasonVolumesRemain = "VolumesRemain"
 	// ReasonReleaseFailing: the agent cannot erase a released volume, and keeps trying.
 	ReasonReleaseFailing = "ReleaseFailing"
+	// ReasonUsageUnknown: a volume may hold more than could be measured. Its claim gets an event too.
+	ReasonUsageUnknown = "UsageUnknown"
+	// ReasonManagerDown: the agent has seen no manager renew its lease for a minute.
+	ReasonManagerDown = "ManagerDown"
 )
 
 // Reasons of events on a claim or DiskLedger. A claim also gets the reasons for which a task waits.

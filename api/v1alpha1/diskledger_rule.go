@@ -25,6 +25,16 @@ type LedgerRule struct {
 	// The share of the filesystem that is never offered.
 	// +optional
 	HeadroomPercent int32 `json:"headroomPercent,omitempty"`
+	// Whether the rule asks for a headroom of 0, which then holds on the kubelet's filesystem too.
+	// +optional
+	NoHeadroom bool `json:"noHeadroom,omitempty"`
+	// Whether a Path disk must be a mount point.
+	// +optional
+	RequireMountPoint bool `json:"requireMountPoint,omitempty"`
+	// Filesystem types that admit volumes besides the durable, local ones.
+	// +listType=atomic
+	// +optional
+	AllowFilesystems []string `json:"allowFilesystems,omitempty"`
 	// The pool's enforcement.
 	// +optional
 	Enforcement Enforcement `json:"enforcement,omitempty"`

@@ -1,6 +1,10 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // DiskLedgerStatus is what the agent sees. Every figure is absolute, never a change.
 type DiskLedgerStatus struct {
@@ -10,6 +14,10 @@ type DiskLedgerStatus struct {
 	// The epoch whose rules the disks were found by.
 	// +optional
 	ObservedEpoch string `json:"observedEpoch,omitempty"`
+	// What the agent can do that some earlier agents cannot. It is given no order that it lacks.
+	// +listType=atomic
+	// +optional
+	Features []AgentFeature `json:"features,omitempty"`
 	// Ready.
 	// +listType=map
 	// +listMapKey=type
@@ -30,6 +38,21 @@ type DiskLedgerStatus struct {
 	// +listType=atomic
 	// +optional
 	Volumes []VolumeStatus `json:"volumes,omitempty"`
+}
+
+// AgentFeature names something that an agent can do.
+type AgentFeature string
+
+const (
+	// FeatureRequireMountPoint is honouring a rule's requireMountPoint.
+	FeatureRequireMountPoint AgentFeature = "RequireMountPoint"
+	// FeatureTrim is opening a closed volume whose reservation has trim.
+	FeatureTrim AgentFeature = "Trim"
+)
+
+// Has reports whether the agent that wrote the status has a feature.
+func (s *DiskLedgerStatus) Has(feature AgentFeature) bool {
+	return slices.Contains(s.Features, feature)
 }
 
 // LedgerCounts sums up a node.
@@ -85,6 +108,15 @@ type DiskStatus struct {
 	// Its pool's oversubscriptionPercent, as last known.
 	// +optional
 	OversubscriptionPercent int32 `json:"oversubscriptionPercent,omitempty"`
+	// Its pool's enforcement, as last known.
+	// +optional
+	Enforcement Enforcement `json:"enforcement,omitempty"`
+	// The most that it offers, as last known; 0 for no limit.
+	// +optional
+	MaxBytes int64 `json:"maxBytes,omitempty"`
+	// The share of its filesystem that is never offered, as last known.
+	// +optional
+	HeadroomPercent int32 `json:"headroomPercent,omitempty"`
 	// The same for disks that share a filesystem.
 	// +optional
 	Filesystem string `json:"filesystem,omitempty"`
@@ -151,6 +183,15 @@ type VolumeStatus struct {
 	// Whether it holds more than its size.
 	// +optional
 	OverSize bool `json:"overSize,omitempty"`
+	// What it holds beyond its size, at least. That has come off what its filesystem offers.
+	// +optional
+	ExcessBytes int64 `json:"excessBytes,omitempty"`
+	// The most that it may hold and stay open, while it is over its size and being trimmed.
+	// +optional
+	TrimLimitBytes int64 `json:"trimLimitBytes,omitempty"`
+	// Why it may hold more than usedBytes. Whatever was not measured comes off what its disk offers.
+	// +optional
+	Unmeasured string `json:"unmeasured,omitempty"`
 	// Where its files are on the disk, if not where its PersistentVolume points.
 	// +optional
 	Location string `json:"location,omitempty"`

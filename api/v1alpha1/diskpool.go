@@ -68,7 +68,7 @@ type DiskPoolSpec struct {
 	Disks []DiskRule `json:"disks"`
 
 	// What happens when a volume outgrows its size. Report flags it, Evict also stops its pod until
-	// it is grown, and Quota sets a hard project quota.
+	// it is grown or trimmed, and Quota sets a hard project quota.
 	// +kubebuilder:default=Report
 	// +optional
 	Enforcement Enforcement `json:"enforcement,omitempty"`
@@ -99,6 +99,7 @@ type DiskPoolSpec struct {
 //
 // +kubebuilder:validation:XValidation:rule="self.type == 'Root' || has(self.path)",message="a Path or Mount rule needs a path, such as /mnt/disk*"
 // +kubebuilder:validation:XValidation:rule="self.type != 'Mount' || !(has(self.maxCapacity) || has(self.headroomPercent))",message="a Mount disk is given whole: remove maxCapacity and headroomPercent, or write type: Path"
+// +kubebuilder:validation:XValidation:rule="self.type != 'Root' || !has(self.requireMountPoint) || !self.requireMountPoint",message="a Root disk is a directory on the root filesystem: remove requireMountPoint, or write type: Path"
 type DiskRule struct {
 	// The rule's name, unique in the pool.
 	// +kubebuilder:validation:MaxLength=63
@@ -134,12 +135,26 @@ type DiskRule struct {
 	// +optional
 	MaxCapacity *resource.Quantity `json:"maxCapacity,omitempty"`
 
-	// The share of the filesystem that is never offered. It defaults to 20 for Root, which stays
-	// clear of the kubelet's eviction thresholds, and to 0 for Path.
+	// The share of the filesystem that is never offered. It defaults to 20 for Root and for a Path
+	// disk on the kubelet's filesystem, which stays clear of its eviction thresholds, and otherwise to 0.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=99
 	// +optional
 	HeadroomPercent *int32 `json:"headroomPercent,omitempty"`
+
+	// Whether a Path disk must be a mount point. Set it where the folder above is a mount too, since
+	// the bare directory of an unmounted disk would otherwise pass for a disk.
+	// +optional
+	RequireMountPoint bool `json:"requireMountPoint,omitempty"`
+
+	// Filesystem types, such as tmpfs, that may admit volumes although Berth does not know them to be
+	// durable and local. Network filesystems never do.
+	// +kubebuilder:validation:MaxItems=8
+	// +kubebuilder:validation:items:MaxLength=32
+	// +kubebuilder:validation:items:Pattern=`^[a-zA-Z0-9._-]+$`
+	// +listType=set
+	// +optional
+	AllowFilesystems []string `json:"allowFilesystems,omitempty"`
 }
 
 // AbsolutePath is a path that starts at the root and never goes up.

@@ -112,6 +112,7 @@ spec:
                   An operation that is created after this time fails, and a finished one is kept until then. So
                   one that a tool applies again is never carried out again. Required for all but cordon.
                 format: date-time
+                pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                 type: string
                 x-kubernetes-validations:
                 - message: write a time such as 2030-01-31T18:00:00Z
@@ -217,10 +218,14 @@ spec:
                     incarnation:
                       description: The incarnation that the claim was made for.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     index:
                       description: The instance's index.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     name:
                       description: The claim's name.
@@ -247,6 +252,7 @@ spec:
               completionTime:
                 description: When it completed or failed.
                 format: date-time
+                pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                 type: string
               conditions:
                 description: Complete, and Failed once it has failed.
@@ -259,6 +265,7 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                     message:
                       description: |-
@@ -272,6 +279,7 @@ spec:
                         For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
                         with respect to the current state of the instance.
                       format: int64
+                      maximum: 9000000000000000000
                       minimum: 0
                       type: integer
                     reason:
@@ -315,6 +323,7 @@ spec:
                 description: When it passed its checks. Nothing is changed before
                   this is recorded.
                 format: date-time
+                pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                 type: string
               target:
                 description: What it acts on, for kubectl's columns.

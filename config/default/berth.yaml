@@ -75,6 +75,13 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-manager}
 subjects: [{kind: ServiceAccount, name: berth-manager, namespace: berth-system}]
 ---
 # Source: berth/templates/access.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: berth-agent, namespace: berth-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-agent}
+subjects: [{kind: ServiceAccount, name: berth-agent, namespace: berth-system}]
+---
+# Source: berth/templates/access.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: berth-agent}
@@ -250,12 +257,16 @@ spec:
             requests:
               cpu: 10m
               memory: 40Mi
+          # An agent whose loop is stuck shows as not ready, even where it cannot be restarted.
+          readinessProbe: {httpGet: {path: /readyz, port: health}, periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 4}
           args:
             - agent
             - --node=$(NODE_NAME)
+            - --namespace=$(POD_NAMESPACE)
             - --host-folders=/var/lib/berth,/mnt
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             # The agent mostly waits, and its memory should not grow with the node's cores.
             - {name: GOMAXPROCS, value: "2"}
           securityContext:

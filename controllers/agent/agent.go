@@ -1,18 +1,20 @@
 // Package agent runs on each node. It finds the disks that its ledger's rules name, carries out
 // the ledger's reservations on them, and reports what it sees in the ledger's status.
+//
+// A pass surveys the paths, assigns them to pools, visits each disk, reads the meters and reports.
+// Only the survey, the visit and the scan touch a disk; the steps between them are pure functions.
 package agent
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -44,6 +46,10 @@ type Options struct {
 	Deadline time.Duration
 	// ScanRate bounds usage scans, in entries a second.
 	ScanRate int
+	// Namespace holds the manager's lease.
+	Namespace string
+	// ManagerTimeout is how long that lease may stand still before the ledger says so; 0 for ever.
+	ManagerTimeout time.Duration
 }
 
 // Agent reconciles one node's ledger.
@@ -53,9 +59,11 @@ type Agent struct {
 	live   client.Reader
 	events events.EventRecorder
 
-	guards guards
-	jobs   *jobs
-	meters *meters
+	guards    guards
+	jobs      *jobs
+	meters    *meters
+	manager   leaseWatch
+	heartbeat heartbeat
 	// known is what is remembered of each disk between passes, by ID. None of it must survive a restart.
 	known     map[string]*memory
 	wake      chan event.GenericEvent
@@ -66,30 +74,44 @@ type Agent struct {
 
 // CacheOptions limit an agent's cache to its own ledger.
 func CacheOptions(node string) cache.Options {
-	return cache.Options{DefaultFieldSelector: fields.OneTermEqualSelector("metadata.name", node), DefaultTransform: cache.TransformStripManagedFields()}
+	return cache.Options{
+		DefaultFieldSelector: fields.OneTermEqualSelector("metadata.name", node),
+		DefaultTransform:     cache.TransformStripManagedFields(),
+	}
+}
+
+func newAgent(o Options, recorder events.EventRecorder) *Agent {
+	a := &Agent{Options: o, events: recorder, wake: make(chan event.GenericEvent, 1)}
+	a.guards.deadline, a.guards.alive = o.Deadline, a.heartbeat.beat
+	a.jobs = newJobs(o.Interval, a.kick)
+	a.meters = newMeters(o.Host, o.ScanRate, a.jobs)
+	return a
 }
 
 // Setup adds an agent to a manager.
 func Setup(mgr ctrl.Manager, o Options) (*Agent, error) {
-	a := &Agent{
-		Options: o, client: mgr.GetClient(), live: mgr.GetAPIReader(), events: mgr.GetEventRecorder("berth-agent"),
-		known: map[string]*memory{}, wake: make(chan event.GenericEvent, 1),
-	}
-	a.guards.deadline = o.Deadline
-	a.jobs = newJobs(o.Interval, a.kick)
-	a.meters = newMeters(o.Host, o.ScanRate, a.jobs)
+	a := newAgent(o, mgr.GetEventRecorder("berth-agent"))
+	a.client, a.live = mgr.GetClient(), mgr.GetAPIReader()
 	if err := mgr.Add(a.jobs); err != nil {
 		return nil, err
 	}
+	if o.ManagerTimeout > 0 {
+		if err := mgr.Add(leasePoller{a}); err != nil {
+			return nil, err
+		}
+	}
+	changed := predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, replaced)
 	return a, ctrl.NewControllerManagedBy(mgr).Named("agent").
-		For(&berth.DiskLedger{}, builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, replaced))).
+		For(&berth.DiskLedger{}, builder.WithPredicates(changed)).
 		WatchesRawSource(source.Channel(a.wake, &handler.EnqueueRequestForObject{})).
 		WithOptions(retry.Controller(1, o.Interval)).
 		Complete(a)
 }
 
 // replaced passes a ledger that was deleted and made again while the watch was down.
-var replaced = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool { return e.ObjectOld.GetUID() != e.ObjectNew.GetUID() }}
+var replaced = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+	return e.ObjectOld.GetUID() != e.ObjectNew.GetUID()
+}}
 
 func (a *Agent) kick() {
 	select {
@@ -98,9 +120,11 @@ func (a *Agent) kick() {
 	}
 }
 
-// Reconcile is one pass over the node's disks.
+// Reconcile makes one pass over the node's disks, and reports what has changed.
 func (a *Agent) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	a.heartbeat.expect(true)
 	ledger, err := a.read(ctx, req.NamespacedName)
+	a.heartbeat.expect(!apierrors.IsNotFound(err))
 	if err != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
@@ -108,14 +132,10 @@ func (a *Agent) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, e
 	if !ledger.Authentic() {
 		return next, nil
 	}
-	sightings, refusals, err := a.survey(ledger)
+	status, err := a.pass(ctx, ledger)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	sites, refused := assign(ledger, sightings)
-	a.visitAll(ctx, ledger, sites)
-	measured := a.meters.update(ctx, sites, next.RequeueAfter)
-	status := report(ledger, sites, append(refusals, refused...), measured)
 	if equality.Semantic.DeepEqual(status, ledger.Status) {
 		return next, nil
 	}
@@ -128,62 +148,26 @@ func (a *Agent) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, e
 	return next, nil
 }
 
-// putOff holds back for a moment a status that says nothing but that a generation was seen, so
-// that the manager's steps for a volume share one such write.
-func (a *Agent) putOff(l *berth.DiskLedger, status berth.DiskLedgerStatus) time.Duration {
-	same := status.DeepCopy()
-	same.ObservedGeneration, same.Counts.Volumes = l.Status.ObservedGeneration, l.Status.Counts.Volumes
-	for i := range same.Conditions {
-		same.Conditions[i].ObservedGeneration = same.ObservedGeneration
+// pass carries out a ledger's spec, and returns its status.
+func (a *Agent) pass(ctx context.Context, l *berth.DiskLedger) (berth.DiskLedgerStatus, error) {
+	sightings, unseen, err := a.survey(l)
+	if err != nil {
+		return berth.DiskLedgerStatus{}, err
 	}
-	if !equality.Semantic.DeepEqual(*same, l.Status) {
-		return 0
-	}
-	if a.unacknowledged.IsZero() {
-		a.unacknowledged = time.Now()
-	}
-	return time.Until(a.unacknowledged.Add(a.Interval / 2))
-}
-
-// read trusts the cache only at rest. An order from a stale spec could make a volume again that
-// has since been committed and lost.
-func (a *Agent) read(ctx context.Context, key types.NamespacedName) (*berth.DiskLedger, error) {
-	cached := &berth.DiskLedger{}
-	if err := a.client.Get(ctx, key, cached); err != nil || (a.confirmed && atRest(cached)) {
-		return cached, err
-	}
-	live := &berth.DiskLedger{}
-	err := a.live.Get(ctx, key, live)
-	a.confirmed = err == nil && live.ResourceVersion == cached.ResourceVersion
-	return live, err
-}
-
-func atRest(l *berth.DiskLedger) bool {
-	trashed := map[berth.VolumeID]bool{}
-	for _, v := range l.Status.Volumes {
-		trashed[v.ID] = v.State == berth.VolumeTrashed
-	}
-	return l.Status.ObservedGeneration == l.Generation && !slices.ContainsFunc(l.Spec.Reservations, func(r berth.Reservation) bool {
-		return r.State != berth.Committed && (!trashed[r.ID] || r.Release == nil || r.Release.Action != berth.ActionTrash)
-	})
+	sites, refused := assign(l, sightings)
+	a.visitAll(ctx, l, sites)
+	readings := a.meters.update(ctx, sites, a.pace(l))
+	status := report(l, sites, append(unseen, refused...), readings)
+	setReady(l, &status, a.manager.verdict())
+	return status, nil
 }
 
 // pace quickens while space is lent, because then a late look can cost an owner its space.
 func (a *Agent) pace(l *berth.DiskLedger) time.Duration {
-	if slices.ContainsFunc(l.Spec.Reservations, func(r berth.Reservation) bool { return r.Revocable }) {
+	if slices.ContainsFunc(l.Spec.Reservations, isRevocable) {
 		return a.Interval / 5
 	}
 	return a.Interval
 }
 
-// write needs no resourceVersion: the status is the agent's alone, and holds only what was seen.
-// It does need the UID, so that a new ledger never inherits a scan made for the old one.
-func (a *Agent) write(ctx context.Context, l *berth.DiskLedger, status berth.DiskLedgerStatus) error {
-	body, err := json.Marshal(status)
-	if err != nil {
-		return err
-	}
-	a.confirmed, a.unacknowledged = false, time.Time{}
-	patch := fmt.Appendf(nil, `[{"op":"test","path":"/metadata/uid","value":%q},{"op":"add","path":"/status","value":%s}]`, l.UID, body)
-	return a.client.Status().Patch(ctx, l, client.RawPatch(types.JSONPatchType, patch))
-}
+func isRevocable(r berth.Reservation) bool { return r.Revocable }

@@ -5,32 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/node/disk"
 )
-
-// site is one disk in one pass.
-type site struct {
-	status berth.DiskStatus
-	// before is its last report, or zero.
-	before berth.DiskStatus
-	// rule is nil for a disk that only keeps its volumes.
-	rule   *berth.LedgerRule
-	orders []berth.Reservation
-	// reachable says that the right disk is there and may be worked on.
-	reachable bool
-
-	// The visit fills in the rest.
-	fs      disk.Filesystem
-	found   map[string]disk.Volume
-	volumes []berth.VolumeStatus
-}
 
 // assigner decides which sightings are disks, and whose.
 type assigner struct {
@@ -43,7 +24,10 @@ type assigner struct {
 }
 
 func assign(l *berth.DiskLedger, sightings []sighting) ([]*site, []berth.PathRefusal) {
-	a := assigner{ledger: l, orders: map[string][]berth.Reservation{}, before: map[string]berth.DiskStatus{}, seenAt: map[string]string{}}
+	a := assigner{
+		ledger: l, orders: map[string][]berth.Reservation{},
+		before: map[string]berth.DiskStatus{}, seenAt: map[string]string{},
+	}
 	for _, r := range l.Spec.Reservations {
 		a.orders[r.Disk] = append(a.orders[r.Disk], r)
 	}
@@ -51,7 +35,7 @@ func assign(l *berth.DiskLedger, sightings []sighting) ([]*site, []berth.PathRef
 		a.before[d.ID] = d
 	}
 	delete(a.before, "")
-	// Known disks choose first, so that neither a copy nor a newcomer past the limit displaces one.
+	// Known disks choose first, so that no copy displaces one.
 	sightings = slices.Clone(sightings)
 	slices.SortStableFunc(sightings, func(x, y sighting) int { return a.rank(y) - a.rank(x) })
 	for _, s := range sightings {
@@ -66,6 +50,7 @@ func assign(l *berth.DiskLedger, sightings []sighting) ([]*site, []berth.PathRef
 			a.missing(d, sightings)
 		}
 	}
+	a.limit()
 	slices.SortFunc(a.sites, func(x, y *site) int {
 		return cmp.Or(strings.Compare(x.status.Path, y.status.Path), strings.Compare(x.status.ID, y.status.ID))
 	})
@@ -136,23 +121,19 @@ func (a *assigner) readable(s sighting) {
 	if rule == nil && len(orders) == 0 {
 		return
 	}
-	if len(orders) == 0 && len(a.sites) >= berth.MaxDisksPerNode {
-		a.refuse([]*berth.LedgerRule{rule}, s.path, fmt.Sprintf("is beyond the limit of %d disks on a node", berth.MaxDisksPerNode))
-		return
+	st := &site{orders: orders, before: a.before[s.id], reachable: true, fs: s.fs, stranger: s.stranger}
+	st.status = berth.DiskStatus{
+		ID: s.id, Path: s.path, Pool: pool, State: berth.DiskHealthy, Filesystem: s.fs.ID, TotalBytes: s.fs.Total,
 	}
-	st := &site{rule: rule, orders: orders, before: a.before[s.id], reachable: true, fs: s.fs}
-	st.status = berth.DiskStatus{ID: s.id, Path: s.path, Pool: pool, Type: st.before.Type, State: berth.DiskHealthy, Filesystem: s.fs.ID, TotalBytes: s.fs.Total}
-	// A disk that loses its rule goes on lending what it lent.
-	st.status.OversubscriptionPercent = st.before.OversubscriptionPercent
+	setTerms(&st.status, a.terms(s, rule, pool))
 	if rule != nil {
-		st.status.Rule, st.status.Type, st.status.OversubscriptionPercent = rule.Name, rule.Type, rule.OversubscriptionPercent
-		st.status.Labels = map[string]string{berth.LabelType: string(rule.Type), berth.LabelFilesystem: s.fs.Type, berth.LabelRotational: strconv.FormatBool(s.fs.Rotational)}
-		maps.Copy(st.status.Labels, rule.Labels)
-		if rule.Type == berth.DiskMount && s.stranger != "" {
-			st.status.State = berth.DiskForeign
-			st.status.Message = fmt.Sprintf("holds files that are not Berth's, such as %q; empty it, or use a Path rule", s.stranger)
-			st.reachable = s.id != ""
-		}
+		st.status.Rule, st.status.Labels = rule.Name, labelsOf(rule, s.fs)
+	}
+	if rule != nil && rule.Type == berth.DiskMount && s.stranger != "" {
+		st.status.State = berth.DiskForeign
+		st.status.Message = fmt.Sprintf("holds files that are not Berth's, such as %q; empty it, or use a Path rule",
+			s.stranger)
+		st.reachable = s.id != ""
 	}
 	if s.id != "" {
 		a.seenAt[s.id] = s.path
@@ -160,12 +141,33 @@ func (a *assigner) readable(s sighting) {
 	a.sites = append(a.sites, st)
 }
 
+// keptTerms are a disk's limits so far: the ledger's, or else the disk's own copy.
+func (a *assigner) keptTerms(s sighting) disk.Terms {
+	if s.terms.Type != "" {
+		return s.terms
+	}
+	return termsOf(a.before[s.id])
+}
+
+// terms gives a disk's limits. Those of a disk that no rule gives any more stay as they were.
+func (a *assigner) terms(s sighting, rule *berth.LedgerRule, pool string) disk.Terms {
+	kept := a.keptTerms(s)
+	if refused := ruleOf(pool, s.rules); rule == nil && refused != nil && string(refused.Type) == kept.Type {
+		// A rule that may not admit here, as on tmpfs, still governs the volumes that are.
+		rule = refused
+	}
+	if rule == nil {
+		return kept
+	}
+	return termsUnder(rule, s.fs, kept, slices.ContainsFunc(a.orders[s.id], isRevocable))
+}
+
 // owner picks a disk's pool: that of its volumes, else its present one, else the oldest that wants it.
 func (a *assigner) owner(s sighting) (*berth.LedgerRule, string) {
 	var willing []*berth.LedgerRule
 	for _, rule := range s.rules {
-		if why := a.unfit(rule, s); why != "" {
-			a.refuse([]*berth.LedgerRule{rule}, s.path, why)
+		if why := a.objection(rule, s); why != "" {
+			a.refusals = append(a.refusals, refusal(rule, s.path, why))
 		} else {
 			willing = append(willing, rule)
 		}
@@ -173,38 +175,30 @@ func (a *assigner) owner(s sighting) (*berth.LedgerRule, string) {
 	pool := a.before[s.id].Pool
 	if orders := a.orders[s.id]; len(orders) > 0 {
 		pool = orders[0].Pool
-	} else if len(willing) > 0 && !slices.ContainsFunc(willing, func(r *berth.LedgerRule) bool { return r.Pool == pool }) {
+	} else if len(willing) > 0 && ruleOf(pool, willing) == nil {
 		pool = willing[0].Pool
 	}
-	var chosen *berth.LedgerRule
 	for _, rule := range willing {
-		if rule.Pool == pool {
-			chosen = rule
-		} else {
-			a.refuse([]*berth.LedgerRule{rule}, s.path, "belongs to pool "+pool)
+		if rule.Pool != pool {
+			a.refusals = append(a.refusals, refusal(rule, s.path, "belongs to pool "+pool))
 		}
 	}
-	return chosen, pool
+	return ruleOf(pool, willing), pool
 }
 
-var networkFilesystems = []string{"nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "fuse.glusterfs", "fuse.sshfs"}
-
-func (a *assigner) unfit(rule *berth.LedgerRule, s sighting) string {
-	expected := slices.ContainsFunc(a.ledger.Spec.Reservations, func(r berth.Reservation) bool { return r.Path == s.path })
-	switch {
-	case slices.Contains(networkFilesystems, s.fs.Type):
-		return "is on a network filesystem (" + s.fs.Type + "), whose space other nodes could promise too"
-	case rule.Type == berth.DiskRoot && !s.fs.OnRoot:
-		return "is not on the root filesystem; use a Path rule"
-	case rule.Type != berth.DiskRoot && s.fs.OnRoot:
-		return "is on the root filesystem, so its disk is probably not mounted; mount it, or use a Root rule"
-	case rule.Type == berth.DiskMount && !s.fs.MountPoint:
-		return "is not a mount point; mount a disk there, or use a Path rule"
-	case rule.Type == berth.DiskPath && expected && s.id == "" && !s.fs.MountPoint:
-		return "is blank where volumes are expected, so its disk is probably not mounted; mount it, or run kubectl berth forget"
-	default:
-		return ""
+// objection says why a rule does not give a disk here; empty if it does.
+func (a *assigner) objection(rule *berth.LedgerRule, s sighting) string {
+	here := func(r berth.Reservation) bool { return r.Path == s.path }
+	blank := s.id == "" && slices.ContainsFunc(a.ledger.Spec.Reservations, here)
+	if why := unfit(rule, s.fs, blank); why != "" {
+		return why
 	}
+	orders, kept := a.orders[s.id], a.keptTerms(s).Type
+	if len(orders) > 0 && orders[0].Pool == rule.Pool && kept != "" && kept != string(rule.Type) {
+		return fmt.Sprintf("stays a %s disk while it has volumes or trash, and so admits none under a %s rule",
+			kept, rule.Type)
+	}
+	return ""
 }
 
 // expected lists the disks that should be there: those with reservations, and those that a rule
@@ -217,7 +211,8 @@ func (a *assigner) expected() (disks []berth.DiskStatus) {
 	}
 	for _, v := range a.ledger.Status.Volumes {
 		d := a.before[v.Disk]
-		if v.State == berth.VolumeOrphan && slices.ContainsFunc(a.ledger.Spec.Rules, func(r berth.LedgerRule) bool { return r.Pool == d.Pool && matches(&r, d.Path) }) {
+		names := func(r berth.LedgerRule) bool { return r.Pool == d.Pool && matches(&r, d.Path) }
+		if v.State == berth.VolumeOrphan && slices.ContainsFunc(a.ledger.Spec.Rules, names) {
 			disks = append(disks, d)
 		}
 	}
@@ -225,7 +220,9 @@ func (a *assigner) expected() (disks []berth.DiskStatus) {
 }
 
 func (a *assigner) missing(d berth.DiskStatus, sightings []sighting) {
-	d.State, d.Message = berth.DiskMissing, "is not mounted at "+d.Path+"; mount it there, or if it is gone for good, run kubectl berth replace for its instances and then kubectl berth forget"
+	d.State = berth.DiskMissing
+	d.Message = "is not mounted at " + d.Path + "; mount it there, or if it is gone for good, " +
+		"run kubectl berth replace for its instances and then kubectl berth forget"
 	for _, s := range sightings {
 		if s.id == d.ID {
 			d.Message = "was found at " + s.path + "; mount it at " + d.Path + " again"
@@ -234,4 +231,41 @@ func (a *assigner) missing(d berth.DiskStatus, sightings []sighting) {
 		}
 	}
 	a.sites = append(a.sites, &site{status: d, before: a.before[d.ID], orders: a.orders[d.ID]})
+}
+
+// limit refuses the disks beyond a node's limit, whatever their state. One with volumes always stays,
+// and then known disks come before new ones, and usable ones before the rest.
+func (a *assigner) limit() {
+	if len(a.sites) <= berth.MaxDisksPerNode {
+		return
+	}
+	hadVolumes := map[string]bool{}
+	for _, v := range a.ledger.Status.Volumes {
+		hadVolumes[v.Disk] = true
+	}
+	const withVolumes = 3
+	claim := func(s *site) int {
+		switch {
+		case len(s.orders) > 0 || hadVolumes[s.status.ID]:
+			return withVolumes
+		case s.before.ID != "":
+			return 2
+		case s.reachable:
+			return 1
+		default:
+			return 0
+		}
+	}
+	slices.SortStableFunc(a.sites, func(x, y *site) int { return claim(y) - claim(x) })
+	keep := berth.MaxDisksPerNode
+	for keep < len(a.sites) && claim(a.sites[keep]) == withVolumes {
+		keep++
+	}
+	for _, s := range a.sites[keep:] {
+		a.refusals = append(a.refusals, berth.PathRefusal{
+			Pool: s.status.Pool, Rule: s.status.Rule, Path: s.status.Path,
+			Message: fmt.Sprintf("is beyond the limit of %d disks on a node", berth.MaxDisksPerNode),
+		})
+	}
+	a.sites = a.sites[:keep]
 }

@@ -9,7 +9,9 @@ import (
 // in a goroutine that is left behind when it stalls, and no more is started for its key until it returns.
 type guards struct {
 	deadline time.Duration
-	busy     sync.Map
+	// alive is called whenever the caller of guarded is seen not to be stuck.
+	alive func()
+	busy  sync.Map
 }
 
 // guarded runs work, which calls progress to restart the deadline. It reports false if the work
@@ -35,11 +37,13 @@ func guarded[T any](g *guards, key string, work func(progress func()) T, late fu
 	}()
 	timer := time.NewTimer(g.deadline)
 	defer timer.Stop()
+	defer g.alive()
 	for {
 		select {
 		case result = <-done:
 			return result, true
 		case <-beat:
+			g.alive()
 			timer.Reset(g.deadline)
 		case <-timer.C:
 			close(abandoned)

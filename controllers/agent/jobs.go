@@ -10,7 +10,11 @@ import (
 	"berth.dev/berth/internal/core/delay"
 )
 
-const maxJobBackoff = 5 * time.Minute
+const (
+	maxJobBackoff = 5 * time.Minute
+	// stopGrace is how long jobs get to end with the agent. One that waits on its disk never would.
+	stopGrace = 2 * time.Second
+)
 
 // jobs run the work whose length depends on what a volume holds, each in a goroutine of its own
 // so that none holds up another. A job that fails backs off.
@@ -44,7 +48,15 @@ func (j *jobs) Start(ctx context.Context) error {
 	j.mu.Lock()
 	j.stop()
 	j.mu.Unlock()
-	j.running.Wait()
+	ended := make(chan struct{})
+	go func() {
+		j.running.Wait()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+	case <-time.After(stopGrace):
+	}
 	return nil
 }
 
@@ -70,7 +82,8 @@ func (j *jobs) ensure(ctx context.Context, key string, work func(context.Context
 	j.running.Go(func() {
 		err := work(log.IntoContext(j.stopped, logger))
 		j.mu.Lock()
-		if current.err = err; err == nil {
+		current.err = err
+		if err == nil {
 			delete(j.byKey, key)
 		} else {
 			current.failures++

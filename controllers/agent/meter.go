@@ -2,8 +2,8 @@ package agent
 
 import (
 	"context"
-	"errors"
-	"io/fs"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,27 +33,23 @@ type meters struct {
 	gauges []gauge
 }
 
+// meter is what is known of one filesystem. Its usage map is replaced, never changed, since readings share it.
 type meter struct {
 	scan
-	// Fields for the window: the highest `others` lately, and what resets it.
-	peak   int64
-	peakAt time.Time
-	total  int64
-}
-
-// scan is one measurement of all volumes on a filesystem.
-type scan struct {
-	at     time.Time
-	took   time.Duration
-	used   int64
+	// unsettled asks for another scan even if the filesystem's use stays the same.
+	unsettled bool
+	// others is the use that is not within a volume's size.
 	others int64
-	usage  map[berth.VolumeID]disk.Usage
+	hidden hiddenUse
+	// peak is the highest others lately, and total the filesystem's size at the time.
+	peak, total int64
+	peakAt      time.Time
 }
 
 // reading is what a pass knows of one filesystem.
 type reading struct {
 	others int64
-	usage  map[berth.VolumeID]disk.Usage
+	usage  map[berth.VolumeID]volumeUse
 }
 
 func newMeters(host *disk.Host, perSecond int, j *jobs) *meters {
@@ -62,131 +58,154 @@ func newMeters(host *disk.Host, perSecond int, j *jobs) *meters {
 
 // update starts the scans that are due, and returns a reading for each filesystem that has had one.
 func (m *meters) update(ctx context.Context, sites []*site, interval time.Duration) map[string]reading {
-	sharing := map[string][]site{}
-	for _, s := range sites {
-		if s.reachable {
-			sharing[s.fs.ID] = append(sharing[s.fs.ID], *s)
-		}
-	}
-	var started []<-chan struct{}
-	m.mu.Lock()
-	kept := map[string]*meter{}
-	for id, group := range sharing {
-		mt := m.byID[id]
-		if mt == nil {
-			mt = &meter{}
-		}
-		kept[id] = mt
-		if promised(group) == 0 && len(group[0].found) == 0 {
-			mt.scan = scan{at: time.Now(), used: group[0].fs.Used(), others: group[0].fs.Used()}
-		} else if mt.due(group[0].fs, interval) {
-			done, _ := m.jobs.ensure(ctx, "scan "+id, func(ctx context.Context) error { return m.scan(ctx, mt, group) })
-			if mt.at.IsZero() {
-				started = append(started, done)
-			}
-		}
-	}
-	m.byID = kept
-	m.mu.Unlock()
-	briefly(started...)
+	groups := byFilesystem(sites)
+	briefly(m.startScans(ctx, groups, interval)...)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	readings := map[string]reading{}
-	for id, group := range sharing {
+	for id, group := range groups {
 		if mt := m.byID[id]; !mt.at.IsZero() {
-			readings[id] = mt.read(group[0].fs, promised(group), interval)
+			mt.resize(group)
+			readings[id] = mt.read(group[0].fs, promised(group...), time.Now(), interval)
 		}
 	}
 	m.gauges = gaugesOf(sites, readings)
 	return readings
 }
 
-func promised(group []site) (bytes int64) {
-	for _, s := range group {
-		for _, v := range s.volumes {
-			if _, exists := s.found[string(v.ID)]; exists {
-				bytes += v.Bytes
+// startScans returns the ends of those that are a filesystem's first.
+func (m *meters) startScans(
+	ctx context.Context, groups map[string][]*site, interval time.Duration,
+) (first []<-chan struct{}) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.byID, func(id string, _ *meter) bool { return groups[id] == nil })
+	for id, group := range groups {
+		if m.byID[id] == nil {
+			m.byID[id] = &meter{}
+		}
+		mt, fs := m.byID[id], group[0].fs
+		if !slices.ContainsFunc(group, func(s *site) bool { return len(s.found) > 0 }) {
+			mt.hidden = hiddenUse{}
+			mt.record(scan{at: time.Now(), before: fs, after: fs}, group, interval)
+		} else if mt.due(fs, time.Now(), interval) {
+			done, _ := m.jobs.ensure(ctx, "scan "+id, m.scanJob(mt, group, interval))
+			if mt.at.IsZero() {
+				first = append(first, done)
 			}
 		}
 	}
-	return bytes
+	return first
 }
 
-func (mt *meter) due(now disk.Filesystem, interval time.Duration) bool {
-	age := time.Since(mt.at)
-	return age >= max(interval*9/10, restFactor*mt.took) && (now.Used() != mt.used || age >= stalePasses*interval)
-}
-
-func (mt *meter) read(now disk.Filesystem, promised int64, interval time.Duration) reading {
-	// However old the scan, use beyond all that was promised can only be others'.
-	others := min(max(mt.others, now.Used()-promised), now.Used())
-	if others+tolerance(now.Total) >= mt.peak && now.Total == mt.total {
-		mt.peak, mt.peakAt = max(others, mt.peak), time.Now()
-	} else if time.Since(mt.peakAt) >= windowPasses*interval || now.Total != mt.total {
-		mt.peak, mt.peakAt, mt.total = others, time.Now(), now.Total
+func (m *meters) scanJob(mt *meter, group []*site, interval time.Duration) func(context.Context) error {
+	// The pass goes on to change its sites.
+	copies, last := make([]*site, len(group)), mt.usage
+	for i, s := range group {
+		copies[i] = new(*s)
 	}
-	return reading{others: mt.peak, usage: mt.usage}
-}
-
-func (m *meters) scan(ctx context.Context, mt *meter, group []site) error {
-	start, before := time.Now(), group[0].fs.Used()
-	result := scan{usage: map[berth.VolumeID]disk.Usage{}}
-	var own int64
-	for _, s := range group {
-		d, err := m.host.Reopen(s.status.Path, s.status.ID)
+	return func(ctx context.Context) error {
+		result, err := m.scan(ctx, copies, last)
 		if err != nil {
 			return err
 		}
-		bytes, err := m.scanDisk(ctx, d, s, result.usage)
-		d.Close()
-		if err != nil {
-			return err
-		}
-		own, result.used = own+bytes, d.FS.Used()
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		mt.record(result, copies, interval)
+		return nil
 	}
+}
+
+// use is what a volume held at its last scan, or nil if that is not known.
+func (m *meters) use(filesystem string, id berth.VolumeID) *volumeUse {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	// Volumes change while they are scanned, which leaves a range. Within it nothing shows that
-	// others' use has moved.
-	low, high := min(before, result.used)-own, max(before, result.used)-own
-	result.others = max(0, min(max(mt.others, low), high))
-	if before != result.used {
-		result.used = -1
+	if mt := m.byID[filesystem]; mt != nil {
+		if use, scanned := mt.usage[id]; scanned && !use.failed {
+			return &use
+		}
 	}
-	result.at, result.took = time.Now(), time.Since(start)
-	mt.scan = result
 	return nil
 }
 
-// scanDisk returns what the disk's volumes hold within their sizes. The excess is as good as others'.
-func (m *meters) scanDisk(ctx context.Context, d *disk.Disk, s site, into map[berth.VolumeID]disk.Usage) (own int64, err error) {
-	for _, v := range s.volumes {
-		vol, exists := s.found[string(v.ID)]
-		if !exists {
-			continue
-		}
-		// A Mount disk's one volume is all that its filesystem holds, so no walk is needed.
-		usage := disk.Usage{Bytes: max(0, min(v.Bytes, v.Bytes-s.fs.Free)), Inodes: s.fs.Inodes - s.fs.FreeInodes}
-		if s.status.Type != berth.DiskMount || len(s.found) > 1 {
-			if usage, err = d.Measure(ctx, vol, m.limit); err != nil && !errors.Is(err, fs.ErrNotExist) && v.State != berth.VolumeErasing {
-				return 0, err
-			}
-		}
-		into[v.ID] = usage
-		own += min(usage.Bytes, v.Bytes)
-	}
-	return own, d.Stat()
+func (mt *meter) due(fs disk.Filesystem, now time.Time, interval time.Duration) bool {
+	age := now.Sub(mt.at)
+	rested := age >= max(interval*9/10, restFactor*mt.took)
+	return rested && (mt.unsettled || fs.Used() != mt.after.Used() || age >= stalePasses*interval)
 }
 
-// over reports whether a volume holds more than its size, going by its last report until it is scanned.
-func (m *meters) over(r berth.Reservation, last berth.VolumeStatus) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, mt := range m.byID {
-		if usage, scanned := mt.usage[r.ID]; scanned {
-			return usage.Bytes > r.Bytes
+// record takes in a finished scan.
+func (mt *meter) record(result scan, group []*site, interval time.Duration) {
+	var own int64
+	var failed bool
+	for _, use := range result.usage {
+		own += use.own()
+		failed = failed || use.failed
+	}
+	// Within the range, nothing shows that others' use has moved.
+	low, high := result.unaccounted(own)
+	mt.others = max(0, min(max(mt.others, low), high))
+	switch {
+	case !exclusive(group) || mt.volumeLeaves(result, group[0]):
+		mt.hidden = hiddenUse{}
+	case !failed:
+		mt.findHidden(result, group[0], interval)
+	}
+	mt.scan = result
+	mt.unsettled = low != high || failed || mt.hidden.rise != mt.hidden.bytes
+}
+
+// volumeLeaves reports whether a volume is being erased or has just gone. Its last pod may still have files open.
+func (mt *meter) volumeLeaves(result scan, s *site) bool {
+	for id := range mt.usage {
+		if _, remains := result.usage[id]; !remains {
+			return true
 		}
 	}
-	return last.OverSize
+	return hasVolumeIn(s, berth.VolumeErasing)
+}
+
+func hasVolumeIn(s *site, state berth.VolumeState) bool {
+	return slices.ContainsFunc(s.volumes, func(v berth.VolumeStatus) bool { return v.State == state })
+}
+
+func (mt *meter) findHidden(result scan, s *site, interval time.Duration) {
+	accounted := overhead(result.after)
+	for _, use := range result.usage {
+		accounted += use.Bytes
+	}
+	low, high := result.unaccounted(accounted)
+	mt.hidden = mt.hidden.next(low, high, hiddenNoise(s))
+	mt.hidden = mt.hidden.lapse(hasVolumeIn(s, berth.VolumeHeld), result.at, stalePasses*interval)
+	attribute(mt.hidden.bytes, s.volumes, result.usage)
+}
+
+// resize stops counting as others' the excess of a volume that has grown since it was scanned. Its
+// reservation now covers those bytes.
+func (mt *meter) resize(group []*site) {
+	for _, s := range group {
+		for _, v := range s.volumes {
+			use, scanned := mt.usage[v.ID]
+			if !scanned || v.Bytes <= use.size {
+				continue
+			}
+			covered := min(use.excess(), v.Bytes-use.size)
+			mt.others, mt.peak = max(0, mt.others-covered), max(0, mt.peak-covered)
+			use.size = v.Bytes
+			mt.usage = maps.Clone(mt.usage)
+			mt.usage[v.ID] = use
+		}
+	}
+}
+
+func (mt *meter) read(fs disk.Filesystem, promised int64, now time.Time, interval time.Duration) reading {
+	// However old the scan, use beyond all that was promised can only be others'.
+	others := min(max(mt.others, fs.Used()-promised), fs.Used())
+	if others+tolerance(fs.Total) >= mt.peak && fs.Total == mt.total {
+		mt.peak, mt.peakAt = max(others, mt.peak), now
+	} else if now.Sub(mt.peakAt) >= windowPasses*interval || fs.Total != mt.total {
+		mt.peak, mt.peakAt, mt.total = others, now, fs.Total
+	}
+	return reading{others: mt.peak, usage: mt.usage}
 }

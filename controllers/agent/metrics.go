@@ -11,7 +11,8 @@ var (
 
 	diskUsed     = prometheus.NewDesc("berth_disk_used_bytes", "What a disk's volumes hold.", diskLabels, nil)
 	volumeUsed   = prometheus.NewDesc("berth_volume_used_bytes", "What a volume holds.", volumeLabels, nil)
-	volumeInodes = prometheus.NewDesc("berth_volume_used_inodes", "Files and directories in a volume.", volumeLabels, nil)
+	volumeInodes = prometheus.NewDesc("berth_volume_used_inodes", "Files and directories in a volume.",
+		volumeLabels, nil)
 )
 
 // gauge is a sample with all of its labels but the node.
@@ -30,11 +31,11 @@ func gaugesOf(sites []*site, readings map[string]reading) []gauge {
 		}
 		var sum int64
 		for _, v := range s.volumes {
-			if vol, exists := s.found[string(v.ID)]; exists {
+			if vol, exists := s.found[string(v.ID)]; exists && !r.usage[v.ID].failed {
 				usage := r.usage[v.ID]
 				labels := []string{s.status.Pool, vol.ID, vol.Record.Namespace, vol.Record.Claim}
-				gauges = append(gauges, gauge{volumeUsed, usage.Bytes, labels}, gauge{volumeInodes, usage.Inodes, labels})
-				sum += usage.Bytes
+				gauges = append(gauges, gauge{volumeUsed, usage.total(), labels}, gauge{volumeInodes, usage.Inodes, labels})
+				sum += usage.total()
 			}
 		}
 		gauges = append(gauges, gauge{diskUsed, sum, []string{s.status.Pool, s.status.Path, s.status.ID}})
@@ -55,7 +56,8 @@ func (a *Agent) Collect(ch chan<- prometheus.Metric) {
 	gauges := a.meters.gauges
 	a.meters.mu.Unlock()
 	for _, g := range gauges {
-		if m, err := prometheus.NewConstMetric(g.desc, prometheus.GaugeValue, float64(g.value), append([]string{a.Node}, g.labels...)...); err == nil {
+		labels := append([]string{a.Node}, g.labels...)
+		if m, err := prometheus.NewConstMetric(g.desc, prometheus.GaugeValue, float64(g.value), labels...); err == nil {
 			ch <- m
 		}
 	}

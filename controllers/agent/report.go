@@ -2,11 +2,7 @@ package agent
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/inventory"
@@ -16,28 +12,26 @@ import (
 // maxRefusals bounds the status when a glob matches far too much.
 const maxRefusals = 256
 
+// features lists what this agent can do that some earlier ones cannot.
+var features = []berth.AgentFeature{berth.FeatureRequireMountPoint, berth.FeatureTrim}
+
 // report turns a pass into a status. The same state of the disks always gives the same status.
-func report(l *berth.DiskLedger, sites []*site, refusals []berth.PathRefusal, readings map[string]reading) berth.DiskLedgerStatus {
+func report(
+	l *berth.DiskLedger, sites []*site, refusals []berth.PathRefusal, readings map[string]reading,
+) berth.DiskLedgerStatus {
 	status := berth.DiskLedgerStatus{
-		ObservedGeneration: l.Generation, ObservedEpoch: l.Spec.Epoch,
+		ObservedGeneration: l.Generation, ObservedEpoch: l.Spec.Epoch, Features: slices.Clone(features),
 		Conditions: slices.Clone(l.Status.Conditions), Refusals: refusals[:min(len(refusals), maxRefusals)],
 	}
-	sharing := map[string][]*site{}
-	for _, s := range sites {
-		if s.reachable {
-			sharing[s.fs.ID] = append(sharing[s.fs.ID], s)
-		}
-	}
-	for id, group := range sharing {
-		r, measured := readings[id]
-		if !offer(group, r, measured, l.Scanned()) && !l.Scanned() {
+	last := lastReports(l)
+	for id, group := range byFilesystem(sites) {
+		if r, measured := readings[id]; measured {
+			offer(group, r.others, l.Scanned() && !excessCovered(group, last))
+		} else if !repeatOffer(group) && !l.Scanned() {
 			status.ObservedEpoch = l.Status.ObservedEpoch
 		}
 	}
-	last, reserved := map[berth.VolumeID]berth.VolumeStatus{}, map[berth.VolumeID]bool{}
-	for _, v := range l.Status.Volumes {
-		last[v.ID] = v
-	}
+	reserved := map[berth.VolumeID]bool{}
 	for _, r := range l.Spec.Reservations {
 		reserved[r.ID] = true
 	}
@@ -59,47 +53,49 @@ func report(l *berth.DiskLedger, sites []*site, refusals []berth.PathRefusal, re
 			status.Volumes = append(status.Volumes, v)
 		}
 	}
-	slices.SortFunc(status.Volumes, func(a, b berth.VolumeStatus) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Disk, b.Disk)) })
+	slices.SortFunc(status.Volumes, func(a, b berth.VolumeStatus) int {
+		return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Disk, b.Disk))
+	})
 	status.Counts.Disks, status.Counts.Volumes = int32(len(sites)), int32(len(l.Spec.Reservations))
-	ready := readiness(l, &status)
-	ready.Type, ready.ObservedGeneration = berth.ConditionReady, l.Generation
-	meta.SetStatusCondition(&status.Conditions, ready)
 	return status
 }
 
+// excessCovered reports whether a volume that was over its size has just been grown. The manager has
+// counted on getting that excess back, however small it is.
+func excessCovered(group []*site, last map[berth.VolumeID]berth.VolumeStatus) bool {
+	grown := func(v berth.VolumeStatus) bool { return last[v.ID].ExcessBytes > 0 && v.Bytes > last[v.ID].Bytes }
+	return slices.ContainsFunc(group, func(s *site) bool { return slices.ContainsFunc(s.volumes, grown) })
+}
+
+// setUsage keeps a volume's last figures until they are far enough off to be worth a write.
 func setUsage(v *berth.VolumeStatus, last berth.VolumeStatus, s *site, r reading) {
-	v.UsedBytes, v.OverSize = last.UsedBytes, last.OverSize
-	usage, scanned := r.usage[v.ID]
+	v.UsedBytes, v.OverSize = last.UsedBytes, stillOver(last, v.Bytes)
+	use, scanned := r.usage[v.ID]
 	if !scanned {
+		if _, exists := s.found[string(v.ID)]; exists {
+			v.Unmeasured = last.Unmeasured
+			v.ExcessBytes = max(0, last.ExcessBytes-max(0, v.Bytes-last.Bytes))
+		}
+		return
+	}
+	v.Unmeasured = notice.Clip(use.unmeasured, 256)
+	if use.failed {
 		return
 	}
 	if v.State == berth.VolumeOrphan && v.Claim == nil {
 		// With no record to give its size, an orphan counts for what it holds.
-		v.Bytes = usage.Bytes
+		v.Bytes, use.size = use.Bytes, use.Bytes
 	}
-	v.OverSize = usage.Bytes > v.Bytes
+	v.OverSize = use.total() > v.Bytes
 	step := inventory.UsageStep(v.Bytes, s.status.OversubscriptionPercent > 0)
-	if max(usage.Bytes-last.UsedBytes, last.UsedBytes-usage.Bytes) >= step || v.OverSize != last.OverSize {
-		v.UsedBytes = usage.Bytes
+	if distance(use.total(), last.UsedBytes) >= step || v.OverSize != last.OverSize {
+		v.UsedBytes = use.total()
+	}
+	// The manager gives this much back to a growth, so it may lag behind a rise but never behind a fall.
+	v.ExcessBytes = use.excess()
+	if v.UsedBytes == last.UsedBytes && s.status.SharedBytes == s.before.SharedBytes && last.ExcessBytes > 0 {
+		v.ExcessBytes = min(v.ExcessBytes, last.ExcessBytes)
 	}
 }
 
-func readiness(l *berth.DiskLedger, status *berth.DiskLedgerStatus) metav1.Condition {
-	not := func(reason, message string) metav1.Condition {
-		return metav1.Condition{Status: metav1.ConditionFalse, Reason: reason, Message: message}
-	}
-	if status.ObservedEpoch != l.Spec.Epoch {
-		return not(berth.ReasonDiscovering, "the volumes on the disks are being measured")
-	}
-	for _, d := range status.Disks {
-		if d.State != berth.DiskHealthy {
-			return not(berth.ReasonDisksUnhealthy, fmt.Sprintf("disk %s is %s: it %s", d.Path, d.State, d.Message))
-		}
-	}
-	for _, v := range status.Volumes {
-		if v.State == berth.VolumeErasing && v.Message != "" {
-			return not(berth.ReasonReleaseFailing, fmt.Sprintf("volume %s cannot be erased, and is tried again with back-off: %s", v.ID, v.Message))
-		}
-	}
-	return metav1.Condition{Status: metav1.ConditionTrue, Reason: berth.ReasonReady, Message: "every disk is healthy"}
-}
+func distance(a, b int64) int64 { return max(a-b, b-a) }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -26,16 +25,8 @@ type sighting struct {
 	fs    disk.Filesystem
 	// stranger names a file at the top that is not Berth's.
 	stranger string
-}
-
-func literal(pattern string) bool { return !strings.ContainsAny(pattern, `*?[\`) }
-
-func matches(rule *berth.LedgerRule, p string) bool {
-	match := func(pattern string) bool {
-		ok, _ := path.Match(pattern, p) // The manager has checked the patterns.
-		return ok
-	}
-	return match(rule.Path) && !slices.ContainsFunc(rule.Exclude, match)
+	// terms is the disk's own copy. It is read only if the ledger has none.
+	terms disk.Terms
 }
 
 // survey looks at every path that a rule matches or a reservation names. It writes nothing but a
@@ -47,7 +38,7 @@ func (a *Agent) survey(l *berth.DiskLedger) ([]sighting, []berth.PathRefusal, er
 			rulesAt[r.Path] = nil
 		}
 	}
-	sightings := a.lookAll(rulesAt)
+	sightings := a.lookAll(l, rulesAt)
 	found := map[string]bool{}
 	for _, s := range sightings {
 		found[s.id] = true
@@ -64,7 +55,7 @@ func (a *Agent) survey(l *berth.DiskLedger) ([]sighting, []berth.PathRefusal, er
 				others[mount] = nil
 			}
 		}
-		sightings = append(sightings, a.lookAll(others)...)
+		sightings = append(sightings, a.lookAll(l, others)...)
 	}
 	return sightings, refusals, nil
 }
@@ -79,8 +70,7 @@ func (a *Agent) expand(l *berth.DiskLedger) (map[string][]*berth.LedgerRule, []b
 			refusals = append(refusals, refusal(rule, rule.Path, err.Error()))
 		}
 		for _, p := range paths {
-			taken := slices.ContainsFunc(rulesAt[p], func(earlier *berth.LedgerRule) bool { return earlier.Pool == rule.Pool })
-			if matches(rule, p) && !taken {
+			if matches(rule, p) && ruleOf(rule.Pool, rulesAt[p]) == nil {
 				rulesAt[p] = append(rulesAt[p], rule)
 			}
 		}
@@ -90,7 +80,8 @@ func (a *Agent) expand(l *berth.DiskLedger) (map[string][]*berth.LedgerRule, []b
 
 func (a *Agent) glob(pattern string) ([]string, error) {
 	if !a.Host.Sees(pattern) {
-		return nil, fmt.Errorf("is outside the agent's folders (%s); add its folder to the chart's agent.hostFolders", strings.Join(a.Host.Folders, ", "))
+		return nil, fmt.Errorf("is outside the agent's folders (%s); add its folder to the chart's agent.hostFolders",
+			strings.Join(a.Host.Folders, ", "))
 	}
 	if literal(pattern) {
 		return []string{pattern}, nil
@@ -109,13 +100,18 @@ func (a *Agent) glob(pattern string) ([]string, error) {
 	return m.paths, m.err
 }
 
-func (a *Agent) lookAll(rulesAt map[string][]*berth.LedgerRule) []sighting {
+func (a *Agent) lookAll(l *berth.DiskLedger, rulesAt map[string][]*berth.LedgerRule) []sighting {
 	paths := slices.Sorted(maps.Keys(rulesAt))
 	sightings := make([]sighting, len(paths))
+	hasTerms := map[string]bool{}
+	for _, d := range l.Status.Disks {
+		hasTerms[d.ID] = d.Enforcement != ""
+	}
 	var all sync.WaitGroup
 	for i, p := range paths {
 		all.Go(func() {
-			s, ok := guarded(&a.guards, p, func(func()) sighting { return a.look(p, rulesAt[p]) }, func(sighting) { a.kick() })
+			look := func(func()) sighting { return a.look(p, rulesAt[p], hasTerms) }
+			s, ok := guarded(&a.guards, p, look, func(sighting) { a.kick() })
 			if !ok {
 				s = sighting{path: p, rules: rulesAt[p], err: errHung}
 			}
@@ -126,7 +122,7 @@ func (a *Agent) lookAll(rulesAt map[string][]*berth.LedgerRule) []sighting {
 	return sightings
 }
 
-func (a *Agent) look(p string, rules []*berth.LedgerRule) sighting {
+func (a *Agent) look(p string, rules []*berth.LedgerRule, hasTerms map[string]bool) sighting {
 	s := sighting{path: p, rules: rules}
 	d, err := a.Host.Open(p)
 	if errors.Is(err, fs.ErrNotExist) && len(rules) > 0 && rules[0].Type == berth.DiskRoot && literal(rules[0].Path) {
@@ -134,13 +130,27 @@ func (a *Agent) look(p string, rules []*berth.LedgerRule) sighting {
 			d, err = a.Host.Open(p)
 		}
 	}
-	if s.err = err; err != nil {
+	if err != nil {
+		s.err = err
 		return s
 	}
 	defer d.Close()
 	s.id, s.fs = d.ID, d.FS
 	s.stranger, s.err = d.Stranger()
+	if s.err == nil && d.ID != "" && !hasTerms[d.ID] {
+		s.terms, s.err = d.Terms()
+	}
 	return s
+}
+
+// ruleOf finds a pool's rule among a path's, or returns nil.
+func ruleOf(pool string, rules []*berth.LedgerRule) *berth.LedgerRule {
+	for _, rule := range rules {
+		if rule.Pool == pool {
+			return rule
+		}
+	}
+	return nil
 }
 
 func refusal(rule *berth.LedgerRule, path, message string) berth.PathRefusal {

@@ -2,19 +2,20 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/node/disk"
 )
 
-const hungMessage = "does not answer in time; check the device, and whether its filesystem is frozen"
+// jobsPerDisk bounds the threads and descriptors of a purge of a whole node. It is far above the
+// number of long erases that one disk can serve at once.
+const jobsPerDisk = 32
 
 // memory spares a disk work that was done a moment ago.
 type memory struct {
@@ -22,6 +23,10 @@ type memory struct {
 	probe    error
 	// limits holds the quota last set on each volume, by ID. Background jobs write it too.
 	limits sync.Map
+	// terms are those that the disk is known to have a copy of.
+	terms disk.Terms
+	// slots admit the disk's background jobs.
+	slots *semaphore.Weighted
 }
 
 // visit is the work on one disk in one pass. It runs under a guard and may be left behind, so it
@@ -39,12 +44,7 @@ type visit struct {
 
 func (a *Agent) visitAll(ctx context.Context, l *berth.DiskLedger, sites []*site) {
 	l = l.DeepCopy()
-	last := make(map[berth.VolumeID]berth.VolumeStatus, len(l.Status.Volumes))
-	for _, v := range l.Status.Volumes {
-		if !slices.Contains(l.Spec.Forgotten, v.ID) {
-			last[v.ID] = v
-		}
-	}
+	last := lastReports(l)
 	known := map[string]*memory{}
 	var all sync.WaitGroup
 	for _, s := range sites {
@@ -54,13 +54,14 @@ func (a *Agent) visitAll(ctx context.Context, l *berth.DiskLedger, sites []*site
 		}
 		v := &visit{site: *s, agent: a, ledger: l, last: last, memory: a.known[s.status.ID]}
 		if v.memory == nil {
-			v.memory = &memory{}
+			v.memory = &memory{slots: semaphore.NewWeighted(jobsPerDisk)}
 		}
 		if s.status.ID != "" {
 			known[s.status.ID] = v.memory
 		}
 		all.Go(func() {
-			err, ok := guarded(&a.guards, s.status.Path, func(progress func()) error { return v.run(ctx, progress) }, func(error) { a.kick() })
+			run := func(progress func()) error { return v.run(ctx, progress) }
+			err, ok := guarded(&a.guards, s.status.Path, run, func(error) { a.kick() })
 			if ok && err == nil {
 				*s = v.site
 				return
@@ -83,7 +84,8 @@ func (a *Agent) visitAll(ctx context.Context, l *berth.DiskLedger, sites []*site
 func carryOver(s *site, last map[berth.VolumeID]berth.VolumeStatus) []berth.VolumeStatus {
 	volumes := map[berth.VolumeID]berth.VolumeStatus{}
 	for id, v := range last {
-		if v.Disk == s.status.ID && v.State != berth.VolumeGone && v.State != berth.VolumeFailed && v.State != berth.VolumeLost {
+		absent := v.State == berth.VolumeGone || v.State == berth.VolumeFailed || v.State == berth.VolumeLost
+		if v.Disk == s.status.ID && !absent {
 			volumes[id] = v
 		}
 	}
@@ -91,32 +93,13 @@ func carryOver(s *site, last map[berth.VolumeID]berth.VolumeStatus) []berth.Volu
 		if v, reported := last[r.ID]; reported {
 			volumes[r.ID] = v
 		} else if r.State == berth.Reserved {
-			volumes[r.ID] = berth.VolumeStatus{ID: r.ID, Disk: r.Disk, Bytes: r.Bytes, State: berth.VolumeFailed, Message: "the disk " + s.status.Message}
+			volumes[r.ID] = berth.VolumeStatus{
+				ID: r.ID, Disk: r.Disk, Bytes: r.Bytes, State: berth.VolumeFailed, Message: "the disk " + s.status.Message,
+			}
 		}
 	}
 	return slices.Collect(maps.Values(volumes))
 }
-
-// errUnread marks a failure to read, as opposed to one to write.
-var errUnread = errors.New("cannot be read")
-
-func diagnose(err error) (berth.DiskState, string) {
-	switch {
-	case errors.Is(err, errUnread):
-		return berth.DiskMissing, err.Error()
-	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
-		return berth.DiskFull, "has no room for a write; free some space"
-	case errors.Is(err, syscall.EROFS):
-		return berth.DiskReadOnly, "is mounted read-only; check the kernel log, then remount it"
-	default:
-		return berth.DiskReadOnly, "fails writes: " + err.Error()
-	}
-}
-
-type readError struct{ error }
-
-func (e readError) Error() string        { return errUnread.Error() + ": " + e.error.Error() }
-func (e readError) Is(target error) bool { return target == errUnread }
 
 func (v *visit) run(ctx context.Context, progress func()) (err error) {
 	if v.disk, err = v.agent.Host.Reopen(v.status.Path, v.status.ID); err != nil {
@@ -131,6 +114,7 @@ func (v *visit) run(ctx context.Context, progress func()) (err error) {
 		v.status.ID = v.disk.ID
 	}
 	v.checkHealth()
+	v.storeTerms()
 	if v.found, err = v.disk.Volumes(); err != nil {
 		return readError{err}
 	}
@@ -150,33 +134,19 @@ func (v *visit) run(ctx context.Context, progress func()) (err error) {
 	return nil
 }
 
-func (v *visit) checkHealth() {
-	if time.Since(v.memory.probedAt) >= v.agent.Interval*9/10 {
-		v.memory.probe, v.memory.probedAt = v.disk.Probe(), time.Now()
+// storeTerms keeps the disk's copy of its limits. The ledger has them too, so a failure can wait
+// for the next pass.
+func (v *visit) storeTerms() {
+	terms := termsOf(v.status)
+	if terms == v.memory.terms || terms.Enforcement == "" || v.status.State != berth.DiskHealthy {
+		return
 	}
-	if v.quotas() {
-		if err := v.disk.CanEnforce(); err != nil {
-			v.status.Unenforceable = err.Error()
-		}
-	}
-	// The agent is root and may use blocks that pods may not, so its own write is not enough.
-	switch fs := v.disk.FS; {
-	case v.status.State != berth.DiskHealthy:
-	case fs.Inodes > 0 && fs.FreeInodes < 8 && fs.Free >= bytesize.Mi:
-		v.status.State, v.status.Message = berth.DiskFull, "has no free inodes; remove some files"
-	case v.memory.probe != nil:
-		v.status.State, v.status.Message = diagnose(v.memory.probe)
-	case fs.Free < bytesize.Mi:
-		v.status.State, v.status.Message = diagnose(syscall.ENOSPC)
+	if v.disk.SetTerms(terms) == nil {
+		v.memory.terms = terms
 	}
 }
 
-// quotas reports whether the disk's volumes need one. A Mount disk is its own limit.
 func (v *visit) quotas() bool { return v.enforces(berth.EnforcementQuota) }
-
-func (v *visit) enforces(e berth.Enforcement) bool {
-	return v.rule != nil && v.rule.Enforcement == e && v.rule.Type != berth.DiskMount
-}
 
 func (v *visit) collectErased() error {
 	if len(v.erasing) == 0 {
@@ -198,11 +168,18 @@ func (v *visit) collectErased() error {
 }
 
 func (v *visit) listOrphans() {
+	reserved := make(map[string]bool, len(v.orders))
+	for _, r := range v.orders {
+		reserved[string(r.ID)] = true
+	}
 	for id, vol := range v.found {
-		if slices.ContainsFunc(v.orders, func(r berth.Reservation) bool { return string(r.ID) == id }) {
+		if reserved[id] {
 			continue
 		}
-		status := berth.VolumeStatus{ID: berth.VolumeID(id), Disk: v.status.ID, State: berth.VolumeOrphan, Bytes: vol.Record.Bytes, Claim: claimOf(vol.Record)}
+		status := berth.VolumeStatus{
+			ID: berth.VolumeID(id), Disk: v.status.ID, State: berth.VolumeOrphan,
+			Bytes: vol.Record.Bytes, Claim: claimOf(vol.Record),
+		}
 		if vol.Content == disk.None {
 			status.Message = "it is half made or half erased, and cannot be restored"
 		}

@@ -19,6 +19,8 @@ import (
 	"berth.dev/berth/internal/node/disk"
 )
 
+const minManagerTimeout = 20 * time.Second
+
 func platformCommands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
 	s := serving{kube: kube}
 	var o agent.Options
@@ -30,6 +32,10 @@ func platformCommands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
 			if err := checkAgentFlags(o, folders); err != nil {
 				return err
 			}
+			var err error
+			if o.Namespace, _, err = kube.ToRawKubeConfigLoader().Namespace(); err != nil {
+				return err
+			}
 			lock, err := lockNode(filepath.Join(root, folders[0]))
 			if err != nil {
 				return err
@@ -39,23 +45,36 @@ func platformCommands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
 				debug.SetGCPercent(50)
 			}
 			o.Host = disk.NewHost(root, volumes.Home, folders)
-			return errors.Join(s.run(cmd.Context(), "agent", ctrl.Options{Cache: agent.CacheOptions(o.Node)}, func(mgr ctrl.Manager) error {
-				a, err := agent.Setup(mgr, o)
-				if err != nil {
-					return err
-				}
-				return metrics.Registry.Register(a)
-			}), lock.Close())
+			options := ctrl.Options{Cache: agent.CacheOptions(o.Node)}
+			err = s.run(cmd.Context(), "agent", options, func(mgr ctrl.Manager) error { return setupAgent(mgr, o) })
+			return errors.Join(err, lock.Close())
 		},
 	}
-	s.bind(cmd.Flags())
-	cmd.Flags().StringVar(&o.Node, "node", "", "the name of this node")
-	cmd.Flags().StringVar(&root, "host-root", "/host", "where the node's / appears")
-	cmd.Flags().StringSliceVar(&folders, "host-folders", []string{volumes.Home, "/mnt"}, "the node's folders that appear under --host-root")
-	cmd.Flags().DurationVar(&o.Interval, "interval", 5*time.Second, "the time between looks at the disks; a fifth of it while space is lent")
-	cmd.Flags().DurationVar(&o.Deadline, "deadline", 5*time.Second, "how long one step may take before its disk is Hung")
-	cmd.Flags().IntVar(&o.ScanRate, "scan-rate", 20000, "the most files a second that usage scans look at")
+	flags := cmd.Flags()
+	s.bind(flags)
+	flags.StringVar(&o.Node, "node", "", "the name of this node")
+	flags.StringVar(&root, "host-root", "/host", "where the node's / appears")
+	flags.StringSliceVar(&folders, "host-folders", []string{volumes.Home, "/mnt"},
+		"the node's folders that appear under --host-root")
+	flags.DurationVar(&o.Interval, "interval", 5*time.Second,
+		"the time between looks at the disks; a fifth of it while space is lent")
+	flags.DurationVar(&o.Deadline, "deadline", 5*time.Second, "how long one step may take before its disk is Hung")
+	flags.IntVar(&o.ScanRate, "scan-rate", 20000, "the most files a second that usage scans look at")
+	flags.DurationVar(&o.ManagerTimeout, "manager-timeout", time.Minute,
+		"how long the manager's lease in --namespace may stand still before the ledger says ManagerDown; 0 for ever")
 	return []*cobra.Command{cmd}
+}
+
+func setupAgent(mgr ctrl.Manager, o agent.Options) error {
+	a, err := agent.Setup(mgr, o)
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		mgr.AddHealthzCheck("loop", a.Check),
+		mgr.AddReadyzCheck("loop", a.Check),
+		metrics.Registry.Register(a),
+	)
 }
 
 func checkAgentFlags(o agent.Options, folders []string) error {
@@ -64,6 +83,9 @@ func checkAgentFlags(o agent.Options, folders []string) error {
 	}
 	if o.Interval <= 0 || o.Deadline <= 0 || o.ScanRate <= 0 {
 		return errors.New("--interval, --deadline and --scan-rate must be above zero")
+	}
+	if o.ManagerTimeout != 0 && o.ManagerTimeout < minManagerTimeout {
+		return fmt.Errorf("--manager-timeout must be 0 or at least %s, which a change of leader can take", minManagerTimeout)
 	}
 	for _, folder := range folders {
 		if !filepath.IsAbs(folder) || folder != filepath.Clean(folder) || folder == "/" {

@@ -28,9 +28,12 @@ type serving struct {
 }
 
 func (s *serving) bind(flags *pflag.FlagSet) {
-	flags.StringVar(&s.metrics, "metrics-bind-address", ":8443", "where to serve metrics, over HTTPS to callers allowed to get /metrics; 0 for nowhere")
-	flags.StringVar(&s.health, "health-probe-bind-address", ":8081", "where to serve /healthz and /readyz; 0 for nowhere")
-	flags.StringVar(&s.prof, "pprof-bind-address", "0", "where to serve profiles, with no authentication; 0 for nowhere")
+	flags.StringVar(&s.metrics, "metrics-bind-address", ":8443",
+		"where to serve metrics, over HTTPS to callers allowed to get /metrics; 0 for nowhere")
+	flags.StringVar(&s.health, "health-probe-bind-address", ":8081",
+		"where to serve /healthz and /readyz; 0 for nowhere")
+	flags.StringVar(&s.prof, "pprof-bind-address", "0",
+		"where to serve profiles, with no authentication; 0 for nowhere")
 	flags.BoolVar(&s.verbose, "verbose", false, "log more")
 }
 
@@ -56,7 +59,8 @@ func (s *serving) run(ctx context.Context, name string, options ctrl.Options, se
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(setup(mgr), mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("cache", cacheSynced(mgr))); err != nil {
+	err = errors.Join(setup(mgr), mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("cache", cacheSynced(mgr)))
+	if err != nil {
 		return err
 	}
 	logger.Info("Starting the "+name, "version", cli.Version())

@@ -4,7 +4,6 @@ package enforce
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,9 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/bytesize"
-	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
@@ -26,59 +24,63 @@ import (
 
 // +kubebuilder:rbac:groups="",resources=pods;persistentvolumeclaims,verbs=delete
 
-// revokeGrace is all the time that a borrower's pod gets, since its data is forfeit and an owner waits.
-const revokeGrace = 2
-
 type reconciler struct {
 	client client.Client
 	view   *view.View
 	events events.EventRecorder
-	// flagged holds, per node, the volumes already reported as over their size. There is one worker.
-	flagged map[string]map[berth.VolumeID]bool
+	// warned holds, per node, the warning that each volume's claim last got. There is one worker.
+	warned map[string]map[berth.VolumeID]warning
 }
 
 // Setup adds the controller to a manager.
 func Setup(mgr ctrl.Manager, v *view.View) error {
+	r := &reconciler{
+		client: mgr.GetClient(), view: v, events: mgr.GetEventRecorder("berth"),
+		warned: map[string]map[berth.VolumeID]warning{},
+	}
 	return ctrl.NewControllerManagedBy(mgr).Named("enforce").
 		For(&berth.DiskLedger{}).
-		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []reconcile.Request {
-			if pod := o.(*corev1.Pod); pod.Spec.NodeName != "" && len(pod.Spec.Volumes) > 0 {
-				return []reconcile.Request{view.Key("", pod.Spec.NodeName)}
-			}
-			return nil
-		})).
+		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(nodeOfPod)).
 		WithOptions(retry.Controller(1, 10*time.Second)).
-		Complete(&reconciler{mgr.GetClient(), v, mgr.GetEventRecorder("berth"), map[string]map[berth.VolumeID]bool{}})
+		Complete(r)
+}
+
+func nodeOfPod(_ context.Context, o client.Object) []reconcile.Request {
+	if pod := o.(*corev1.Pod); pod.Spec.NodeName != "" && len(pod.Spec.Volumes) > 0 {
+		return []reconcile.Request{view.Key("", pod.Spec.NodeName)}
+	}
+	return nil
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	inv, err := r.view.Inventory(ctx, req.Name)
 	if inv == nil || !inv.Ledger.Authentic() {
-		delete(r.flagged, req.Name)
+		delete(r.warned, req.Name)
 		return ctrl.Result{}, err
 	}
 	var errs []error
-	flagged := map[berth.VolumeID]bool{}
+	warned := map[berth.VolumeID]warning{}
 	for _, res := range cluster.Pointers(inv.Ledger.Spec.Reservations) {
-		if res.State != berth.Committed {
-			continue
+		v := judge(inv, res)
+		if v.warning != noWarning {
+			warned[res.ID] = v.warning
 		}
-		// A report on a smaller size is from before the volume was grown.
-		report := inv.Report(res.ID)
-		if report.OverSize && report.Bytes == res.Bytes {
-			if flagged[res.ID] = true; !r.flagged[req.Name][res.ID] {
-				write.Event(
-					r.events, notice.Notice{Regarding: notice.Claim(res.Claim), Type: corev1.EventTypeWarning, Reason: berth.ReasonVolumeOverSize,
-						Message: fmt.Sprintf("the volume holds %s, more than its %s; grow it", bytesize.Up(report.UsedBytes), bytesize.Down(res.Bytes))})
-
-			}
+		if v.warning != noWarning && v.warning != r.warned[req.Name][res.ID] {
+			r.warn(inv, res, v.warning)
 		}
-		if res.Revoked || (flagged[res.ID] && report.State == berth.VolumeHeld) {
+		if v.stop {
 			errs = append(errs, r.stop(ctx, res))
 		}
 	}
-	r.flagged[req.Name] = flagged
+	r.warned[req.Name] = warned
 	return retry.Result(0, errors.Join(errs...))
+}
+
+func (r *reconciler) warn(inv *inventory.Inventory, res *berth.Reservation, w warning) {
+	// The recorder merges events that differ only in their text. The ledger's version keeps them apart.
+	n := notice.Notice{Regarding: notice.Claim(res.Claim), Related: inv.Ledger, Type: corev1.EventTypeWarning}
+	n.Reason, n.Message = w.event(res, inv.Report(res.ID))
+	write.Event(r.events, n)
 }
 
 func (r *reconciler) stop(ctx context.Context, res *berth.Reservation) error {
@@ -95,11 +97,10 @@ func (r *reconciler) stop(ctx context.Context, res *berth.Reservation) error {
 	pods, err := r.view.Users(ctx, c.Namespace, c.Name)
 	errs := []error{err}
 	for _, pod := range pods {
-		switch grace := pod.DeletionGracePeriodSeconds; {
-		case res.Revoked && pod.Spec.NodeName != "" && (grace == nil || *grace > revokeGrace):
+		switch actionFor(pod, res.Revoked) {
+		case hurryPod:
 			errs = append(errs, write.Delete(ctx, r.client, pod, client.GracePeriodSeconds(revokeGrace)))
-		case pod.DeletionTimestamp == nil && claims.Started(pod):
-			// A pod that has not started cannot while the volume is held, and is left to wait.
+		case deletePod:
 			errs = append(errs, write.Delete(ctx, r.client, pod))
 		}
 	}

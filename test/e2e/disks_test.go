@@ -45,7 +45,8 @@ var _ = Describe("A disk", func() {
 		grown, pods := k.AwaitDisk("node2", path).CapacityBytes, []*corev1.Pod{k.Pod("full-0"), k.Pod("more-0")}
 
 		on(node2, "fallocate -l 200M "+path+"/others")
-		Expect(awaitPool(berth.ReasonDisksUnhealthy).Status.Conditions[0].Message).To(ContainSubstring("is overallocated by"))
+		Expect(awaitPool(berth.ReasonDisksUnhealthy).Status.Conditions[0].Message).
+			To(ContainSubstring("is overallocated by"))
 		tiny := onDisk("tiny", "1Mi").Create()
 		tiny.Await(berth.ReasonDiskUnavailable)
 		Expect(k.Pod("full-0").UID).To(Equal(pods[0].UID))
@@ -66,7 +67,10 @@ var _ = Describe("A disk", func() {
 		}{
 			{berth.DiskReadOnly, "read-only", "until mount -o remount,ro %s; do sleep 0.1; done", "mount -o remount,rw %s"},
 			{berth.DiskHung, "does not answer", "fsfreeze -f %s", "fsfreeze -u %s"},
-			{berth.DiskFull, "no free inodes", "cd %s; mkdir files; seq 20000 | sed s,^,files/, | xargs touch 2>/dev/null || true", "rm -r %s/files"},
+			{
+				berth.DiskFull, "no free inodes",
+				"cd %s; mkdir files; seq 20000 | sed s,^,files/, | xargs touch 2>/dev/null || true", "rm -r %s/files",
+			},
 			{berth.DiskFull, "no room", "dd if=/dev/zero of=%s/filler bs=64k 2>/dev/null || true", "rm %s/filler"},
 		} {
 			By(fault.says)
@@ -90,7 +94,8 @@ var _ = Describe("A disk", func() {
 	})
 
 	It("releases with no free byte, on a node that is cordoned and under disk pressure", func() {
-		t := k.Task("db").On("node2").Volume("xfs", "10Mi").At("/mnt/data2").Volume("ext4", "10Mi").At("/mnt/data1").Run()
+		t := k.Task("db").On("node2").Volume("xfs", "10Mi").At("/mnt/data2").
+			Volume("ext4", "10Mi").At("/mnt/data1").Run()
 		for _, claim := range []string{"db-0.xfs", "db-0.ext4"} {
 			fill(node2, k.PV(claim).Spec.Local.Path)
 		}
@@ -107,15 +112,18 @@ var _ = Describe("A disk", func() {
 	It("takes lent space back before its owner runs out", func() {
 		changePool(func(p *berth.DiskPoolSpec) { p.OversubscriptionPercent = 50 })
 		k.Task("owner").On("node1").Volume("data", "410Mi").At("/mnt/data2").Run()
-		k.Task("firm").On("node1").Volume("data", "150Mi").At("/mnt/data2").Create().Await(berth.ReasonInsufficientCapacity)
+		k.Task("firm").On("node1").Volume("data", "150Mi").At("/mnt/data2").Create().
+			Await(berth.ReasonInsufficientCapacity)
 		borrower := k.Task("borrower").On("node1").Volume("cache", "150Mi").At("/mnt/data2").Revocable().Run()
 		lent := k.VolumeID("borrower-0.cache")
 		in("borrower-0", "dd if=/dev/zero of=/cache/file bs=1M count=145 2>&1")
 
 		// 400Mi at 10Mi a second. With the borrower's 145Mi still there, the disk would fill at about 300Mi.
-		in("owner-0", "for i in $(seq 80); do dd if=/dev/zero of=/data/$i bs=1M count=5 conv=fsync 2>/dev/null; sleep 0.5; done")
+		in("owner-0", "for i in $(seq 80); do "+
+			"dd if=/dev/zero of=/data/$i bs=1M count=5 conv=fsync 2>/dev/null; sleep 0.5; done")
 		k.AwaitVolume(lent, "")
-		k.AwaitEvent("default", berth.ReasonErased, lent+" of claim "+k.Namespace+"/borrower-0.cache from /mnt/data2, ordered by Revoked")
+		k.AwaitEvent("default", berth.ReasonErased,
+			lent+" of claim "+k.Namespace+"/borrower-0.cache from /mnt/data2, ordered by Revoked")
 		borrower.Await(berth.ReasonInsufficientCapacity)
 		in("owner-0", "rm /data/*")
 		borrower.Await(berth.ReasonReady)
@@ -134,10 +142,48 @@ var _ = Describe("A disk", func() {
 		Expect(in("db-0", "ls /data")).To(Equal("file\nlink\nmore\nsparse"))
 	})
 
+	It("lets a closed volume's pod start to delete files, once its claim asks to trim", func() {
+		changePool(func(p *berth.DiskPoolSpec) { p.Enforcement = berth.EnforcementEvict })
+		t := k.Task("db").Volume("data", "10Mi").Run()
+		pod := k.Pod("db-0")
+		// The pod may be stopped under the command.
+		_, _ = try("db-0", "touch /data/kept; dd if=/dev/zero of=/data/file bs=1M count=15")
+		k.AwaitGone(pod)
+		t.Await(berth.ReasonVolumeOverSize)
+		kubectl("annotate", "pvc/db-0.data", berth.AnnotationTrim+"=true")
+		Expect(in("db-0", "rm /data/file; ls /data")).To(Equal("kept"))
+		t.Await(berth.ReasonReady)
+	})
+
+	It("stops a pod that outgrows a disk's only volume in a file that it has deleted", func() {
+		changePool(func(p *berth.DiskPoolSpec) { p.Enforcement = berth.EnforcementEvict })
+		path := plugIn(lab.Disk{Name: "data9", Filesystem: "ext4", MiB: 128})
+		t := k.Task("db").On("node2").Volume("data", "5Mi").At(path).Run()
+		pod := k.Pod("db-0")
+		in("db-0", "exec 3>/data/file; rm /data/file; dd if=/dev/zero bs=1M count=30 >&3 2>/dev/null; "+
+			"sleep 9999 >/dev/null 2>&1 &")
+		k.AwaitGone(pod)
+		// The file went with the pod, so the volume opens by itself.
+		Expect(k.Pod("db-0").UID).NotTo(Equal(pod.UID))
+		t.Await(berth.ReasonReady)
+	})
+
+	It("lets its agent be replaced while it is frozen", func() {
+		path := plugIn(lab.Disk{Name: "data9", Filesystem: "ext4", MiB: 32})
+		// The agent writes once in 5 s, so this freeze, which follows a write, overtakes none.
+		on(node2, "cd "+path+"/.berth; rm -f probe; until [ -s probe ]; do sleep 0.1; done; sleep 1; fsfreeze -f "+path)
+		DeferCleanup(func() { on(node2, "fsfreeze -u "+path) })
+		k.AwaitDisk("node2", path, HaveField("State", berth.DiskHung))
+		kubectl("delete", "pods", "--namespace", lab.Namespace, "-l", "app.kubernetes.io/component=agent",
+			"--field-selector", "spec.nodeName=node2", "--timeout=1m")
+		k.Task("other").On("node2").Volume("data", "5Mi").At("/mnt/data1").Run()
+	})
+
 	It("admits nothing under Quota where the filesystem cannot enforce it", func() {
 		pool := awaitPool(berth.ReasonReady)
 		kit.Edit(k, pool, func(p *berth.DiskPool) { p.Spec.Enforcement = berth.EnforcementQuota })
 		awaitPool(berth.ReasonDisksUnhealthy)
-		Expect(k.Task("db").Volume("data", "10Mi").Create().Await(berth.ReasonDiskUnavailable)).To(ContainSubstring("mount the filesystem with prjquota"))
+		Expect(k.Task("db").Volume("data", "10Mi").Create().Await(berth.ReasonDiskUnavailable)).
+			To(ContainSubstring("mount the filesystem with prjquota"))
 	})
 })

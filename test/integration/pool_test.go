@@ -28,7 +28,9 @@ func editPool(change func(*berth.DiskPoolSpec)) {
 
 func offers(mib int64) {
 	GinkgoHelper()
-	kit.Await(w.Kit, "/"+w.Pool, func(g Gomega, p *berth.DiskPool) { g.Expect(p.Status.LargestFreeBytes).To(Equal(mib * sim.Mi)) })
+	kit.Await(w.Kit, "/"+w.Pool, func(g Gomega, p *berth.DiskPool) {
+		g.Expect(p.Status.LargestFreeBytes).To(Equal(mib * sim.Mi))
+	})
 }
 
 var _ = Describe("A pool", func() {
@@ -39,7 +41,10 @@ var _ = Describe("A pool", func() {
 		w.Must(os.WriteFile(n.Dir+"/mnt/m2/theirs", nil, 0o600))
 		w.DiskPool.Spec.Disks = []berth.DiskRule{
 			{Name: "root", Type: berth.DiskRoot, MaxCapacity: ptr.To(resource.MustParse("1Gi"))},
-			{Name: "first", Type: berth.DiskPath, Path: "/mnt/p1", HeadroomPercent: ptr.To[int32](10), Labels: map[string]string{"media": "ssd"}},
+			{
+				Name: "first", Type: berth.DiskPath, Path: "/mnt/p1",
+				HeadroomPercent: ptr.To[int32](10), Labels: map[string]string{"media": "ssd"},
+			},
 			{Name: "rest", Type: berth.DiskPath, Path: "/mnt/p*", Exclude: []berth.AbsolutePath{"/mnt/p9"}},
 			{Name: "mount", Type: berth.DiskMount, Path: "/mnt/m*"},
 			{Name: "outside", Type: berth.DiskPath, Path: "/srv/data"},
@@ -51,7 +56,9 @@ var _ = Describe("A pool", func() {
 			HaveField("Refusals", ConsistOf(ContainSubstring("outside the agent's folders"))),
 		))
 		Expect(status.CapacityBytes).To(BeEquivalentTo((1024 + 180 + 100 + 50) * sim.Mi))
-		Expect(w.AwaitDisk(n.Name, "/mnt/p1").Labels).To(Equal(map[string]string{"media": "ssd", berth.LabelType: "Path", berth.LabelFilesystem: "xfs", berth.LabelRotational: "false"}))
+		Expect(w.AwaitDisk(n.Name, "/mnt/p1").Labels).To(Equal(map[string]string{
+			"media": "ssd", berth.LabelType: "Path", berth.LabelFilesystem: "xfs", berth.LabelRotational: "false",
+		}))
 		for _, untouched := range []string{"/mnt/p3", "/mnt/p9", "/mnt/m2"} {
 			Expect(n.Dir + untouched + "/.berth").NotTo(BeAnExistingFile())
 		}
@@ -122,7 +129,8 @@ var _ = Describe("A pool", func() {
 
 		By("not reading a disk that cannot be read as an empty one")
 		n.SetFault(func(string, string) error { return syscall.EIO })
-		w.AwaitDisk(n.Name, "/mnt/p", HaveField("State", berth.DiskMissing), HaveField("CapacityBytes", BeEquivalentTo(100*sim.Mi)))
+		w.AwaitDisk(n.Name, "/mnt/p", HaveField("State", berth.DiskMissing),
+			HaveField("CapacityBytes", BeEquivalentTo(100*sim.Mi)))
 	})
 
 	It("counts what others use, never promises one filesystem twice, and obeys a cordon", func() {
@@ -146,7 +154,9 @@ var _ = Describe("A pool", func() {
 	It("marks a node for autoscalers while it holds volumes, and leaves others' marks alone", func() {
 		n := w.Open(sim.Disks{"/mnt/p": 100}).Nodes[0]
 		marks := func(matcher OmegaMatcher) *corev1.Node {
-			return kit.Await(w.Kit, "/"+n.Name, func(g Gomega, node *corev1.Node) { g.Expect(node.Annotations).To(matcher) })
+			return kit.Await(w.Kit, "/"+n.Name, func(g Gomega, node *corev1.Node) {
+				g.Expect(node.Annotations).To(matcher)
+			})
 		}
 		theirs := map[string]string{nodemark.Marks[0]: "true"}
 		kit.Edit(w.Kit, marks(BeEmpty()), func(node *corev1.Node) { node.Annotations = theirs })

@@ -43,7 +43,10 @@ func TestMain(m *testing.M) {
 
 // keepOnly leaves every thread, and all that they start, with no capability but these.
 func keepOnly(names string) error {
-	numbers := map[string]int{"CHOWN": unix.CAP_CHOWN, "DAC_OVERRIDE": unix.CAP_DAC_OVERRIDE, "FOWNER": unix.CAP_FOWNER, "SYS_ADMIN": unix.CAP_SYS_ADMIN}
+	numbers := map[string]int{
+		"CHOWN": unix.CAP_CHOWN, "DAC_OVERRIDE": unix.CAP_DAC_OVERRIDE,
+		"FOWNER": unix.CAP_FOWNER, "SYS_ADMIN": unix.CAP_SYS_ADMIN,
+	}
 	var data [2]unix.CapUserData
 	for name := range strings.SplitSeq(names, ",") {
 		number, known := numbers[name]
@@ -59,7 +62,9 @@ func keepOnly(names string) error {
 	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_SECUREBITS, noRoot, 0); errno != 0 {
 		return errno
 	}
-	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&data)), 0); errno != 0 {
+	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET,
+		uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&data)), 0)
+	if errno != 0 {
 		return errno
 	}
 	return nil
@@ -83,7 +88,8 @@ func onBoth(t *testing.T, test func(*testing.T, Gomega, *disk.Disk)) {
 // runaway writes as a pod would until it is refused, and returns how much the volume then holds.
 func runaway(g Gomega, d *disk.Disk, n int) int64 {
 	dir := volumes.DataPath(d.Path, id(n))
-	out, err := exec.Command("/bin/sh", "-c", "cd "+dir+"; mkdir -p sub; dd if=/dev/zero bs=64k count=1000 >>sub/file").CombinedOutput()
+	script := "cd " + dir + "; mkdir -p sub; dd if=/dev/zero bs=64k count=1000 >>sub/file"
+	out, err := exec.Command("/bin/sh", "-c", script).CombinedOutput()
 	g.Expect(err).To(HaveOccurred(), "nothing stopped the writer")
 	g.Expect(string(out)).To(MatchRegexp("(?i)quota exceeded|no space"))
 	info, err := os.Stat(dir + "/sub/file")

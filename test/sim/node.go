@@ -1,9 +1,11 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -52,6 +54,8 @@ type NodeOptions struct {
 	Disks     Disks
 	Interval  time.Duration
 	Intercept Interceptor
+	// ManagerTimeout is how long the manager's lease may stand still; a minute if 0.
+	ManagerTimeout time.Duration
 }
 
 // AddNode registers a node, and returns it with its agent not yet started.
@@ -64,7 +68,10 @@ func (c *Cluster) AddNode(name string, o NodeOptions) (*Node, error) {
 		cache: func() (cache.Options, error) { return agent.CacheOptions(name), nil },
 		setup: func(life context.Context, mgr ctrl.Manager) error {
 			host := &disk.Host{Root: n.Dir, Folders: []string{volumes.Home, "/mnt"}, System: system{n, life}}
-			_, err := agent.Setup(mgr, agent.Options{Node: name, Host: host, Interval: o.Interval, Deadline: 5 * time.Second, ScanRate: 1e6})
+			_, err := agent.Setup(mgr, agent.Options{
+				Node: name, Host: host, Interval: o.Interval, Deadline: 5 * time.Second, ScanRate: 1e6,
+				Namespace: Namespace, ManagerTimeout: cmp.Or(o.ManagerTimeout, time.Minute),
+			})
 			return err
 		},
 	}
@@ -72,21 +79,31 @@ func (c *Cluster) AddNode(name string, o NodeOptions) (*Node, error) {
 	for path, size := range o.Disks {
 		err = errors.Join(err, n.SetDisk(path, size))
 	}
-	object := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name + "-host"}}}
-	for key, value := range o.Labels {
-		object.Labels[key] = value
+	object := n.object()
+	object.Labels = map[string]string{corev1.LabelHostname: name + "-host"}
+	maps.Copy(object.Labels, o.Labels)
+	room := corev1.ResourceList{
+		corev1.ResourceCPU:    resource.MustParse("4"),
+		corev1.ResourceMemory: resource.MustParse("16Gi"),
+		corev1.ResourcePods:   resource.MustParse("1000"),
 	}
-	room := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("4"), corev1.ResourceMemory: resource.MustParse("16Gi"), corev1.ResourcePods: resource.MustParse("1000")}
-	object.Status = corev1.NodeStatus{Capacity: room, Allocatable: room, Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}
+	object.Status = corev1.NodeStatus{
+		Capacity: room, Allocatable: room,
+		Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+	}
 	c.Kubelet.nodes.Store(name, n)
 	return n, errors.Join(err, c.Client.Create(c.ctx, object))
+}
+
+func (n *Node) object() *corev1.Node {
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name}}
 }
 
 // Remove takes the node out of the cluster.
 func (n *Node) Remove() error {
 	n.Agent.Stop()
 	n.cluster.Kubelet.nodes.Delete(n.Name)
-	return errors.Join(client.IgnoreNotFound(n.cluster.Client.Delete(n.cluster.ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name}})), os.RemoveAll(n.Dir))
+	return errors.Join(client.IgnoreNotFound(n.cluster.Client.Delete(n.cluster.ctx, n.object())), os.RemoveAll(n.Dir))
 }
 
 // SetDisk mounts a filesystem, or changes its size.
@@ -116,10 +133,11 @@ func (n *Node) SetDown(down bool) error {
 	} else {
 		n.Agent.Start()
 	}
-	c, object := n.cluster, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name}}
+	c, object := n.cluster, n.object()
+	ready := `{"status":{"conditions":[{"type":"Ready","status":"` + status + `"}]}}`
 	return errors.Join(
 		c.Client.Patch(c.ctx, object, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"taints":`+taints+`}}`))),
-		c.Client.Status().Patch(c.ctx, object, client.RawPatch(types.MergePatchType, []byte(`{"status":{"conditions":[{"type":"Ready","status":"`+status+`"}]}}`))),
+		c.Client.Status().Patch(c.ctx, object, client.RawPatch(types.MergePatchType, []byte(ready))),
 	)
 }
 

@@ -9,13 +9,13 @@ kind: ClusterRoleBinding
 metadata: {name: berth-{{ . }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-{{ . }}}
 subjects: [{kind: ServiceAccount, name: berth-{{ . }}, namespace: {{ $.Release.Namespace }}}]
-{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: berth-manager, namespace: {{ .Release.Namespace }}}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-manager}
-subjects: [{kind: ServiceAccount, name: berth-manager, namespace: {{ .Release.Namespace }}}]
+metadata: {name: berth-{{ . }}, namespace: {{ $.Release.Namespace }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-{{ . }}}
+subjects: [{kind: ServiceAccount, name: berth-{{ . }}, namespace: {{ $.Release.Namespace }}}]
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

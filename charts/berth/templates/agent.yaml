@@ -18,15 +18,19 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - {{ include "berth.container" $self | nindent 10 | trim }}
+          # An agent whose loop is stuck shows as not ready, even where it cannot be restarted.
+          readinessProbe: {httpGet: {path: /readyz, port: health}, periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 4}
           args:
             - agent
             - --node=$(NODE_NAME)
+            - --namespace=$(POD_NAMESPACE)
             - --host-folders={{ join "," .Values.agent.hostFolders }}
             {{- range .Values.agent.extraArgs }}
             - {{ quote . }}
             {{- end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             # The agent mostly waits, and its memory should not grow with the node's cores.
             - {name: GOMAXPROCS, value: "2"}
           securityContext:

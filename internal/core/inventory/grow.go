@@ -6,6 +6,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/placement"
 )
 
 // ErrBeyondDisk matches the error of a growth to more than the whole disk offers, which no release
@@ -27,11 +28,14 @@ func (inv *Inventory) Grow(r *berth.Reservation, bytes int64) (int64, error) {
 	if i < 0 || !inv.Ledger.Scanned() {
 		return 0, fmt.Errorf("its disk (%s, %s) has not been scanned yet", inv.Node.Name, r.Path)
 	}
-	d := &inv.Node.Disks[i]
 	if inv.Ledger.Status.Disks[i].State != berth.DiskHealthy {
 		return 0, fmt.Errorf("its disk (%s, %s) %s", inv.Node.Name, r.Path, inv.Trouble(i))
 	}
-	room := inv.Node.Room(d)
+	node := inv.Node.Clone()
+	report := inv.Report(r.ID)
+	inv.refund(node, i, coveredExcess(report, bytes)-coveredExcess(report, r.Bytes))
+	d := &node.Disks[i]
+	room := node.Room(d)
 	free := room.Firm
 	if r.Revocable {
 		free = room.Revocable
@@ -47,4 +51,29 @@ func (inv *Inventory) Grow(r *berth.Reservation, bytes int64) (int64, error) {
 		return r.Bytes + free, nil
 	}
 	return bytes, nil
+}
+
+// coveredExcess is how much of a volume's reported excess lies within a size that the agent has not
+// reported on yet.
+func coveredExcess(report berth.VolumeStatus, bytes int64) int64 {
+	return max(0, min(report.ExcessBytes, bytes-report.Bytes))
+}
+
+// refund gives a disk back what the agent took off its offer for an excess, once a larger size pays
+// for those bytes. The disk's cap still holds.
+func (inv *Inventory) refund(node *placement.Node, disk int, bytes int64) {
+	d := &node.Disks[disk]
+	if d.Type == berth.DiskMount {
+		return
+	}
+	shared := &node.Filesystems[d.Filesystem]
+	shared.Capacity += bytes
+	shared.Room.Firm += bytes
+	shared.Room.Revocable += bytes
+	if limit := inv.Ledger.Status.Disks[disk].MaxBytes; limit > 0 {
+		bytes = max(0, min(bytes, limit-d.Capacity))
+	}
+	d.Capacity += bytes
+	d.Room.Firm += bytes
+	d.Room.Revocable += bytes
 }

@@ -3,13 +3,11 @@
 package inventory
 
 import (
-	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -27,8 +25,10 @@ type Inventory struct {
 
 // Holding is what holds a disk's space.
 type Holding struct {
-	// Firm includes Trash and Orphans.
+	// Firm includes Trash, Orphans and Static.
 	Firm, Revocable, Trash, Orphans int64
+	// Static is what PersistentVolumes that Berth did not make have been promised.
+	Static int64
 }
 
 // UsageStep is how far a volume's use may drift from its last report.
@@ -43,7 +43,7 @@ func UsageStep(bytes int64, lending bool) int64 {
 func Of(l *berth.DiskLedger) *Inventory {
 	inv := &Inventory{
 		Ledger: l, Holdings: make([]Holding, len(l.Status.Disks)),
-		Node:    &placement.Node{Name: l.Name, Slots: berth.MaxVolumesPerNode, Disks: make([]placement.Disk, 0, len(l.Status.Disks))},
+		Node:    &placement.Node{Name: l.Name, Slots: berth.MaxVolumesPerNode},
 		reports: make(map[berth.VolumeID]*berth.VolumeStatus, len(l.Status.Volumes)),
 		entries: make(map[berth.VolumeID]*berth.Reservation, len(l.Spec.Reservations)),
 	}
@@ -56,6 +56,9 @@ func Of(l *berth.DiskLedger) *Inventory {
 	inv.addDisks()
 	for i := range l.Spec.Reservations {
 		inv.addReservation(&l.Spec.Reservations[i])
+	}
+	for _, v := range l.Spec.StaticVolumes {
+		inv.addStatic(v)
 	}
 	inv.Orphans = inv.orphans()
 	for _, v := range inv.Orphans {
@@ -74,6 +77,7 @@ func Of(l *berth.DiskLedger) *Inventory {
 
 func (inv *Inventory) addDisks() {
 	n := inv.Node
+	n.Disks = make([]placement.Disk, 0, len(inv.Ledger.Status.Disks))
 	filesystems := map[string]int{}
 	for _, d := range inv.Ledger.Status.Disks {
 		key := d.Filesystem
@@ -83,7 +87,8 @@ func (inv *Inventory) addDisks() {
 		}
 		if _, known := filesystems[key]; !known {
 			filesystems[key] = len(n.Filesystems)
-			n.Filesystems = append(n.Filesystems, placement.Filesystem{Capacity: d.SharedBytes, Room: placement.Room{Firm: d.SharedBytes, Revocable: d.SharedBytes}})
+			room := placement.Room{Firm: d.SharedBytes, Revocable: d.SharedBytes}
+			n.Filesystems = append(n.Filesystems, placement.Filesystem{Capacity: d.SharedBytes, Room: room})
 		}
 		n.Disks = append(n.Disks, placement.Disk{
 			ID: d.ID, Path: d.Path, Pool: d.Pool, Type: d.Type, Labels: d.Labels, Filesystem: filesystems[key],
@@ -100,6 +105,9 @@ func (inv *Inventory) addReservation(r *berth.Reservation) {
 	}
 	d, h, report := &inv.Node.Disks[i], &inv.Holdings[i], inv.Report(r.ID)
 	inv.Node.Book(i, r.Bytes, r.Revocable)
+	if covered := coveredExcess(report, r.Bytes); covered > 0 {
+		inv.refund(inv.Node, i, covered)
+	}
 	if r.State == berth.Released {
 		d.Leaving += r.Bytes
 	}
@@ -114,11 +122,28 @@ func (inv *Inventory) addReservation(r *berth.Reservation) {
 	inv.lend(i, r.Bytes, max(report.UsedBytes, inv.Report(r.RestoreFrom).UsedBytes))
 }
 
+// addStatic books a volume that is not Berth's. It lends nothing, since its use is not known.
+func (inv *Inventory) addStatic(v berth.StaticVolume) {
+	i := inv.Node.Index(v.Disk)
+	if i < 0 {
+		return
+	}
+	// Anyone who can make a PersistentVolume can write any capacity, and none holds more than its filesystem.
+	d := &inv.Ledger.Status.Disks[i]
+	bytes := min(max(v.Bytes, 0), max(d.TotalBytes, d.CapacityBytes))
+	inv.Node.Book(i, bytes, false)
+	// The limit on a node's volumes is on Berth's own.
+	inv.Node.Slots++
+	inv.Holdings[i].Firm += bytes
+	inv.Holdings[i].Static += bytes
+}
+
 // lend offers a share of what a firm volume does not use. One that is released or orphaned lends
 // on, so that no borrower is revoked for space that nobody wants.
 func (inv *Inventory) lend(disk int, bytes, used int64) {
 	if d := &inv.Node.Disks[disk]; d.Type != berth.DiskMount {
-		lent := max(0, bytes-used-UsageStep(bytes, true)) / 100 * int64(inv.Ledger.Status.Disks[disk].OversubscriptionPercent)
+		unused := max(0, bytes-used-UsageStep(bytes, true))
+		lent := unused / 100 * int64(inv.Ledger.Status.Disks[disk].OversubscriptionPercent)
 		d.Room.Revocable += lent
 		inv.Node.Filesystems[d.Filesystem].Room.Revocable += lent
 	}
@@ -143,17 +168,6 @@ func (inv *Inventory) Disk(id string) *berth.DiskStatus {
 	return nil
 }
 
-// rule is that of the disk with that index, or nil.
-func (inv *Inventory) rule(disk int) *berth.LedgerRule {
-	d := &inv.Ledger.Status.Disks[disk]
-	for i := range inv.Ledger.Spec.Rules {
-		if rule := &inv.Ledger.Spec.Rules[i]; rule.Pool == d.Pool && rule.Name == d.Rule {
-			return rule
-		}
-	}
-	return nil
-}
-
 // orphans goes by the spec as it is now, since the agent's labels may be older.
 func (inv *Inventory) orphans() []berth.VolumeStatus {
 	var orphans []berth.VolumeStatus
@@ -168,58 +182,6 @@ func (inv *Inventory) orphans() []berth.VolumeStatus {
 		}
 	}
 	return orphans
-}
-
-// Overallocated is by how much the firm volumes of a disk exceed what it offers.
-func (inv *Inventory) Overallocated(disk int) int64 {
-	if state := inv.Ledger.Status.Disks[disk].State; state != berth.DiskHealthy && state != berth.DiskFull {
-		return 0
-	}
-	return max(0, -inv.Node.Room(&inv.Node.Disks[disk]).Firm)
-}
-
-// Trouble says what is wrong with a disk, in words that follow its name; empty if nothing is.
-func (inv *Inventory) Trouble(disk int) string {
-	switch d := &inv.Ledger.Status.Disks[disk]; {
-	case d.State != berth.DiskHealthy:
-		return fmt.Sprintf("is %s: it %s", d.State, d.Message)
-	case d.Unenforceable != "":
-		return "cannot enforce quotas: " + d.Unenforceable
-	case inv.Overallocated(disk) > 0:
-		return fmt.Sprintf("is overallocated by %s: it offers %s; free or add space", bytesize.Up(inv.Overallocated(disk)), bytesize.Down(d.CapacityBytes))
-	default:
-		return ""
-	}
-}
-
-func (inv *Inventory) closed(disk int) string {
-	l := inv.Ledger
-	d := &l.Status.Disks[disk]
-	switch trouble := inv.Trouble(disk); {
-	case !l.Scanned():
-		return "is being scanned by its agent"
-	case trouble != "":
-		return trouble
-	case inv.rule(disk) == nil:
-		return "is matched by no rule any more"
-	case slices.Contains(l.Spec.Cordons, d.ID):
-		return "is cordoned"
-	case slices.ContainsFunc(l.Spec.Backoffs, func(b berth.DiskBackoff) bool { return b.Disk == d.ID && b.Until != nil }):
-		return "is backing off after a failed create"
-	case inv.silent():
-		return "has an agent that does not answer"
-	default:
-		return ""
-	}
-}
-
-// silent holds from a create that timed out until the agent has caught up, so a dead agent costs
-// one attempt and no timer.
-func (inv *Inventory) silent() bool {
-	l := inv.Ledger
-	return l.Status.ObservedGeneration != l.Generation && slices.ContainsFunc(l.Spec.Reservations, func(r berth.Reservation) bool {
-		return r.Release != nil && r.Release.Cause == berth.CauseAgentSilent
-	})
 }
 
 // ForClaim finds the reservation that is, or is to become, a claim's volume.

@@ -20,11 +20,11 @@ import (
 	"berth.dev/berth/internal/core/volumes"
 )
 
-const (
-	// rootHeadroom stays clear of the kubelet's default eviction thresholds, of 10% and 15% free.
-	rootHeadroom      = 20
-	defaultEraseAfter = time.Hour
-)
+// KubeletHeadroom is the default headroom, in percent, on a filesystem that the kubelet watches. It
+// stays clear of the default eviction thresholds, of 10% and 15% free.
+const KubeletHeadroom = 20
+
+const defaultEraseAfter = time.Hour
 
 // Selector reads an optional label selector, which matches everything when absent.
 func Selector(s *metav1.LabelSelector) (labels.Selector, error) {
@@ -32,7 +32,8 @@ func Selector(s *metav1.LabelSelector) (labels.Selector, error) {
 		return labels.Everything(), nil
 	}
 	// The library walks a map, so its first error is not always the same one.
-	errs := metavalidation.ValidateLabelSelector(s, metavalidation.LabelSelectorValidationOptions{}, field.NewPath("selector"))
+	var strict metavalidation.LabelSelectorValidationOptions
+	errs := metavalidation.ValidateLabelSelector(s, strict, field.NewPath("selector"))
 	if len(errs) > 0 {
 		return nil, slices.MinFunc(errs, func(a, b *field.Error) int { return cmp.Compare(a.Error(), b.Error()) })
 	}
@@ -65,7 +66,8 @@ func validateRule(rule berth.DiskRule) error {
 		if strings.HasPrefix(key, "berth.dev/") {
 			return fmt.Errorf("label %q has Berth's own prefix; choose another", key)
 		}
-		if errs := metavalidation.ValidateLabels(map[string]string{key: rule.Labels[key]}, field.NewPath("labels")); len(errs) > 0 {
+		label := map[string]string{key: rule.Labels[key]}
+		if errs := metavalidation.ValidateLabels(label, field.NewPath("labels")); len(errs) > 0 {
 			return errs[0]
 		}
 	}
@@ -84,27 +86,35 @@ func Rules(p *berth.DiskPool, nodeLabels map[string]string) []berth.LedgerRule {
 	}
 	var rules []berth.LedgerRule
 	for _, r := range p.Spec.Disks {
-		if !selects(r.NodeSelector, nodeLabels) {
-			continue
+		if selects(r.NodeSelector, nodeLabels) {
+			rules = append(rules, withDefaults(p, r))
 		}
-		rule := berth.LedgerRule{
-			Pool: p.Name, PoolGeneration: p.Generation, Name: r.Name, Type: r.Type, Labels: r.Labels,
-			Path:        path.Clean(cmp.Or(string(r.Path), path.Join(volumes.Home, r.Name))),
-			Enforcement: p.Spec.Enforcement, OversubscriptionPercent: p.Spec.OversubscriptionPercent,
-		}
-		if r.Type == berth.DiskRoot {
-			rule.HeadroomPercent = rootHeadroom
-		}
-		rule.HeadroomPercent = ptr.Deref(r.HeadroomPercent, rule.HeadroomPercent)
-		if r.MaxCapacity != nil {
-			rule.MaxBytes = ptr.To(r.MaxCapacity.DeepCopy()).Value()
-		}
-		for _, pattern := range r.Exclude {
-			rule.Exclude = append(rule.Exclude, path.Clean(string(pattern)))
-		}
-		rules = append(rules, rule)
 	}
 	return rules
+}
+
+func withDefaults(p *berth.DiskPool, r berth.DiskRule) berth.LedgerRule {
+	rule := berth.LedgerRule{
+		Pool: p.Name, PoolGeneration: p.Generation, Name: r.Name, Type: r.Type, Labels: r.Labels,
+		Path:              path.Clean(cmp.Or(string(r.Path), path.Join(volumes.Home, r.Name))),
+		RequireMountPoint: r.RequireMountPoint, AllowFilesystems: r.AllowFilesystems,
+		Enforcement: p.Spec.Enforcement, OversubscriptionPercent: p.Spec.OversubscriptionPercent,
+	}
+	switch {
+	case r.HeadroomPercent != nil:
+		rule.HeadroomPercent = *r.HeadroomPercent
+		// Only the agent can tell that a Path disk is on the kubelet's filesystem, so it applies that default.
+		rule.NoHeadroom = r.Type == berth.DiskPath && rule.HeadroomPercent == 0
+	case r.Type == berth.DiskRoot:
+		rule.HeadroomPercent = KubeletHeadroom
+	}
+	if r.MaxCapacity != nil {
+		rule.MaxBytes = ptr.To(r.MaxCapacity.DeepCopy()).Value()
+	}
+	for _, pattern := range r.Exclude {
+		rule.Exclude = append(rule.Exclude, path.Clean(string(pattern)))
+	}
+	return rule
 }
 
 // DefaultTypes keeps a small volume from taking a whole Mount disk, unless the pool has nothing else.

@@ -43,14 +43,19 @@ func Locate(pv *corev1.PersistentVolume) (Location, bool) {
 		return Location{}, false
 	}
 	a := pv.Annotations
-	l := Location{Node: a[berth.AnnotationNode], Disk: a[berth.AnnotationDiskID], Path: a[berth.AnnotationDiskPath], ID: berth.VolumeID(a[berth.AnnotationVolumeID])}
+	l := Location{
+		Node: a[berth.AnnotationNode], Disk: a[berth.AnnotationDiskID], Path: a[berth.AnnotationDiskPath],
+		ID: berth.VolumeID(a[berth.AnnotationVolumeID]),
+	}
 	return l, l.Node != "" && l.Disk != "" && validID.MatchString(string(l.ID)) &&
 		pv.Spec.Local != nil && pv.Spec.Local.Path == DataPath(l.Path, string(l.ID))
 }
 
 // New builds the PersistentVolume of a Committed reservation. It carries all that a new ledger
 // needs to adopt it.
-func New(l *berth.DiskLedger, r *berth.Reservation, modes []corev1.PersistentVolumeAccessMode) *corev1.PersistentVolume {
+func New(
+	l *berth.DiskLedger, r *berth.Reservation, modes []corev1.PersistentVolumeAccessMode,
+) *corev1.PersistentVolume {
 	pv := &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:       Name(r.Claim.UID),
@@ -69,17 +74,27 @@ func New(l *berth.DiskLedger, r *berth.Reservation, modes []corev1.PersistentVol
 			AccessModes:                   slices.Clone(modes),
 			StorageClassName:              r.Pool,
 			PersistentVolumeReclaimPolicy: r.ReclaimPolicy,
-			PersistentVolumeSource:        corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: DataPath(r.Path, string(r.ID))}},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				Local: &corev1.LocalVolumeSource{Path: DataPath(r.Path, string(r.ID))},
+			},
 			// Without the UID it would bind to any later claim of that name.
-			ClaimRef: &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: r.Claim.Namespace, Name: r.Claim.Name, UID: r.Claim.UID},
-			// By label, because Kubernetes ignores matchFields in a volume's affinity.
-			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{l.Spec.Hostname}}},
-			}}}},
+			ClaimRef: &corev1.ObjectReference{
+				APIVersion: "v1", Kind: "PersistentVolumeClaim",
+				Namespace: r.Claim.Namespace, Name: r.Claim.Name, UID: r.Claim.UID,
+			},
+			NodeAffinity: onHost(l.Spec.Hostname),
 		},
 	}
 	if r.Revocable {
 		pv.Annotations[berth.AnnotationRevocable] = "true"
 	}
 	return pv
+}
+
+// onHost selects by label, because Kubernetes ignores matchFields in a volume's affinity.
+func onHost(hostname string) *corev1.VolumeNodeAffinity {
+	term := corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{
+		{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{hostname}},
+	}}
+	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}}}
 }

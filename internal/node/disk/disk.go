@@ -1,14 +1,13 @@
 package disk
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
+	"sync"
 
 	"berth.dev/berth/internal/core/volumes"
 )
@@ -16,6 +15,7 @@ import (
 const (
 	folder       = volumes.Folder
 	identityFile = folder + "/identity.json"
+	termsFile    = folder + "/terms.json"
 	probeFile    = folder + "/probe"
 	volumesDir   = volumes.Dir
 	trashDir     = folder + "/trash"
@@ -35,11 +35,11 @@ type Disk struct {
 
 	host *Host
 	root *os.Root
-}
-
-type identity struct {
-	Version int    `json:"version"`
-	DiskID  string `json:"diskID"`
+	// pipe shows whether the filesystem is frozen. It is opened for the first change.
+	pipe     *os.File
+	pipeOnce sync.Once
+	// fineTimes says that the pipe's time has been seen to move at every write.
+	fineTimes bool
 }
 
 // Open reads a directory's filesystem and identity, and writes nothing.
@@ -79,8 +79,13 @@ func (h *Host) Reopen(path, id string) (*Disk, error) {
 	return d, err
 }
 
-// Close gives the handle back. It is read-only, so an error says nothing.
-func (d *Disk) Close() { _ = d.root.Close() }
+// Close gives the handle back. No data was written through it, so an error says nothing.
+func (d *Disk) Close() {
+	_ = d.root.Close()
+	if d.pipe != nil {
+		_ = d.pipe.Close()
+	}
+}
 
 // Stat reads the filesystem's totals again.
 func (d *Disk) Stat() error {
@@ -88,46 +93,6 @@ func (d *Disk) Stat() error {
 		d.FS, err = d.host.System.Filesystem(dir, d.Path)
 		return err
 	})
-}
-
-func (d *Disk) readIdentity() error {
-	info, err := d.root.Lstat(folder)
-	if err != nil {
-		return ignoreAbsent(err)
-	}
-	if !info.IsDir() {
-		return fmt.Errorf("%w: %s is not a directory", ErrUnreadable, folder)
-	}
-	var id identity
-	switch err := readFile(d, identityFile, &id); {
-	case errors.Is(err, fs.ErrNotExist):
-		// A new identity would disown whatever the folder holds.
-		if volumes, err := d.Volumes(); err != nil || len(volumes) == 0 {
-			return err
-		}
-		return fmt.Errorf("%w: it holds volumes and %s is gone", ErrUnreadable, identityFile)
-	case err != nil:
-		return err
-	case id.Version != formatVersion || id.DiskID == "":
-		return fmt.Errorf("%w: %s has format %d and disk ID %q", ErrUnreadable, identityFile, id.Version, id.DiskID)
-	}
-	d.ID = id.DiskID
-	return nil
-}
-
-// Adopt gives a disk its folder and a random identity.
-func (d *Disk) Adopt() error {
-	id := identity{Version: formatVersion, DiskID: "d-" + strings.ToLower(rand.Text()[:16])}
-	for _, dir := range []string{folder, volumesDir, trashDir} {
-		if err := d.mkdir(dir); err != nil {
-			return err
-		}
-	}
-	if err := writeFile(d, identityFile, id); err != nil {
-		return err
-	}
-	d.ID = id.DiskID
-	return nil
 }
 
 // Stranger names an entry at the top of the disk that is not Berth's, or is empty if there is none.
@@ -143,7 +108,7 @@ func (d *Disk) Stranger() (string, error) {
 
 // Probe tests the disk with a real write.
 func (d *Disk) Probe() error {
-	return d.step("probe", func() error { return d.put(probeFile, []byte("berth\n")) })
+	return d.change("probe", func() error { return d.put(probeFile, []byte("berth\n")) })
 }
 
 // step is the one gate for what reads or changes a disk.
@@ -155,6 +120,14 @@ func (d *Disk) step(name string, do func() error) error {
 		defer d.Progress()
 	}
 	return do()
+}
+
+// change is a step that writes.
+func (d *Disk) change(name string, do func() error) error {
+	return d.step(name, func() error {
+		d.awaitThaw()
+		return do()
+	})
 }
 
 func (d *Disk) within(dir string, do func(*os.File) error) error {

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/moby/sys/mountinfo"
 	. "github.com/onsi/gomega"
 	"golang.org/x/sys/unix"
 )
@@ -81,25 +82,76 @@ func (f *fixture) failAfter(steps int) {
 func TestFormatOneIsRead(t *testing.T) {
 	f := newFixture(t)
 	f.write(f.dir+"/.berth/trash/"+first+"/data/file", 1)
-	f.Expect(os.WriteFile(f.dir+"/.berth/identity.json", []byte(`{"version":1,"diskID":"d-one"}`), 0o600)).To(Succeed())
+	identity := []byte(`{"version":1,"diskID":"d-one"}`)
+	f.Expect(os.WriteFile(f.dir+"/.berth/identity.json", identity, 0o600)).To(Succeed())
 	f.Expect(os.WriteFile(f.dir+"/.berth/trash/"+first+"/record.json",
-		[]byte(`{"version":1,"pool":"p","bytes":5,"namespace":"n","claim":"t-2-r3.v","claimUID":"u","task":"t","index":2,"incarnation":3,"volume":"v"}`), 0o600)).To(Succeed())
+		[]byte(`{"version":1,"pool":"p","bytes":5,"namespace":"n","claim":"t-2-r3.v","claimUID":"u",`+
+			`"task":"t","index":2,"incarnation":3,"volume":"v"}`), 0o600)).To(Succeed())
 	d, err := f.host.Reopen("/mnt/d", "d-one")
 	f.Expect(err).NotTo(HaveOccurred())
 	defer d.Close()
-	f.Expect(d.Volumes()).To(Equal(map[string]Volume{first: {first, true, Live, Record{1, "p", 5, "n", "t-2-r3.v", "u", "t", 2, 3, "v"}}}))
+	record := Record{1, "p", 5, "n", "t-2-r3.v", "u", "t", 2, 3, "v"}
+	f.Expect(d.Volumes()).To(Equal(map[string]Volume{first: {first, true, Live, record}}))
 }
 
 func TestADiskIsNeverGivenASecondIdentity(t *testing.T) {
 	f := newFixture(t)
 	f.volume(first)
 	f.Expect(f.host.Reopen("/mnt/d", "d-other")).Error().To(MatchError(ErrOtherDisk))
-	for _, identity := range []string{`{"version":2,"diskID":"d-later"}`, `{"vers`, `{}`} {
+	for _, identity := range []string{`{"version":2,"diskID":"d-later"}`, `{"vers`, `{}`, ``} {
 		f.Expect(os.WriteFile(f.dir+"/"+identityFile, []byte(identity), 0o600)).To(Succeed())
 		f.Expect(f.host.Open("/mnt/d")).Error().To(MatchError(ErrUnreadable))
 	}
 	f.Expect(os.Remove(f.dir + "/" + identityFile)).To(Succeed())
 	f.Expect(f.host.Open("/mnt/d")).Error().To(MatchError(ErrUnreadable))
+}
+
+func TestADamagedIdentityIsReplacedOnlyWhereNothingIsDisowned(t *testing.T) {
+	for name, c := range map[string]struct {
+		identity, beside string
+		heals            bool
+	}{
+		"empty":                  {"", "identity.json.new", true},
+		"cut short":              {`{"vers`, "probe", true},
+		"of a later format":      {`{"version":2}`, "probe", false},
+		"beside trash":           {"", "trash/" + first + "/data/file", false},
+		"beside an unknown name": {"", "snapshots/one", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.write(f.dir+"/.berth/"+c.beside, 1)
+			f.Expect(os.WriteFile(f.dir+"/"+identityFile, []byte(c.identity), 0o600)).To(Succeed())
+			d, err := f.host.Open("/mnt/d")
+			if !c.heals {
+				f.Expect(err).To(MatchError(ErrUnreadable))
+				return
+			}
+			f.Expect(d, err).To(HaveField("ID", ""))
+			d.Close()
+		})
+	}
+}
+
+func TestTermsAreReadBackOrNotAtAll(t *testing.T) {
+	f := newFixture(t)
+	f.Expect(f.Terms()).To(BeZero())
+	f.Expect(f.SetTerms(Terms{Type: "Path", MaxBytes: 5})).To(Succeed())
+	f.Expect(f.Terms()).To(Equal(Terms{Version: 1, Type: "Path", MaxBytes: 5}))
+	for _, text := range []string{`{"type":"Pa`, `{"version":2,"type":"Path"}`} {
+		f.Expect(os.WriteFile(f.dir+"/"+termsFile, []byte(text), 0o600)).To(Succeed())
+		f.Expect(f.Terms()).To(BeZero())
+	}
+}
+
+func TestTheKubeletsFilesystemIsKnownByThePodsOwnFiles(t *testing.T) {
+	g := NewWithT(t)
+	mounts := []*mountinfo.Info{
+		{Mountpoint: "/etc/hosts", Major: 8, Minor: 16},
+		{Mountpoint: "/host/mnt/a", Major: 8, Minor: 16},
+		{Mountpoint: "/host/mnt/b", Major: 8, Minor: 32},
+	}
+	g.Expect(holdsPodFiles("8:16", mounts)).To(BeTrue())
+	g.Expect(holdsPodFiles("8:32", mounts)).To(BeFalse())
 }
 
 func TestACreateThatIsCutShortIsNeverHalfVisible(t *testing.T) {
@@ -156,8 +208,10 @@ func TestAHostileTreeIsErasedInStagesAndNothingElseIs(t *testing.T) {
 	}
 	f.write(data+"/locked/inner/file", 1)
 	for _, step := range []error{
-		os.Symlink(neighbour, data+"/absolute"), os.Symlink("../../"+second, data+"/relative"), os.Link(neighbour+"/precious", data+"/hard"),
-		unix.Mkfifo(data+"/pipe", 0o600), os.Chmod(data+"/locked/inner", 0), os.Chmod(data+"/locked", 0o500), os.Chmod(data, 0),
+		os.Symlink(neighbour, data+"/absolute"), os.Symlink("../../"+second, data+"/relative"),
+		os.Link(neighbour+"/precious", data+"/hard"),
+		unix.Mkfifo(data+"/pipe", 0o600),
+		os.Chmod(data+"/locked/inner", 0), os.Chmod(data+"/locked", 0o500), os.Chmod(data, 0),
 	} {
 		f.Expect(step).To(Succeed())
 	}
@@ -188,10 +242,14 @@ func TestUsageCountsBlocksOnceAndFollowsNoLink(t *testing.T) {
 	f.write(f.dir+"/outside/large", 8<<20)
 	f.write(data+"/file", 1<<20)
 	f.write(data+"/sparse", 0)
-	for _, step := range []error{os.Truncate(data+"/sparse", 1<<30), os.Link(data+"/file", data+"/twin"), os.Symlink("../../../../outside", data+"/out")} {
+	for _, step := range []error{
+		os.Truncate(data+"/sparse", 1<<30), os.Link(data+"/file", data+"/twin"),
+		os.Symlink("../../../../outside", data+"/out"),
+	} {
 		f.Expect(step).To(Succeed())
 	}
-	f.Expect(f.Measure(context.Background(), v, NewScanLimit(1e6))).To(And(HaveField("Bytes", BeNumerically("~", 1<<20, 16<<10)), HaveField("Inodes", int64(3))))
+	f.Expect(f.Measure(context.Background(), v, NewScanLimit(1e6))).
+		To(And(HaveField("Bytes", BeNumerically("~", 1<<20, 16<<10)), HaveField("Inodes", int64(3))))
 
 	f.dig(data, 2000)
 	f.Expect(f.Measure(context.Background(), v, NewScanLimit(1e6))).To(HaveField("Inodes", int64(4003)))

@@ -12,7 +12,10 @@ import (
 // formatVersion is in every file that Berth writes on a disk.
 const formatVersion = 1
 
-type document interface{ identity | Record }
+type document interface{ identity | Record | Terms }
+
+// draftSuffix marks a file that is being written.
+const draftSuffix = ".new"
 
 func readFile[T document](d *Disk, name string, into *T) error {
 	return d.step("read", func() error {
@@ -33,13 +36,20 @@ func writeFile[T document](d *Disk, name string, content T) error {
 	if err != nil {
 		return err
 	}
-	if err := d.step("write", func() error { return d.put(name+".new", append(data, '\n')) }); err != nil {
+	draft := name + draftSuffix
+	if err := d.change("write", func() error { return d.put(draft, append(data, '\n')) }); err != nil {
 		return err
 	}
-	return d.rename(name+".new", name)
+	return d.rename(draft, name)
 }
 
 func (d *Disk) put(name string, data []byte) error {
+	// Something else under a scratch file's name would fail every write. A directory goes only if empty.
+	if info, err := d.root.Lstat(name); err == nil && !info.Mode().IsRegular() {
+		if err := d.root.Remove(name); err != nil {
+			return err
+		}
+	}
 	f, err := d.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
@@ -52,7 +62,7 @@ func (d *Disk) put(name string, data []byte) error {
 }
 
 func (d *Disk) mkdir(name string) error {
-	return d.step("mkdir", func() error {
+	return d.change("mkdir", func() error {
 		if err := d.root.Mkdir(name, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
@@ -61,7 +71,7 @@ func (d *Disk) mkdir(name string) error {
 }
 
 func (d *Disk) rename(from, to string) error {
-	return d.step("rename", func() error {
+	return d.change("rename", func() error {
 		if err := d.root.Rename(from, to); err != nil {
 			return err
 		}

@@ -16,7 +16,8 @@ func (d *Disk) Erase(ctx context.Context, v Volume) error {
 	if v.Content != None {
 		// Renamed, half-erased data cannot pass for a volume. A full disk may refuse even this.
 		err := d.rename(v.contentDir(), path.Join(v.dir(), "erasing"))
-		if ignoreAbsent(err) != nil && !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.EDQUOT) && !errors.Is(err, unix.EXDEV) {
+		noRoom := errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) || errors.Is(err, unix.EXDEV)
+		if ignoreAbsent(err) != nil && !noRoom {
 			return err
 		}
 	}
@@ -28,7 +29,7 @@ func (d *Disk) Erase(ctx context.Context, v Volume) error {
 		}
 	}
 	d.dropQuota(v)
-	return d.step("unlink", func() error {
+	return d.change("unlink", func() error {
 		for _, name := range []string{path.Join(v.dir(), recordFile), v.dir()} {
 			if err := ignoreAbsent(d.root.Remove(name)); err != nil {
 				return err
@@ -41,7 +42,7 @@ func (d *Disk) Erase(ctx context.Context, v Volume) error {
 func (d *Disk) erasePass(ctx context.Context, v Volume) (removed int, err error) {
 	depth := 0
 	unlink := func(parent int, name string, flags int) error {
-		return d.step("unlink", func() error {
+		return d.change("unlink", func() error {
 			if err := unix.Unlinkat(parent, name, flags); err != nil {
 				return &fs.PathError{Op: "remove", Path: name, Err: err}
 			}

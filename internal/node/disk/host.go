@@ -16,12 +16,19 @@ import (
 type Filesystem struct {
 	// ID is the same for directories that draw on the same space.
 	ID, Type string
-	// Total and Free leave out blocks that only root may use.
+	// Total and Free leave out blocks that only root may use. On btrfs, room for metadata counts as used.
 	Total, Free int64
 	// Inodes is 0 where the filesystem has no fixed number.
 	Inodes, FreeInodes int64
 	// MountPoint says that the directory is the top of a mount.
 	MountPoint, OnRoot, Rotational bool
+	// Whole says that the directory is the top of the filesystem itself, not of a bind mount of a part.
+	Whole bool
+	// InMemory says that its block device is a RAM disk.
+	InMemory bool
+	// Kubelet says that the kubelet or the container runtime keeps its files there, and so evicts pods
+	// when it runs short.
+	Kubelet bool
 }
 
 // Used is the space that files hold.
@@ -86,7 +93,8 @@ func (h *Host) MakeRoot(path string) error {
 		if !d.FS.OnRoot {
 			err = fmt.Errorf("%s is not on the root filesystem: %w", parent, fs.ErrNotExist)
 		} else {
-			err = d.step("mkdir", func() error { return d.root.MkdirAll(strings.TrimPrefix(path, parent+"/"), 0o755) })
+			below := strings.TrimPrefix(path, parent+"/")
+			err = d.change("mkdir", func() error { return d.root.MkdirAll(below, 0o755) })
 		}
 		d.Close()
 		return err

@@ -30,7 +30,8 @@ func (d *Disk) CanEnforce() error {
 	return d.within(".", func(f *os.File) error {
 		enforced, err := projectsEnforced(f)
 		if err != nil || !enforced {
-			return errors.New("project quotas are not enforced here; mount the filesystem with prjquota (ext4 also needs tune2fs -O project,quota) on Linux 5.14 or later")
+			return errors.New("project quotas are not enforced here; mount the filesystem with prjquota " +
+				"(ext4 also needs tune2fs -O project,quota) on Linux 5.14 or later")
 		}
 		if _, err := getQuota(f, firstProject); err != nil {
 			return fmt.Errorf("the agent may not set quotas (%w); install the chart with agent.quota=true", err)
@@ -42,7 +43,7 @@ func (d *Disk) CanEnforce() error {
 // SetQuota gives a volume a hard limit. The project ID lives on the volume's inodes and the limit
 // in the filesystem, so both survive a reboot. Files that are older than the quota are brought under it.
 func (d *Disk) SetQuota(ctx context.Context, v Volume, bytes int64) error {
-	return d.step("quota", func() error {
+	return d.change("quota", func() error {
 		return d.within(v.dir(), func(top *os.File) error {
 			// The folder, which no pod can touch, gets the ID last and so vouches for the tree.
 			project, err := getProject(int(top.Fd()))
@@ -66,6 +67,7 @@ func (d *Disk) SetQuota(ctx context.Context, v Volume, bytes int64) error {
 func (d *Disk) LiftQuota(v Volume) error {
 	return d.within(v.dir(), func(top *os.File) error {
 		if project, err := getProject(int(top.Fd())); err == nil && ours(project) {
+			d.awaitThaw()
 			return setLimit(top, project, 0)
 		}
 		return nil
@@ -99,6 +101,7 @@ func (d *Disk) enrol(ctx context.Context, v Volume) (project uint32, err error) 
 		if !isDir(st) && st.Mode&unix.S_IFMT != unix.S_IFREG {
 			return nil
 		}
+		d.awaitThaw()
 		fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return err

@@ -49,7 +49,8 @@ type attributes struct {
 
 // quotactl names the filesystem by descriptor, so the agent needs no block device.
 func quotactl[T quota | quotaState](f *os.File, cmd uintptr, project uint32, arg *T) error {
-	_, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD, f.Fd(), cmd<<8|typeProject, uintptr(project), uintptr(unsafe.Pointer(arg)), 0, 0)
+	_, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD,
+		f.Fd(), cmd<<8|typeProject, uintptr(project), uintptr(unsafe.Pointer(arg)), 0, 0)
 	if errno != 0 {
 		return os.NewSyscallError("quotactl", errno)
 	}
@@ -71,7 +72,8 @@ func getQuota(f *os.File, project uint32) (q quota, err error) {
 }
 
 func setLimit(f *os.File, project uint32, bytes int64) error {
-	return quotactl(f, cmdSetQuota, project, &quota{hardBlocks: uint64(bytes+quotaBlock-1) / quotaBlock, valid: validLimits})
+	blocks := uint64(bytes+quotaBlock-1) / quotaBlock
+	return quotactl(f, cmdSetQuota, project, &quota{hardBlocks: blocks, valid: validLimits})
 }
 
 func ioctl(fd int, request uintptr, a *attributes) error {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -55,7 +56,7 @@ func (k *kernel) Filesystem(dir *os.File, path string) (Filesystem, error) {
 		if m.ID != id {
 			continue
 		}
-		return Filesystem{
+		found := Filesystem{
 			ID:         device(m),
 			Type:       m.FSType,
 			Total:      int64(st.Blocks-st.Bfree+st.Bavail) * st.Frsize,
@@ -65,13 +66,30 @@ func (k *kernel) Filesystem(dir *os.File, path string) (Filesystem, error) {
 			MountPoint: m.Mountpoint == filepath.Join(k.host.Root, path),
 			OnRoot:     k.onRoot(device(m), mounts),
 			Rotational: rotational(device(m)),
-		}, nil
+			InMemory:   strings.HasPrefix(m.Source, "/dev/zram") || strings.HasPrefix(m.Source, "/dev/ram"),
+			Kubelet:    holdsPodFiles(device(m), mounts),
+		}
+		found.Whole = found.MountPoint && m.Root == "/"
+		if found.Type == "btrfs" {
+			correctBtrfs(&found, dir, &st)
+		}
+		return found, nil
 	}
 	return Filesystem{}, fmt.Errorf("was unmounted: %w", os.ErrNotExist)
 }
 
 // device is taken from the mount table because btrfs gives each subvolume an st_dev of its own.
 func device(m *mountinfo.Info) string { return fmt.Sprintf("%d:%d", m.Major, m.Minor) }
+
+// podFiles are bind-mounted into every container, the agent's too, from the kubelet's directory or the
+// container runtime's. They show where those are with no view of the node's /.
+var podFiles = []string{"/etc/hosts", "/etc/hostname", "/dev/termination-log"}
+
+func holdsPodFiles(dev string, mounts []*mountinfo.Info) bool {
+	return slices.ContainsFunc(mounts, func(m *mountinfo.Info) bool {
+		return slices.Contains(podFiles, m.Mountpoint) && device(m) == dev
+	})
+}
 
 // onRoot needs no view of the node's /: a host folder is on the root filesystem when its path
 // within its filesystem ends in its path on the node.
@@ -88,7 +106,8 @@ func (k *kernel) onRoot(dev string, mounts []*mountinfo.Info) bool {
 		if top == nil || device(top) != dev {
 			continue
 		}
-		if folder == k.home || strings.HasSuffix(filepath.Join(top.Root, strings.TrimPrefix(local, top.Mountpoint)), folder) {
+		inFilesystem := filepath.Join(top.Root, strings.TrimPrefix(local, top.Mountpoint))
+		if folder == k.home || strings.HasSuffix(inFilesystem, folder) {
 			return true
 		}
 	}

@@ -2,13 +2,20 @@ package disk
 
 import (
 	"context"
+	"fmt"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 )
 
 // Usage is what a volume holds.
-type Usage struct{ Bytes, Inodes int64 }
+type Usage struct {
+	Bytes, Inodes int64
+	// Inline is the part of Bytes that lies in the filesystem's metadata, and takes none of its free space.
+	Inline int64
+	// Skipped describes the first entry that could not be measured, if any. The figures leave such entries out.
+	Skipped string
+}
 
 // scanBatch is how many entries are looked at per wait on the limiter.
 const scanBatch = 256
@@ -23,24 +30,34 @@ func NewScanLimit(perSecond int) *rate.Limiter {
 func (d *Disk) Measure(ctx context.Context, v Volume, limit *rate.Limiter) (Usage, error) {
 	var usage Usage
 	linked := map[uint64]struct{}{}
-	seen, dir := 0, v.contentDir()
+	seen := 0
+	count := func(_ int, _ string, st *unix.Statx_t) error {
+		if seen++; seen%scanBatch == 0 {
+			if err := limit.WaitN(ctx, scanBatch); err != nil {
+				return err
+			}
+		}
+		if st.Nlink > 1 && !isDir(st) {
+			if _, counted := linked[st.Ino]; counted {
+				return nil
+			}
+			linked[st.Ino] = struct{}{}
+		}
+		bytes := int64(st.Blocks) * 512
+		usage.Bytes += bytes
+		usage.Inodes++
+		if d.FS.Type == "btrfs" && st.Size <= btrfsInline {
+			usage.Inline += bytes
+		}
+		return nil
+	}
+	skip := func(name string, err error) {
+		if usage.Skipped == "" {
+			usage.Skipped = fmt.Sprintf("%q: %v", name, err)
+		}
+	}
 	err := d.step("measure", func() error {
-		return d.walk(ctx, dir, visitor{entry: func(_ int, _ string, st *unix.Statx_t) error {
-			if seen++; seen%scanBatch == 0 {
-				if err := limit.WaitN(ctx, scanBatch); err != nil {
-					return err
-				}
-			}
-			if st.Nlink > 1 && !isDir(st) {
-				if _, counted := linked[st.Ino]; counted {
-					return nil
-				}
-				linked[st.Ino] = struct{}{}
-			}
-			usage.Bytes += int64(st.Blocks) * 512
-			usage.Inodes++
-			return nil
-		}})
+		return d.walk(ctx, v.contentDir(), visitor{entry: count, unreadable: skip})
 	})
 	if err != nil {
 		// A part of the sum would pass for a volume that has shrunk.

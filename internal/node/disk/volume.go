@@ -111,6 +111,9 @@ func (d *Disk) Create(id string, record Record, owner *int64) (Volume, error) {
 		return Volume{}, fmt.Errorf("%q is not a volume ID", id)
 	}
 	v := Volume{ID: id}
+	if err := d.ensureParent(v); err != nil {
+		return v, err
+	}
 	if err := d.mkdir(v.dir()); err != nil {
 		return v, err
 	}
@@ -123,7 +126,7 @@ func (d *Disk) Create(id string, record Record, owner *int64) (Volume, error) {
 	}
 	// Anyone may write, because an image can name a user that the pod does not. The 0700 folder
 	// above keeps the node's own users out.
-	err := d.step("chmod", func() error {
+	err := d.change("chmod", func() error {
 		if err := d.root.Chmod(fresh, 0o777); err != nil || owner == nil {
 			return err
 		}
@@ -158,7 +161,22 @@ func (d *Disk) Move(v *Volume, id string, trashed bool) error {
 	if !volumeID.MatchString(id) {
 		return fmt.Errorf("%q is not a volume ID", id)
 	}
+	if to != *v {
+		if err := d.ensureParent(to); err != nil {
+			return err
+		}
+	}
 	return d.become(v, to, Volume.dir)
+}
+
+// ensureParent makes the folder for volumes, or for trash, again if someone has removed it.
+func (d *Disk) ensureParent(v Volume) error {
+	parent := path.Dir(v.dir())
+	_, err := d.root.Lstat(parent)
+	if errors.Is(err, fs.ErrNotExist) {
+		return d.mkdir(parent)
+	}
+	return err
 }
 
 // SetContent holds a volume back from new pods, or lets them at it again. A running pod keeps its mount.

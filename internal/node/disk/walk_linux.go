@@ -26,6 +26,8 @@ type visitor struct {
 	leave func(parent int, name string) error
 	// mount, if set, sees mount points. They are never entered.
 	mount func(name string) error
+	// unreadable, if set, is told of an entry that cannot be looked at or into, and the walk goes on.
+	unreadable func(name string, err error)
 }
 
 type level struct {
@@ -90,8 +92,8 @@ func (w *walker) next() error {
 	l := &w.stack[len(w.stack)-1]
 	if len(l.pending) == 0 {
 		n, err := unix.Getdents(l.fd, w.buffer)
-		if ignoreAbsent(err) != nil {
-			return os.NewSyscallError("getdents", err)
+		if err = w.excuse(l.name, os.NewSyscallError("getdents", err)); ignoreAbsent(err) != nil {
+			return err
 		}
 		if n <= 0 {
 			return w.ascend()
@@ -104,18 +106,32 @@ func (w *walker) next() error {
 	st, err := lstat(l.fd, name)
 	switch {
 	case err != nil:
+		err = w.excuse(name, err)
 	case !sameMount(&st, &w.top) && w.mount != nil:
 		err = w.mount(name)
 	case sameMount(&st, &w.top):
 		if err = w.entry(l.fd, name, &st); err == nil && isDir(&st) {
-			err = w.descend(l.fd, name)
+			err = w.excuse(name, w.descend(l.fd, name))
 		}
 	}
-	// A running pod removes files, or puts others in their place, while they are walked.
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
+	if vanished(err) {
 		return nil
 	}
 	return err
+}
+
+// vanished recognises a file that a running pod has removed, or replaced, while it was walked.
+func vanished(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
+}
+
+// excuse hands an entry's error to a visitor that can do without the entry.
+func (w *walker) excuse(name string, err error) error {
+	if err == nil || vanished(err) || w.unreadable == nil {
+		return err
+	}
+	w.unreadable(name, err)
+	return nil
 }
 
 func (w *walker) open(parent int, name string) (level, error) {

@@ -268,6 +268,13 @@ spec:
                   description: LedgerRule is a pool's rule with its defaults filled
                     in.
                   properties:
+                    allowFilesystems:
+                      description: Filesystem types that admit volumes besides the
+                        durable, local ones.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
                     enforcement:
                       description: The pool's enforcement.
                       enum:
@@ -301,6 +308,10 @@ spec:
                     name:
                       description: The rule's name.
                       type: string
+                    noHeadroom:
+                      description: Whether the rule asks for a headroom of 0, which
+                        then holds on the kubelet's filesystem too.
+                      type: boolean
                     oversubscriptionPercent:
                       description: The pool's oversubscriptionPercent.
                       format: int32
@@ -320,6 +331,9 @@ spec:
                       maximum: 9000000000000000000
                       minimum: -9000000000000000000
                       type: integer
+                    requireMountPoint:
+                      description: Whether a Path disk must be a mount point.
+                      type: boolean
                     type:
                       description: The type of its disks.
                       enum:
@@ -475,9 +489,23 @@ spec:
                       maximum: 9000000000000000000
                       minimum: -9000000000000000000
                       type: integer
+                    enforcement:
+                      description: Its pool's enforcement, as last known.
+                      enum:
+                      - Report
+                      - Evict
+                      - Quota
+                      type: string
                     filesystem:
                       description: The same for disks that share a filesystem.
                       type: string
+                    headroomPercent:
+                      description: The share of its filesystem that is never offered,
+                        as last known.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
+                      type: integer
                     id:
                       description: The ID in its identity file. Empty for a disk that
                         Berth could not or would not write to.
@@ -487,6 +515,13 @@ spec:
                         type: string
                       description: Its rule's labels and Berth's own.
                       type: object
+                    maxBytes:
+                      description: The most that it offers, as last known; 0 for no
+                        limit.
+                      format: int64
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
+                      type: integer
                     message:
                       description: What is wrong, and what to do.
                       type: string
@@ -538,6 +573,14 @@ spec:
                   - pool
                   - state
                   type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              features:
+                description: What the agent can do that some earlier agents cannot.
+                  It is given no order that it lacks.
+                items:
+                  description: AgentFeature names something that an agent can do.
+                  type: string
                 type: array
                 x-kubernetes-list-type: atomic
               observedEpoch:
@@ -627,6 +670,13 @@ spec:
                     empty:
                       description: Whether the volume was empty when inspected.
                       type: boolean
+                    excessBytes:
+                      description: What it holds beyond its size, at least. That has
+                        come off what its filesystem offers.
+                      format: int64
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
+                      type: integer
                     id:
                       description: The volume's ID.
                       pattern: ^v-[0-9a-f]{20}$
@@ -647,6 +697,17 @@ spec:
                     state:
                       description: Made, Failed, Lost, Held, Trashed, Erasing, Gone,
                         Kept or Orphan.
+                      type: string
+                    trimLimitBytes:
+                      description: The most that it may hold and stay open, while
+                        it is over its size and being trimmed.
+                      format: int64
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
+                      type: integer
+                    unmeasured:
+                      description: Why it may hold more than usedBytes. Whatever was
+                        not measured comes off what its disk offers.
                       type: string
                     usedBytes:
                       description: What it holds, to within a tenth of its size, or

@@ -78,6 +78,17 @@ spec:
                 items:
                   description: DiskRule finds disks of one type.
                   properties:
+                    allowFilesystems:
+                      description: |-
+                        Filesystem types, such as tmpfs, that may admit volumes although Berth does not know them to be
+                        durable and local. Network filesystems never do.
+                      items:
+                        maxLength: 32
+                        pattern: ^[a-zA-Z0-9._-]+$
+                        type: string
+                      maxItems: 8
+                      type: array
+                      x-kubernetes-list-type: set
                     exclude:
                       description: Paths or globs that the rule does not match after
                         all.
@@ -95,8 +106,8 @@ spec:
                       x-kubernetes-list-type: atomic
                     headroomPercent:
                       description: |-
-                        The share of the filesystem that is never offered. It defaults to 20 for Root, which stays
-                        clear of the kubelet's eviction thresholds, and to 0 for Path.
+                        The share of the filesystem that is never offered. It defaults to 20 for Root and for a Path
+                        disk on the kubelet's filesystem, which stays clear of its eviction thresholds, and otherwise to 0.
                       format: int32
                       maximum: 99
                       minimum: 0
@@ -187,6 +198,11 @@ spec:
                       x-kubernetes-validations:
                       - message: write an absolute path with no '..', such as /mnt/data
                         rule: self.startsWith('/') && !self.contains('/../') && !self.endsWith('/..')
+                    requireMountPoint:
+                      description: |-
+                        Whether a Path disk must be a mount point. Set it where the folder above is a mount too, since
+                        the bare directory of an unmounted disk would otherwise pass for a disk.
+                      type: boolean
                     type:
                       description: Root and Path disks are carved into volumes. A
                         Mount disk is given whole to one.
@@ -205,6 +221,9 @@ spec:
                   - message: 'a Mount disk is given whole: remove maxCapacity and
                       headroomPercent, or write type: Path'
                     rule: self.type != 'Mount' || !(has(self.maxCapacity) || has(self.headroomPercent))
+                  - message: 'a Root disk is a directory on the root filesystem: remove
+                      requireMountPoint, or write type: Path'
+                    rule: self.type != 'Root' || !has(self.requireMountPoint) || !self.requireMountPoint
                 maxItems: 30
                 minItems: 1
                 type: array
@@ -215,7 +234,7 @@ spec:
                 default: Report
                 description: |-
                   What happens when a volume outgrows its size. Report flags it, Evict also stops its pod until
-                  it is grown, and Quota sets a hard project quota.
+                  it is grown or trimmed, and Quota sets a hard project quota.
                 enum:
                 - Report
                 - Evict

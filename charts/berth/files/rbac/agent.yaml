@@ -37,3 +37,18 @@ rules:
   verbs:
   - create
   - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth-agent
+  namespace: berth-system
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - berth-manager
+  resources:
+  - leases
+  verbs:
+  - get

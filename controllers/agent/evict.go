@@ -1,0 +1,31 @@
+package agent
+
+import (
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/bytesize"
+)
+
+// trimSlack lets a pod that is there to delete files write a log or a journal on the way.
+func trimSlack(size int64) int64 { return max(size/100, bytesize.Mi) }
+
+// evict decides whether a volume under Evict is closed to pods. trimLimit is the most that it may
+// hold and stay open, or 0 if it is not being trimmed. use is nil until the volume has been measured.
+func evict(r berth.Reservation, last berth.VolumeStatus, use *volumeUse) (closed bool, trimLimit int64) {
+	switch {
+	case use == nil && !stillOver(last, r.Bytes), use != nil && use.total() <= r.Bytes:
+		return false, 0
+	case !r.Trim:
+		return true, 0
+	case use == nil:
+		return last.State == berth.VolumeHeld || last.TrimLimitBytes == 0, last.TrimLimitBytes
+	case last.TrimLimitBytes == 0:
+		return false, use.total() + trimSlack(r.Bytes)
+	default:
+		return use.total() > last.TrimLimitBytes, last.TrimLimitBytes
+	}
+}
+
+// stillOver goes by a volume's last report, from which it may since have been grown.
+func stillOver(last berth.VolumeStatus, size int64) bool {
+	return last.OverSize && (size <= last.Bytes || size < last.UsedBytes)
+}

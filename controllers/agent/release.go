@@ -1,0 +1,55 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/kube/write"
+	"berth.dev/berth/internal/node/disk"
+)
+
+// release is the only way to an erase.
+func (v *visit) release(
+	ctx context.Context, r berth.Reservation, vol *disk.Volume, duty lifecycle.Duty,
+) (berth.VolumeState, error) {
+	if duty != lifecycle.DutyErase {
+		empty, err := v.disk.Empty(*vol)
+		switch {
+		case err != nil:
+			return berth.VolumeMade, err
+		case !empty && duty != lifecycle.DutyTrash:
+			return berth.VolumeKept, nil
+		case !empty:
+			if err := v.disk.Move(vol, vol.ID, true); err != nil {
+				return berth.VolumeMade, err
+			}
+			return berth.VolumeTrashed, nil
+		}
+	}
+	return berth.VolumeErasing, v.erase(ctx, r, *vol)
+}
+
+// erase starts the job unless it runs, and returns its last failure.
+func (v *visit) erase(ctx context.Context, r berth.Reservation, vol disk.Volume) error {
+	ledger, events := v.ledger, v.agent.events
+	done, err := v.background(ctx, "erase "+vol.ID, func(ctx context.Context, d *disk.Disk) error {
+		log.FromContext(ctx).Info("Erasing volume", "volume", r.ID, "claim", r.Claim.String(), "disk", r.Path,
+			"orderedBy", r.Release.Cause, "action", r.Release.Action)
+		if err := d.Erase(ctx, vol); err != nil {
+			return err
+		}
+		write.Event(events, notice.Notice{
+			Regarding: ledger, Related: notice.Claim(r.Claim), Type: corev1.EventTypeNormal, Reason: berth.ReasonErased,
+			Message: fmt.Sprintf("erased volume %s of claim %s from %s, ordered by %s", r.ID, r.Claim, r.Path, r.Release.Cause),
+		})
+		return nil
+	})
+	v.erasing = append(v.erasing, done)
+	return err
+}

@@ -1,0 +1,101 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+	"time"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/node/disk"
+)
+
+// volumeUse is what a scan found in one volume.
+type volumeUse struct {
+	disk.Usage
+	// size is the volume's, as the figure for others' use last went by it.
+	size int64
+	// hidden is what it holds in files that are deleted and still open.
+	hidden int64
+	// unmeasured says why it may hold more, and failed that nothing of it was measured.
+	unmeasured string
+	failed     bool
+}
+
+func (u volumeUse) total() int64 { return u.Bytes + u.hidden }
+
+// own is the free space that the volume is known to have taken within its size. All else on the
+// filesystem counts as others' use, so whatever was not measured lowers the offer.
+func (u volumeUse) own() int64 { return min(u.Bytes-u.Inline, u.size) }
+
+// excess is the free space that it is known to have taken beyond its size.
+func (u volumeUse) excess() int64 { return u.Bytes - u.Inline - u.own() }
+
+// scan is one measurement of all volumes on a filesystem.
+type scan struct {
+	at   time.Time
+	took time.Duration
+	// before and after are the filesystem at its start and end.
+	before, after disk.Filesystem
+	usage         map[berth.VolumeID]volumeUse
+}
+
+// scan measures the volumes on a filesystem. last holds their figures from the scan before.
+func (m *meters) scan(ctx context.Context, group []*site, last map[berth.VolumeID]volumeUse) (scan, error) {
+	start := time.Now()
+	result := scan{before: group[0].fs, usage: map[berth.VolumeID]volumeUse{}}
+	for _, s := range group {
+		d, err := m.host.Reopen(s.status.Path, s.status.ID)
+		if err != nil {
+			return scan{}, err
+		}
+		for _, v := range s.volumes {
+			if _, exists := s.found[string(v.ID)]; exists {
+				use := m.measure(ctx, d, s, v, last[v.ID])
+				use.size = v.Bytes
+				result.usage[v.ID] = use
+			}
+		}
+		err = errors.Join(d.Stat(), ctx.Err())
+		d.Close()
+		if err != nil {
+			return scan{}, err
+		}
+		result.after = d.FS
+	}
+	result.at, result.took = time.Now(), time.Since(start)
+	return result, nil
+}
+
+func (m *meters) measure(ctx context.Context, d *disk.Disk, s *site, v berth.VolumeStatus, last volumeUse) volumeUse {
+	if s.status.Type == berth.DiskMount && len(s.found) == 1 {
+		// A Mount disk's one volume is all that its filesystem holds, so no walk is needed.
+		return volumeUse{Usage: disk.Usage{Bytes: max(0, v.Bytes-s.fs.Free), Inodes: s.fs.Inodes - s.fs.FreeInodes}}
+	}
+	usage, err := d.Measure(ctx, s.found[string(v.ID)], m.limit)
+	if err != nil {
+		// A pod that moves a deep directory can cut one walk short.
+		usage, err = d.Measure(ctx, s.found[string(v.ID)], m.limit)
+	}
+	switch {
+	case v.State == berth.VolumeErasing:
+		return volumeUse{Usage: usage}
+	case errors.Is(err, fs.ErrNotExist):
+		// It was closed, opened or trashed since the pass saw it.
+		return volumeUse{Usage: last.Usage, failed: true}
+	case err != nil:
+		return volumeUse{unmeasured: "it cannot be measured: " + err.Error(), failed: true}
+	case usage.Skipped != "":
+		return volumeUse{Usage: usage, unmeasured: "an entry cannot be measured, so check the filesystem: " + usage.Skipped}
+	default:
+		return volumeUse{Usage: usage}
+	}
+}
+
+// unaccounted bounds the filesystem's use beyond some bytes. Volumes change while they are scanned,
+// which leaves a range.
+func (s scan) unaccounted(bytes int64) (low, high int64) {
+	used := []int64{s.before.Used(), s.after.Used()}
+	return slices.Min(used) - bytes, slices.Max(used) - bytes
+}

@@ -1,0 +1,64 @@
+package agent
+
+import (
+	"slices"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/node/disk"
+)
+
+// site is one disk in one pass.
+type site struct {
+	status berth.DiskStatus
+	// before is its last report, or zero.
+	before berth.DiskStatus
+	orders []berth.Reservation
+	// reachable says that the right disk is there and may be worked on.
+	reachable bool
+	// stranger names a file at its top that is not Berth's.
+	stranger string
+
+	// The visit fills in the rest.
+	fs      disk.Filesystem
+	found   map[string]disk.Volume
+	volumes []berth.VolumeStatus
+}
+
+// enforces reports whether the disk's volumes are under an enforcement. A Mount disk is its own limit.
+func (s *site) enforces(e berth.Enforcement) bool {
+	return s.status.Enforcement == e && s.status.Type != berth.DiskMount
+}
+
+// byFilesystem groups the reachable sites that draw on the same space.
+func byFilesystem(sites []*site) map[string][]*site {
+	groups := map[string][]*site{}
+	for _, s := range sites {
+		if s.reachable {
+			groups[s.fs.ID] = append(groups[s.fs.ID], s)
+		}
+	}
+	return groups
+}
+
+// promised adds up the sizes of the volumes that exist on some sites.
+func promised(group ...*site) (bytes int64) {
+	for _, s := range group {
+		for _, v := range s.volumes {
+			if _, exists := s.found[string(v.ID)]; exists {
+				bytes += v.Bytes
+			}
+		}
+	}
+	return bytes
+}
+
+// lastReports leaves out what was forgotten, which is reported again only if it is seen.
+func lastReports(l *berth.DiskLedger) map[berth.VolumeID]berth.VolumeStatus {
+	last := make(map[berth.VolumeID]berth.VolumeStatus, len(l.Status.Volumes))
+	for _, v := range l.Status.Volumes {
+		if !slices.Contains(l.Spec.Forgotten, v.ID) {
+			last[v.ID] = v
+		}
+	}
+	return last
+}

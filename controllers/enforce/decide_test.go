@@ -1,0 +1,83 @@
+package enforce
+
+import (
+	"testing"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/inventory"
+)
+
+func TestJudge(t *testing.T) {
+	type change func(*berth.DiskLedger)
+	var (
+		over     = func(l *berth.DiskLedger) { l.Status.Volumes[0].OverSize = true }
+		closed   = func(l *berth.DiskLedger) { l.Status.Volumes[0].State = berth.VolumeHeld }
+		limited  = func(l *berth.DiskLedger) { l.Status.Volumes[0].TrimLimitBytes = 25 }
+		unknown  = func(l *berth.DiskLedger) { l.Status.Volumes[0].Unmeasured = "why" }
+		oldAgent = func(l *berth.DiskLedger) { l.Status.Features = nil }
+		trim     = func(l *berth.DiskLedger) { l.Spec.Reservations[0].Trim = true }
+		grown    = func(l *berth.DiskLedger) { l.Spec.Reservations[0].Bytes = 30 }
+		revoked  = func(l *berth.DiskLedger) { l.Spec.Reservations[0].Revoked = true }
+		released = func(l *berth.DiskLedger) { l.Spec.Reservations[0].State = berth.Released }
+	)
+	for name, c := range map[string]struct {
+		changes []change
+		stop    bool
+		says    string
+	}{
+		"within its size":          {nil, false, ""},
+		"over, under Report":       {[]change{over}, false, "holds 20, more than its 10; grow it"},
+		"closed":                   {[]change{over, closed}, true, "annotate its claim berth.dev/trim=true"},
+		"grown since the report":   {[]change{over, closed, grown}, false, ""},
+		"trim since the report":    {[]change{over, closed, trim}, false, ""},
+		"being trimmed":            {[]change{over, trim, limited}, false, "closes again above 25"},
+		"grew while being trimmed": {[]change{over, closed, trim, limited}, true, "grew past 25"},
+		"trim on an old agent":     {[]change{over, closed, trim, oldAgent}, true, "too old"},
+		"not wholly measured":      {[]change{unknown}, false, "may hold more than is reported: why"},
+		"over by what is measured": {[]change{unknown, over, closed}, true, "more than its 10"},
+		"revoked":                  {[]change{revoked}, true, ""},
+		"released":                 {[]change{over, closed, revoked, released}, false, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g, l := NewWithT(t), &berth.DiskLedger{}
+			l.Spec.Reservations = []berth.Reservation{{ID: "v", State: berth.Committed, Bytes: 10}}
+			l.Status.Volumes = []berth.VolumeStatus{{ID: "v", State: berth.VolumeMade, Bytes: 10, UsedBytes: 20}}
+			l.Status.Features = []berth.AgentFeature{berth.FeatureTrim}
+			for _, change := range c.changes {
+				change(l)
+			}
+			v := judge(inventory.Of(l), &l.Spec.Reservations[0])
+			g.Expect(v.stop).To(Equal(c.stop))
+			g.Expect(v.warning == noWarning).To(Equal(c.says == ""))
+			_, message := v.warning.event(&l.Spec.Reservations[0], l.Status.Volumes[0])
+			g.Expect(message).To(ContainSubstring(c.says))
+		})
+	}
+}
+
+func TestActionFor(t *testing.T) {
+	pod := func(node string, phase corev1.PodPhase, grace *int64) *corev1.Pod {
+		p := &corev1.Pod{Spec: corev1.PodSpec{NodeName: node}, Status: corev1.PodStatus{Phase: phase}}
+		if grace != nil {
+			p.DeletionTimestamp, p.DeletionGracePeriodSeconds = &metav1.Time{}, grace
+		}
+		return p
+	}
+	for name, c := range map[string]struct {
+		pod             *corev1.Pod
+		closed, revoked podAction
+	}{
+		"not scheduled":    {pod("", corev1.PodPending, nil), leavePod, leavePod},
+		"not started":      {pod("n", corev1.PodPending, nil), leavePod, hurryPod},
+		"running":          {pod("n", corev1.PodRunning, nil), deletePod, hurryPod},
+		"stopping slowly":  {pod("n", corev1.PodRunning, new(int64(30))), leavePod, hurryPod},
+		"stopping quickly": {pod("n", corev1.PodRunning, new(int64(revokeGrace))), leavePod, leavePod},
+	} {
+		got := []podAction{actionFor(c.pod, false), actionFor(c.pod, true)}
+		NewWithT(t).Expect(got).To(Equal([]podAction{c.closed, c.revoked}), name)
+	}
+}
