@@ -113,4 +113,22 @@ var _ = Describe("A client that writes a ledger whole", func() {
 		})
 		kubectl("label", "diskledger", n.Name, "example.com/note=kept")
 	})
+
+	It("may not drop a rule's newer fields, or the limits of a disk that has lost its rule", func() {
+		w.DiskPool.Spec.Disks[0].RequireMountPoint = true
+		w.DiskPool.Spec.Enforcement = berth.EnforcementEvict
+		n := w.Open(sim.Disks{"/mnt/p": 100}).Nodes[0]
+		used("data", "10Mi")
+		ledgerOf(n, func(g Gomega, l *berth.DiskLedger) {
+			l.Spec.Rules[0].RequireMountPoint = false
+			g.Expect(w.Client.Update(w.Ctx, l)).To(MatchError(ContainSubstring("upgrade the plugin")))
+		})
+
+		editPool(func(p *berth.DiskPoolSpec) { p.Disks = p.Disks[1:] })
+		w.AwaitDisk(n.Name, "/mnt/p", HaveField("Rule", ""))
+		ledgerOf(n, func(g Gomega, l *berth.DiskLedger) {
+			l.Status.Features, l.Status.Disks[0].Enforcement = nil, ""
+			g.Expect(w.Client.Status().Update(w.Ctx, l)).To(MatchError(ContainSubstring("upgrade the plugin")))
+		})
+	})
 })

@@ -135,7 +135,7 @@ var _ = Describe("Recovery", func() {
 		t.Await(berth.ReasonNodeLost)
 		manager.Stop()
 		kubectl("annotate", "pvc/db-0.data", berth.AnnotationReplace+"=true")
-		go manager.Start()
+		manager.Start()
 		w.Berth("forget", first.Name, "--yes")
 		w.Pod("db-0-r1")
 		Expect(w.Claims()).To(ConsistOf("db-0-r1.data"))

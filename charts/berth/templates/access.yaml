@@ -86,13 +86,22 @@ spec:
     - name: had
       expression: >-
         oldObject.?spec.?staticVolumes.hasValue() || oldObject.?spec.?forgotten.hasValue() ||
-        oldObject.?spec.?reservations.orValue([]).exists(r, has(r.trim))
+        oldObject.?spec.?reservations.orValue([]).exists(r, has(r.trim)) ||
+        oldObject.?spec.?rules.orValue([]).exists(r, has(r.noHeadroom) || has(r.requireMountPoint) || has(r.allowFilesystems))
     - name: has
       expression: >-
         object.?spec.?staticVolumes.hasValue() || object.?spec.?forgotten.hasValue() ||
-        object.?spec.?reservations.orValue([]).exists(r, has(r.trim))
+        object.?spec.?reservations.orValue([]).exists(r, has(r.trim)) ||
+        object.?spec.?rules.orValue([]).exists(r, has(r.noHeadroom) || has(r.requireMountPoint) || has(r.allowFilesystems))
+    # The agent reports the rest of a status anew, but not the limits of a disk that has lost its rule.
+    - name: dropsLimits
+      expression: >-
+        !object.?status.?features.hasValue() && oldObject.?status.?disks.orValue([]).exists(d,
+        !has(d.rule) && (has(d.enforcement) || has(d.maxBytes) || has(d.headroomPercent)))
   validations:
-    - expression: "!variables.had || (variables.has && request.?subResource.orValue('') == '')"
+    - expression: >-
+        request.?subResource.orValue('') == 'status' ? !variables.had && !variables.dropsLimits :
+        !variables.had || variables.has
       message: this ledger has fields that an older kubectl berth would drop; upgrade the plugin
 ---
 apiVersion: admissionregistration.k8s.io/v1

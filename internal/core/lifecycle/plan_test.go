@@ -104,6 +104,8 @@ func TestWhatADeletedClaimReleases(t *testing.T) {
 func TestAClaimsMarksReachTheAgent(t *testing.T) {
 	g, s := NewWithT(t), newScene()
 	s.claim.Annotations = map[string]string{berth.AnnotationTrim: "true", berth.AnnotationAbandonedBy: "pod"}
+	g.Expect(s.decide(g).Ledger.Spec.Reservations[0].Trim).To(BeFalse(), "an older agent cannot trim")
+	s.Ledger.Status.Features = []berth.AgentFeature{berth.FeatureTrim}
 	s.Ledger = s.decide(g).Ledger
 	g.Expect(s.Ledger.Spec.Reservations[0]).To(And(HaveField("Trim", true), HaveField("Inspect", "pod")))
 	s.claim.Annotations = map[string]string{berth.AnnotationAbandonedBy: strings.Repeat("x", 65)}

@@ -121,7 +121,8 @@ func (p *planner) mark(r *berth.Reservation, c *corev1.PersistentVolumeClaim) {
 		token = ""
 	}
 	p.apply(r, Mark, Manager)
-	r.Inspect, r.Trim = token, c.Annotations[berth.AnnotationTrim] == "true"
+	r.Inspect = token
+	r.Trim = c.Annotations[berth.AnnotationTrim] == "true" && p.Ledger.Status.Has(berth.FeatureTrim)
 }
 
 func (p *planner) releaseDeleted(r *berth.Reservation, order berth.ReleaseCause) {
