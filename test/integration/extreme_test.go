@@ -28,7 +28,7 @@ import (
 var specSeed = flag.Uint64("spec-seed", 1, "the seed of the random specs")
 
 const (
-	randomTasks      = 48
+	randomTasks      = 80
 	managerMebibytes = 200
 )
 
@@ -44,7 +44,6 @@ func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.Int
 
 // extremeShapes are valid, and cost much for their size.
 var extremeShapes = []func(*rand.Rand, *kit.Spec){
-	func(r *rand.Rand, s *kit.Spec) { kit.SetReplicas(oneOf[int32](r, 0, 3, 200, berth.MaxReplicas))(s) },
 	func(_ *rand.Rand, s *kit.Spec) { kit.SetCPU("1000")(s) },
 	func(_ *rand.Rand, s *kit.Spec) { kit.SetImage(kit.MissingImage)(s) },
 	func(r *rand.Rand, s *kit.Spec) {
@@ -65,32 +64,33 @@ var extremeShapes = []func(*rand.Rand, *kit.Spec){
 	},
 	func(r *rand.Rand, s *kit.Spec) {
 		requirement := metav1.LabelSelectorRequirement{Key: "k", Operator: metav1.LabelSelectorOpNotIn}
-		for i := range oneOf(r, 200, 5000) {
+		for i := range oneOf(r, 200, 200, 5000) {
 			requirement.Values = append(requirement.Values, fmt.Sprint("v", i))
 		}
 		s.Volumes[0].DiskSelector = &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{requirement}}
 	},
 	func(r *rand.Rand, s *kit.Spec) {
-		s.Template.Annotations = map[string]string{"large": strings.Repeat("x", oneOf(r, 200_000, 900_000))}
+		s.Template.Annotations = map[string]string{"large": strings.Repeat("x", oneOf(r, 200_000, 200_000, 900_000))}
 	},
 	func(r *rand.Rand, s *kit.Spec) {
 		tolerateAll := []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-		s.Template.Spec.Tolerations = slices.Repeat(tolerateAll, oneOf(r, 2000, 20_000))
+		s.Template.Spec.Tolerations = slices.Repeat(tolerateAll, oneOf(r, 2000, 2000, 20_000))
 	},
 }
 
 func randomTask(random *rand.Rand, name string, root crdSchema) *unstructured.Unstructured {
-	task := w.Task(name)
+	task := w.Task(name).With(func(s *kit.Spec) { s.Retention.WhenDeleted = berth.Delete })
 	for i := range oneOf(random, 1, 2, berth.MaxVolumesPerPod) {
 		task.Volume(fmt.Sprint("v", i), oneOf(random, "5Mi", "5Mi", "30Mi"), berth.DiskPath)
 	}
-	for range 1 + random.IntN(3) {
+	task.Replicas(oneOf[int32](random, 0, 1, 1, 3, 200, berth.MaxReplicas))
+	for range random.IntN(3) {
 		oneOf(random, extremeShapes...)(random, &task.Spec)
 	}
 	object, err := runtime.DefaultUnstructuredConverter.ToUnstructured(task.StatefulTask)
 	w.Must(err)
 	fields := numericFields(root.Properties["spec"], "spec")
-	for range random.IntN(3) {
+	for range oneOf(random, 0, 0, 1, 2) {
 		// Berth's own fields are few beside the template's, and would seldom be drawn.
 		own := slices.DeleteFunc(slices.Clone(fields), func(f numericField) bool { return f.path[1] == "template" })
 		field := oneOf(random, oneOf(random, fields, own)...)
@@ -99,6 +99,17 @@ func randomTask(random *rand.Rand, name string, root crdSchema) *unstructured.Un
 	raw := &unstructured.Unstructured{Object: object}
 	raw.SetGroupVersionKind(berth.GroupVersion.WithKind("StatefulTask"))
 	return raw
+}
+
+// deleteRunning frees the room that tasks have taken, so that later ones get as far as pods too.
+func deleteRunning(except string) {
+	var tasks berth.StatefulTaskList
+	w.Must(w.Cache.List(w.Ctx, &tasks, client.InNamespace(w.Namespace)))
+	for _, t := range tasks.Items {
+		if t.Status.Replicas > 0 && t.Name != except {
+			w.Delete(&t)
+		}
+	}
 }
 
 var _ = It("Random and extreme specs leave a bystander running, and the manager small", func() {
@@ -131,6 +142,9 @@ var _ = It("Random and extreme specs leave a bystander running, and the manager 
 		if err == nil {
 			stored++
 		}
+		if i%8 == 7 {
+			deleteRunning(first.Name)
+		}
 		expectSmall()
 	}
 	Expect(stored).To(BeNumerically(">=", randomTasks/3), "too few specs were valid to prove anything")
@@ -148,7 +162,8 @@ var _ = It("Random and extreme specs leave a bystander running, and the manager 
 		}
 		g.Expect(silent).To(BeEmpty())
 	})
-	AddReportEntry("tasks stored, and the manager's peak MiB", stored, expectSmall())
+	AddReportEntry("tasks stored", stored)
+	AddReportEntry("the manager's peak MiB", expectSmall())
 
 	By("restarting the manager on them")
 	process.Stop()
