@@ -22,6 +22,9 @@ const (
 	MaxSpecBytes = 256 << 10
 	// MaxSpecValues counts its fields and list items, which can take far more memory than text.
 	MaxSpecValues = 10_000
+	// MaxTaskBytes and MaxTaskValues bound the same figures multiplied by replicas.
+	MaxTaskBytes  = 16 << 20
+	MaxTaskValues = 1_000_000
 )
 
 // What a quantity in a spec must look like. Kubernetes' own pattern allows any exponent, though
@@ -64,7 +67,8 @@ func decodeSpec(data []byte, spec *StatefulTaskSpec) error {
 	if err := kubejson.Unmarshal(data, &parsed); err != nil {
 		return err
 	}
-	if countValues(parsed) > MaxSpecValues {
+	values := countValues(parsed)
+	if values > MaxSpecValues {
 		return fmt.Errorf("the spec has over %d fields and list items; shorten its lists", MaxSpecValues)
 	}
 	if err := checkQuantities(parsed, reflect.TypeFor[StatefulTaskSpec]()); err != nil {
@@ -74,7 +78,13 @@ func decodeSpec(data []byte, spec *StatefulTaskSpec) error {
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return fmt.Errorf("spec.%s: %s does not fit in %s", mismatch.Field, mismatch.Value, mismatch.Type)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	if most := min(MaxTaskBytes/len(data), MaxTaskValues/values); spec.Replicas != nil && int(*spec.Replicas) > most {
+		return fmt.Errorf("spec.replicas: a spec this large may have at most %d; shorten it, or split the task", most)
+	}
+	return nil
 }
 
 func countValues(parsed any) int {

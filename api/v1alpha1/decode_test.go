@@ -31,6 +31,9 @@ func TestAnUnreadableSpecKeepsItsMetadataAndStatusAndSparesTheList(t *testing.T)
 		`unknown unit "d"`:                       `"startTimeout": "7d"`,
 		"over 256 KiB":                           inContainer(`"image": "` + strings.Repeat("x", MaxSpecBytes) + `"`),
 		"over 10000 fields":                      inPod(`"tolerations": [` + strings.Repeat("{},", MaxSpecValues) + `{}]`),
+
+		"may have at most 167": `"replicas": 168, ` + inContainer(`"image": "`+strings.Repeat("x", 100_000)+`"`),
+		"may have at most 498": `"replicas": 499, ` + inPod(`"tolerations": [`+strings.Repeat("{},", 2000)+`{}]`),
 	} {
 		t.Run(want, func(t *testing.T) {
 			g := NewWithT(t)
