@@ -45,12 +45,13 @@ func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error)
 		return nil, err
 	}
 	v := view.New(mgr.GetClient()).WithAgents(o.Namespace)
+	refusals := pool.NewRefusals()
 	return v, errors.Join(
 		mgr.Add(v.AgentChecker(min(o.Backoff, maxAgentCheck))),
-		pool.Setup(mgr, v, o.Backoff/5),
-		ledger.Setup(ctx, mgr, v, lifecycle.Timing{Create: o.CreateTimeout, Backoff: o.Backoff}),
+		pool.Setup(mgr, v, refusals, o.Backoff/5),
+		ledger.Setup(ctx, refusals.OfLedgers(mgr), v, lifecycle.Timing{Create: o.CreateTimeout, Backoff: o.Backoff}),
 		operation.Setup(mgr, v),
-		capacity.Setup(ctx, mgr, v, o.Namespace),
+		capacity.Setup(ctx, mgr, v, o.Namespace, refusals.OfCapacity),
 		handback.Setup(mgr, v, o.Backoff),
 		task.Setup(mgr, v, o.Backoff),
 		enforce.Setup(mgr, v),

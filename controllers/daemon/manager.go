@@ -50,8 +50,11 @@ func manager(kube *genericclioptions.ConfigFlags) *cobra.Command {
 		},
 	}
 	s.bind(cmd.Flags())
-	cmd.Flags().BoolVar(&elect, "leader-elect", true, "work only while holding a lease in --namespace")
-	cmd.Flags().DurationVar(&o.CreateTimeout, "create-timeout", 30*time.Second, "how long an agent has to make a volume before it is tried elsewhere")
-	cmd.Flags().DurationVar(&o.Backoff, "backoff", 5*time.Second, "the first wait after a failed create, start or run; it doubles up to 5m")
+	cmd.Flags().BoolVar(&elect, "leader-elect", true,
+		"work only while holding a lease in --namespace; if off, delete an old lease, or it reads as a dead manager")
+	cmd.Flags().DurationVar(&o.CreateTimeout, "create-timeout", 30*time.Second,
+		"how long an agent has to make a volume before it is tried elsewhere")
+	cmd.Flags().DurationVar(&o.Backoff, "backoff", 5*time.Second,
+		"the first wait after a failed create, start or run; it doubles up to 5m")
 	return cmd
 }

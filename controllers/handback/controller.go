@@ -5,7 +5,6 @@ package handback
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,8 +18,9 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/controllers/telemetry"
 	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/notice"
-	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/core/steering"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -34,14 +34,14 @@ type reconciler struct {
 	view   *view.View
 	events events.EventRecorder
 	grace  time.Duration
-	// memories are kept per waiting claim, by the one worker. Losing them costs only a little time.
-	memories map[client.ObjectKey]*memory
+	// memories are kept per waiting claim, by the one worker.
+	memories map[client.ObjectKey]steering.Memory
 }
 
 // Setup adds the controller to a manager. Grace is how long the scheduler has to finish choosing
 // for all of a pod's claims.
 func Setup(mgr ctrl.Manager, v *view.View, grace time.Duration) error {
-	r := &reconciler{mgr.GetClient(), v, mgr.GetEventRecorder("berth"), grace, map[client.ObjectKey]*memory{}}
+	r := &reconciler{mgr.GetClient(), v, mgr.GetEventRecorder("berth"), grace, map[client.ObjectKey]steering.Memory{}}
 	return ctrl.NewControllerManagedBy(mgr).Named("handback").
 		For(&corev1.PersistentVolumeClaim{}).
 		Watches(&berth.DiskLedger{}, handler.EnqueueRequestsFromMapFunc(r.claimsOnNode)).
@@ -59,7 +59,7 @@ func (r *reconciler) claimsOnNode(ctx context.Context, l client.Object) (request
 }
 
 func claimsOfPod(_ context.Context, o client.Object) (requests []reconcile.Request) {
-	if pod := o.(*corev1.Pod); pod.Spec.NodeName == "" {
+	if pod := o.(*corev1.Pod); pod.Status.Phase == corev1.PodPending {
 		for _, name := range claims.Of(pod) {
 			requests = append(requests, view.Key(pod.Namespace, name))
 		}
@@ -68,7 +68,8 @@ func claimsOfPod(_ context.Context, o client.Object) (requests []reconcile.Reque
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	w, err := r.observe(ctx, req.NamespacedName)
+	now := time.Now()
+	w, err := r.observe(ctx, req.NamespacedName, now)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
@@ -76,24 +77,22 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		delete(r.memories, req.NamespacedName)
 		return ctrl.Result{}, nil
 	}
-	m := r.memories[req.NamespacedName]
-	if m == nil || m.claim != w.claim.UID {
-		m = &memory{claim: w.claim.UID}
-	}
-	p := decide(w, *m, r.grace, time.Now())
+	p := steering.Decide(w, r.memories[req.NamespacedName], r.grace, now)
 	if err := r.act(ctx, w, p); err != nil {
 		return retry.Result(0, err)
 	}
-	r.memories[req.NamespacedName] = &p.memory
-	if p.refusal != nil {
-		telemetry.Refused(p.refusal.Reason)
-		write.Event(r.events, notice.Notice{Regarding: w.claim, Type: corev1.EventTypeWarning, Reason: p.refusal.Reason, Message: p.refusal.Message})
+	r.memories[req.NamespacedName] = p.Memory
+	if p.Tell != nil {
+		telemetry.Refused(p.Tell.Reason)
+		write.Event(r.events, notice.Notice{
+			Regarding: w.Claim, Type: corev1.EventTypeWarning, Reason: p.Tell.Reason, Message: p.Tell.Text(),
+		})
 	}
-	return ctrl.Result{RequeueAfter: p.alarm.After}, nil
+	return ctrl.Result{RequeueAfter: p.Alarm.After}, nil
 }
 
 // observe returns nil for a claim that waits for nothing from Berth.
-func (r *reconciler) observe(ctx context.Context, key client.ObjectKey) (*world, error) {
+func (r *reconciler) observe(ctx context.Context, key client.ObjectKey, now time.Time) (*steering.World, error) {
 	c, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, key.Namespace, key.Name)
 	if c == nil || c.DeletionTimestamp != nil {
 		return nil, err
@@ -105,59 +104,56 @@ func (r *reconciler) observe(ctx context.Context, key client.ObjectKey) (*world,
 	if err != nil {
 		return nil, err
 	}
-	w := &world{claim: c}
-	var ours bool
-	if _, w.refusal, ours, err = r.view.Request(ctx, c, c.Name, pools); !ours {
+	_, refusal, ours, err := r.view.Request(ctx, c, c.Name, pools)
+	if !ours {
 		return nil, err
+	}
+	w := &steering.World{Claim: c, Answer: diagnosis.Refused(refusal)}
+	if node := claims.SelectedNode(c); node != "" {
+		if w.Chosen, err = r.view.Machine(ctx, node); err != nil {
+			return nil, err
+		}
 	}
 	pod, err := r.view.Consumer(ctx, c)
-	if err != nil {
-		return nil, err
-	}
-	if node := claims.SelectedNode(c); node != "" {
-		if w.chosen.Inventory, err = r.view.Inventory(ctx, node); err != nil {
-			return nil, err
-		}
-		if w.chosen.Object, err = view.Find[corev1.Node](ctx, r.view, "", node); err != nil {
-			return nil, err
-		}
-	}
 	if pod == nil {
-		return w, nil
+		return w, err
 	}
-	if w.demand, err = r.view.Demand(ctx, pod, pools); err == nil && w.needsFleet(time.Now(), r.grace) {
-		w.fleet, err = r.view.Fleet(ctx)
+	if w.Demand, err = r.view.Demand(ctx, pod, pools); err == nil && w.NeedsFleet(now, r.grace) {
+		w.Fleet, err = r.view.Fleet(ctx)
 	}
 	return w, err
 }
 
 // observeGrowth returns nil unless the claim asks for more than its disk can give.
-func (r *reconciler) observeGrowth(ctx context.Context, c *corev1.PersistentVolumeClaim) (*world, error) {
+func (r *reconciler) observeGrowth(ctx context.Context, c *corev1.PersistentVolumeClaim) (*steering.World, error) {
 	if claims.Bytes(c) <= c.Status.Capacity.Storage().Value() {
 		return nil, nil
 	}
-	held, err := r.view.Volume(ctx, c)
-	if err != nil || held.Reservation == nil {
+	v, err := r.view.Volume(ctx, c)
+	if err != nil || v.Reservation == nil {
 		return nil, err
 	}
-	if _, why := held.Grow(held.Reservation, claims.Bytes(c)); why != nil {
-		message := fmt.Sprintf("the volume cannot grow yet: %v. It grows by itself when there is room; or lower the request.", why)
-		return &world{claim: c, refusal: &placement.Refusal{Reason: berth.ReasonInsufficientCapacity, Message: message}}, nil
+	if answer := diagnosis.OfGrowth(v); answer != nil {
+		return &steering.World{Claim: c, Answer: answer}, nil
 	}
 	return nil, nil
 }
 
-// act nominates before it clears, so that the scheduler finds the nomination when it tries again.
-func (r *reconciler) act(ctx context.Context, w *world, p plan) error {
-	if p.nominate != "" {
-		err := write.PatchStatus(ctx, r.client, w.demand.Pod, func(pod *corev1.Pod) { pod.Status.NominatedNodeName = p.nominate })
-		if err != nil {
+// act nominates before it touches a claim, so that the scheduler finds the nomination when it tries again.
+func (r *reconciler) act(ctx context.Context, w *steering.World, p steering.Plan) error {
+	if p.Nominate != nil {
+		nominate := func(pod *corev1.Pod) { pod.Status.NominatedNodeName = *p.Nominate }
+		if err := write.PatchStatus(ctx, r.client, w.Demand.Pod, nominate); err != nil {
 			return client.IgnoreNotFound(err)
 		}
 	}
 	var errs []error
-	for _, c := range p.clear {
-		errs = append(errs, client.IgnoreNotFound(write.Annotate(ctx, r.client, c, map[string]string{volume.AnnSelectedNode: ""})))
+	for _, s := range p.Select {
+		marks := map[string]string{volume.AnnSelectedNode: s.Node, berth.AnnotationProposedNode: ""}
+		if s.Proposed {
+			marks[berth.AnnotationProposedNode] = s.Node
+		}
+		errs = append(errs, client.IgnoreNotFound(write.Annotate(ctx, r.client, s.Claim, marks)))
 	}
 	return errors.Join(errs...)
 }

@@ -54,7 +54,8 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if maps.Equal(marked, node.Annotations) {
 		return ctrl.Result{}, nil
 	}
-	return retry.Result(0, client.IgnoreNotFound(write.Patch(ctx, r.client, node, func(n *corev1.Node) { n.Annotations = marked })))
+	err = write.Patch(ctx, r.client, node, func(n *corev1.Node) { n.Annotations = marked })
+	return retry.Result(0, client.IgnoreNotFound(err))
 }
 
 // holdsData counts trash and orphans too, since they can be restored.
@@ -68,7 +69,8 @@ func (r *reconciler) holdsData(ctx context.Context, node string) (bool, error) {
 	}
 	// A ledger that is being rebuilt is no sign of an empty node.
 	pvs, err := r.view.VolumesOn(ctx, node)
-	return slices.ContainsFunc(pvs, func(pv *corev1.PersistentVolume) bool { return pv.Status.Phase == corev1.VolumeBound }), err
+	bound := func(pv *corev1.PersistentVolume) bool { return pv.Status.Phase == corev1.VolumeBound }
+	return slices.ContainsFunc(pvs, bound), err
 }
 
 // mark returns a node's annotations as they should be. Berth lists the marks that it set, and
@@ -87,7 +89,8 @@ func mark(annotations map[string]string, holds bool) map[string]string {
 			delete(meta.Annotations, key)
 		}
 	}
-	if delete(meta.Annotations, berth.AnnotationMarks); len(own) > 0 {
+	delete(meta.Annotations, berth.AnnotationMarks)
+	if len(own) > 0 {
 		metav1.SetMetaDataAnnotation(&meta, berth.AnnotationMarks, strings.Join(own, ","))
 	}
 	return meta.Annotations

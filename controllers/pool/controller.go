@@ -20,10 +20,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/poolstatus"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -34,25 +36,31 @@ import (
 // +kubebuilder:rbac:groups=storage.k8s.io,resources=storageclasses,verbs=list;watch;create;delete
 
 type reconciler struct {
-	client client.Client
-	live   *view.View
-	view   *view.View
-	events events.EventRecorder
+	client   client.Client
+	live     *view.View
+	view     *view.View
+	refusals *Refusals
+	events   events.EventRecorder
 }
 
 // Setup adds the controller to a manager. A pool's status follows its ledgers at most once per settle.
-func Setup(mgr ctrl.Manager, v *view.View, settle time.Duration) error {
-	r := &reconciler{mgr.GetClient(), view.New(mgr.GetAPIReader()), v, mgr.GetEventRecorder("berth")}
+func Setup(mgr ctrl.Manager, v *view.View, refusals *Refusals, settle time.Duration) error {
+	r := &reconciler{mgr.GetClient(), view.New(mgr.GetAPIReader()), v, refusals, mgr.GetEventRecorder("berth")}
+	soon := view.Changes(settle, func(ctx context.Context, _, _ client.Object) []reconcile.Request {
+		return r.everyPool(ctx, nil)
+	})
 	return ctrl.NewControllerManagedBy(mgr).Named("pool").
 		For(&berth.DiskPool{}).
 		Watches(&storagev1.StorageClass{}, &handler.EnqueueRequestForObject{}).
-		Watches(&berth.DiskLedger{}, view.Changes(settle, r.everyPool)).
-		Watches(&corev1.Node{}, view.Changes(settle, r.everyPool), builder.WithPredicates(view.NodeChanged)).
+		Watches(&berth.DiskLedger{}, soon).
+		Watches(&corev1.Node{}, soon, builder.WithPredicates(view.NodeChanged)).
+		WatchesRawSource(v.AgentChanges(r.everyPool)).
+		WatchesRawSource(source.Channel(refusals.changes, handler.EnqueueRequestsFromMapFunc(r.everyPool))).
 		WithOptions(retry.Controller(1, time.Minute)).
 		Complete(r)
 }
 
-func (r *reconciler) everyPool(ctx context.Context, _, _ client.Object) (requests []reconcile.Request) {
+func (r *reconciler) everyPool(ctx context.Context, _ client.Object) (requests []reconcile.Request) {
 	pools, _ := r.view.Pools(ctx) // Reading a synced cache does not fail.
 	for name := range pools {
 		requests = append(requests, view.Key("", name))
@@ -61,45 +69,72 @@ func (r *reconciler) everyPool(ctx context.Context, _, _ client.Object) (request
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	pools, err := r.view.Pools(ctx)
-	pool, exists := pools[req.Name]
-	if err != nil || !exists {
+	w, err := r.observe(ctx, req.Name)
+	if w == nil {
 		return ctrl.Result{}, err
 	}
-	fleet, err := r.view.Fleet(ctx)
-	if err != nil {
-		return ctrl.Result{}, err
+	gone, failure := r.keepFinalizer(ctx, w.Pool.DiskPool, w.Fleet)
+	if gone {
+		return retry.Result(0, failure)
+	}
+	if failure == nil {
+		failure = r.keepClass(ctx, w.Pool)
+	}
+	if refused(failure) {
+		w.Refusals = append(w.Refusals, failure.Error())
+	} else if failure != nil {
+		return retry.Result(0, failure)
+	}
+	return retry.Result(0, cmp.Or(r.report(ctx, w.Pool.DiskPool, poolstatus.Of(w)), failure))
+}
+
+// observe returns nil for a pool that does not exist. The pool is the caller's own copy.
+func (r *reconciler) observe(ctx context.Context, name string) (*poolstatus.World, error) {
+	pools, err := r.view.Pools(ctx)
+	pool, exists := pools[name]
+	if err != nil || !exists {
+		return nil, err
+	}
+	pool.DiskPool = pool.DeepCopy()
+	w := &poolstatus.World{Pool: pool}
+	if w.Fleet, err = r.view.Fleet(ctx); err != nil {
+		return nil, err
 	}
 	var nodes corev1.NodeList
 	if err := r.view.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
-		return ctrl.Result{}, err
+		return nil, err
 	}
-	pool.DiskPool = pool.DeepCopy()
-	if done, err := r.keepFinalizer(ctx, pool.DiskPool, fleet); done || err != nil {
-		return retry.Result(0, err)
-	}
-	if err := r.keepClass(ctx, pool); err != nil {
-		return retry.Result(0, err)
-	}
-	return retry.Result(0, r.report(ctx, pool.DiskPool, summarize(pool, fleet, nodes.Items)))
+	w.Nodes = cluster.Pointers(nodes.Items)
+	w.Refusals, w.LedgerRefusals = r.refusals.of(name)
+	return w, nil
 }
 
-// keepFinalizer reports true once the pool is free to go.
+// keepFinalizer reports true if the pool is past needing a status.
 func (r *reconciler) keepFinalizer(ctx context.Context, p *berth.DiskPool, fleet []cluster.Machine) (bool, error) {
+	base := p.DeepCopy()
+	patch := func() error {
+		err := r.client.Patch(ctx, p, client.MergeFromWithOptions(base, client.MergeFromWithOptimisticLock{}))
+		if client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("changing the pool's finalizer: %w", err)
+		}
+		return nil
+	}
 	if p.DeletionTimestamp == nil {
-		if base := p.DeepCopy(); controllerutil.AddFinalizer(p, berth.FinalizerVolumes) {
-			return false, r.client.Patch(ctx, p, client.MergeFromWithOptions(base, client.MergeFromWithOptimisticLock{}))
+		if controllerutil.AddFinalizer(p, berth.FinalizerVolumes) {
+			return false, patch()
 		}
 		return false, nil
 	}
-	if len(holders(p.Name, fleet)) > 0 {
+	if len(poolstatus.Volumes(p.Name, fleet)) > 0 {
 		return false, nil
 	}
 	// The cache may not have the latest reservation yet. When it does, the pool is reconciled again.
-	if fleet, err := r.live.Fleet(ctx); err != nil || len(holders(p.Name, fleet)) > 0 {
+	if fleet, err := r.live.Fleet(ctx); err != nil || len(poolstatus.Volumes(p.Name, fleet)) > 0 {
 		return true, err
 	}
-	return true, client.IgnoreNotFound(write.Patch(ctx, r.client, p, func(p *berth.DiskPool) { controllerutil.RemoveFinalizer(p, berth.FinalizerVolumes) }))
+	controllerutil.RemoveFinalizer(p, berth.FinalizerVolumes)
+	err := patch()
+	return err == nil, err
 }
 
 func (r *reconciler) keepClass(ctx context.Context, pool cluster.Pool) error {
@@ -111,20 +146,28 @@ func (r *reconciler) keepClass(ctx context.Context, pool cluster.Pool) error {
 		AllowVolumeExpansion: ptr.To(true),
 	}
 	if have := pool.Class; have != nil {
-		same := ptr.Equal(have.ReclaimPolicy, want.ReclaimPolicy) && ptr.Equal(have.VolumeBindingMode, want.VolumeBindingMode) &&
+		same := ptr.Equal(have.ReclaimPolicy, want.ReclaimPolicy) &&
+			ptr.Equal(have.VolumeBindingMode, want.VolumeBindingMode) &&
 			ptr.Equal(have.AllowVolumeExpansion, want.AllowVolumeExpansion)
 		if same || !cluster.Ours(have) {
 			return nil
 		}
 		// These fields cannot be changed in place. The annotations may mark it as the default class.
 		want.Labels, want.Annotations = have.DeepCopy().Labels, have.DeepCopy().Annotations
+		// A dry run first, so that a refusal does not leave the pool with no class. Admission comes before the name check.
+		if err := r.client.Create(ctx, want.DeepCopy(), client.DryRunAll); client.IgnoreAlreadyExists(err) != nil {
+			return fmt.Errorf("replacing the StorageClass: %w", err)
+		}
 		if err := write.Delete(ctx, r.client, have); err != nil {
 			return fmt.Errorf("replacing the StorageClass: %w", err)
 		}
 	} else if pool.DeletionTimestamp != nil {
 		return nil
 	}
-	return r.client.Create(ctx, want)
+	if err := r.client.Create(ctx, want); err != nil {
+		return fmt.Errorf("creating the StorageClass: %w", err)
+	}
+	return nil
 }
 
 func (r *reconciler) report(ctx context.Context, p *berth.DiskPool, status berth.DiskPoolStatus) error {

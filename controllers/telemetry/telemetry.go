@@ -11,6 +11,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/kube/view"
 )
 
@@ -23,16 +24,29 @@ var (
 		Name: "berth_admission_refusals_total", Help: "Tasks and claims that began to wait, by reason.",
 	}, []string{"reason"})
 
-	diskLabels   = []string{"node", "pool", "disk", "disk_id"}
-	diskCapacity = prometheus.NewDesc("berth_disk_capacity_bytes", "What a disk offers, reserved or not.", diskLabels, nil)
-	diskReserved = prometheus.NewDesc("berth_disk_reserved_bytes", "What firm volumes hold of a disk, trash and orphans included.", diskLabels, nil)
-	diskLent     = prometheus.NewDesc("berth_disk_revocable_bytes", "What revocable volumes hold of a disk.", diskLabels, nil)
-	diskOrphans  = prometheus.NewDesc("berth_disk_orphan_bytes", "What orphans hold of a disk.", diskLabels, nil)
-	diskState    = prometheus.NewDesc("berth_disk_state", "1 for the state that a disk is in.", []string{"node", "pool", "disk", "disk_id", "state"}, nil)
-	volumeSize   = prometheus.NewDesc("berth_volume_size_bytes", "The size granted to a volume.", []string{"node", "pool", "volume", "claim_namespace", "claim"}, nil)
-	releases     = prometheus.NewDesc("berth_releases_pending", "Released volumes whose data should be gone and is not yet. Trash is not counted.", []string{"node"}, nil)
-	stranded     = prometheus.NewDesc("berth_task_stranded_instances", "Instances that cannot reach their data.", []string{"task_namespace", "task"}, nil)
+	diskCapacity = diskGauge("berth_disk_capacity_bytes", "What a disk offers, reserved or not.")
+	diskReserved = diskGauge("berth_disk_reserved_bytes", "What firm volumes hold of a disk, trash and orphans included.")
+	diskLent     = diskGauge("berth_disk_revocable_bytes", "What revocable volumes hold of a disk.")
+	diskOrphans  = diskGauge("berth_disk_orphan_bytes", "What orphans hold of a disk.")
+	diskState    = diskGauge("berth_disk_state", "1 for the state that a disk is in.", "state")
+
+	volumeSize = newGauge("berth_volume_size_bytes", "The size granted to a volume.",
+		"node", "pool", "volume", "claim_namespace", "claim")
+	releases = newGauge("berth_releases_pending",
+		"Released volumes whose data should be gone and is not yet. Trash is not counted.", "node")
+	stranded = newGauge("berth_task_stranded_instances", "Instances that cannot reach their data.",
+		"task_namespace", "task")
+	managerUp = newGauge("berth_manager_up", "1 from the manager that leads. It is absent while none does.")
+	agentUp   = newGauge("berth_agent_up", "0 once a ready node's agent has not been ready for a minute, else 1.", "node")
 )
+
+func newGauge(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, labels, nil)
+}
+
+func diskGauge(name, help string, labels ...string) *prometheus.Desc {
+	return newGauge(name, help, append([]string{"node", "pool", "disk", "disk_id"}, labels...)...)
+}
 
 // Admitted records a volume's way from reservation to PersistentVolume.
 func Admitted(pool string, took time.Duration) {
@@ -55,7 +69,9 @@ type collector struct {
 }
 
 func (c *collector) Describe(ch chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{diskCapacity, diskReserved, diskLent, diskOrphans, diskState, volumeSize, releases, stranded} {
+	for _, desc := range []*prometheus.Desc{
+		diskCapacity, diskReserved, diskLent, diskOrphans, diskState, volumeSize, releases, stranded, managerUp, agentUp,
+	} {
 		ch <- desc
 	}
 }
@@ -79,6 +95,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 		ch <- prometheus.NewInvalidMetric(diskCapacity, err)
 		return
 	}
+	gauge(managerUp, 1)
 	for _, m := range fleet {
 		collectNode(m, gauge)
 	}
@@ -89,6 +106,11 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 
 func collectNode(m cluster.Machine, gauge func(*prometheus.Desc, int64, ...string)) {
 	node := m.Node.Name
+	if m.AgentDown {
+		gauge(agentUp, 0, node)
+	} else if !eligible.Lost(m.Object) {
+		gauge(agentUp, 1, node)
+	}
 	for i, d := range m.Ledger.Status.Disks {
 		labels, h := []string{node, d.Pool, d.Path, d.ID}, m.Holdings[i]
 		gauge(diskCapacity, d.CapacityBytes, labels...)

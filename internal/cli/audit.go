@@ -25,6 +25,12 @@ type finding struct {
 	Problem string `json:"problem"`
 }
 
+var findingColumns = []column[finding]{
+	{"NODE", false, func(r finding) string { return r.Node }},
+	{"SUBJECT", false, func(r finding) string { return r.Subject }},
+	{"PROBLEM", false, func(r finding) string { return r.Problem }},
+}
+
 // audit compares ledgers, PersistentVolumes, claims and the agents' reports.
 func (s *snapshot) audit() []finding {
 	var findings []finding
@@ -37,41 +43,65 @@ func (s *snapshot) audit() []finding {
 	}
 	for id, pvs := range s.pvs {
 		for _, pv := range pvs {
-			if published[pv.Name] = true; !reserved[id] {
-				findings = append(findings, finding{pv.Annotations[berth.AnnotationNode], "persistentvolume/" + pv.Name, "has no reservation"})
+			published[pv.Name] = true
+			if !reserved[id] {
+				node := pv.Annotations[berth.AnnotationNode]
+				findings = append(findings, finding{node, "persistentvolume/" + pv.Name, "has no reservation"})
 			}
 		}
 	}
 	for _, c := range s.claims {
-		if c.Annotations[volume.AnnStorageProvisioner] == berth.Provisioner && c.Spec.VolumeName != "" && (!published[c.Spec.VolumeName] || c.Status.Phase == corev1.ClaimLost) {
+		ours := c.Annotations[volume.AnnStorageProvisioner] == berth.Provisioner && c.Spec.VolumeName != ""
+		exists := published[c.Spec.VolumeName] || s.others.Has(c.Spec.VolumeName)
+		if ours && (!exists || c.Status.Phase == corev1.ClaimLost) {
 			findings = append(findings, finding{"", "claim/" + c.Namespace + "/" + c.Name, "has lost its PersistentVolume"})
 		}
 	}
-	slices.SortFunc(findings, func(a, b finding) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Subject, b.Subject)) })
+	slices.SortFunc(findings, func(a, b finding) int {
+		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Problem, b.Problem))
+	})
 	return findings
 }
 
 func (s *snapshot) auditNode(m cluster.Machine) (findings []finding) {
-	note := func(subject, problem string) { findings = append(findings, finding{m.Node.Name, subject, problem}) }
-	if l := m.Ledger; !l.Scanned() || l.Status.ObservedGeneration != l.Generation {
-		note("agent", "has not reported on the present ledger")
-	} else if eligible.Lost(m.Object) && len(l.Spec.Reservations) > 0 {
-		note("agent", "is on a node that is not ready, so its report may be old")
+	note := func(subject, problem string) {
+		if problem != "" {
+			findings = append(findings, finding{m.Node.Name, subject, problem})
+		}
 	}
-	for i, d := range m.Ledger.Status.Disks {
+	note("agent", auditAgent(m))
+	for i, d := range cluster.Pointers(m.Ledger.Status.Disks) {
 		if over := m.Overallocated(i); over > 0 {
 			note(d.Path, "is overallocated by "+bytesize.Up(over))
 		}
+		note(d.Path, s.sightings.Copied(m.Node.Name, d))
 	}
-	for _, o := range m.Orphans {
-		note(string(o.ID), "is on disk with no reservation; restore or purge it")
-	}
-	for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
-		if problem := s.auditVolume(m, r); problem != "" {
-			note(fmt.Sprintf("%s (%s)", r.ID, r.Claim), problem)
+	for _, v := range m.Ledger.Spec.StaticVolumes {
+		if d := m.Disk(v.Disk); d != nil {
+			const problem = "was not made by Berth, and takes %s of %s; Berth counts it, and never limits or erases it"
+			note("persistentvolume/"+v.Name, fmt.Sprintf(problem, bytesize.Down(v.Bytes), d.Path))
 		}
 	}
+	for _, o := range m.Orphans {
+		note(string(o.ID), cmp.Or(s.reservedElsewhere(o), "is on disk with no reservation; restore or purge it"))
+	}
+	for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
+		note(fmt.Sprintf("%s (%s)", r.ID, r.Claim), cmp.Or(s.moved(m, r), s.auditVolume(m, r)))
+	}
 	return findings
+}
+
+func auditAgent(m cluster.Machine) string {
+	switch l := m.Ledger; {
+	case m.AgentDown:
+		return "is not running, so its report may be old"
+	case !l.Scanned() || l.Status.ObservedGeneration != l.Generation:
+		return "has not reported on the present ledger"
+	case eligible.Lost(m.Object) && len(l.Spec.Reservations) > 0:
+		return "is on a node that is not ready, so its report may be old"
+	default:
+		return ""
+	}
 }
 
 func (s *snapshot) auditVolume(m cluster.Machine, r *berth.Reservation) string {
@@ -93,7 +123,8 @@ func (s *snapshot) auditVolume(m cluster.Machine, r *berth.Reservation) string {
 	case at.Node != m.Node.Name || at.Disk != r.Disk || at.Path != r.Path:
 		return "is not where its PersistentVolume says"
 	case pv.Spec.Capacity.Storage().Value() != r.Bytes:
-		return fmt.Sprintf("has %s in the ledger and %s in its PersistentVolume", bytesize.Down(r.Bytes), pv.Spec.Capacity.Storage())
+		const problem = "has %s in the ledger and %s in its PersistentVolume"
+		return fmt.Sprintf(problem, bytesize.Down(r.Bytes), pv.Spec.Capacity.Storage())
 	case c == nil && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete:
 		return "has no claim, and has not been released"
 	case c != nil && c.Spec.VolumeName != pv.Name:
@@ -103,33 +134,51 @@ func (s *snapshot) auditVolume(m cluster.Machine, r *berth.Reservation) string {
 	}
 }
 
+// lastingFindings returns those that are in every look, since work in progress disagrees for a moment.
+func (s *session) lastingFindings(ctx context.Context, patience time.Duration) ([]finding, error) {
+	namespace, err := s.findBerth(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var lasting []finding
+	var fleet []cluster.Machine
+	first, deadline := true, time.Now().Add(patience)
+	err = wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		snap, err := s.snapshot(ctx)
+		if err != nil {
+			return false, err
+		}
+		isNew := func(now finding) bool { return !first && !slices.Contains(lasting, now) }
+		lasting, fleet = slices.DeleteFunc(snap.audit(), isNew), snap.fleet
+		first = false
+		if len(lasting) == 0 || time.Now().After(deadline) {
+			return true, nil
+		}
+		return false, s.view.CheckAgents(ctx)
+	})
+	if err != nil {
+		return nil, err
+	}
+	outage, err := s.managerOutage(ctx, namespace, fleet)
+	if outage != "" {
+		lasting = slices.Insert(lasting, 0, finding{Subject: "manager", Problem: outage + ", so every status may be old"})
+	}
+	return lasting, err
+}
+
 func (a *app) audit() *cobra.Command {
 	var f format
 	var patience time.Duration
 	cmd := &cobra.Command{
-		Use: "audit", Short: "Compare ledgers, PersistentVolumes, claims and disks; exit 1 if they disagree", Args: cobra.NoArgs,
+		Use: "audit", Args: cobra.NoArgs,
+		Short: "Check that Berth runs, and that ledgers, PersistentVolumes, claims and disks agree; exit 1 if not",
 		RunE: a.connected(func(ctx context.Context, s *session, _ []string) error {
-			// Work in progress disagrees for a moment, so only what is in every look counts.
-			var lasting []finding
-			first, deadline := true, time.Now().Add(patience)
-			err := wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-				snap, err := s.snapshot(ctx)
-				if err != nil {
-					return false, err
-				}
-				lasting = slices.DeleteFunc(snap.audit(), func(now finding) bool { return !first && !slices.Contains(lasting, now) })
-				first = false
-				return len(lasting) == 0 || time.Now().After(deadline), nil
-			})
+			findings, err := s.lastingFindings(ctx, patience)
 			if err != nil {
 				return err
 			}
-			err = show(a, f, lasting, []column[finding]{
-				{"NODE", false, func(r finding) string { return r.Node }},
-				{"SUBJECT", false, func(r finding) string { return r.Subject }},
-				{"PROBLEM", false, func(r finding) string { return r.Problem }},
-			}, "Ledgers, PersistentVolumes, claims and disks agree.")
-			if err == nil && len(lasting) > 0 {
+			err = show(a, f, findings, findingColumns, "Ledgers, PersistentVolumes, claims and disks agree.")
+			if err == nil && len(findings) > 0 {
 				return errNo
 			}
 			return err

@@ -30,6 +30,9 @@ type Streams struct {
 	Out, Err io.Writer
 }
 
+// Daemons returns the commands that run in the cluster.
+type Daemons func(*genericclioptions.ConfigFlags) []*cobra.Command
+
 // app is what the commands share.
 type app struct {
 	Streams
@@ -38,9 +41,11 @@ type app struct {
 
 // Main runs a command line and returns its exit code. Under kubectl's names for a plugin and its
 // completion helper, it leaves the daemons out.
-func Main(ctx context.Context, args []string, streams Streams, daemons func(*genericclioptions.ConfigFlags) []*cobra.Command) int {
+func Main(ctx context.Context, args []string, streams Streams, daemons Daemons) int {
 	a := &app{streams, genericclioptions.NewConfigFlags(true)}
-	root := &cobra.Command{Use: "berth", Short: "Stateful workloads on local disks", SilenceUsage: true, SilenceErrors: true}
+	root := &cobra.Command{
+		Use: "berth", Short: "Stateful workloads on local disks", SilenceUsage: true, SilenceErrors: true,
+	}
 	a.kube.AddFlags(root.PersistentFlags())
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Say which build this is", Args: cobra.NoArgs,

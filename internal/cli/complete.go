@@ -61,7 +61,11 @@ func subjects(ctx context.Context, s *session, args []string) []string {
 		return nil
 	}
 	core := corev1.SchemeGroupVersion
-	return slices.Concat(tasksThenIndexes(ctx, s, nil), s.names(ctx, core.WithKind("PodList"), "pod/"), s.names(ctx, core.WithKind("PersistentVolumeClaimList"), "claim/"))
+	return slices.Concat(
+		tasksThenIndexes(ctx, s, nil),
+		s.names(ctx, core.WithKind("PodList"), "pod/"),
+		s.names(ctx, core.WithKind("PersistentVolumeClaimList"), "claim/"),
+	)
 }
 
 func tasksThenIndexes(ctx context.Context, s *session, args []string) (names []string) {

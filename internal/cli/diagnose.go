@@ -4,126 +4,234 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/controllers/task"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/placement"
 	"berth.dev/berth/internal/kube/view"
 )
 
-func (e *explanation) refuse(r *placement.Refusal) {
-	e.OK, e.Reason, e.Message = false, r.Reason, r.Message
+// explainer reads what diagnosis needs to answer one run of explain.
+type explainer struct {
+	*session
+	fleet     []cluster.Machine
+	sightings diagnosis.Sightings
+	pools     map[string]cluster.Pool
+	// pods holds the namespaces that have been read.
+	pods map[string][]*corev1.Pod
 }
 
-func (e *explanation) judge(nodes []*placement.Node, volumes []placement.Volume) {
+func (s *session) explainer(ctx context.Context) (x *explainer, err error) {
+	x = &explainer{session: s, pods: map[string][]*corev1.Pod{}}
+	if x.fleet, err = s.view.Fleet(ctx); err != nil {
+		return nil, err
+	}
+	x.sightings = diagnosis.Sight(x.fleet)
+	x.pools, err = s.view.Pools(ctx)
+	return x, err
+}
+
+func (s *explainer) podsIn(ctx context.Context, namespace string) ([]*corev1.Pod, error) {
+	if pods, read := s.pods[namespace]; read {
+		return pods, nil
+	}
+	var list corev1.PodList
+	if err := s.List(ctx, &list, client.InNamespace(namespace)); err != nil {
+		return nil, err
+	}
+	s.pods[namespace] = cluster.Pointers(list.Items)
+	return s.pods[namespace], nil
+}
+
+// holders names what takes the room of a disk.
+func (s *explainer) holders(node, disk string) []string {
+	for _, m := range s.fleet {
+		if m.Node.Name == node {
+			return diagnosis.Holders(m.Inventory, disk)
+		}
+	}
+	return nil
+}
+
+// judge gives each disk's verdict on each new volume.
+func (s *explainer) judge(nodes []*placement.Node, volumes []placement.Volume) (verdicts []diskVerdict) {
 	for _, v := range cluster.Pointers(volumes) {
 		for _, n := range nodes {
 			for _, d := range cluster.Pointers(n.Disks) {
-				if v.On == "" && d.Pool == v.Pool {
-					e.Disks = append(e.Disks, diskVerdict{v.Name, n.Name, d.Path, n.Describe(d, v)})
+				if v.On != "" || d.Pool != v.Pool {
+					continue
 				}
+				verdict := diskVerdict{Volume: v.Name, Node: n.Name, Disk: d.Path, Verdict: n.Describe(d, v)}
+				if judged := n.Judge(d, v); judged == placement.NoRoom || judged == placement.Fits {
+					verdict.HeldBy = s.holders(n.Name, d.ID)
+				}
+				verdicts = append(verdicts, verdict)
 			}
 		}
 	}
+	return verdicts
 }
 
-func (s *session) explainTask(ctx context.Context, t *berth.StatefulTask) (explanation, error) {
+func (s *explainer) explainTask(ctx context.Context, t *berth.StatefulTask) (explanation, error) {
 	e, err := s.forecast(ctx, t)
-	ready := meta.FindStatusCondition(t.Status.Conditions, berth.ConditionReady)
-	if ready == nil || t.Status.ObservedGeneration != t.Generation {
-		e.OK, e.Details = false, append(e.Details, "the manager has not seen this spec yet; if that lasts, check its pod")
+	if err != nil {
 		return e, err
 	}
-	if e.OK {
-		e.OK, e.Reason, e.Message, e.Disks = ready.Status == "True", ready.Reason, ready.Message, nil
+	ready := meta.FindStatusCondition(t.Status.Conditions, berth.ConditionReady)
+	if ready == nil || t.Status.ObservedGeneration != t.Generation {
+		e.OK = false
+		e.Details = append(e.Details, "the manager has not seen this spec yet; if that lasts, check its pod")
+		return e, nil
 	}
-	e.Details = nil
+	if e.OK {
+		e = explanation{Subject: e.Subject, OK: true, Reason: ready.Reason, Message: ready.Message}
+		if ready.Status != metav1.ConditionTrue {
+			e.refuse(diagnosis.Advise(&diagnosis.Cause{Reason: ready.Reason, Message: ready.Message}))
+		}
+		if err := s.refine(ctx, t, &e); err != nil {
+			return e, err
+		}
+	}
+	e.Details = instanceDetails(t, ready, e.Reason)
+	return e, nil
+}
+
+// refine looks behind a task's status, which repeats the scheduler and cannot see a disk that has moved.
+func (s *explainer) refine(ctx context.Context, t *berth.StatefulTask, e *explanation) error {
+	var own corev1.PersistentVolumeClaimList
+	ofTask := client.MatchingLabels{berth.LabelTask: t.Name}
+	if err := s.List(ctx, &own, client.InNamespace(t.Namespace), ofTask); err != nil {
+		return err
+	}
+	for _, c := range cluster.Pointers(own.Items) {
+		if answer := s.outOfSight(t, c); answer != nil {
+			e.refuse(answer)
+			return nil
+		}
+	}
+	if e.Reason != berth.ReasonUnschedulable {
+		return nil
+	}
+	pods, err := s.podsIn(ctx, t.Namespace)
+	for _, pod := range pods {
+		if metav1.IsControlledBy(pod, t) && pod.Spec.NodeName == "" {
+			of, err := s.explainPod(ctx, pod)
+			if err == nil && !of.OK && of.Reason != berth.ReasonProvisioning {
+				e.Reason, e.Message, e.NextStep = of.Reason, "pod "+pod.Name+": "+of.Message, of.NextStep
+			}
+			return err
+		}
+	}
+	return err
+}
+
+// outOfSight answers for a claim that a task needs, if its agent is down or its disk has moved.
+func (s *explainer) outOfSight(t *berth.StatefulTask, c *corev1.PersistentVolumeClaim) *diagnosis.Answer {
+	needed := func(in berth.InstanceStatus) bool { return in.Index == claims.Ref(c).Index && !in.State.Finished() }
+	if claims.Superseded(c) || !slices.ContainsFunc(t.Status.Instances, needed) {
+		return nil
+	}
+	for _, m := range s.fleet {
+		r := m.ForClaim(c.UID)
+		if r != nil && (m.AgentDown || s.sightings.Moved(m.Ledger, r) != "") {
+			v := cluster.Volume{Claim: c, NodeName: m.Node.Name, Machine: m, Reservation: r}
+			return diagnosis.Unreachable(v, s.sightings)
+		}
+	}
+	return nil
+}
+
+func instanceDetails(t *berth.StatefulTask, ready *metav1.Condition, shown string) (details []string) {
 	for _, in := range t.Status.Instances {
 		if in.Reason == "" {
 			continue
 		}
 		detail := fmt.Sprintf("instance %d has been %s for %s (%s)", in.Index, in.State, age(&in.Since), in.Reason)
-		if !strings.HasSuffix(e.Message, in.Message) {
+		if in.Reason != shown || !strings.HasSuffix(ready.Message, in.Message) {
 			detail += ": " + in.Message
 		}
-		e.Details = append(e.Details, detail)
+		details = append(details, detail)
 	}
-	return e, err
+	return details
 }
 
-func (s *session) forecast(ctx context.Context, t *berth.StatefulTask) (explanation, error) {
+func (s *explainer) forecast(ctx context.Context, t *berth.StatefulTask) (explanation, error) {
 	f, err := task.Predict(ctx, s.view, t)
 	if err != nil {
 		return explanation{}, err
 	}
-	e := explanation{Subject: "task/" + t.Name, OK: true, Message: fmt.Sprintf("it fits: %d instances would get new volumes", f.Fitting)}
-	if f.Fitting == 0 {
-		e.Message = "it needs no new volumes"
-	}
-	if e.judge(f.Nodes, f.Volumes); f.Refusal != nil {
-		e.refuse(f.Refusal)
-		e.Details = []string{fmt.Sprintf("%d instances would get new volumes, and instance %d would be the first to wait", f.Fitting, f.Index)}
-	}
+	e := explanation{Subject: "task/" + t.Name, Disks: s.judge(f.Nodes, f.Volumes)}
+	e.forecast("instance", f.Fitting, int64(f.Index), diagnosis.Refused(f.Refusal))
 	return e, nil
 }
 
-func (s *session) explainClaim(ctx context.Context, c *corev1.PersistentVolumeClaim) (explanation, error) {
-	e := explanation{Subject: "claim/" + c.Name, OK: true}
-	held, err := s.view.Volume(ctx, c)
-	if r := held.Reservation; r != nil {
-		e.Message = fmt.Sprintf("its volume %s is on %s (%s)", r.ID, r.Path, held.NodeName)
-		if r.State == berth.Reserved {
-			e.refuse(&placement.Refusal{Reason: berth.ReasonProvisioning, Message: fmt.Sprintf("its volume is being made on %s (%s)", r.Path, held.NodeName)})
-		} else if c.DeletionTimestamp != nil {
-			e.refuse(&placement.Refusal{Reason: berth.ReasonClaimDeleted, Message: "it was deleted, and goes when its pod stops; " + e.Message})
-		} else if _, err := held.Grow(r, claims.Bytes(c)); err != nil {
-			e.refuse(&placement.Refusal{Reason: berth.ReasonInsufficientCapacity, Message: "it cannot grow: " + err.Error()})
-		} else if i := held.Node.Index(r.Disk); i >= 0 && held.Trouble(i) != "" {
-			e.refuse(&placement.Refusal{Reason: berth.ReasonDiskUnavailable, Message: fmt.Sprintf("its disk %s on %s %s", r.Path, held.NodeName, held.Trouble(i))})
-		}
-	}
-	if err != nil || held.Reservation != nil {
-		return e, err
-	}
-	var pods corev1.PodList
-	if err := s.List(ctx, &pods, client.InNamespace(c.Namespace)); err != nil {
-		return e, err
-	}
-	for _, pod := range cluster.Pointers(pods.Items) {
-		for _, name := range claims.Of(pod) {
-			if name == c.Name && c.UID != "" && !claims.Ended(pod) {
-				return s.explainPod(ctx, pod)
-			}
-		}
-	}
-	pools, err := s.view.Pools(ctx)
+func (s *explainer) explainClaim(ctx context.Context, c *corev1.PersistentVolumeClaim) (explanation, error) {
+	v, err := s.view.Volume(ctx, c)
 	if err != nil {
-		return e, err
+		return explanation{}, err
 	}
-	request, refusal, ours, err := s.view.Request(ctx, c, c.Name, pools)
+	if v.Reservation != nil {
+		return s.explainVolume(v), nil
+	}
+	pods, err := s.podsIn(ctx, c.Namespace)
+	if err != nil {
+		return explanation{}, err
+	}
+	for _, pod := range pods {
+		if c.UID != "" && !claims.Ended(pod) && diagnosis.Uses(pod, c.Name) {
+			return s.explainPod(ctx, pod)
+		}
+	}
+	request, refusal, ours, err := s.request(ctx, c, c.Name)
+	if err != nil || !ours {
+		return explanation{}, cmp.Or(err, notOurs(c))
+	}
+	e := explanation{Subject: "claim/" + c.Name, OK: true, Message: "it fits, and gets its volume when a pod uses it"}
+	s.try(&e, &cluster.Demand{Pod: &corev1.Pod{}, Volumes: []placement.Volume{request}, Refusal: refusal})
+	return e, nil
+}
+
+func notOurs(c *corev1.PersistentVolumeClaim) error {
+	return fmt.Errorf("claim %s is not on a DiskPool's StorageClass", c.Name)
+}
+
+// explainVolume is for a claim that has a reservation.
+func (s *explainer) explainVolume(v cluster.Volume) explanation {
+	r := v.Reservation
+	e := explanation{Subject: "claim/" + v.Claim.Name, OK: true}
+	e.Message = fmt.Sprintf("its volume %s is on %s (%s)", r.ID, r.Path, v.NodeName)
+	e.refuse(diagnosis.OfClaim(v, s.sightings))
+	if e.Reason == berth.ReasonInsufficientCapacity {
+		e.Details = []string{"the disk is held by " + diagnosis.Some(diagnosis.Holders(v.Inventory, r.Disk))}
+	}
+	return e
+}
+
+// request is view.Request that also catches a mistyped pool.
+func (s *explainer) request(
+	ctx context.Context, c *corev1.PersistentVolumeClaim, volume string,
+) (request placement.Volume, refusal *placement.Refusal, ours bool, err error) {
+	request, refusal, ours, err = s.view.Request(ctx, c, volume, s.pools)
 	if err == nil && !ours {
-		if refusal, err = s.missingClass(ctx, c); refusal == nil {
-			err = cmp.Or(err, fmt.Errorf("claim %s is not on a DiskPool's StorageClass", c.Name))
-		}
+		refusal, err = s.missingClass(ctx, c)
 	}
-	if err != nil {
-		return e, err
-	}
-	e.Message = "it fits, and gets its volume when a pod uses it"
-	return e, s.try(ctx, &e, &cluster.Demand{Pod: &corev1.Pod{}, Volumes: []placement.Volume{request}, Refusal: refusal})
+	return request, refusal, ours || refusal != nil, err
 }
 
 // missingClass catches a mistyped pool, which the manager never hears of.
-func (s *session) missingClass(ctx context.Context, c *corev1.PersistentVolumeClaim) (*placement.Refusal, error) {
+func (s *explainer) missingClass(ctx context.Context, c *corev1.PersistentVolumeClaim) (*placement.Refusal, error) {
 	name := claims.Pool(c)
 	if name == "" || c.Spec.VolumeName != "" {
 		return nil, nil
@@ -131,70 +239,74 @@ func (s *session) missingClass(ctx context.Context, c *corev1.PersistentVolumeCl
 	if class, err := view.Find[storagev1.StorageClass](ctx, s, "", name); class != nil || err != nil {
 		return nil, err
 	}
-	return &placement.Refusal{Reason: berth.ReasonPoolNotFound, Message: fmt.Sprintf("claim %s names %q, and there is no such DiskPool or StorageClass", c.Name, name)}, nil
+	message := fmt.Sprintf("claim %s names %q, and there is no such DiskPool or StorageClass", c.Name, name)
+	return &placement.Refusal{Reason: berth.ReasonPoolNotFound, Message: message}, nil
 }
 
-func (s *session) explainPod(ctx context.Context, pod *corev1.Pod) (explanation, error) {
+func (s *explainer) explainPod(ctx context.Context, pod *corev1.Pod) (explanation, error) {
 	e := explanation{Subject: "pod/" + pod.Name, OK: true, Message: "it waits for no volume"}
-	pools, err := s.view.Pools(ctx)
+	d, err := s.view.Demand(ctx, pod, s.pools)
 	if err != nil {
 		return e, err
 	}
-	d, err := s.view.Demand(ctx, pod, pools)
-	if err != nil {
-		return e, err
-	}
+	var home *corev1.Node
 	for i, c := range d.Claims {
 		if d.Volumes[i].On == "" {
 			continue
 		}
-		if bound, err := s.explainBound(ctx, c); err != nil || !bound.OK {
-			return bound, err
-		}
-	}
-	for _, c := range pod.Status.Conditions {
-		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
-			e.refuse(&placement.Refusal{Reason: berth.ReasonUnschedulable, Message: c.Message})
-		}
-	}
-	if len(d.Unbound) == 0 {
-		if e.OK && pod.Status.Phase == corev1.PodPending {
-			e.Details = []string{"it is Pending for another cause, which kubectl describe pod shows"}
-		}
-		return e, nil
-	}
-	for _, c := range d.Unbound {
-		refusal, err := s.missingClass(ctx, c)
+		v, err := s.view.Volume(ctx, c)
 		if err != nil {
 			return e, err
 		}
-		d.Refusal = cmp.Or(d.Refusal, refusal)
+		home = v.Object
+		if v.Reservation != nil && diagnosis.OfClaim(v, s.sightings) != nil {
+			return s.explainVolume(v), nil
+		}
 	}
-	if e.OK {
-		e.refuse(&placement.Refusal{Reason: berth.ReasonProvisioning, Message: "its volumes fit, and are being placed"})
+	if pod.Spec.NodeName == "" {
+		neighbours, err := s.podsIn(ctx, pod.Namespace)
+		if err != nil {
+			return e, err
+		}
+		e.refuse(diagnosis.Unscheduled(d, home, neighbours))
 	}
-	return e, s.try(ctx, &e, d)
+	if len(d.Unbound) > 0 {
+		err := s.explainUnbound(ctx, &e, d)
+		return e, err
+	}
+	if e.OK && pod.Status.Phase == corev1.PodPending {
+		e.Details = []string{"it is Pending for another cause, which kubectl describe pod shows"}
+	}
+	return e, nil
 }
 
-// explainBound is explainClaim for one that has a PersistentVolume, which never leads back to a pod.
-func (s *session) explainBound(ctx context.Context, c *corev1.PersistentVolumeClaim) (explanation, error) {
-	if held, err := s.view.Volume(ctx, c); held.Reservation == nil {
-		return explanation{OK: true}, err
+// explainUnbound goes on for a pod that has claims without volumes.
+func (s *explainer) explainUnbound(ctx context.Context, e *explanation, d *cluster.Demand) error {
+	for _, c := range d.Unbound {
+		refusal, err := s.missingClass(ctx, c)
+		if err != nil {
+			return err
+		}
+		d.Refusal = cmp.Or(d.Refusal, refusal)
 	}
-	return s.explainClaim(ctx, c)
+	if answer := diagnosis.Bypassed(d); answer != nil {
+		e.refuse(answer)
+		return nil
+	}
+	if e.OK {
+		e.refuse(diagnosis.Advise(diagnosis.Because(berth.ReasonProvisioning, "its volumes fit, and are being placed")))
+	}
+	s.try(e, d)
+	return nil
 }
 
 // try runs the manager's own placement on a demand.
-func (s *session) try(ctx context.Context, e *explanation, d *cluster.Demand) error {
-	if d.Refusal != nil {
-		e.refuse(d.Refusal)
-		return nil
+func (s *explainer) try(e *explanation, d *cluster.Demand) {
+	refusal := d.Refusal
+	if refusal == nil {
+		nodes := cluster.Candidates(s.fleet, eligible.For(&d.Pod.Spec), d.Node)
+		_, refusal = cluster.Fit(nodes, d.Volumes)
+		e.Disks = s.judge(nodes, d.Volumes)
 	}
-	fleet, err := s.view.Fleet(ctx)
-	nodes := cluster.Candidates(fleet, eligible.For(&d.Pod.Spec), d.Node)
-	if _, refusal := cluster.Fit(nodes, d.Volumes); refusal != nil {
-		e.refuse(refusal)
-	}
-	e.judge(nodes, d.Volumes)
-	return err
+	e.refuse(diagnosis.Refused(refusal))
 }

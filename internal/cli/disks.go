@@ -14,6 +14,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/eligible"
 )
 
@@ -49,40 +50,59 @@ func (h holder) String() string {
 }
 
 func diskRows(fleet []cluster.Machine) (rows []diskRow) {
+	seen := diagnosis.Sight(fleet)
 	for _, m := range fleet {
-		for i, d := range m.Ledger.Status.Disks {
-			disk := &m.Node.Disks[i]
-			row := diskRow{
-				Node: m.Node.Name, ID: d.ID, Path: d.Path, Pool: d.Pool, Type: d.Type, Labels: d.Labels, State: diskState(m, i), Message: disk.Closed,
-				CapacityBytes: d.CapacityBytes, ReservedBytes: m.Holdings[i].Firm + m.Holdings[i].Revocable, FreeBytes: m.Node.Offer(disk).Firm, Holders: []holder{},
-			}
-			for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
-				if r.Disk == d.ID {
-					row.Holders = append(row.Holders, holder{r.ID, r.Claim.String(), cmp.Or(passingState(m, r), settled), r.Bytes, &r.Since})
-				}
-			}
-			for _, o := range m.Orphans {
-				if o.Disk == d.ID {
-					row.Holders = append(row.Holders, holder{Volume: o.ID, Claim: string(o.ID), State: orphaned, Bytes: o.Bytes})
-				}
-			}
-			rows = append(rows, row)
+		for i, d := range cluster.Pointers(m.Ledger.Status.Disks) {
+			disk, copied := &m.Node.Disks[i], seen.Copied(m.Node.Name, d)
+			rows = append(rows, diskRow{
+				Node: m.Node.Name, ID: d.ID, Path: d.Path, Pool: d.Pool, Type: d.Type, Labels: d.Labels,
+				State: diskState(m, i, copied != ""), Message: cmp.Or(copied, disk.Closed),
+				CapacityBytes: d.CapacityBytes,
+				ReservedBytes: m.Holdings[i].Firm + m.Holdings[i].Revocable,
+				FreeBytes:     m.Node.Offer(disk).Firm,
+				Holders:       holdersOf(m, d.ID),
+			})
 		}
 	}
 	return rows
 }
 
-func diskState(m cluster.Machine, disk int) string {
+func holdersOf(m cluster.Machine, disk string) []holder {
+	holders := []holder{}
+	for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
+		if r.Disk == disk {
+			holders = append(holders, holder{r.ID, r.Claim.String(), cmp.Or(passingState(m, r), settled), r.Bytes, &r.Since})
+		}
+	}
+	for _, o := range m.Orphans {
+		if o.Disk == disk {
+			holders = append(holders, holder{Volume: o.ID, Claim: string(o.ID), State: orphaned, Bytes: o.Bytes})
+		}
+	}
+	for _, v := range m.Ledger.Spec.StaticVolumes {
+		if v.Disk == disk {
+			holders = append(holders, holder{Claim: "persistentvolume/" + v.Name, State: "Static", Bytes: v.Bytes})
+		}
+	}
+	return holders
+}
+
+func diskState(m cluster.Machine, disk int, copied bool) string {
 	d := m.Ledger.Status.Disks[disk]
 	state := string(d.State)
 	for _, extra := range []struct {
-		holds bool
-		word  string
+		applies bool
+		word    string
 	}{
-		{eligible.Lost(m.Object), "NodeLost"}, {m.Overallocated(disk) > 0, "Overallocated"}, {d.Unenforceable != "", "Unenforceable"},
-		{slices.Contains(m.Ledger.Spec.Cordons, d.ID), "Cordoned"}, {d.Rule == "" && d.State == berth.DiskHealthy, "NoRule"},
+		{eligible.Lost(m.Object), "NodeLost"},
+		{m.AgentDown, "AgentDown"},
+		{copied, "Copied"},
+		{m.Overallocated(disk) > 0, "Overallocated"},
+		{d.Unenforceable != "", "Unenforceable"},
+		{slices.Contains(m.Ledger.Spec.Cordons, d.ID), "Cordoned"},
+		{d.Rule == "" && d.State == berth.DiskHealthy, "NoRule"},
 	} {
-		if extra.holds {
+		if extra.applies {
 			state += "," + extra.word
 		}
 	}
@@ -101,11 +121,15 @@ func (a *app) disks() *cobra.Command {
 		Use: "disks [NODE]", Short: "List disks, their space, and what holds it since when", Args: cobra.MaximumNArgs(1),
 		ValidArgsFunction: a.completing(nodesThenDisks),
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
+			if _, err := s.findBerth(ctx); err != nil {
+				return err
+			}
 			fleet, err := s.view.Fleet(ctx)
 			if err != nil {
 				return err
 			}
-			if len(args) > 0 && !slices.ContainsFunc(fleet, func(m cluster.Machine) bool { return m.Node.Name == args[0] }) {
+			named := func(m cluster.Machine) bool { return m.Node.Name == args[0] }
+			if len(args) > 0 && !slices.ContainsFunc(fleet, named) {
 				return fmt.Errorf("no pool selects a node named %s; see kubectl get diskledgers", args[0])
 			}
 			rows := slices.DeleteFunc(diskRows(fleet), func(r diskRow) bool { return len(args) > 0 && r.Node != args[0] })

@@ -5,13 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
 )
 
 // explanation says whether something has or would get its volumes, and if not, why.
@@ -30,38 +32,54 @@ type diskVerdict struct {
 	Node    string `json:"node"`
 	Disk    string `json:"disk"`
 	Verdict string `json:"verdict"`
+	// HeldBy is what takes the room of a disk that is otherwise suitable, largest first.
+	HeldBy []string `json:"heldBy,omitempty"`
 }
 
-// nextSteps covers the reasons whose messages hold numbers and no advice.
-var nextSteps = map[string]string{
-	berth.ReasonInsufficientCapacity: "Free space (kubectl berth volumes shows what is retained or trashed), or add a disk. It then starts by itself.",
-	berth.ReasonNoMatchingDisk:       "Change the volume's size, types or selectors, or add a disk that matches.",
-	berth.ReasonDiskUnavailable:      "Repair or uncordon the disk or its node (kubectl berth disks -o wide). It then starts by itself.",
-	berth.ReasonPoolNotFound:         "Apply the DiskPool, or correct its name.",
-	berth.ReasonPoolNotReady:         "See kubectl describe diskpools.",
-	berth.ReasonUnschedulable:        "Berth's disks are not the cause. Give the pod what the scheduler names, such as CPU or memory on its data's node.",
-	berth.ReasonStarting:             "If this lasts, see kubectl describe pod.",
-	berth.ReasonClaimDeleted:         "A delete cannot be taken back. Delete the pod too; kubectl berth volumes then shows whether the data can be restored.",
-	berth.ReasonStartTimeout:         "Correct the image or whatever else the pod's events name.",
+var verdictColumns = []column[diskVerdict]{
+	{"VOLUME", false, func(v diskVerdict) string { return v.Volume }},
+	{"NODE", false, func(v diskVerdict) string { return v.Node }},
+	{"DISK", false, func(v diskVerdict) string { return v.Disk }},
+	{"VERDICT", false, func(v diskVerdict) string { return v.Verdict }},
+	{"HELD BY", false, func(v diskVerdict) string { return diagnosis.Some(v.HeldBy) }},
 }
+
+// refuse makes the answer no, unless it is nil.
+func (e *explanation) refuse(answer *diagnosis.Answer) {
+	if answer != nil {
+		e.OK, e.Reason, e.Message, e.NextStep = false, answer.Reason, answer.Message, answer.NextStep
+	}
+}
+
+// forecast says how many instances or replicas would get volumes, and with an answer, which would not.
+func (e *explanation) forecast(noun string, fitting int, first int64, answer *diagnosis.Answer) {
+	served := fmt.Sprintf("%d %ss would get new volumes", fitting, noun)
+	switch {
+	case answer != nil:
+		e.refuse(answer)
+		e.Details = []string{fmt.Sprintf("%s, and %s %d would be the first to wait", served, noun, first)}
+	case fitting == 0:
+		e.OK, e.Message = true, "it needs no new volumes"
+	default:
+		e.OK, e.Message = true, "it fits: "+served
+	}
+}
+
+func (e *explanation) headline() string { return strings.TrimPrefix(e.Reason+": "+e.Message, ": ") }
 
 func (a *app) explain() *cobra.Command {
 	var f format
 	var files []string
 	cmd := &cobra.Command{
-		Use: "explain (TASK | claim/NAME | pod/NAME | -f FILE)", Args: cobra.MaximumNArgs(2), ValidArgsFunction: a.completing(subjects),
-		Example: "  kubectl berth explain db\n  kubectl berth explain pod/web-0\n  kubectl berth explain -f db.yaml",
+		Use:     "explain (TASK | claim/NAME | pod/NAME | -f FILE)",
 		Short:   "Say why something waits, or whether a manifest would fit now; exit 1 if it waits or would",
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) (err error) {
-			all := make([]explanation, 1)
-			switch {
-			case (len(files) == 0) == (len(args) == 0):
+		Example: "  kubectl berth explain db\n  kubectl berth explain pod/web-0\n  kubectl berth explain -f db.yaml",
+		Args:    cobra.MaximumNArgs(2), ValidArgsFunction: a.completing(subjects),
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
+			if (len(files) == 0) == (len(args) == 0) {
 				return errors.New("name a task, claim/NAME or pod/NAME, or pass -f")
-			case len(files) > 0:
-				all, err = s.explainFiles(ctx, files)
-			default:
-				all[0], err = s.explainNamed(ctx, strings.Join(args, "/"))
 			}
+			all, err := s.explainAll(ctx, strings.Join(args, "/"), files)
 			if err != nil {
 				return err
 			}
@@ -69,51 +87,73 @@ func (a *app) explain() *cobra.Command {
 		}),
 	}
 	f.bind(cmd)
-	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil, "a manifest with StatefulTasks, StatefulSets or claims to try, changing nothing; - for standard input")
+	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil,
+		"a manifest with StatefulTasks, StatefulSets or claims to try, changing nothing; - for standard input")
 	return cmd
+}
+
+// explainAll explains the files if there are any, and otherwise the subject.
+func (s *session) explainAll(ctx context.Context, subject string, files []string) ([]explanation, error) {
+	namespace, err := s.findBerth(ctx)
+	if err != nil {
+		return nil, err
+	}
+	x, err := s.explainer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	all := make([]explanation, 1)
+	if len(files) > 0 {
+		all, err = x.explainFiles(ctx, files)
+	} else {
+		all[0], err = x.explainNamed(ctx, subject)
+	}
+	if err != nil {
+		return nil, err
+	}
+	outage, err := s.managerOutage(ctx, namespace, x.fleet)
+	if outage != "" {
+		for _, e := range cluster.Pointers(all) {
+			e.Details = slices.Insert(e.Details, 0, "apart from that: "+e.headline())
+			e.refuse(diagnosis.ManagerDown(outage))
+		}
+	}
+	return all, err
 }
 
 func (a *app) tell(f format, all []explanation) error {
 	var outcome error
-	for i := range all {
-		e := &all[i]
-		if !e.OK {
-			outcome, e.NextStep = errNo, nextSteps[e.Reason]
-		}
-		if f.structured() {
-			continue
-		}
-		a.printf("%s: %s\n", safe(e.Subject), safe(strings.TrimPrefix(e.Reason+": "+e.Message, ": ")))
-		for _, detail := range e.Details {
-			a.printf("  %s\n", safe(detail))
-		}
-		if len(e.Disks) > 0 && (!e.OK || f == "wide") {
-			if err := show(a, "", e.Disks, []column[diskVerdict]{
-				{"VOLUME", false, func(v diskVerdict) string { return v.Volume }},
-				{"NODE", false, func(v diskVerdict) string { return v.Node }},
-				{"DISK", false, func(v diskVerdict) string { return v.Disk }},
-				{"VERDICT", false, func(v diskVerdict) string { return v.Verdict }},
-			}, ""); err != nil {
-				return err
-			}
-		}
-		if e.NextStep != "" {
-			a.printf("Next: %s\n", e.NextStep)
-		}
+	if slices.ContainsFunc(all, func(e explanation) bool { return !e.OK }) {
+		outcome = errNo
 	}
 	if f.structured() {
 		return cmp.Or(encode(a, f, all), outcome)
 	}
+	for _, e := range all {
+		a.printf("%s: %s\n", safe(e.Subject), safe(e.headline()))
+		for _, detail := range e.Details {
+			a.printf("  %s\n", safe(detail))
+		}
+		if len(e.Disks) > 0 && (!e.OK || f == "wide") {
+			if err := show(a, "", e.Disks, verdictColumns, ""); err != nil {
+				return err
+			}
+		}
+		if e.NextStep != "" {
+			a.printf("Next: %s\n", safe(e.NextStep))
+		}
+	}
 	return outcome
 }
 
-func (s *session) explainNamed(ctx context.Context, subject string) (explanation, error) {
+func (s *explainer) explainNamed(ctx context.Context, subject string) (explanation, error) {
 	kind, name, found := strings.Cut(subject, "/")
 	if !found {
 		kind, name = "task", subject
 	}
 	key := client.ObjectKey{Namespace: s.namespace, Name: name}
-	switch kind, _, _ = strings.Cut(strings.ToLower(kind), "."); strings.TrimSuffix(kind, "s") {
+	kind, _, _ = strings.Cut(strings.ToLower(kind), ".")
+	switch strings.TrimSuffix(kind, "s") {
 	case "task", "stask", "statefultask":
 		e, err := fetched(ctx, s, key, s.explainTask)
 		if !found && apierrors.IsNotFound(err) {
@@ -132,9 +172,11 @@ func (s *session) explainNamed(ctx context.Context, subject string) (explanation
 func fetched[T any, P interface {
 	*T
 	client.Object
-}](ctx context.Context, s *session, key client.ObjectKey, explain func(context.Context, P) (explanation, error)) (explanation, error) {
+}](
+	ctx context.Context, r client.Reader, key client.ObjectKey, explain func(context.Context, P) (explanation, error),
+) (explanation, error) {
 	object := P(new(T))
-	if err := s.Get(ctx, key, object); err != nil {
+	if err := r.Get(ctx, key, object); err != nil {
 		return explanation{}, err
 	}
 	return explain(ctx, object)

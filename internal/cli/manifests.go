@@ -19,7 +19,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/marathon"
 )
 
@@ -36,7 +35,7 @@ func (a *app) read(name string) ([]byte, error) {
 	return text, errors.Join(err, f.Close())
 }
 
-func (s *session) explainFiles(ctx context.Context, files []string) (all []explanation, err error) {
+func (s *explainer) explainFiles(ctx context.Context, files []string) (all []explanation, err error) {
 	for _, name := range files {
 		text, err := s.read(name)
 		documents := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), 4096)
@@ -51,12 +50,12 @@ func (s *session) explainFiles(ctx context.Context, files []string) (all []expla
 		}
 	}
 	if len(all) == 0 {
-		return nil, errors.New("there is no StatefulTask, claim or claim template in the input")
+		return nil, errors.New("there is no StatefulTask, claim or claim template on a DiskPool in the input")
 	}
 	return all, nil
 }
 
-func (s *session) explainDocument(ctx context.Context, document []byte, all []explanation) ([]explanation, error) {
+func (s *explainer) explainDocument(ctx context.Context, document []byte, all []explanation) ([]explanation, error) {
 	var head metav1.PartialObjectMetadata
 	if err := yaml.Unmarshal(document, &head); err != nil {
 		return nil, err
@@ -66,16 +65,21 @@ func (s *session) explainDocument(ctx context.Context, document []byte, all []ex
 	switch head.Kind {
 	case "StatefulTask":
 		t := &berth.StatefulTask{}
-		if err = s.rehearse(ctx, &head, document, t); err == nil {
+		if err = s.dryRun(ctx, &head, document, t); err == nil {
 			e, err = s.forecast(ctx, t)
 		}
 	case "PersistentVolumeClaim":
 		c := &corev1.PersistentVolumeClaim{}
-		if err = s.rehearse(ctx, &head, document, c); err == nil {
+		if err = s.dryRun(ctx, &head, document, c); err == nil {
 			e, err = s.explainClaim(ctx, c)
 		}
 	case "StatefulSet":
-		return s.explainTemplates(ctx, &head, document, all)
+		set := &appsv1.StatefulSet{}
+		if err := s.dryRun(ctx, &head, document, set); err != nil {
+			return nil, err
+		}
+		templates, err := s.explainSet(ctx, set)
+		return append(all, templates...), err
 	default:
 		s.warnf("Skipping %s %s: only tasks, StatefulSets and claims are tried.", head.Kind, head.Name)
 		return all, nil
@@ -83,28 +87,14 @@ func (s *session) explainDocument(ctx context.Context, document []byte, all []ex
 	return append(all, e), err
 }
 
-func (s *session) explainTemplates(ctx context.Context, head *metav1.PartialObjectMetadata, document []byte, all []explanation) ([]explanation, error) {
-	set := &appsv1.StatefulSet{}
-	if err := s.rehearse(ctx, head, document, set); err != nil {
-		return nil, err
-	}
-	for _, c := range cluster.Pointers(set.Spec.VolumeClaimTemplates) {
-		c.Namespace, c.Name = set.Namespace, c.Name+"-"+set.Name+"-N"
-		e, err := s.explainClaim(ctx, c)
-		if err != nil {
-			return nil, err
-		}
-		e.Details = append(e.Details, "one more claim from this template was tried, on its own")
-		all = append(all, e)
-	}
-	return all, nil
-}
-
-// rehearse has the API server validate a document and fill in its defaults, by a dry run.
-func (s *session) rehearse(ctx context.Context, head *metav1.PartialObjectMetadata, document []byte, into client.Object) error {
+// dryRun has the API server validate a document and fill in its defaults.
+func (s *session) dryRun(
+	ctx context.Context, head *metav1.PartialObjectMetadata, document []byte, into client.Object,
+) error {
 	into.SetName(head.Name)
 	into.SetNamespace(cmp.Or(head.Namespace, s.namespace))
-	err := s.Patch(ctx, into, client.RawPatch(types.ApplyPatchType, document), client.DryRunAll, client.FieldOwner("kubectl-berth"), client.ForceOwnership)
+	apply := client.RawPatch(types.ApplyPatchType, document)
+	err := s.Patch(ctx, into, apply, client.DryRunAll, client.FieldOwner("kubectl-berth"), client.ForceOwnership)
 	if apierrors.IsNotFound(err) {
 		return fmt.Errorf("the namespace must exist for a dry run: %w", err)
 	}

@@ -35,7 +35,8 @@ func (f *format) Set(value string) error {
 
 func (f *format) bind(cmd *cobra.Command) {
 	cmd.Flags().VarP(f, "output", "o", "wide, json or yaml")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"wide", "json", "yaml"}, cobra.ShellCompDirectiveNoFileComp)))
+	choices := cobra.FixedCompletions([]string{"wide", "json", "yaml"}, cobra.ShellCompDirectiveNoFileComp)
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", choices))
 }
 
 func (f format) structured() bool { return f == "json" || f == "yaml" }
@@ -46,7 +47,8 @@ func encode[T any](a *app, f format, items []T) error {
 		Items []T `json:"items"`
 	}{append([]T{}, items...)}
 	data, err := json.MarshalIndent(list, "", "  ")
-	if data = append(data, '\n'); err == nil && f == "yaml" {
+	data = append(data, '\n')
+	if err == nil && f == "yaml" {
 		data, err = yaml.JSONToYAML(data)
 	}
 	a.printf("%s", data)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"slices"
@@ -40,8 +41,9 @@ func (s *snapshot) volumeRows() (rows []volumeRow) {
 		for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
 			report := m.Report(r.ID)
 			row := volumeRow{
-				ID: r.ID, Claim: r.Claim, Node: m.Node.Name, Disk: r.Path, HostPath: hostPath(r.Path, report, r.ID), Bytes: r.Bytes,
-				UsedBytes: report.UsedBytes, State: s.volumeState(m, r), Since: &r.Since, Message: report.Message,
+				ID: r.ID, Claim: r.Claim, Node: m.Node.Name, Disk: r.Path, HostPath: hostPath(r.Path, report, r.ID),
+				Bytes: r.Bytes, UsedBytes: report.UsedBytes,
+				State: s.volumeState(m, r), Since: &r.Since, Message: cmp.Or(s.moved(m, r), report.Message),
 			}
 			if r.Release != nil && r.Release.Action == berth.ActionTrash {
 				row.EraseAt = r.Release.EraseAt
@@ -49,7 +51,10 @@ func (s *snapshot) volumeRows() (rows []volumeRow) {
 			rows = append(rows, row)
 		}
 		for _, o := range m.Orphans {
-			row := volumeRow{ID: o.ID, Claim: ptr.Deref(o.Claim, berth.ClaimRef{}), Node: m.Node.Name, Bytes: o.Bytes, UsedBytes: o.UsedBytes, State: orphaned, Message: o.Message}
+			row := volumeRow{
+				ID: o.ID, Claim: ptr.Deref(o.Claim, berth.ClaimRef{}), Node: m.Node.Name,
+				Bytes: o.Bytes, UsedBytes: o.UsedBytes, State: orphaned, Message: cmp.Or(o.Message, s.reservedElsewhere(o)),
+			}
 			if d := m.Disk(o.Disk); d != nil {
 				row.Disk, row.HostPath = d.Path, hostPath(d.Path, o, o.ID)
 			}
@@ -135,13 +140,18 @@ func (a *app) volumes() *cobra.Command {
 	var f format
 	var everywhere bool
 	cmd := &cobra.Command{
-		Use: "volumes", Short: "List volumes of every namespace, with those retained, trashed and orphaned", Args: cobra.NoArgs,
+		Use: "volumes", Args: cobra.NoArgs,
+		Short: "List volumes of every namespace, with those retained, trashed and orphaned",
 		RunE: a.connected(func(ctx context.Context, s *session, _ []string) error {
+			if _, err := s.findBerth(ctx); err != nil {
+				return err
+			}
 			snap, err := s.snapshot(ctx)
 			if err != nil {
 				return err
 			}
-			rows := slices.DeleteFunc(snap.volumeRows(), func(r volumeRow) bool { return !everywhere && !s.covers(r.Claim.Namespace) })
+			elsewhere := func(r volumeRow) bool { return !everywhere && !s.covers(r.Claim.Namespace) }
+			rows := slices.DeleteFunc(snap.volumeRows(), elsewhere)
 			return show(a, f, rows, volumeColumns, "No volumes.")
 		}),
 	}

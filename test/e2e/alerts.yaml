@@ -18,6 +18,8 @@ tests:
       - {series: 'berth_task_stranded_instances{task_namespace="n", task="rebooted"}', values: 1x3 0x66}
       - {series: 'berth_releases_pending{node="a"}', values: 1x70}
       - {series: 'berth_releases_pending{node="b"}', values: 1x30 0 1x38}
+      - {series: berth_manager_up, values: 1x70}
+      - {series: 'berth_agent_up{node="a"}', values: 1x70}
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 4m
@@ -31,3 +33,19 @@ tests:
           - {value: 1, labels: '{alertname="BerthVolumeNearlyFull", claim="full"}'}
           - {value: 1, labels: '{alertname="BerthInstanceStranded", task="lost"}'}
           - {value: 1, labels: '{alertname="BerthReleaseStuck", node="a"}'}
+  # An agent is down from 2m. The manager restarts at 3m, and is down for good from 6m.
+  - interval: 30s
+    input_series:
+      - {series: berth_manager_up, values: 1x5 stale 1x4 stale}
+      - {series: 'berth_agent_up{node="a"}', values: 1x11 stale}
+      - {series: 'berth_agent_up{node="b"}', values: 1x3 0x7 stale}
+    promql_expr_test:
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 2m
+        exp_samples: [{value: 1, labels: '{alertname="BerthAgentDown", node="b"}'}]
+      - expr: count(ALERTS{alertstate="firing", alertname="BerthManagerDown"})
+        eval_time: 4m
+        exp_samples: []
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 7m
+        exp_samples: [{value: 1, labels: '{alertname="BerthManagerDown"}'}]

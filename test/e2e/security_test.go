@@ -40,7 +40,8 @@ var _ = Describe("Least privilege", func() {
 
 	It("has a manager with no rights say so, and stop when it is told to", func() {
 		log := gbytes.NewBuffer()
-		cmd := exec.Command(tools.In("dist", "berth"), "manager", "--kubeconfig", l.Kubeconfig(), "--as=nobody", "--metrics-bind-address=0", "--health-probe-bind-address=0")
+		cmd := exec.Command(tools.In("dist", "berth"), "manager", "--kubeconfig", l.Kubeconfig(), "--as=nobody",
+			"--metrics-bind-address=0", "--health-probe-bind-address=0")
 		session, err := gexec.Start(cmd, log, log)
 		k.Must(err)
 		DeferCleanup(func() { session.Kill() })
@@ -50,14 +51,16 @@ var _ = Describe("Least privilege", func() {
 
 	It("lets an agent write its own node's status and no other", func() {
 		agent := berthPods(client.MatchingLabels{"app.kubernetes.io/component": "agent"})[0]
-		token := kubectl("create", "token", "berth-agent", "-n", lab.Namespace, "--bound-object-kind=Pod", "--bound-object-name="+agent.Name)
+		token := kubectl("create", "token", "berth-agent", "-n", lab.Namespace,
+			"--bound-object-kind=Pod", "--bound-object-name="+agent.Name)
 		config, err := l.Config()
 		k.Must(err)
 		config.BearerToken = token
 		asAgent, err := client.New(config, client.Options{Scheme: kit.Scheme()})
 		k.Must(err)
 		for _, n := range l.Nodes {
-			err := asAgent.Status().Patch(ctx, kit.Await[berth.DiskLedger](k, "/"+n.Name), client.RawPatch(types.MergePatchType, []byte(`{"status":{"observedEpoch":"x"}}`)), client.DryRunAll)
+			patch := client.RawPatch(types.MergePatchType, []byte(`{"status":{"observedEpoch":"x"}}`))
+			err := asAgent.Status().Patch(ctx, kit.Await[berth.DiskLedger](k, "/"+n.Name), patch, client.DryRunAll)
 			if n.Name == agent.Spec.NodeName {
 				Expect(err).NotTo(HaveOccurred())
 			} else {
@@ -70,16 +73,20 @@ var _ = Describe("Least privilege", func() {
 		k.Task("victim").On("node1").Volume("data", "10Mi").At("/mnt/data1").Run()
 		in("victim-0", "echo kept >/data/note")
 		target := k.PV("victim-0.data").Spec.Local.Path
-		t := k.Task("hostile").On("node1").Volume("data", "50Mi").At("/mnt/data1").With(func(s *kit.Spec) { s.Retention.WhenDeleted = berth.Delete }).Run()
+		t := k.Task("hostile").On("node1").Volume("data", "50Mi").At("/mnt/data1").
+			With(func(s *kit.Spec) { s.Retention.WhenDeleted = berth.Delete }).Run()
 		id := k.VolumeID("hostile-0.data")
-		in("hostile-0", fmt.Sprintf(`cd /data; ln -s %[1]s a; ln -s /host%[1]s b; ln -s ../../%[2]s/data c; mkfifo pipe; mkdir -m 1777 sticky; touch sticky/f
-			mkdir -p locked/$(seq -s/ 300); chown -R 4321 sticky locked; chmod 0 locked /data`, target, k.VolumeID("victim-0.data")))
+		in("hostile-0", fmt.Sprintf(`cd /data; ln -s %[1]s a; ln -s /host%[1]s b; ln -s ../../%[2]s/data c
+			mkfifo pipe; mkdir -m 1777 sticky; touch sticky/f
+			mkdir -p locked/$(seq -s/ 300); chown -R 4321 sticky locked; chmod 0 locked /data`,
+			target, k.VolumeID("victim-0.data")))
 		t.Change(kit.SetReplicas(0)).Await(berth.ReasonReady)
 		mount := k.PV("hostile-0.data").Spec.Local.Path + "/mount"
 		on(node1, fmt.Sprintf("mkdir %[1]s; mount --bind %[2]s %[1]s", mount, target))
 		k.Delete(t.StatefulTask)
 		kit.Await(k, "/node1", func(g Gomega, ledger *berth.DiskLedger) {
-			g.Expect(ledger.Status.Conditions).To(ConsistOf(HaveField("Message", ContainSubstring("something is mounted inside the volume"))))
+			g.Expect(ledger.Status.Conditions).
+				To(ConsistOf(HaveField("Message", ContainSubstring("something is mounted inside the volume"))))
 		})
 		k.Must(node1.Unmount(ctx, strings.Replace(mount, "/data/mount", "/erasing/mount", 1)))
 		k.AwaitVolume(id, "")
@@ -89,7 +96,8 @@ var _ = Describe("Least privilege", func() {
 
 var _ = Describe("Metrics", func() {
 	It("raise the chart's alerts on trouble, and on nothing else", func() {
-		Expect(l.Inside(ctx, tools.Path("promtool"), "test", "rules", tools.In("test", "e2e", "alerts.yaml"))).To(ContainSubstring("SUCCESS"))
+		Expect(l.Inside(ctx, tools.Path("promtool"), "test", "rules", tools.In("test", "e2e", "alerts.yaml"))).
+			To(ContainSubstring("SUCCESS"))
 	})
 
 	It("are served only to those allowed, and answer every query of the dashboard in a real Prometheus", func() {
@@ -97,17 +105,24 @@ var _ = Describe("Metrics", func() {
 		in("db-0", "dd if=/dev/zero of=/data/file bs=1M count=2 2>&1")
 		k.Task("big").Volume("data", "1Ti").Create().Await(berth.ReasonNoMatchingDisk)
 		kubectl("create", "serviceaccount", "reader")
-		kubectl("create", "clusterrolebinding", k.Namespace, "--clusterrole=berth-metrics-reader", "--serviceaccount="+k.Namespace+":reader")
+		kubectl("create", "clusterrolebinding", k.Namespace, "--clusterrole=berth-metrics-reader",
+			"--serviceaccount="+k.Namespace+":reader")
 		var targets []string
 		for _, pod := range berthPods(client.MatchingLabels{"app.kubernetes.io/name": "berth"}) {
 			targets = append(targets, pod.Status.PodIP+":8443")
 		}
 		config, dir := "global: {scrape_interval: 1s}\nscrape_configs:\n", GinkgoT().TempDir()
-		for job, token := range map[string]string{"reader": kubectl("create", "token", "reader"), "stranger": kubectl("create", "token", "default"), "nobody": "none"} {
-			config += fmt.Sprintf("- {job_name: %s, scheme: https, bearer_token: %s, tls_config: {insecure_skip_verify: true}, static_configs: [{targets: [%s]}]}\n", job, token, strings.Join(targets, ", "))
+		for job, token := range map[string]string{
+			"reader": kubectl("create", "token", "reader"), "stranger": kubectl("create", "token", "default"), "nobody": "none",
+		} {
+			const scrape = "- {job_name: %s, scheme: https, bearer_token: %s, tls_config: {insecure_skip_verify: true}, " +
+				"static_configs: [{targets: [%s]}]}\n"
+			config += fmt.Sprintf(scrape, job, token, strings.Join(targets, ", "))
 		}
 		k.Must(os.WriteFile(dir+"/config.yaml", []byte(config), 0o600))
-		stop, err := l.StartInside("prometheus", tools.Path("prometheus"), "--config.file="+dir+"/config.yaml", "--storage.tsdb.path="+dir+"/data", "--web.listen-address=127.0.0.1:9090")
+		stop, err := l.StartInside("prometheus", tools.Path("prometheus"),
+			"--config.file="+dir+"/config.yaml", "--storage.tsdb.path="+dir+"/data",
+			"--web.listen-address=127.0.0.1:9090")
 		k.Must(err)
 		DeferCleanup(func() error { return stop(ctx) })
 
@@ -117,7 +132,11 @@ var _ = Describe("Metrics", func() {
 		text, err := os.ReadFile(tools.In("charts", "berth", "files", "dashboard.json"))
 		k.Must(err)
 		k.Must(json.Unmarshal(text, &dashboard))
-		queries := []string{`sum(up{job="reader"}) == 4`, `count(up{job!="reader"} == 0) == 8`, `berth_volume_used_bytes{claim="db-0.data"} == 2097152`, `berth_volume_used_inodes{claim="db-0.data"} == 1`}
+		queries := []string{
+			`sum(up{job="reader"}) == 4`, `count(up{job!="reader"} == 0) == 8`,
+			`sum(berth_manager_up) == 1`, `sum(berth_agent_up) == 3`,
+			`berth_volume_used_bytes{claim="db-0.data"} == 2097152`, `berth_volume_used_inodes{claim="db-0.data"} == 1`,
+		}
 		for _, panel := range dashboard.Panels {
 			for _, target := range panel.Targets {
 				queries = append(queries, target.Expr)
@@ -125,7 +144,8 @@ var _ = Describe("Metrics", func() {
 		}
 		for _, query := range queries {
 			k.Soon(func(g Gomega) {
-				g.Expect(l.Inside(ctx, tools.Path("promtool"), "query", "instant", "http://127.0.0.1:9090", query)).To(ContainSubstring("=>"))
+				g.Expect(l.Inside(ctx, tools.Path("promtool"), "query", "instant", "http://127.0.0.1:9090", query)).
+					To(ContainSubstring("=>"))
 			}, "%s", query)
 		}
 	})

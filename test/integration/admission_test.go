@@ -31,9 +31,12 @@ var _ = Describe("Admission", func() {
 		for i := range 3 {
 			disks[fmt.Sprint("/mnt/p", i)], disks[fmt.Sprint("/mnt/m", i)] = 675867, 675867
 		}
-		w.DiskPool.Spec.Disks = append(w.DiskPool.Spec.Disks, berth.DiskRule{Name: "root", Type: berth.DiskRoot, MaxCapacity: ptr.To(resource.MustParse("15275Mi"))})
+		w.DiskPool.Spec.Disks = append(w.DiskPool.Spec.Disks, berth.DiskRule{
+			Name: "root", Type: berth.DiskRoot, MaxCapacity: ptr.To(resource.MustParse("15275Mi")),
+		})
 		t := w.Open(disks).Task("db").Volume("data", "20480Mi", berth.DiskRoot).Create()
-		Expect(t.Await(berth.ReasonNoMatchingDisk)).To(HavePrefix(`volume "data" needs 20Gi of type Root; the most free on one such disk is 14.9Gi (` + w.Nodes[0].Name + `, /var/lib/berth/root).`))
+		Expect(t.Await(berth.ReasonNoMatchingDisk)).To(HavePrefix(`volume "data" needs 20Gi of type Root; ` +
+			`the most free on one such disk is 14.9Gi (` + w.Nodes[0].Name + `, /var/lib/berth/root).`))
 		Expect(t.Is(berth.ConditionAdmitted)).To(BeFalse())
 		Expect(append(w.Claims(), w.Pods()...)).To(BeEmpty())
 		Expect(w.Holdings()).To(BeEmpty())
@@ -44,7 +47,8 @@ var _ = Describe("Admission", func() {
 
 	It("ignores no disk for not being the root one", func() {
 		w.Open(sim.Disks{"/mnt/p": 65536}).Task("any").Volume("data", "256Mi").Run()
-		Expect(w.Task("root").Volume("data", "256Mi", berth.DiskRoot).Create().Await(berth.ReasonNoMatchingDisk)).To(ContainSubstring("1 Path disk has room but is of another type"))
+		Expect(w.Task("root").Volume("data", "256Mi", berth.DiskRoot).Create().Await(berth.ReasonNoMatchingDisk)).
+			To(ContainSubstring("1 Path disk has room but is of another type"))
 	})
 
 	It("sees a failed create, launches nothing on it, releases the pod's other volume, and tries elsewhere", func() {
@@ -64,7 +68,8 @@ var _ = Describe("Admission", func() {
 
 	It("tries elsewhere when an agent is silent, and cleans up when it is back", func() {
 		w.Open(sim.Disks{"/mnt/p": 100}, sim.Disks{"/mnt/p": 100}).Nodes[0].Agent.Stop()
-		Expect(w.Task("db").Preferring(w.Host(0)).Volume("data", "10Mi").Run().Status.Instances[0].Node).To(Equal(w.Nodes[1].Name))
+		Expect(w.Task("db").Preferring(w.Host(0)).Volume("data", "10Mi").Run().Status.Instances[0].Node).
+			To(Equal(w.Nodes[1].Name))
 		w.AwaitEvent(w.Namespace, berth.ReasonProvisioningFailed, "did not make the volume")
 		w.Nodes[0].Agent.Start()
 		w.Soon(func(g Gomega) { g.Expect(w.Holdings()).To(HaveLen(1)) })
@@ -130,7 +135,8 @@ var _ = Describe("Admission", func() {
 			w.Task(fmt.Sprint("new", i)).Volume("home", size).Run()
 		}
 		// Each wait is at least twice the one before, from a quarter of a second.
-		Expect(time.Duration(last.Load() - first.Load())).To(BeNumerically(">=", (1<<(tries.Load()-1)-1)*250*time.Millisecond))
+		Expect(time.Duration(last.Load() - first.Load())).
+			To(BeNumerically(">=", (1<<(tries.Load()-1)-1)*250*time.Millisecond))
 		n.SetFault(nil)
 		w.Soon(func(g Gomega) { g.Expect(n.VolumeDirs()).To(HaveLen(3)) })
 	})
@@ -151,7 +157,9 @@ var _ = Describe("The hand-back to the scheduler", func() {
 	})
 
 	It("moves a pod whose selector matches a disk on one node only, past one that fits nowhere", func() {
-		w.DiskPool.Spec.Disks = slices.Insert(w.DiskPool.Spec.Disks, 0, berth.DiskRule{Name: "ssd", Type: berth.DiskPath, Path: "/mnt/pssd*", Labels: map[string]string{"media": "ssd"}})
+		w.DiskPool.Spec.Disks = slices.Insert(w.DiskPool.Spec.Disks, 0, berth.DiskRule{
+			Name: "ssd", Type: berth.DiskPath, Path: "/mnt/pssd*", Labels: map[string]string{"media": "ssd"},
+		})
 		w.Open(sim.Disks{"/mnt/p": 100}, sim.Disks{"/mnt/p": 100}, sim.Disks{"/mnt/pssd": 100})
 		for _, media := range []string{"tape", "ssd"} {
 			c := w.NewClaim(media, "10Mi")
@@ -167,7 +175,9 @@ var _ = Describe("The hand-back to the scheduler", func() {
 		n := w.Open(sim.Disks{"/mnt/p": 100}).Nodes[0]
 		half := w.NewPod("half", "chosen", "other")
 		half.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/never"}}
-		w.Make(half, w.NewClaim("other", "1Mi"), w.NewClaim("chosen", "1Mi", volume.AnnSelectedNode, n.Name), w.NewClaim("left", "1Mi", volume.AnnSelectedNode, n.Name))
+		w.Make(half, w.NewClaim("other", "1Mi"),
+			w.NewClaim("chosen", "1Mi", volume.AnnSelectedNode, n.Name),
+			w.NewClaim("left", "1Mi", volume.AnnSelectedNode, n.Name))
 		for _, name := range []string{"chosen", "left"} {
 			kit.Await(w.Kit, name, func(g Gomega, c *corev1.PersistentVolumeClaim) {
 				g.Expect(c.Annotations).NotTo(HaveKey(volume.AnnSelectedNode))
@@ -177,7 +187,8 @@ var _ = Describe("The hand-back to the scheduler", func() {
 	})
 
 	It("fills exactly 20 uneven places with 20 instances", func() {
-		w.Open(sim.Disks{"/mnt/p": 150}, sim.Disks{"/mnt/p": 30}, sim.Disks{"/mnt/p": 20}).Task("db").Replicas(20).Volume("data", "10Mi").Run()
+		w.Open(sim.Disks{"/mnt/p": 150}, sim.Disks{"/mnt/p": 30}, sim.Disks{"/mnt/p": 20}).
+			Task("db").Replicas(20).Volume("data", "10Mi").Run()
 		offers(0)
 	})
 })
@@ -185,10 +196,14 @@ var _ = Describe("The hand-back to the scheduler", func() {
 var _ = Describe("Other workloads", func() {
 	It("get separate disks by annotation, beside another provisioner's claim", func() {
 		w.Open(sim.Disks{"/mnt/p1": 100, "/mnt/p2": 100})
-		class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "other-" + w.Pool}, Provisioner: "example.com/other", VolumeBindingMode: ptr.To(storagev1.VolumeBindingWaitForFirstConsumer)}
+		class := &storagev1.StorageClass{
+			ObjectMeta: metav1.ObjectMeta{Name: "other-" + w.Pool}, Provisioner: "example.com/other",
+			VolumeBindingMode: ptr.To(storagev1.VolumeBindingWaitForFirstConsumer),
+		}
 		theirs := w.NewClaim("theirs", "1Mi")
 		theirs.Spec.StorageClassName = &class.Name
-		w.Make(class, theirs, w.NewClaim("data", "10Mi"), w.NewClaim("wal", "10Mi", berth.AnnotationSeparateFrom, "data"), w.NewPod("db", "data", "wal", "theirs"))
+		w.Make(class, theirs, w.NewClaim("data", "10Mi"),
+			w.NewClaim("wal", "10Mi", berth.AnnotationSeparateFrom, "data"), w.NewPod("db", "data", "wal", "theirs"))
 		Expect(w.PV("data").Annotations[berth.AnnotationDiskID]).NotTo(Equal(w.PV("wal").Annotations[berth.AnnotationDiskID]))
 		w.Make(&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: class.Name}, Spec: corev1.PersistentVolumeSpec{
 			Capacity: theirs.Spec.Resources.Requests, AccessModes: theirs.Spec.AccessModes, StorageClassName: class.Name,
@@ -217,7 +232,9 @@ var _ = Describe("Other workloads", func() {
 			},
 			"Root, Path or Mount": func(c *claim) { c.Annotations = map[string]string{berth.AnnotationTypes: "ssd"} },
 			"is unknown":          func(c *claim) { c.Annotations = map[string]string{"berth.dev/type": "Mount"} },
-			"size with a unit":    func(c *claim) { c.Annotations = map[string]string{berth.AnnotationMaxDiskSize: "1e999999999"} },
+			"size with a unit": func(c *claim) {
+				c.Annotations = map[string]string{berth.AnnotationMaxDiskSize: "1e999999999"}
+			},
 		} {
 			name := strings.ToLower(strings.NewReplacer(" ", "", ",", "", ":", "").Replace(advice))
 			c, pod := w.NewClaim(name, "1Mi"), w.NewPod(name, name)

@@ -22,19 +22,22 @@ import (
 var _ = Describe("The plugin", func() {
 	It("explains a task, a pod, a claim and a manifest with the manager's own placement", func() {
 		n := w.Open(sim.Disks{"/mnt/p": 100, "/mnt/m": 500}).Nodes[0]
-		w.Task("db").Replicas(2).Volume("data", "60Mi").Create().Await(berth.ReasonInsufficientCapacity, func(g Gomega, t *berth.StatefulTask) {
-			g.Expect(t.Status.ReadyReplicas).To(BeEquivalentTo(1))
-		})
+		w.Task("db").Replicas(2).Volume("data", "60Mi").Create().
+			Await(berth.ReasonInsufficientCapacity, func(g Gomega, t *berth.StatefulTask) {
+				g.Expect(t.Status.ReadyReplicas).To(BeEquivalentTo(1))
+			})
 		w.Make(w.NewClaim("data", "50Mi"), w.NewPod("bare", "data"))
 		for _, subject := range []string{"db", "pod/bare", "claim/data"} {
 			out, code := w.Plugin("", "explain", subject, "-n", w.Namespace)
-			Expect(out).To(And(MatchRegexp(n.Name+" +/mnt/p +has only 40Mi free"), MatchRegexp("/mnt/m +is of type Mount"), ContainSubstring("Next: Free space")))
+			Expect(out).To(And(MatchRegexp(n.Name+" +/mnt/p +has only 40Mi free"), MatchRegexp("/mnt/m +is of type Mount"),
+				ContainSubstring("Next: Free space")))
 			Expect(code).To(Equal(cli.ExitNo))
 		}
 		Expect(w.Berth("explain", "pod", "db-0")).To(ContainSubstring("waits for no volume"))
 
 		for replicas, want := range map[string]int{"2": 0, "3": cli.ExitNo} {
-			out, code := w.Plugin("---\n"+taskYAML("new", "{name: a, size: 20Mi, pool: "+w.Pool+"}", "replicas: "+replicas+",", ""), "explain", "-f", "-", "-n", w.Namespace)
+			manifest := taskYAML("new", "{name: a, size: 20Mi, pool: "+w.Pool+"}", "replicas: "+replicas+",", "")
+			out, code := w.Plugin("---\n"+manifest, "explain", "-f", "-", "-n", w.Namespace)
 			Expect(out).To(ContainSubstring("2 instances would get new volumes"))
 			Expect(code).To(Equal(want))
 		}
@@ -44,8 +47,10 @@ var _ = Describe("The plugin", func() {
 			Items []struct{ State, HostPath string }
 		}
 		w.Must(json.Unmarshal([]byte(w.Berth("volumes", "-o", "json")), &listed))
-		Expect(listed.Items).To(ConsistOf(And(HaveField("State", "InUse"), HaveField("HostPath", w.PV("db-0.data").Spec.Local.Path))))
-		Expect(w.Berth("disks", n.Name)).To(MatchRegexp(`/mnt/p +Path +- +Healthy +\[######\.\.\.\.\] +60Mi +40Mi +` + w.Namespace + `/db-0.data \(\d+s\)`))
+		Expect(listed.Items).
+			To(ConsistOf(And(HaveField("State", "InUse"), HaveField("HostPath", w.PV("db-0.data").Spec.Local.Path))))
+		Expect(w.Berth("disks", n.Name)).
+			To(MatchRegexp(`/mnt/p +Path +- +Healthy +\[######\.\.\.\.\] +60Mi +40Mi +` + w.Namespace + `/db-0.data \(\d+s\)`))
 	})
 
 	It("names a mistyped pool, for a pod and for a StatefulSet's manifest", func() {
@@ -56,12 +61,15 @@ var _ = Describe("The plugin", func() {
 		out, code := w.Plugin("", "explain", "pod/bare", "-n", w.Namespace)
 		Expect(out).To(ContainSubstring(`PoolNotFound: claim data names "typo"`))
 		Expect(code).To(Equal(cli.ExitNo))
-		for storage, want := range map[string]string{w.Pool + " 1Mi": "it fits", w.Pool + " 1Gi": "NoMatchingDisk", "typo 1Mi": "PoolNotFound"} {
+		for storage, want := range map[string]string{
+			w.Pool + " 1Mi": "it fits", w.Pool + " 1Gi": "NoMatchingDisk", "typo 1Mi": "PoolNotFound",
+		} {
 			class, size, _ := strings.Cut(storage, " ")
 			out, _ := w.Plugin(fmt.Sprintf(`---
 {apiVersion: apps/v1, kind: StatefulSet, metadata: {name: web}, spec: {selector: {matchLabels: {a: b}},
   template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: i}]}},
-  volumeClaimTemplates: [{metadata: {name: d}, spec: {storageClassName: %s, accessModes: [ReadWriteOnce], resources: {requests: {storage: %s}}}}]}}`,
+  volumeClaimTemplates: [{metadata: {name: d},
+    spec: {storageClassName: %s, accessModes: [ReadWriteOnce], resources: {requests: {storage: %s}}}}]}}`,
 				class, size), "explain", "-f", "-", "-n", w.Namespace)
 			Expect(out).To(ContainSubstring("claim/d-web-N: " + want))
 		}
@@ -93,14 +101,19 @@ var _ = Describe("The plugin", func() {
 	It("completes names, and says what to write after a mistake", func() {
 		n := w.Open(sim.Disks{"/mnt/p": 100}).Nodes[0]
 		w.Task("db").Volume("data", "10Mi").Run()
-		for line, want := range map[string]string{"explain": "db\npod/db-0\nclaim/db-0.data\n", "replace db": "0\n", "replace db 0 --volume": "data\n", "volumes -n": "default\n"} {
+		for line, want := range map[string]string{
+			"explain": "db\npod/db-0\nclaim/db-0.data\n", "volumes -n": "default\n",
+			"replace db": "0\n", "replace db 0 --volume": "data\n",
+		} {
 			var out bytes.Buffer
-			args := slices.Concat([]string{"kubectl_complete-berth", "--kubeconfig", w.Kubeconfig, "-n", w.Namespace}, strings.Fields(line), []string{""})
+			helper := []string{"kubectl_complete-berth", "--kubeconfig", w.Kubeconfig, "-n", w.Namespace}
+			args := slices.Concat(helper, strings.Fields(line), []string{""})
 			cli.Main(w.Ctx, args, cli.Streams{Out: &out, Err: io.Discard}, nil)
 			Expect(out.String()).To(ContainSubstring(want), line)
 		}
 		for line, want := range map[string]string{
-			"replace db": "replace TASK INDEX", "replace db 0 --volume=dta": "it has data", "disks absent": "node named absent", "explain db-0": "write pod/db-0",
+			"replace db": "replace TASK INDEX", "replace db 0 --volume=dta": "it has data",
+			"disks absent": "node named absent", "explain db-0": "write pod/db-0",
 		} {
 			out, code := w.Plugin("", append(strings.Fields(line), "-n", w.Namespace)...)
 			Expect(out).To(ContainSubstring(want))

@@ -54,12 +54,16 @@ func Start(flags ...string) (c *Cluster, err error) {
 	tools.Need("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl")
 	logger := logr.Discard()
 	if os.Getenv("BERTH_TEST_LOG") != "" {
-		logger = funcr.New(func(prefix, args string) { fmt.Println(time.Now().Format("05.000"), prefix, args) }, funcr.Options{})
+		logger = funcr.New(func(prefix, args string) {
+			fmt.Println(time.Now().Format("05.000"), prefix, args)
+		}, funcr.Options{})
 	}
 	log.SetLogger(logger)
 	klog.SetLogger(logr.Discard())
 
-	c = &Cluster{env: &envtest.Environment{ControlPlaneStartTimeout: 2 * time.Minute, ControlPlaneStopTimeout: time.Minute}}
+	c = &Cluster{env: &envtest.Environment{
+		ControlPlaneStartTimeout: 2 * time.Minute, ControlPlaneStopTimeout: time.Minute,
+	}}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	defer func() {
 		if err != nil {
@@ -102,7 +106,9 @@ func (c *Cluster) startAPIServer() (err error) {
 	plane.GetAPIServer().Path = tools.Path("kube-apiserver")
 	// No node controller runs, so nothing would take a new node's not-ready taint off again.
 	plane.GetAPIServer().Configure().Set("disable-admission-plugins", "ServiceAccount,TaintNodesByCondition").
-		Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement").Set("bind-address", "127.0.0.1").Set("enable-priority-and-fairness", "false")
+		Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement").
+		Set("bind-address", "127.0.0.1").
+		Set("enable-priority-and-fairness", "false")
 	if c.Config, err = c.env.Start(); err != nil {
 		return err
 	}
@@ -115,11 +121,18 @@ func (c *Cluster) startAPIServer() (err error) {
 
 // startControllers raises Kubernetes' own client rate limits, which would otherwise set the pace.
 func (c *Cluster) startControllers(flags []string) error {
-	common := []string{"--kubeconfig=" + c.Kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=2000", "--kube-api-burst=2000"}
+	common := []string{
+		"--kubeconfig=" + c.Kubeconfig, "--leader-elect=false", "--secure-port=0",
+		"--kube-api-qps=2000", "--kube-api-burst=2000",
+	}
 	for _, command := range [][]string{
 		{"kube-scheduler"},
-		append([]string{"kube-controller-manager", "--flex-volume-plugin-dir=" + filepath.Join(c.dir, "flex"), "--pvclaimbinder-sync-period=2s",
-			"--controllers=persistentvolume-binder,pvc-protection,pv-protection,garbagecollector,namespace,disruption,statefulset,job,ephemeral-volume,resourcequota,clusterrole-aggregation"}, flags...),
+		append([]string{
+			"kube-controller-manager", "--flex-volume-plugin-dir=" + filepath.Join(c.dir, "flex"),
+			"--pvclaimbinder-sync-period=2s",
+			"--controllers=persistentvolume-binder,pvc-protection,pv-protection,garbagecollector,namespace," +
+				"disruption,statefulset,job,ephemeral-volume,resourcequota,clusterrole-aggregation",
+		}, flags...),
 	} {
 		cmd := exec.Command(tools.Path(command[0]), append(command[1:], common...)...)
 		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
@@ -146,7 +159,8 @@ func (c *Cluster) Stop() error {
 
 // Kubectl runs kubectl as the administrator.
 func (c *Cluster) Kubectl(input string, args ...string) (string, error) {
-	cmd := exec.Command(tools.Path("kubectl"), append([]string{"--kubeconfig", c.Kubeconfig, "--cache-dir", filepath.Join(c.dir, "cache")}, args...)...)
+	common := []string{"--kubeconfig", c.Kubeconfig, "--cache-dir", filepath.Join(c.dir, "cache")}
+	cmd := exec.Command(tools.Path("kubectl"), append(common, args...)...)
 	cmd.Stdin = bytes.NewBufferString(input)
 	out, err := cmd.CombinedOutput()
 	return string(out), err

@@ -115,7 +115,9 @@ func (p *Process) run(life context.Context) error {
 		Scheme: view.Scheme(), Cache: options, Metrics: metricsserver.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: ptr.To(true), RecoverPanic: ptr.To(false)},
 		// Thousands of processes would otherwise spend most of their lives on discovery.
-		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return p.cluster.Client.RESTMapper(), nil },
+		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) {
+			return p.cluster.Client.RESTMapper(), nil
+		},
 	})
 	if err == nil {
 		err = p.setup(life, mgr)

@@ -35,7 +35,10 @@ func (c *Cluster) NewWorld(g gomega.Gomega, name string) *World {
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: berth.DiskPoolSpec{
 			NodeSelector: &metav1.LabelSelector{MatchLabels: map[string]string{LabelWorld: name}},
-			Disks:        []berth.DiskRule{{Name: "path", Type: berth.DiskPath, Path: "/mnt/p*"}, {Name: "mount", Type: berth.DiskMount, Path: "/mnt/m*"}},
+			Disks: []berth.DiskRule{
+				{Name: "path", Type: berth.DiskPath, Path: "/mnt/p*"},
+				{Name: "mount", Type: berth.DiskMount, Path: "/mnt/m*"},
+			},
 		},
 	}}
 }
@@ -43,7 +46,8 @@ func (c *Cluster) NewWorld(g gomega.Gomega, name string) *World {
 // Add adds a running node.
 func (w *World) Add(disks Disks) *Node {
 	o := w.Options
-	o.Disks, o.Labels, o.Interval = disks, map[string]string{LabelWorld: w.Namespace}, cmp.Or(o.Interval, 250*time.Millisecond)
+	o.Disks, o.Labels = disks, map[string]string{LabelWorld: w.Namespace}
+	o.Interval = cmp.Or(o.Interval, 250*time.Millisecond)
 	n, err := w.Cluster.AddNode(fmt.Sprintf("%s-n%d", w.Namespace, len(w.Nodes)), o)
 	w.Must(err)
 	n.Agent.Start()
@@ -64,7 +68,8 @@ func (w *World) Open(nodes ...Disks) *World {
 // AwaitPool waits for the pool's Ready condition to match.
 func (w *World) AwaitPool(matchers ...gomega.OmegaMatcher) *berth.DiskPool {
 	return kit.Await(w.Kit, "/"+w.Pool, func(g gomega.Gomega, p *berth.DiskPool) {
-		g.Expect(p.Status.Conditions).To(gomega.ConsistOf(gomega.And(append(matchers, gomega.HaveField("ObservedGeneration", p.Generation))...)))
+		current := gomega.HaveField("ObservedGeneration", p.Generation)
+		g.Expect(p.Status.Conditions).To(gomega.ConsistOf(gomega.And(append(matchers, current)...)))
 	})
 }
 

@@ -1,6 +1,18 @@
 groups:
   - name: berth
     rules:
+      - alert: BerthManagerDown
+        expr: absent(berth_manager_up)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No Berth manager is working, so every status may be old. See kubectl berth audit."
+      - alert: BerthAgentDown
+        # The gauge has already waited a minute.
+        expr: berth_agent_up == 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The agent on {{ $labels.node }} is not running, so the health of its disks is unknown."
       - alert: BerthDiskUnhealthy
         expr: berth_disk_state{state!="Healthy"} == 1
         for: 5m

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/placement"
@@ -37,11 +38,17 @@ func (d *Demand) Refuse(reason, format string, args ...any) {
 // Chosen reports whether the scheduler has written this node on every claim that needs a volume.
 func (d *Demand) Chosen(node string) bool {
 	for i, c := range d.Claims {
-		if d.Volumes[i].On == "" && claims.SelectedNode(c) != node {
+		if d.Volumes[i].On == "" && (claims.SelectedNode(c) != node || Proposed(c)) {
 			return false
 		}
 	}
 	return !d.Partial
+}
+
+// Proposed reports whether a claim's selected node is Berth's proposal, and not yet the scheduler's choice.
+func Proposed(c *corev1.PersistentVolumeClaim) bool {
+	node := claims.SelectedNode(c)
+	return node != "" && c.Annotations[berth.AnnotationProposedNode] == node
 }
 
 // On returns the volumes as they stand on one node: those reserved there need no more room.

@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"slices"
+
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -41,7 +43,8 @@ func (p Pool) Reference() metav1.OwnerReference {
 func (p Pool) Discovering() bool {
 	for _, c := range p.Status.Conditions {
 		if c.Type == berth.ConditionReady {
-			return c.Reason == berth.ReasonDiscovering || c.ObservedGeneration != p.Generation
+			unheard := []string{berth.ReasonDiscovering, berth.ReasonAgentDown, berth.ReasonCreateRefused}
+			return slices.Contains(unheard, c.Reason) || c.ObservedGeneration != p.Generation
 		}
 	}
 	return true

@@ -5,13 +5,13 @@ import (
 	"strings"
 )
 
-// examples bounds each list in a message.
-const examples = 3
+// Examples bounds each list in a message.
+const Examples = 3
 
-// some joins the first few items, and counts the rest.
-func some(items []string) string {
-	if len(items) <= examples {
+// Some joins the first few items, and counts the rest.
+func Some(items []string) string {
+	if len(items) <= Examples {
 		return strings.Join(items, "; ")
 	}
-	return fmt.Sprintf("%s; and %d more", strings.Join(items[:examples], "; "), len(items)-examples)
+	return fmt.Sprintf("%s; and %d more", strings.Join(items[:Examples], "; "), len(items)-Examples)
 }

@@ -76,7 +76,8 @@ func (v *View) Selecting(ctx context.Context, node string) ([]*corev1.Persistent
 // Users lists the pods that name a claim and have not ended, oldest first.
 func (v *View) Users(ctx context.Context, namespace, claim string) ([]*corev1.Pod, error) {
 	var list corev1.PodList
-	err := v.List(ctx, &list, client.InNamespace(namespace), client.MatchingFields{byClaim: claim}, client.UnsafeDisableDeepCopy)
+	naming := client.MatchingFields{byClaim: claim}
+	err := v.List(ctx, &list, client.InNamespace(namespace), naming, client.UnsafeDisableDeepCopy)
 	return byAge(slices.DeleteFunc(cluster.Pointers(list.Items), claims.Ended)), err
 }
 

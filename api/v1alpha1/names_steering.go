@@ -1,0 +1,5 @@
+package v1alpha1
+
+// AnnotationProposedNode is on a claim whose selected node Berth wrote, so that the scheduler may preempt
+// there. The claim gets no volume until the scheduler has agreed and Berth has removed this.
+const AnnotationProposedNode = "scheduling.berth.dev/proposed-node"

@@ -1,0 +1,61 @@
+package capacity
+
+import (
+	"crypto/sha256"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/volumes"
+)
+
+type offer = storagev1.CSIStorageCapacity
+
+// offers returns what a node should publish, by name.
+func offers(m cluster.Machine, pools map[string]cluster.Pool, namespace string) map[string]*offer {
+	wanted := map[string]*offer{}
+	if m.Inventory == nil || m.Ledger.Spec.Hostname == "" {
+		return wanted
+	}
+	l := m.Ledger
+	for _, d := range l.Status.Disks {
+		pool, exists := pools[d.Pool]
+		// The topology cannot be changed in place, so the hostname is part of the name.
+		name := fmt.Sprintf("berth-%.12x", sha256.Sum256([]byte(d.Pool+"/"+l.Name+"/"+l.Spec.Hostname)))
+		if !exists || pool.Closed() != "" || wanted[name] != nil {
+			continue
+		}
+		// Both sizes are set because the scheduler's scoring dereferences capacity.
+		size := ptr.To(volumes.Quantity(largest(m, d.Pool)))
+		wanted[name] = &offer{
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace: namespace, Name: name, OwnerReferences: []metav1.OwnerReference{pool.Reference()},
+				Labels:      map[string]string{berth.LabelPool: d.Pool},
+				Annotations: map[string]string{berth.AnnotationNode: l.Name},
+			},
+			StorageClassName: d.Pool, Capacity: size, MaximumVolumeSize: size,
+			NodeTopology: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelHostname: l.Spec.Hostname}},
+		}
+	}
+	return wanted
+}
+
+// largest is one volume's size, and never a sum.
+func largest(m cluster.Machine, pool string) int64 {
+	if m.AgentDown {
+		return 0
+	}
+	room := m.Node.Largest(pool)
+	return max(room.Firm, room.Revocable)
+}
+
+func sameSize(a, b *offer) bool {
+	return equality.Semantic.DeepEqual(a.MaximumVolumeSize, b.MaximumVolumeSize) &&
+		equality.Semantic.DeepEqual(a.Capacity, b.Capacity)
+}

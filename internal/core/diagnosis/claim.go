@@ -1,0 +1,66 @@
+package diagnosis
+
+import (
+	"errors"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/inventory"
+)
+
+// OfClaim says what is wrong with a claim that has a reservation.
+func OfClaim(v cluster.Volume, seen Sightings) *Answer {
+	r := v.Reservation
+	if v.Claim.DeletionTimestamp != nil {
+		const message = "it was deleted, and goes when its pod stops; its volume %s is on %s (%s)"
+		return Advise(Because(berth.ReasonClaimDeleted, message, r.ID, r.Path, v.NodeName))
+	}
+	if answer := Unreachable(v, seen); answer != nil {
+		return answer
+	}
+	if r.State == berth.Reserved {
+		return Advise(Because(berth.ReasonProvisioning, "its volume is being made on %s (%s)", r.Path, v.NodeName))
+	}
+	if i := v.Node.Index(r.Disk); i >= 0 && v.Trouble(i) != "" {
+		return Advise(Because(berth.ReasonDiskUnavailable, "its disk %s on %s %s", r.Path, v.NodeName, v.Trouble(i)))
+	}
+	if v.Report(r.ID).State == berth.VolumeLost {
+		const message = "its volume %s is no longer on its disk (%s, %s)"
+		return Advise(Because(berth.ReasonVolumeLost, message, r.ID, v.NodeName, r.Path))
+	}
+	return OfGrowth(v)
+}
+
+// Unreachable says why nothing sure is known of a reserved volume on its own node.
+func Unreachable(v cluster.Volume, seen Sightings) *Answer {
+	switch moved := seen.Moved(v.Ledger, v.Reservation); {
+	case v.AgentDown:
+		// First, since the other disk could be a copy of one that is still here.
+		return Advise(AgentsDown(v.NodeName))
+	case moved != "" && eligible.Lost(v.Object):
+		return Advise(Because(berth.ReasonNodeLost, "the volume of claim %s %s", v.Claim.Name, moved))
+	case moved != "":
+		return Advise(Because(berth.ReasonDiskMissing, "the volume of claim %s %s", v.Claim.Name, moved))
+	case eligible.Lost(v.Object):
+		return Because(berth.ReasonNodeLost, "node %s, which has its data, is not ready or is gone", v.NodeName).
+			then("Bring the node back, or put its disk in another node of the pool and run this again.")
+	default:
+		return nil
+	}
+}
+
+// OfGrowth says why a reserved volume does not get the size that its claim asks for.
+func OfGrowth(v cluster.Volume) *Answer {
+	switch _, err := v.Grow(v.Reservation, claims.Bytes(v.Claim)); {
+	case err == nil:
+		return nil
+	case errors.Is(err, inventory.ErrBeyondDisk):
+		return Because(berth.ReasonInsufficientCapacity, "the volume can never grow that far on its disk: %v", err).
+			then("Lower the request, or enlarge the disk.")
+	default:
+		return Because(berth.ReasonInsufficientCapacity, "the volume cannot grow yet: %v", err).
+			then("It grows by itself when there is room; or lower the request.")
+	}
+}

@@ -1,0 +1,97 @@
+package diagnosis
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
+)
+
+// Unscheduled says why the scheduler has found no node for a pod. Home is the node with the pod's
+// data, or nil. Neighbours are the pods of its namespace.
+func Unscheduled(d *cluster.Demand, home *corev1.Node, neighbours []*corev1.Pod) *Answer {
+	scheduled := podCondition(d.Pod, corev1.PodScheduled)
+	if scheduled.Status != corev1.ConditionFalse {
+		return nil
+	}
+	if d.Partial {
+		return Refused(d.Refusal)
+	}
+	if answer := claimTaken(d, neighbours); answer != nil {
+		return answer
+	}
+	if answer := homeBarred(d.Pod, home); answer != nil {
+		return answer
+	}
+	cause := &Cause{Reason: berth.ReasonUnschedulable, Message: scheduled.Message}
+	if home != nil && strings.Contains(scheduled.Message, "Insufficient ") {
+		return cause.then("Berth's disks are not the cause. Free what the scheduler names, such as CPU or memory, on " +
+			home.Name + ", which has the pod's data.")
+	}
+	return Advise(cause)
+}
+
+func claimTaken(d *cluster.Demand, neighbours []*corev1.Pod) *Answer {
+	for _, c := range d.Claims {
+		if !slices.Contains(c.Spec.AccessModes, corev1.ReadWriteOncePod) {
+			continue
+		}
+		for _, other := range neighbours {
+			if other.UID != d.Pod.UID && other.Spec.NodeName != "" && !claims.Ended(other) && Uses(other, c.Name) {
+				const message = "claim %s is ReadWriteOncePod, and pod %s has it"
+				return Because(berth.ReasonUnschedulable, message, c.Name, other.Name).
+					then("Stop pod " + other.Name + ", or wait for it to end.")
+			}
+		}
+	}
+	return nil
+}
+
+// Uses reports whether a pod has a volume from that claim.
+func Uses(pod *corev1.Pod, claim string) bool {
+	for _, name := range claims.Of(pod) {
+		if name == claim {
+			return true
+		}
+	}
+	return false
+}
+
+func homeBarred(pod *corev1.Pod, home *corev1.Node) *Answer {
+	if home == nil {
+		return nil
+	}
+	const message = "node %s, which has its data, %s"
+	filter := eligible.For(&pod.Spec)
+	switch why := filter.Barred(home); {
+	case !filter.Selects(home):
+		return Because(berth.ReasonUnschedulable, message, home.Name, "does not match its node selector or affinity").
+			then("Change the pod's selector or the node's labels.")
+	case why == "":
+		return nil
+	case eligible.Lost(home):
+		return Because(berth.ReasonNodeLost, message, home.Name, why).then("Bring the node back.")
+	case home.Spec.Unschedulable:
+		return Because(berth.ReasonUnschedulable, message, home.Name, why).
+			then("Run kubectl uncordon " + home.Name + " when the node is fit for work.")
+	default:
+		return Because(berth.ReasonUnschedulable, message, home.Name, why).
+			then("Remove the taint, or give the pod a toleration.")
+	}
+}
+
+// Bypassed says that a pod names its own node, so that the scheduler never chooses one for its claims.
+func Bypassed(d *cluster.Demand) *Answer {
+	node := d.Pod.Spec.NodeName
+	if node == "" || d.Partial || d.Chosen(node) {
+		return nil
+	}
+	const message = "pod %s sets spec.nodeName, which bypasses the scheduler, so it gets no new volume"
+	return Because(berth.ReasonUnsupportedClaim, message, d.Pod.Name).
+		then("Create the pod again with a nodeSelector on " + corev1.LabelHostname + " in its place.")
+}

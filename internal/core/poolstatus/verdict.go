@@ -1,0 +1,68 @@
+package poolstatus
+
+import (
+	"fmt"
+	"slices"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/pools"
+)
+
+// verdict gives the first cause that holds.
+func (s *summary) verdict(fleet []cluster.Machine) *diagnosis.Cause {
+	pool := s.pool
+	switch invalid := pools.Validate(pool.DiskPool); {
+	case len(s.refusals) > 0:
+		return diagnosis.Because(berth.ReasonCreateRefused, "the API server refused %s", diagnosis.Some(s.refusals))
+	case pool.DeletionTimestamp != nil:
+		const message = "the pool is deleted once its volumes are gone; delete their claims and purge the trash: %s"
+		return diagnosis.Because(berth.ReasonVolumesRemain, message, diagnosis.Some(Volumes(pool.Name, fleet)))
+	case pool.Class != nil && !cluster.Ours(pool.Class):
+		const message = "StorageClass %q belongs to %s and is left alone; give the pool another name"
+		return diagnosis.Because(berth.ReasonStorageClassConflict, message, pool.Name, pool.Class.Provisioner)
+	case invalid != nil:
+		const message = "%v. Until it is corrected, the rules that were last valid apply."
+		return diagnosis.Because(berth.ReasonInvalidSpec, message, invalid)
+	case pool.Class == nil:
+		return diagnosis.Because(berth.ReasonDiscovering, "the StorageClass is being made")
+	case len(s.agentsDown) > 0:
+		return diagnosis.AgentsDown(s.agentsDown...)
+	case len(s.pending) > 0:
+		const message = "waiting for the agent to report on %s; if this lasts, check its pod there"
+		return diagnosis.Because(berth.ReasonDiscovering, message, diagnosis.Some(s.pending))
+	case len(s.troubles) > 0:
+		return diagnosis.Because(berth.ReasonDisksUnhealthy, "%s", diagnosis.Some(s.troubles))
+	default:
+		return s.verdictOnRules()
+	}
+}
+
+func (s *summary) verdictOnRules() *diagnosis.Cause {
+	idle := slices.IndexFunc(s.Rules, func(r berth.RuleStatus) bool { return r.Matched == 0 })
+	if idle < 0 {
+		return diagnosis.Because(berth.ReasonReady, "%d disks on %d nodes", s.Disks, s.Nodes)
+	}
+	rule := s.Rules[idle]
+	message := fmt.Sprintf("rule %q matches no disk; check its path and node selectors", rule.Name)
+	if rule.Refused > 0 {
+		message = fmt.Sprintf("rule %q gives no disk: %s", rule.Name, rule.Refusals[0])
+	}
+	if s.Disks == 0 {
+		return diagnosis.Because(berth.ReasonNoDisks, "%s", message)
+	}
+	return diagnosis.Because(berth.ReasonRuleMatchesNothing, "%s. The other rules' disks are on offer.", message)
+}
+
+// Volumes names the volumes that keep a pool from being deleted.
+func Volumes(pool string, fleet []cluster.Machine) (names []string) {
+	for _, m := range fleet {
+		for _, r := range m.Ledger.Spec.Reservations {
+			if r.Pool == pool {
+				names = append(names, fmt.Sprintf("%s (%s, %s on %s)", r.Claim, r.ID, r.State, m.Node.Name))
+			}
+		}
+	}
+	return names
+}

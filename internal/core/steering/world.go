@@ -1,0 +1,82 @@
+// Package steering decides what becomes of a claim that its node's ledger does not admit. The
+// scheduler checks each claim's size alone, so it can choose a node on which the pod does not fit.
+package steering
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/placement"
+)
+
+// World is what a decision for one claim rests on.
+type World struct {
+	Claim *corev1.PersistentVolumeClaim
+	// Answer is set if the claim cannot be served whatever its pod.
+	Answer *diagnosis.Answer
+	// Demand is nil if no pod waits for the claim.
+	Demand *cluster.Demand
+	// Chosen is the claim's selected node, as far as it exists.
+	Chosen cluster.Machine
+	// Fleet is read only if NeedsFleet says so.
+	Fleet []cluster.Machine
+}
+
+// NeedsFleet spares the usual claim, which is admitted where it was sent, a look at every node.
+func (w *World) NeedsFleet(now time.Time, grace time.Duration) bool {
+	if w.Demand == nil || !w.leads() {
+		return false
+	}
+	if node := claims.SelectedNode(w.Claim); node != "" {
+		return w.Demand.Chosen(node) && !w.admissible()
+	}
+	return now.Sub(w.Demand.Pod.CreationTimestamp.Time) > grace
+}
+
+// admissible reports whether the ledger controller has admitted the claim or is about to.
+func (w *World) admissible() bool {
+	inv, d := w.Chosen.Inventory, w.Demand
+	switch {
+	case inv == nil:
+		return false
+	case inv.ForClaim(w.Claim.UID) != nil:
+		return true
+	case d == nil || d.Refusal != nil || !d.Chosen(inv.Node.Name):
+		return false
+	case !eligible.For(&d.Pod.Spec).Selects(w.Chosen.Object):
+		return false
+	}
+	_, err := placement.Place(inv.Node, d.On(inv))
+	return err == nil
+}
+
+// unbound lists the pod's claims on Berth's pools that have no volume.
+func (w *World) unbound() []*corev1.PersistentVolumeClaim {
+	return slices.DeleteFunc(slices.Clone(w.Demand.Claims), func(c *corev1.PersistentVolumeClaim) bool {
+		return !slices.Contains(w.Demand.Unbound, c)
+	})
+}
+
+// leads reports whether this claim speaks for its pod, so that the pod is handed back only once.
+func (w *World) leads() bool {
+	for _, c := range w.unbound() {
+		if claims.SelectedNode(w.Claim) == "" || claims.SelectedNode(c) != "" {
+			return c.UID == w.Claim.UID
+		}
+	}
+	return false
+}
+
+func (w *World) fit() ([]*placement.Node, *placement.Refusal) {
+	d := w.Demand
+	if d.Refusal != nil {
+		return nil, d.Refusal
+	}
+	return cluster.Fit(cluster.Candidates(w.Fleet, eligible.For(&d.Pod.Spec), d.Node), d.Volumes)
+}

@@ -1,0 +1,33 @@
+package view
+
+import (
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/test/sample"
+)
+
+func TestOnlyBerthsOwnPodsKeepTheirLabelsAndReadiness(t *testing.T) {
+	for namespace, kept := range map[string]int{"berth-system": 1, "tenant": 0} {
+		pod := sample.Pod("agent")
+		pod.Namespace, pod.Labels = namespace, map[string]string{diagnosis.LabelName: diagnosis.Name}
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled}, {Type: corev1.PodReady}}
+		trimPod(pod, "berth-system")
+		if len(pod.Labels) != kept || len(pod.Status.Conditions) != kept {
+			t.Errorf("in %s, kept %v and %v", namespace, pod.Labels, pod.Status.Conditions)
+		}
+	}
+}
+
+func TestOnlyAPodThatWaitsForANodeKeepsItsDemands(t *testing.T) {
+	for node, kept := range map[string]bool{"": true, "a": false} {
+		pod, never := sample.Pod("db", "data"), corev1.PreemptNever
+		pod.Spec.NodeName, pod.Spec.PreemptionPolicy, pod.Status.Phase = node, &never, corev1.PodPending
+		trimPod(pod, "berth-system")
+		if len(pod.Spec.Volumes) != 1 || (pod.Spec.PreemptionPolicy != nil) != kept {
+			t.Errorf("on node %q, kept %+v", node, pod.Spec)
+		}
+	}
+}
