@@ -89,6 +89,13 @@ func (m *model) checkUpdate(before, after *berth.DiskLedger) {
 	if promised && firm > capacity {
 		m.violate("overcommit: the ledger promises %d bytes", firm)
 	}
+	for _, old := range cluster.Pointers(before.Spec.Reservations) {
+		takesOver := func(r berth.Reservation) bool { return r.RestoreFrom == old.ID }
+		dropped := reservation(after, old.ID) == nil && !slices.ContainsFunc(after.Spec.Reservations, takesOver)
+		if dropped && old.State != berth.Released && before.Authentic() {
+			m.violate("overcommit: the promise to %s ended with no release", old.ID)
+		}
+	}
 }
 
 // checkAtRest ends the faults, and expects Berth to go quiet with every volume accounted for.
