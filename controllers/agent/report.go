@@ -92,7 +92,8 @@ func setUsage(v *berth.VolumeStatus, last berth.VolumeStatus, s *site, r reading
 		v.UsedBytes = use.total()
 	}
 	// The manager gives this much back to a growth, so it may lag behind a rise but never behind a fall.
-	v.ExcessBytes = use.excess()
+	// Reflinked copies can make a volume hold more than has come off the offer.
+	v.ExcessBytes = min(use.excess(), r.others)
 	if v.UsedBytes == last.UsedBytes && s.status.SharedBytes == s.before.SharedBytes && last.ExcessBytes > 0 {
 		v.ExcessBytes = min(v.ExcessBytes, last.ExcessBytes)
 	}

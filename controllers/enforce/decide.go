@@ -53,10 +53,10 @@ func warningFor(r *berth.Reservation, report berth.VolumeStatus, canTrim bool) w
 		return warnTrimming
 	case !closed:
 		return warnOverSize
-	case !r.Trim:
-		return warnClosed
 	case !canTrim:
 		return warnAgentCannotTrim
+	case !r.Trim:
+		return warnClosed
 	case report.TrimLimitBytes > 0:
 		return warnGrewWhileTrimming
 	default:
@@ -81,7 +81,7 @@ func (w warning) event(r *berth.Reservation, report berth.VolumeStatus) (reason,
 		advice = "it grew past " + limit + " while open for trimming, and is closed again; grow it, or remove " +
 			berth.AnnotationTrim + " from its claim and set it again"
 	case warnAgentCannotTrim:
-		advice = "its node's agent is too old for " + berth.AnnotationTrim + "; upgrade the agent, or grow the volume"
+		advice = "no pod starts on it until you grow it; its node's agent is too old for " + berth.AnnotationTrim
 	}
 	return berth.ReasonVolumeOverSize, fmt.Sprintf("the volume holds %s, more than its %s; %s",
 		bytesize.Up(report.UsedBytes), bytesize.Down(r.Bytes), advice)

@@ -36,7 +36,7 @@ func TestJudge(t *testing.T) {
 		"trim since the report":    {[]change{over, closed, trim}, false, ""},
 		"being trimmed":            {[]change{over, trim, limited}, false, "closes again above 25"},
 		"grew while being trimmed": {[]change{over, closed, trim, limited}, true, "grew past 25"},
-		"trim on an old agent":     {[]change{over, closed, trim, oldAgent}, true, "too old"},
+		"closed by an old agent":   {[]change{over, closed, oldAgent}, true, "too old"},
 		"not wholly measured":      {[]change{unknown}, false, "may hold more than is reported: why"},
 		"over by what is measured": {[]change{unknown, over, closed}, true, "more than its 10"},
 		"revoked":                  {[]change{revoked}, true, ""},

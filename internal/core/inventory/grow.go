@@ -60,18 +60,20 @@ func coveredExcess(report berth.VolumeStatus, bytes int64) int64 {
 }
 
 // refund gives a disk back what the agent took off its offer for an excess, once a larger size pays
-// for those bytes. The disk's cap still holds.
+// for those bytes. The disk's cap and headroom still hold.
 func (inv *Inventory) refund(node *placement.Node, disk int, bytes int64) {
 	d := &node.Disks[disk]
 	if d.Type == berth.DiskMount {
 		return
 	}
-	shared := &node.Filesystems[d.Filesystem]
+	status, shared := &inv.Ledger.Status.Disks[disk], &node.Filesystems[d.Filesystem]
+	ceiling := status.TotalBytes - status.TotalBytes/100*int64(status.HeadroomPercent)
+	bytes = max(0, min(bytes, ceiling-shared.Capacity))
 	shared.Capacity += bytes
 	shared.Room.Firm += bytes
 	shared.Room.Revocable += bytes
-	if limit := inv.Ledger.Status.Disks[disk].MaxBytes; limit > 0 {
-		bytes = max(0, min(bytes, limit-d.Capacity))
+	if status.MaxBytes > 0 {
+		bytes = max(0, min(bytes, status.MaxBytes-d.Capacity))
 	}
 	d.Capacity += bytes
 	d.Room.Firm += bytes

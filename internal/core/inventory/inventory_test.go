@@ -216,6 +216,7 @@ func TestGrow(t *testing.T) {
 		"into its own excess":        {changes: []change{over, reserved("b", 600)}, ask: 400, gets: 400},
 		"an excess lifts no cap":     {changes: []change{over, capped(700)}, ask: 701, says: "only 700", beyond: true},
 		"an excess, up to the cap":   {changes: []change{over, capped(800)}, ask: 800, gets: 800},
+		"an excess of reflinks":      {changes: []change{over, offering(1000)}, ask: 1001, says: "only", beyond: true},
 		"an excess is refunded once": {changes: []change{over, grown(500)}, ask: 1001, says: "only 1000", beyond: true},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"berth.dev/berth/internal/core/volumes"
 )
@@ -39,7 +40,7 @@ type Disk struct {
 	pipe     *os.File
 	pipeOnce sync.Once
 	// fineTimes says that the pipe's time has been seen to move at every write.
-	fineTimes bool
+	fineTimes atomic.Bool
 }
 
 // Open reads a directory's filesystem and identity, and writes nothing.

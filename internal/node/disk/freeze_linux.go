@@ -21,7 +21,7 @@ const (
 )
 
 // freezable lists the filesystems that are known to keep a pipe's times in that way.
-var freezable = []uint32{unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC}
+var freezable = []uint32{unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC}
 
 // awaitThaw waits as a write would, but lets the process end.
 func (d *Disk) awaitThaw() {
@@ -45,7 +45,9 @@ func (d *Disk) frozen() bool {
 		return false
 	}
 	if !after.Equal(before) {
-		d.fineTimes = d.fineTimes || after.Sub(before).Abs() < shortestTick/2
+		if after.Sub(before).Abs() < shortestTick/2 {
+			d.fineTimes.Store(true)
+		}
 		return false
 	}
 	resolution := 2 * longestTick
@@ -53,7 +55,7 @@ func (d *Disk) frozen() bool {
 		// ext4 with small inodes keeps whole seconds.
 		resolution += time.Second
 	}
-	if !d.fineTimes && start.Before(after.Add(resolution)) {
+	if !d.fineTimes.Load() && start.Before(after.Add(resolution)) {
 		return false
 	}
 	// Times stand still on a read-only filesystem too, where a write fails at once.
