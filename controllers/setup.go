@@ -8,6 +8,7 @@ import (
 
 	ctrl "sigs.k8s.io/controller-runtime"
 
+	"berth.dev/berth/controllers/boundmark"
 	"berth.dev/berth/controllers/capacity"
 	"berth.dev/berth/controllers/enforce"
 	"berth.dev/berth/controllers/handback"
@@ -54,6 +55,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error)
 		capacity.Setup(ctx, mgr, v, o.Namespace, refusals.OfCapacity),
 		handback.Setup(mgr, v, o.Backoff),
 		task.Setup(mgr, v, o.Backoff),
+		boundmark.Setup(mgr),
 		enforce.Setup(mgr, v),
 		nodemark.Setup(mgr, v),
 	)

@@ -56,6 +56,8 @@ const (
 	ReasonUpdating = "Updating"
 	// ReasonReplacing: the instance is getting fresh volumes, or waits for the disruption budget to.
 	ReasonReplacing = "Replacing"
+	// ReasonReplacementWaiting: a replacement was asked for and has no room. Nothing stops until it has.
+	ReasonReplacementWaiting = "ReplacementWaiting"
 	// ReasonGrowing: a volume is growing, or waits for room on its disk to.
 	ReasonGrowing = "Growing"
 	// ReasonNodeLost: the node with the instance's data is unreachable or gone.
@@ -68,7 +70,7 @@ const (
 	ReasonAgentDown = "AgentDown"
 	// ReasonVolumeOverSize: a volume holds more than its size. Under Evict its pod stays stopped until it is grown.
 	ReasonVolumeOverSize = "VolumeOverSize"
-	// ReasonCreateRefused: the API server refused a pod or claim, for instance over a quota.
+	// ReasonCreateRefused: the API server refused a write that the task needs, for instance over a quota.
 	ReasonCreateRefused = "CreateRefused"
 )
 
@@ -88,14 +90,19 @@ const (
 	ReasonOrphanFound = "OrphanFound"
 	// ReasonVolumeLost: the disk is there and the volume is not, or its claim has lost its PersistentVolume.
 	ReasonVolumeLost = "VolumeLost"
+	// ReasonClaimWithoutData: a claim came from a backup without its volume, and gets no empty one unasked.
+	ReasonClaimWithoutData = "ClaimWithoutData"
 	// ReasonVolumesApart: the instance's claims are on different nodes.
 	ReasonVolumesApart = "VolumesApart"
 	// ReasonReplacementPaused: more than maxUnavailable instances are lost, so none is replaced.
 	ReasonReplacementPaused = "ReplacementPaused"
-	// ReasonUpdateHeld: the new template cannot run on the node that has the instance's data.
+	// ReasonUpdateHeld: the new spec cannot run on the node that has the instance's data, or would hide that data.
 	ReasonUpdateHeld = "UpdateHeld"
 	// ReasonShrinkRefused: a size is below what the volume was already granted.
 	ReasonShrinkRefused = "ShrinkRefused"
 	// ReasonBackoffLimitExceeded: an instance failed more than backoffLimit times.
 	ReasonBackoffLimitExceeded = "BackoffLimitExceeded"
 )
+
+// ReasonClaimsRetained is that of the event with which a deleted task names the claims that it did not make.
+const ReasonClaimsRetained = "ClaimsRetained"

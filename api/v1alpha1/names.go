@@ -18,6 +18,10 @@ const (
 	LabelIncarnation = "berth.dev/incarnation"
 	// LabelVolume is on claims only.
 	LabelVolume = "berth.dev/volume"
+	// LabelTaskUID is on claims only, and holds the UID of the task that made the claim.
+	LabelTaskUID = "berth.dev/task-uid"
+	// LabelBoundAs holds the UID that a claim had when it got its volume. A copy from a backup has another.
+	LabelBoundAs = "berth.dev/bound-as"
 	// LabelRevision is on pods only, and names the template that the pod was made from.
 	LabelRevision = "berth.dev/revision"
 	// LabelMember puts a pod in its task's DNS and disruption budget. A replaced pod that lingers
@@ -52,8 +56,13 @@ const (
 	// AnnotationTrim, when "true", lets pods start on a volume that Evict has closed, for as long as it does not grow.
 	AnnotationTrim = "berth.dev/trim"
 	// AnnotationReplace, when "true" on a task's claim, gives the instance a fresh volume in its place.
+	// See also ReplaceIfNeeded.
 	AnnotationReplace = "berth.dev/replace"
 )
+
+// ReplaceIfNeeded in AnnotationReplace lets a claim go along with one that is to be replaced, if their
+// node cannot hold the fresh volume and the instance has to move.
+const ReplaceIfNeeded = "if-needed"
 
 // Annotations that Berth writes on claims.
 const (
@@ -63,6 +72,8 @@ const (
 	AnnotationAbandonedBy = "berth.dev/abandoned-by"
 	// AnnotationRestoredFrom holds the ID of the trashed or orphaned volume that the claim is for.
 	AnnotationRestoredFrom = "berth.dev/restored-from"
+	// AnnotationMountPaths holds where the task mounted the volume, one path a line.
+	AnnotationMountPaths = "mounts.berth.dev/paths"
 	// AnnotationReplacesIP holds the last address of the incarnation before.
 	AnnotationReplacesIP = "berth.dev/replaces-ip"
 )

@@ -121,7 +121,8 @@ type StatefulTaskSpec struct {
 	// +optional
 	Residency Residency `json:"residency,omitzero"`
 
-	// What happens to an instance's volumes when it ends. Delete erases at once, with no trash.
+	// What happens to an instance's volumes when it ends. Delete erases at once, with no trash,
+	// and only the volumes that this task made.
 	// +kubebuilder:default={}
 	// +optional
 	Retention Retention `json:"retention,omitzero"`
@@ -297,7 +298,7 @@ type Retention struct {
 	// +kubebuilder:default=Retain
 	// +optional
 	WhenScaled RetentionPolicy `json:"whenScaled,omitempty"`
-	// When the task is deleted. Delete takes the claims that were retained earlier too.
+	// When the task is deleted. Delete takes the claims that it retained earlier too.
 	// +kubebuilder:default=Retain
 	// +optional
 	WhenDeleted RetentionPolicy `json:"whenDeleted,omitempty"`

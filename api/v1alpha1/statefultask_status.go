@@ -114,10 +114,41 @@ type InstanceStatus struct {
 	// Its failed attempts.
 	// +optional
 	Retry *RetryStatus `json:"retry,omitempty"`
+	// The containers that have exited and been restarted in place, under restartPolicy OnFailure.
+	// +optional
+	Exits *ExitStatus `json:"exits,omitempty"`
+	// The loss that replaceAfter is counted from.
+	// +optional
+	Loss *LossStatus `json:"loss,omitempty"`
+	// Whether it ended while its kubelet was not watching, as in a shutdown. Its volumes are then retained.
+	// +optional
+	Unwitnessed bool `json:"unwitnessed,omitempty"`
+	// The end of the failed container's log, or its termination message.
+	// +optional
+	Log string `json:"log,omitempty"`
 	// Its volumes.
 	// +listType=atomic
 	// +optional
 	Volumes []InstanceVolume `json:"volumes,omitempty"`
+}
+
+// ExitStatus counts the exits of containers that the kubelet restarts.
+type ExitStatus struct {
+	// The pod whose exits are being counted.
+	Pod types.UID `json:"pod"`
+	// How many of that pod's exits have been looked at, so that none counts twice.
+	Seen int32 `json:"seen"`
+	// The exits, of that pod and earlier ones, that were failures of the work. They count towards backoffLimit.
+	// +optional
+	Failures int32 `json:"failures,omitempty"`
+}
+
+// LossStatus dates one unbroken loss of an instance's data.
+type LossStatus struct {
+	// NodeLost, DiskMissing or VolumeLost.
+	Reason string `json:"reason"`
+	// When it was first seen.
+	Since metav1.Time `json:"since"`
 }
 
 // RetryStatus counts an instance's failed attempts.

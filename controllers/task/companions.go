@@ -3,7 +3,6 @@ package task
 import (
 	"cmp"
 	"context"
-	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -15,31 +14,45 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
 )
 
 // keepCompanions keeps the objects that a task has one of. What the API server refuses is a problem
 // to report, and holds up nothing else.
-func (r *reconciler) keepCompanions(ctx context.Context, w *world) (problem *issue, err error) {
-	for _, step := range []func(context.Context, *world) (*issue, error){r.keepRevision, r.keepService, r.keepBudget, r.findRestartClass} {
-		why, err := step(ctx, w)
-		if apierrors.IsForbidden(err) {
-			why = &issue{berth.ReasonCreateRefused, err.Error()}
-		} else if err != nil {
-			return nil, err
+func (r *reconciler) keepCompanions(ctx context.Context, o *observation) error {
+	for _, step := range []struct {
+		what string
+		keep func(context.Context, *observation) (*diagnosis.Cause, error)
+	}{
+		{"store the task's ControllerRevision", r.keepRevision},
+		{"make the task's Service", r.keepService},
+		{"make the task's PodDisruptionBudget", r.keepBudget},
+		{"read the restart priority class", r.findRestartClass},
+	} {
+		why, err := step.keep(ctx, o)
+		if err != nil {
+			// One that exists by now is a lost race, not a stranger's.
+			if why = refusalOf(err, step.what); why == nil || apierrors.IsAlreadyExists(err) {
+				return err
+			}
 		}
-		problem = cmp.Or(problem, why)
+		o.Problem = cmp.Or(o.Problem, why)
 	}
-	return problem, nil
+	return nil
 }
 
 func companionMeta(t *berth.StatefulTask) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: t.Namespace, Name: t.Name, Labels: map[string]string{berth.LabelTask: t.Name}, OwnerReferences: ownedBy(t)}
+	return metav1.ObjectMeta{
+		Namespace: t.Namespace, Name: t.Name,
+		Labels: map[string]string{berth.LabelTask: t.Name}, OwnerReferences: instance.OwnedBy(t),
+	}
 }
 
 func isTasks(o client.Object, t *berth.StatefulTask) bool {
-	return o.GetLabels()[berth.LabelTask] == t.Name && ownable(o, t.Name)
+	return o.GetLabels()[berth.LabelTask] == t.Name && instance.Ownable(o, t.Name)
 }
 
 // keep creates an object unless one of its name exists, and returns the one that does.
@@ -70,29 +83,33 @@ func (r *reconciler) adopt(ctx context.Context, t *berth.StatefulTask, o client.
 	if live == nil || live.UID != t.UID || live.DeletionTimestamp != nil {
 		return err
 	}
-	return client.IgnoreNotFound(write.Patch(ctx, r.client, o, func(o client.Object) { o.SetOwnerReferences(ownedBy(t)) }))
+	own := func(o client.Object) { o.SetOwnerReferences(instance.OwnedBy(t)) }
+	return client.IgnoreNotFound(write.Patch(ctx, r.client, o, own))
 }
 
 // keepService gives the instances names that resolve before they are ready, so that peers can find
 // each other in order to become ready.
-func (r *reconciler) keepService(ctx context.Context, w *world) (*issue, error) {
-	t := w.task
+func (r *reconciler) keepService(ctx context.Context, o *observation) (*diagnosis.Cause, error) {
+	t := o.Task
 	if subdomain := t.Spec.Template.Spec.Subdomain; subdomain != "" && subdomain != t.Name {
 		return nil, nil
 	}
 	have, err := keep(ctx, r, t, &corev1.Service{
 		ObjectMeta: companionMeta(t),
-		Spec:       corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Selector: members(t), PublishNotReadyAddresses: true},
+		Spec: corev1.ServiceSpec{
+			ClusterIP: corev1.ClusterIPNone, Selector: instance.Members(t), PublishNotReadyAddresses: true,
+		},
 	})
 	if err != nil || have.Spec.ClusterIP == corev1.ClusterIPNone {
 		return nil, err
 	}
-	return &issue{berth.ReasonNameConflict, fmt.Sprintf("Service %s is not headless, so the instances have no DNS names; rename it, or name a headless Service of your own in template.spec.subdomain", t.Name)}, nil
+	return diagnosis.Because(berth.ReasonNameConflict, "Service %s is not headless, so the instances have no DNS names; "+
+		"rename it, or name a headless Service of your own in template.spec.subdomain", t.Name), nil
 }
 
 // keepBudget writes minAvailable, which needs no help from the scale subresource.
-func (r *reconciler) keepBudget(ctx context.Context, w *world) (*issue, error) {
-	t := w.task
+func (r *reconciler) keepBudget(ctx context.Context, o *observation) (*diagnosis.Cause, error) {
+	t := o.Task
 	if t.RunsToCompletion() {
 		return nil, nil
 	}
@@ -100,28 +117,33 @@ func (r *reconciler) keepBudget(ctx context.Context, w *world) (*issue, error) {
 	have, err := keep(ctx, r, t, &policyv1.PodDisruptionBudget{
 		ObjectMeta: companionMeta(t),
 		Spec: policyv1.PodDisruptionBudgetSpec{
-			Selector: &metav1.LabelSelector{MatchLabels: members(t)}, MinAvailable: least, UnhealthyPodEvictionPolicy: ptr.To(policyv1.AlwaysAllow),
+			Selector: &metav1.LabelSelector{MatchLabels: instance.Members(t)}, MinAvailable: least,
+			UnhealthyPodEvictionPolicy: ptr.To(policyv1.AlwaysAllow),
 		},
 	})
 	switch {
 	case err != nil:
 		return nil, err
 	case !isTasks(have, t):
-		return &issue{berth.ReasonNameConflict, fmt.Sprintf("PodDisruptionBudget %s is not the task's; delete it, and set maxUnavailable in the task", t.Name)}, nil
+		return diagnosis.Because(berth.ReasonNameConflict,
+			"PodDisruptionBudget %s is not the task's; delete it, and set maxUnavailable in the task", t.Name), nil
 	case ptr.Equal(have.Spec.MinAvailable, least):
 		return nil, nil
 	}
-	return nil, write.Patch(ctx, r.client, have, func(b *policyv1.PodDisruptionBudget) { b.Spec.MinAvailable, b.Spec.MaxUnavailable = least, nil })
+	return nil, write.Patch(ctx, r.client, have, func(b *policyv1.PodDisruptionBudget) {
+		b.Spec.MinAvailable, b.Spec.MaxUnavailable = least, nil
+	})
 }
 
 // findRestartClass keeps a class that does not exist from stopping every pod's return.
-func (r *reconciler) findRestartClass(ctx context.Context, w *world) (*issue, error) {
-	name := w.task.Spec.Residency.RestartPriorityClassName
+func (r *reconciler) findRestartClass(ctx context.Context, o *observation) (*diagnosis.Cause, error) {
+	name := o.Task.Spec.Residency.RestartPriorityClassName
 	class, err := view.Find[schedulingv1.PriorityClass](ctx, r.view, "", name)
 	if class != nil {
-		w.restartClass = name
+		o.RestartClass = name
 	} else if name != "" {
-		return &issue{berth.ReasonCreateRefused, fmt.Sprintf("there is no PriorityClass %q, so pods return at their template's priority", name)}, err
+		return diagnosis.Because(berth.ReasonCreateRefused,
+			"there is no PriorityClass %q, so pods return at their template's priority", name), err
 	}
 	return nil, err
 }

@@ -1,13 +1,15 @@
-// Package task runs StatefulTasks. An instance is its claims; pods come and go. The status is
+// Package task runs StatefulTasks: it observes one, has core/instance decide, and acts. The status is
 // written before anything is done, so that it is the record of what a crash must not forget.
 package task
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -15,6 +17,9 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/controllers/telemetry"
+	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/instance"
+	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -39,6 +44,7 @@ type reconciler struct {
 	backoff time.Duration
 	queue   *queue
 	fleet   *fleet
+	memory  *memory
 	written view.Written[berth.StatefulTask, *berth.StatefulTask]
 }
 
@@ -46,83 +52,116 @@ type reconciler struct {
 func Setup(mgr ctrl.Manager, v *view.View, backoff time.Duration) error {
 	r := &reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"),
-		backoff: backoff, queue: newQueue(), fleet: &fleet{view: v},
+		backoff: backoff, queue: newQueue(), fleet: &fleet{view: v}, memory: newMemory(),
 	}
-	return r.watch(ctrl.NewControllerManagedBy(mgr).Named("task")).WithOptions(retry.Controller(8, time.Minute)).Complete(r)
+	b := ctrl.NewControllerManagedBy(mgr).Named("task").WithOptions(retry.Controller(8, time.Minute))
+	return r.watch(b).Complete(r)
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	key := req.NamespacedName
-	w, err := r.observe(ctx, key, false)
+	o, err := r.observe(ctx, key)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	if w.ending() {
+	if o.Ending() {
 		r.queue.leave(key)
-		return retry.Result(r.finalize(ctx, w))
+		r.memory.forget(key)
+		return retry.Result(r.finalize(ctx, o))
 	}
-	if changed, err := r.keepFinalizer(ctx, w.task); changed || err != nil {
+	if o.Task.Unreadable != "" {
+		r.queue.leave(key)
+		return retry.Result(0, r.report(ctx, o.Task, instance.Decide(&o.World, time.Now())))
+	}
+	if changed, err := r.keepFinalizer(ctx, o); changed || err != nil {
 		return retry.Result(0, err)
 	}
 	// The Service and the revision come first, since a pod needs both.
-	problem, err := r.keepCompanions(ctx, w)
-	if err != nil {
+	if err := r.keepCompanions(ctx, o); err != nil {
 		return retry.Result(0, err)
 	}
-	p, err := r.settle(ctx, w, problem)
+	p, err := r.settle(ctx, o)
 	if err != nil || p == nil {
 		return retry.Result(time.Second, err)
 	}
-	if err := r.report(ctx, w.task, p); err != nil {
+	if err := r.report(ctx, o.Task, p); err != nil {
 		return retry.Result(0, client.IgnoreNotFound(err))
 	}
-	return retry.Result(p.alarm.After, errors.Join(r.act(ctx, key, p), r.pruneRevisions(ctx, w, p)))
+	return retry.Result(p.Alarm.After, errors.Join(r.act(ctx, o, p), r.pruneRevisions(ctx, o, p)))
 }
 
-// settle decides from the cache. A plan that creates or deletes anything is made again from the API
-// server's own task, pods and claims. It returns nil if the spec has changed meanwhile.
-func (r *reconciler) settle(ctx context.Context, w *world, problem *issue) (*plan, error) {
-	key := client.ObjectKeyFromObject(w.task)
+// settle decides from the cache, and again after each reading that the plan asks for. It returns nil
+// if the spec has changed meanwhile.
+func (r *reconciler) settle(ctx context.Context, o *observation) (*instance.Plan, error) {
 	for {
-		p := r.queue.decide(key, w, func() *plan { return decide(w, problem, r.backoff, time.Now()) })
-		switch {
-		case p.needsFleet:
-			var err error
-			if w.fleet, err = r.fleet.get(ctx); err != nil {
-				return nil, err
-			}
-		case p.grave() && !w.confirmed:
-			live, err := r.observe(ctx, key, true)
-			if err != nil || live.ending() || live.task.UID != w.task.UID || live.task.Generation != w.task.Generation {
-				return nil, err
-			}
-			w.task, w.pods, w.volumes, w.confirmed = live.task, live.pods, live.volumes, true
-		default:
+		p := r.queue.decide(o)
+		if p.Needs == 0 {
 			return p, nil
+		}
+		uid, generation := o.Task.UID, o.Task.Generation
+		if err := r.read(ctx, o, p.Needs); err != nil {
+			return nil, err
+		}
+		if o.Ending() || o.Task.UID != uid || o.Task.Generation != generation {
+			return nil, nil
 		}
 	}
 }
 
 // report writes the status, conditional on the version that was decided on, and then its events.
-func (r *reconciler) report(ctx context.Context, t *berth.StatefulTask, p *plan) error {
-	if equality.Semantic.DeepEqual(t.Status, p.status) {
+func (r *reconciler) report(ctx context.Context, t *berth.StatefulTask, p *instance.Plan) error {
+	if equality.Semantic.DeepEqual(t.Status, p.Status) {
 		return nil
 	}
 	// One freed place changes the numbers in every waiting task's message.
-	if p.waitsForRoom && r.queue.crowded() && equality.Semantic.DeepEqual(withoutMessages(t.Status), withoutMessages(p.status)) {
+	if p.WaitsForRoom && r.queue.crowded() && instance.SameButForMessages(t.Status, p.Status) {
 		return nil
 	}
 	updated := t.DeepCopy()
-	updated.Status = *p.status.DeepCopy()
+	updated.Status = *p.Status.DeepCopy()
 	if err := r.client.Status().Update(ctx, updated); err != nil {
+		if why := refusalOf(err, "write the task's status"); why != nil {
+			r.warn(t, why)
+		}
 		return fmt.Errorf("writing the status: %w", err)
 	}
 	r.written.Remember(updated)
-	for _, n := range noticesFor(updated, t.Status) {
+	for _, n := range instance.Notices(updated, t.Status) {
 		write.Event(r.events, n)
 	}
-	if reason := newRefusal(t.Status, p.status); reason != "" {
+	if reason := instance.NewRefusal(t.Status, p.Status); reason != "" {
 		telemetry.Refused(reason)
 	}
 	return nil
+}
+
+// warn tells in an event what the status cannot.
+func (r *reconciler) warn(t *berth.StatefulTask, why *diagnosis.Cause) {
+	write.Event(r.events, notice.Notice{
+		Regarding: t, Type: corev1.EventTypeWarning, Reason: why.Reason, Message: why.Message,
+	})
+}
+
+// act carries out a plan, and keeps what the API server refused for the next status.
+func (r *reconciler) act(ctx context.Context, o *observation, p *instance.Plan) error {
+	var errs []error
+	var refused *diagnosis.Cause
+	for _, list := range p.Actions {
+		for _, a := range list {
+			if what, err := apply(ctx, r.client, a); err != nil {
+				refused, errs = cmp.Or(refused, refusalOf(err, what)), append(errs, err)
+				break
+			}
+			if create, isCreate := a.(instance.CreatePod); isCreate {
+				r.memory.started(o.key, create.Pod, time.Now())
+			}
+		}
+	}
+	r.memory.acted(o.key, p, refused, o.Task.RunsToCompletion())
+	if refused == nil {
+		return errors.Join(errs...)
+	}
+	r.queue.yield(o.key)
+	// On its own, so that a conflict beside it cannot take away its back-off.
+	return errors.New(refused.Message)
 }

@@ -5,9 +5,8 @@ import (
 	"slices"
 	"sync"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/kube/view"
 )
 
@@ -44,11 +43,11 @@ func (f *fleet) get(ctx context.Context) ([]cluster.Machine, error) {
 		f.machines = slices.Clone(f.machines)
 	}
 	for name := range f.changed {
-		m, err := f.read(ctx, name)
+		m, err := f.view.Machine(ctx, name)
 		if err != nil {
 			return nil, err
 		}
-		switch i, found := slices.BinarySearchFunc(f.machines, name, byName); {
+		switch i, found := slices.BinarySearchFunc(f.machines, name, instance.ByName); {
 		case m.Inventory != nil && found:
 			f.machines[i] = m
 		case m.Inventory != nil:
@@ -59,11 +58,4 @@ func (f *fleet) get(ctx context.Context) ([]cluster.Machine, error) {
 		delete(f.changed, name)
 	}
 	return f.machines, nil
-}
-
-func (f *fleet) read(ctx context.Context, name string) (m cluster.Machine, err error) {
-	if m.Inventory, err = f.view.Inventory(ctx, name); err == nil {
-		m.Object, err = view.Find[corev1.Node](ctx, f.view, "", name)
-	}
-	return m, err
 }

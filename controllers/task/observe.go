@@ -2,7 +2,7 @@ package task
 
 import (
 	"context"
-	"fmt"
+	"errors"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -10,122 +10,131 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/instance"
+	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/kube/view"
 )
 
-// world is all that a decision for one task rests on.
-type world struct {
-	key client.ObjectKey
-	// task is nil if there is none.
-	task *berth.StatefulTask
-	// pods and volumes are those whose names and labels both say that they are the task's.
-	pods    []*corev1.Pod
-	volumes []cluster.Volume
-	// nodes holds the pods' nodes; nil for one that is gone.
-	nodes map[string]*corev1.Node
-	pools map[string]cluster.Pool
-	// confirmed says that task, pods and claims came from the API server itself.
-	confirmed       bool
-	namespaceEnding bool
-	priority        int32
-	// restartClass is restartPriorityClassName, if that class exists.
-	restartClass string
-
-	stored []*appsv1.ControllerRevision
-	// revisions holds the templates that pods can be made from. Current is not among them if the
-	// API server refuses its pods.
-	revisions map[string]*revision
-	current   string
-
-	// fleet is nil until a decision asks for it.
-	fleet []cluster.Machine
-	// The queue sets these: what those ahead of the task want, the last create that was refused,
-	// and how often room had appeared before anything here was read.
-	rivals  []want
-	refused *issue
-	wakes   uint64
+// observation is a task's world, and what only the controller needs of it.
+type observation struct {
+	instance.World
+	key      client.ObjectKey
+	priority int32
+	stored   []*appsv1.ControllerRevision
+	// wakes is how often room had appeared before anything here was read.
+	wakes uint64
 }
 
-func (w *world) ending() bool {
-	return w.task == nil || w.task.DeletionTimestamp != nil || w.namespaceEnding
-}
-
-func (r *reconciler) observe(ctx context.Context, key client.ObjectKey, live bool) (w *world, err error) {
-	w = &world{key: key, confirmed: live, nodes: map[string]*corev1.Node{}, wakes: r.queue.wakes.Load()}
-	var from client.Reader = r.view
-	var ofTask client.ListOption = client.MatchingFields{view.ByTask: key.Name}
-	if live {
-		from, ofTask = r.live, client.MatchingLabels{berth.LabelTask: key.Name}
-	}
-	if w.task, err = view.Find[berth.StatefulTask](ctx, from, key.Namespace, key.Name); err != nil {
+// observe reads a task from the cache.
+func (r *reconciler) observe(ctx context.Context, key client.ObjectKey) (*observation, error) {
+	o := &observation{key: key, wakes: r.queue.wakes.Load()}
+	o.Backoff = r.backoff
+	if err := r.readObjects(ctx, o, r.view, client.MatchingFields{view.ByTask: key.Name}); err != nil {
 		return nil, err
 	}
-	if !live {
-		w.task = r.written.Newest(key, w.task)
+	if o.Task = r.written.Newest(key, o.Task); o.Ending() {
+		return o, nil
 	}
-	if err := r.observePods(ctx, w, from, ofTask); err != nil {
+	r.memory.recall(o)
+	var err error
+	if o.Pools, err = r.view.Pools(ctx); err != nil {
 		return nil, err
 	}
-	if err := r.observeClaims(ctx, w, from, ofTask); err != nil {
-		return nil, err
-	}
-	// Only a deleted task's claims hang on whether its namespace is going.
-	guard := client.Reader(r.view)
-	if w.held() {
-		guard = from
-	}
-	namespace, err := view.Find[corev1.Namespace](ctx, guard, "", key.Namespace)
-	if err != nil {
-		return nil, err
-	}
-	if w.namespaceEnding = namespace != nil && namespace.DeletionTimestamp != nil; w.ending() || live {
-		return w, nil
-	}
-	if w.pools, err = r.view.Pools(ctx); err != nil {
-		return nil, err
-	}
-	class, err := view.Find[schedulingv1.PriorityClass](ctx, r.view, "", w.task.Spec.Template.Spec.PriorityClassName)
+	class, err := view.Find[schedulingv1.PriorityClass](ctx, r.view, "", o.Task.Spec.Template.Spec.PriorityClassName)
 	if class != nil {
-		w.priority = class.Value
+		o.priority = class.Value
 	}
-	return w, err
+	return o, err
 }
 
-func (r *reconciler) observePods(ctx context.Context, w *world, from client.Reader, ofTask client.ListOption) (err error) {
-	var pods corev1.PodList
-	if err := from.List(ctx, &pods, client.InNamespace(w.key.Namespace), ofTask, client.UnsafeDisableDeepCopy); err != nil {
-		return fmt.Errorf("listing pods: %w", err)
+// read makes the costly readings that a plan has asked for.
+func (r *reconciler) read(ctx context.Context, o *observation, needs instance.Readings) (err error) {
+	o.Has |= needs
+	if needs&instance.ReadFleet != 0 {
+		if o.Fleet, err = r.fleet.get(ctx); err != nil {
+			return err
+		}
 	}
-	for _, pod := range cluster.Pointers(pods.Items) {
-		if i, ok := claims.InstanceOf(pod.Labels); !ok || i.PodName() != pod.Name || !ownable(pod, w.key.Name) {
-			continue
+	if needs&instance.ReadAdmitted != 0 {
+		if err := r.readAdmitted(ctx, o); err != nil {
+			return err
 		}
-		w.pods = append(w.pods, pod)
-		if name := pod.Spec.NodeName; name != "" {
-			if w.nodes[name], err = view.Find[corev1.Node](ctx, r.view, "", name); err != nil {
-				return err
-			}
+	}
+	if needs&instance.ReadLive != 0 {
+		if err := r.readObjects(ctx, o, r.live, client.MatchingLabels{berth.LabelTask: o.key.Name}); err != nil {
+			return err
 		}
+		o.SandboxDied = r.memory.withoutSandbox(o.Pods)
+	}
+	if needs&instance.ReadLiveNodes != 0 {
+		return r.readLiveNodes(ctx, o)
 	}
 	return nil
 }
 
-func (r *reconciler) observeClaims(ctx context.Context, w *world, from client.Reader, ofTask client.ListOption) error {
-	var list corev1.PersistentVolumeClaimList
-	if err := from.List(ctx, &list, client.InNamespace(w.key.Namespace), ofTask, client.UnsafeDisableDeepCopy); err != nil {
-		return fmt.Errorf("listing claims: %w", err)
+// readObjects reads the task, its pods and its claims from one source, and follows them through the cache.
+func (r *reconciler) readObjects(
+	ctx context.Context, o *observation, from client.Reader, ofTask client.ListOption,
+) (err error) {
+	if o.Task, err = view.Find[berth.StatefulTask](ctx, from, o.key.Namespace, o.key.Name); err != nil {
+		return err
 	}
-	for _, c := range cluster.Pointers(list.Items) {
-		if claims.Ref(c).Task != w.key.Name {
+	if o.Pods, err = view.TaskPods(ctx, from, o.key, ofTask); err != nil {
+		return err
+	}
+	o.Nodes = map[string]*corev1.Node{}
+	for _, pod := range o.Pods {
+		name := pod.Spec.NodeName
+		if _, known := o.Nodes[name]; known || name == "" {
 			continue
 		}
-		held, err := r.view.Volume(ctx, c)
-		if err != nil {
+		if o.Nodes[name], err = view.Find[corev1.Node](ctx, r.view, "", name); err != nil {
 			return err
 		}
-		w.volumes = append(w.volumes, held)
+	}
+	claims, err := view.TaskClaims(ctx, from, o.key, ofTask)
+	if err != nil {
+		return err
+	}
+	if o.Volumes, err = r.view.Volumes(ctx, claims); err != nil {
+		return err
+	}
+	// Only a deleted task's claims hang on whether its namespace is going.
+	if !o.Finalizing() {
+		from = r.view
+	}
+	namespace, err := view.Find[corev1.Namespace](ctx, from, "", o.key.Namespace)
+	o.NamespaceEnding = namespace != nil && namespace.DeletionTimestamp != nil
+	return err
+}
+
+// readLiveNodes reads every volume's node again, not only the lost ones: a cache that is behind can
+// hide that many are lost, as well as that one is back.
+func (r *reconciler) readLiveNodes(ctx context.Context, o *observation) error {
+	machines := map[string]cluster.Machine{}
+	for i := range o.Volumes {
+		v := &o.Volumes[i]
+		if v.NodeName == "" {
+			continue
+		}
+		m, known := machines[v.NodeName]
+		if !known {
+			node, nodeErr := view.Find[corev1.Node](ctx, r.live, "", v.NodeName)
+			ledger, ledgerErr := view.Find[berth.DiskLedger](ctx, r.live, "", v.NodeName)
+			if err := errors.Join(nodeErr, ledgerErr); err != nil {
+				return err
+			}
+			m = cluster.Machine{Object: node, AgentDown: v.AgentDown}
+			if ledger != nil {
+				m.Inventory = inventory.Of(ledger)
+			}
+			machines[v.NodeName], o.Nodes[v.NodeName] = m, node
+		}
+		v.Machine, v.Reservation = m, nil
+		if m.Inventory != nil {
+			v.Reservation = m.ForClaim(v.Claim.UID)
+		}
 	}
 	return nil
 }

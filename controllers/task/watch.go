@@ -18,6 +18,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/placement"
 	"berth.dev/berth/internal/kube/view"
@@ -26,21 +27,39 @@ import (
 // The reads in this file are of a synced cache, which does not fail.
 
 func (r *reconciler) watch(b *builder.Builder) *builder.Builder {
-	byLabel := handler.EnqueueRequestsFromMapFunc(taskOf)
-	waiting := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return r.queue.wake(nil, true) })
+	each := handler.EnqueueRequestsFromMapFunc
+	allWaiting := each(func(context.Context, client.Object) []reconcile.Request { return r.queue.wake(nil, true) })
 	return b.For(&berth.StatefulTask{}).
-		Watches(&corev1.Pod{}, byLabel).
-		Watches(&corev1.PersistentVolumeClaim{}, byLabel).
-		Watches(&corev1.Service{}, byLabel).
-		Watches(&policyv1.PodDisruptionBudget{}, byLabel).
-		Watches(&appsv1.ControllerRevision{}, byLabel).
-		Watches(&corev1.PersistentVolume{}, handler.EnqueueRequestsFromMapFunc(r.taskOfVolume)).
-		Watches(&corev1.Namespace{}, handler.EnqueueRequestsFromMapFunc(r.tasksInEnding)).
+		Watches(&corev1.Pod{}, view.Changes(0, r.podChanged)).
+		Watches(&corev1.PersistentVolumeClaim{}, each(taskOf)).
+		Watches(&corev1.Service{}, each(taskOf)).
+		Watches(&policyv1.PodDisruptionBudget{}, each(taskOf)).
+		Watches(&appsv1.ControllerRevision{}, each(taskOf)).
+		Watches(&corev1.PersistentVolume{}, each(r.taskOfVolume)).
+		Watches(&corev1.Namespace{}, each(r.tasksInEnding)).
 		Watches(&berth.DiskLedger{}, view.Changes(0, r.ledgerChanged)).
-		Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(r.nodeChanged), builder.WithPredicates(view.NodeChanged)).
+		Watches(&corev1.Node{}, each(r.nodeChanged), builder.WithPredicates(view.NodeChanged)).
+		WatchesRawSource(r.view.AgentChanges(r.nodeChanged)).
 		Watches(&berth.DiskPool{}, view.Changes(0, r.poolChanged)).
-		Watches(&storagev1.StorageClass{}, waiting).
-		Watches(&schedulingv1.PriorityClass{}, waiting)
+		Watches(&storagev1.StorageClass{}, allWaiting).
+		Watches(&schedulingv1.PriorityClass{}, allWaiting)
+}
+
+// podChanged sees every version of a pod, where a reconcile sees only the latest.
+func (r *reconciler) podChanged(ctx context.Context, before, after *corev1.Pod) (requests []reconcile.Request) {
+	if before != nil {
+		requests = taskOf(ctx, before)
+	}
+	if before != nil && (after == nil || after.UID != before.UID) {
+		r.memory.podGone(before.UID)
+	}
+	if after == nil {
+		return requests
+	}
+	if after.Labels[berth.LabelTask] != "" && instance.RunsWithoutSandbox(after) {
+		r.memory.sandboxDied(after.UID)
+	}
+	return append(requests, taskOf(ctx, after)...)
 }
 
 func taskOf(_ context.Context, o client.Object) []reconcile.Request {
@@ -62,7 +81,8 @@ func (r *reconciler) taskOfVolume(ctx context.Context, o client.Object) []reconc
 func (r *reconciler) tasksInEnding(ctx context.Context, namespace client.Object) (requests []reconcile.Request) {
 	var pods corev1.PodList
 	if namespace.GetDeletionTimestamp() != nil {
-		_ = r.view.List(ctx, &pods, client.InNamespace(namespace.GetName()), client.HasLabels{berth.LabelTask}, client.UnsafeDisableDeepCopy)
+		inside, ofTasks := client.InNamespace(namespace.GetName()), client.HasLabels{berth.LabelTask}
+		_ = r.view.List(ctx, &pods, inside, ofTasks, client.UnsafeDisableDeepCopy)
 	}
 	for _, pod := range cluster.Pointers(pods.Items) {
 		requests = append(requests, taskOf(ctx, pod)...)
@@ -71,7 +91,9 @@ func (r *reconciler) tasksInEnding(ctx context.Context, namespace client.Object)
 }
 
 func (r *reconciler) poolChanged(_ context.Context, before, after *berth.DiskPool) []reconcile.Request {
-	if before != nil && after != nil && before.Generation == after.Generation && (cluster.Pool{DiskPool: before}).Discovering() == (cluster.Pool{DiskPool: after}).Discovering() {
+	discovering := func(p *berth.DiskPool) bool { return cluster.Pool{DiskPool: p}.Discovering() }
+	sameSpec := before != nil && after != nil && before.Generation == after.Generation
+	if sameSpec && discovering(before) == discovering(after) {
 		return nil
 	}
 	return r.queue.wake(nil, true)
@@ -79,7 +101,7 @@ func (r *reconciler) poolChanged(_ context.Context, before, after *berth.DiskPoo
 
 func (r *reconciler) nodeChanged(ctx context.Context, node client.Object) (requests []reconcile.Request) {
 	r.fleet.touch(node.GetName())
-	m, _ := r.fleet.read(ctx, node.GetName())
+	m, _ := r.view.Machine(ctx, node.GetName())
 	if m.Inventory == nil {
 		return nil
 	}
@@ -110,29 +132,36 @@ func (r *reconciler) ledgerChanged(ctx context.Context, before, after *berth.Dis
 	}
 	grew := roomGrew(was.Node, is.Node)
 	everyone := grew || !equality.Semantic.DeepEqual(was.Ledger.Status.Disks, is.Ledger.Status.Disks)
-	for _, side := range [][2]*inventory.Inventory{{was, is}, {is, was}} {
-		this, other := side[0], side[1]
-		for _, res := range cluster.Pointers(this.Ledger.Spec.Reservations) {
-			twin := other.Reservation(res.ID)
-			if everyone || twin == nil || twin.State != res.State || twin.Bytes != res.Bytes || twin.PV != res.PV || twin.Revoked != res.Revoked || differs(this.Report(res.ID), other.Report(res.ID)) {
-				requests = appendTask(requests, &res.Claim)
-			}
-		}
-		for _, o := range this.Orphans {
-			if !slices.ContainsFunc(other.Orphans, func(x berth.VolumeStatus) bool { return x.ID == o.ID }) {
-				requests = appendTask(requests, o.Claim)
-			}
-		}
-	}
+	requests = slices.Concat(tasksChanged(was, is, everyone), tasksChanged(is, was, everyone))
 	if !grew {
 		return append(requests, r.queue.wake(nil, false)...)
 	}
-	node, _ := view.Find[corev1.Node](ctx, r.view, "", is.Node.Name)
-	return append(r.queue.wake(&cluster.Machine{Inventory: is, Object: node}, false), requests...)
+	m, _ := r.view.Machine(ctx, is.Node.Name)
+	m.Inventory = is
+	return append(r.queue.wake(&m, false), requests...)
 }
 
-func differs(a, b berth.VolumeStatus) bool {
-	return a.State != b.State || a.OverSize != b.OverSize || a.Inspected != b.Inspected
+// tasksChanged requests the tasks that have something in one version of a ledger that the other lacks.
+func tasksChanged(this, other *inventory.Inventory, everyone bool) (requests []reconcile.Request) {
+	for _, r := range cluster.Pointers(this.Ledger.Spec.Reservations) {
+		if everyone || !sameReservation(r, other.Reservation(r.ID)) || !sameReport(this.Report(r.ID), other.Report(r.ID)) {
+			requests = appendTask(requests, &r.Claim)
+		}
+	}
+	for _, o := range this.Orphans {
+		if !slices.ContainsFunc(other.Orphans, func(x berth.VolumeStatus) bool { return x.ID == o.ID }) {
+			requests = appendTask(requests, o.Claim)
+		}
+	}
+	return requests
+}
+
+func sameReservation(a, b *berth.Reservation) bool {
+	return b != nil && a.State == b.State && a.Bytes == b.Bytes && a.PV == b.PV && a.Revoked == b.Revoked
+}
+
+func sameReport(a, b berth.VolumeStatus) bool {
+	return a.State == b.State && a.OverSize == b.OverSize && a.Inspected == b.Inspected
 }
 
 func roomGrew(was, is *placement.Node) bool {

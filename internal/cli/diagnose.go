@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/task"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
@@ -168,12 +167,15 @@ func instanceDetails(t *berth.StatefulTask, ready *metav1.Condition, shown strin
 }
 
 func (s *explainer) forecast(ctx context.Context, t *berth.StatefulTask) (explanation, error) {
-	f, err := task.Predict(ctx, s.view, t)
+	f, err := s.predict(ctx, t)
 	if err != nil {
 		return explanation{}, err
 	}
 	e := explanation{Subject: "task/" + t.Name, Disks: s.judge(f.Nodes, f.Volumes)}
 	e.forecast("instance", f.Fitting, int64(f.Index), diagnosis.Refused(f.Refusal))
+	if f.Later > 0 && f.Refusal == nil {
+		e.Message += fmt.Sprintf(", and %d more as those finish", f.Later)
+	}
 	return e, nil
 }
 

@@ -5,56 +5,150 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/instance"
+	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
 )
 
+type replaceOptions struct {
+	yes, cancel bool
+	volume      string
+}
+
 func (a *app) replace() *cobra.Command {
-	var yes bool
-	var volume string
+	var o replaceOptions
 	cmd := &cobra.Command{
-		Use: "replace TASK INDEX", Short: "Start an instance again on fresh volumes, or on one fresh volume", Args: cobra.ExactArgs(2),
+		Use:               "replace TASK INDEX",
+		Short:             "Start an instance again on fresh volumes, or on one fresh volume",
+		Args:              cobra.ExactArgs(2),
 		ValidArgsFunction: a.completing(tasksThenIndexes),
-		Example:           "  kubectl berth replace db 0\n  kubectl berth replace db 0 --volume data",
+		Example: "  kubectl berth replace db 0\n  kubectl berth replace db 0 --volume data\n" +
+			"  kubectl berth replace db 0 --cancel",
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
 			var t berth.StatefulTask
 			if err := s.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: args[0]}, &t); err != nil {
 				return err
 			}
-			old, err := s.claimsOf(ctx, &t, args[1], volume)
-			if err != nil {
-				return err
+			index, isNumber := claims.Number(args[1])
+			isIt := func(in berth.InstanceStatus) bool { return in.Index == index && !in.State.Finished() }
+			if !isNumber || !slices.ContainsFunc(t.Status.Instances, isIt) {
+				return fmt.Errorf("%s has no unfinished instance %q; write an index, such as 0", t.Name, args[1])
 			}
-			fate := "retained"
-			if t.Spec.Retention.WhenReplaced == berth.Delete {
-				fate = "ERASED, since whenReplaced is Delete"
+			if o.cancel {
+				return retry.RetryOnConflict(retry.DefaultRetry, func() error { return s.cancelReplacement(ctx, &t, index) })
 			}
-			for _, c := range old {
-				a.printf("Claim %s (%s) is replaced by an empty one. Its data is %s.\n", c.Name, c.Status.Capacity.Storage(), fate)
-			}
-			if err := a.confirm(yes, "Stop the instance and go on?"); err != nil {
-				return err
-			}
-			for _, c := range old {
-				if err := write.Annotate(ctx, s, c, map[string]string{berth.AnnotationReplace: "true"}); err != nil {
-					return err
-				}
-			}
-			a.printf("The replacement starts when the disruption budget allows; kubectl berth explain %s follows it.\n", t.Name)
-			return nil
+			return s.requestReplacement(ctx, &t, index, o)
 		}),
 	}
-	cmd.Flags().StringVar(&volume, "volume", "", "replace only this volume; the others are kept if their node can hold it")
+	cmd.Flags().StringVar(&o.volume, "volume", "", "replace only this volume; the others are kept if their node can hold it")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("volume", a.completing(volumesOfTask)))
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVar(&o.cancel, "cancel", false, "take back a replacement that has not started")
+	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "do not ask")
+	cmd.MarkFlagsMutuallyExclusive("cancel", "volume")
 	return cmd
+}
+
+func (s *session) requestReplacement(ctx context.Context, t *berth.StatefulTask, index int32, o replaceOptions) error {
+	if t.Unreadable != "" {
+		return fmt.Errorf("the spec of %s cannot be read; correct it first: %s", t.Name, t.Unreadable)
+	}
+	w, err := s.worldOf(ctx, t)
+	if err != nil {
+		return err
+	}
+	forfeits, waits := instance.PredictReplacement(w, index, o.volume, time.Now())
+	if inSpec := volumeNames(t); len(forfeits) == 0 && o.volume != "" && !slices.Contains(inSpec, o.volume) {
+		return fmt.Errorf("%s has no volume %q; it has %s", t.Name, o.volume, strings.Join(inSpec, ", "))
+	}
+	if len(forfeits) == 0 {
+		return fmt.Errorf("instance %d of %s has no claim to replace yet", index, t.Name)
+	}
+	for _, f := range forfeits {
+		s.printf("%s\n", describeForfeit(t, f))
+	}
+	if waits != nil {
+		s.printf("There is no room for the replacement now, so nothing stops until there is. %s\n", waits.Message)
+	}
+	if err := s.confirm(o.yes, "Stop the instance and go on?"); err != nil {
+		return err
+	}
+	for _, f := range forfeits {
+		if err := write.Annotate(ctx, s, f.Claim, map[string]string{berth.AnnotationReplace: f.Request}); err != nil {
+			return err
+		}
+	}
+	s.printf("The replacement starts when it has room and the disruption budget allows; "+
+		"kubectl berth explain %s follows it.\n", t.Name)
+	return nil
+}
+
+// worldOf makes do with the claims for someone who has only a namespace's rights.
+func (s *session) worldOf(ctx context.Context, t *berth.StatefulTask) (*instance.World, error) {
+	w, err := s.view.Task(ctx, t)
+	if !apierrors.IsForbidden(err) {
+		return w, err
+	}
+	list, err := s.taskClaims(ctx, t)
+	w = &instance.World{Task: t}
+	for _, c := range list {
+		w.Volumes = append(w.Volumes, cluster.Volume{Claim: c})
+	}
+	return w, err
+}
+
+func (s *session) taskClaims(ctx context.Context, t *berth.StatefulTask) ([]*corev1.PersistentVolumeClaim, error) {
+	return view.TaskClaims(ctx, s, client.ObjectKeyFromObject(t), client.MatchingLabels{berth.LabelTask: t.Name})
+}
+
+func describeForfeit(t *berth.StatefulTask, f instance.Forfeit) string {
+	fate := "retained"
+	switch {
+	case f.Cause == berth.CauseWhenReplaced && t.Spec.Retention.WhenReplaced == berth.Delete:
+		fate = "ERASED, since whenReplaced is Delete"
+	case f.Cause == berth.CauseClaimDeleted:
+		fate = "trashed, since whenReplaced is Delete"
+	case t.Spec.Retention.WhenReplaced == berth.Delete:
+		fate = "retained, since this task did not make it"
+	}
+	along := ""
+	if f.Request == berth.ReplaceIfNeeded {
+		along = " too, since the instance has to move for room"
+	}
+	return fmt.Sprintf("Claim %s (%s) is replaced by an empty one%s. Its data is %s.",
+		f.Claim.Name, f.Claim.Status.Capacity.Storage(), along, fate)
+}
+
+func (s *session) cancelReplacement(ctx context.Context, t *berth.StatefulTask, index int32) error {
+	list, err := s.taskClaims(ctx, t)
+	if err != nil {
+		return err
+	}
+	requested := slices.DeleteFunc(list, func(c *corev1.PersistentVolumeClaim) bool {
+		return claims.Ref(c).Index != index || claims.Superseded(c) || c.Annotations[berth.AnnotationReplace] == ""
+	})
+	if len(requested) == 0 {
+		return fmt.Errorf("no replacement of instance %d of %s waits: none was asked for, or it has started", index, t.Name)
+	}
+	for _, c := range requested {
+		// Only if it is unchanged, so that this and the replacement cannot both succeed.
+		withdraw := func(c *corev1.PersistentVolumeClaim) { delete(c.Annotations, berth.AnnotationReplace) }
+		if err := write.Patch(ctx, s, c, withdraw); err != nil {
+			return err
+		}
+		s.printf("Claim %s stays.\n", c.Name)
+	}
+	return nil
 }
 
 func volumeNames(t *berth.StatefulTask) (names []string) {
@@ -62,27 +156,4 @@ func volumeNames(t *berth.StatefulTask) (names []string) {
 		names = append(names, v.Name)
 	}
 	return names
-}
-
-func (s *session) claimsOf(ctx context.Context, t *berth.StatefulTask, index, volume string) ([]*corev1.PersistentVolumeClaim, error) {
-	n, isNumber := claims.Number(index)
-	if !isNumber || !slices.ContainsFunc(t.Status.Instances, func(in berth.InstanceStatus) bool { return in.Index == n && !in.State.Finished() }) {
-		return nil, fmt.Errorf("%s has no unfinished instance %q; write an index, such as 0", t.Name, index)
-	}
-	inSpec := volumeNames(t)
-	if volume != "" && !slices.Contains(inSpec, volume) {
-		return nil, fmt.Errorf("%s has no volume %q; it has %s", t.Name, volume, strings.Join(inSpec, ", "))
-	}
-	var list corev1.PersistentVolumeClaimList
-	if err := s.List(ctx, &list, client.InNamespace(t.Namespace), client.MatchingLabels{berth.LabelTask: t.Name}); err != nil {
-		return nil, err
-	}
-	found := slices.DeleteFunc(cluster.Pointers(list.Items), func(c *corev1.PersistentVolumeClaim) bool {
-		ref := claims.Ref(c)
-		return ref.Task == "" || ref.Index != n || claims.Superseded(c) || !slices.Contains(inSpec, ref.Volume) || (volume != "" && ref.Volume != volume)
-	})
-	if len(found) == 0 {
-		return nil, fmt.Errorf("instance %d of %s has no claim to replace yet", n, t.Name)
-	}
-	return found, nil
 }

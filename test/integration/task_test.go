@@ -74,11 +74,13 @@ var _ = Describe("A task", func() {
 
 		t = w.Task("db").Replicas(2).Volume("data", "10Mi").With(func(s *kit.Spec) { s.Retention.WhenScaled = berth.Delete }).Run()
 		Expect([]string{w.Tenant("db-0.data"), w.Tenant("db-1.data"), w.Tenant("db-2.data")}).To(Equal(tenants))
-		scaled := w.VolumeID("db-1.data")
-		t.Change(kit.SetReplicas(1))
+		t.Change(kit.SetReplicas(4)).Await(berth.ReasonReady)
+		scaled := w.VolumeID("db-3.data")
+		t.Change(kit.SetReplicas(1)).Await(berth.ReasonReady)
 		w.AwaitVolume(scaled, "")
-		w.AwaitEvent("default", berth.ReasonErased, scaled+" of claim "+w.Namespace+"/db-1.data from /mnt/p, ordered by WhenScaled")
-		Expect(w.Claims()).To(ConsistOf("db-0.data", "db-2.data"))
+		erased := scaled + " of claim " + w.Namespace + "/db-3.data from /mnt/p, ordered by WhenScaled"
+		w.AwaitEvent("default", berth.ReasonErased, erased)
+		Expect(w.Claims()).To(ConsistOf("db-0.data", "db-1.data", "db-2.data"), "an earlier task made them")
 
 		By("keeping everything when deleted with its pods orphaned, and adopting them again")
 		pod := w.Pod("db-0")
@@ -89,8 +91,14 @@ var _ = Describe("A task", func() {
 		t = w.Task("db").Volume("data", "10Mi").With(erasing).Run()
 		kit.Await(w.Kit, "db-0", func(g Gomega, now *corev1.Pod) { g.Expect(now.OwnerReferences).To(ConsistOf(HaveField("UID", t.UID))) })
 		Expect(w.Pod("db-0").UID).To(Equal(pod.UID))
-		w.Delete(t.StatefulTask)
-		w.AwaitEmpty()
+
+		By("erasing with the task only what that very task made")
+		t.Change(kit.SetReplicas(4)).Await(berth.ReasonReady)
+		own := w.VolumeID("db-3.data")
+		w.Remove(t.StatefulTask)
+		w.AwaitVolume(own, "")
+		w.AwaitEvent(w.Namespace, berth.ReasonClaimsRetained, "db-0.data, db-1.data, db-2.data")
+		Expect(w.Claims()).To(ConsistOf("db-0.data", "db-1.data", "db-2.data"))
 	})
 
 	It("takes no claim that is not its own, and says when a quota refuses it", func() {

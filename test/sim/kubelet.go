@@ -30,6 +30,15 @@ import (
 // Canary is the file that a simulated pod writes in each of its volumes.
 const Canary = "canary"
 
+const (
+	// StopsCleanly is a script that runs until it is stopped.
+	StopsCleanly = `trap "exit 0" TERM; sleep 9999 & wait`
+	// Rejected is an annotation.
+	Rejected = "example.com/rejected"
+	// restartPause stands for a kubelet's back-off between the restarts of a container.
+	restartPause = 200 * time.Millisecond
+)
+
 // Mount is a volume that a pod has started on.
 type Mount struct {
 	Pod   *corev1.Pod
@@ -41,6 +50,7 @@ type Mount struct {
 
 // Kubelet stands in for every node's. Like a real one it starts no pod whose volume's path is
 // absent. A pod with kit.MissingImage never starts, and one whose script is "exit N" ends so.
+// One whose script is StopsCleanly exits with 0 when it is stopped, and one annotated Rejected is turned away.
 type Kubelet struct {
 	client client.Client
 	nodes  sync.Map
@@ -48,6 +58,8 @@ type Kubelet struct {
 	OnStart func(Mount)
 	OnStop  func(types.UID)
 	ips     atomic.Uint32
+	// restarted holds the time of each pod's last restart.
+	restarted sync.Map
 }
 
 func (c *Cluster) startKubelet() error {
@@ -100,8 +112,15 @@ func (k *Kubelet) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result,
 		if pod.DeletionTimestamp != nil && (node != nil || pod.Spec.NodeName == "") {
 			err = k.client.Delete(ctx, pod, client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID})
 		}
+	case pod.DeletionTimestamp != nil && strings.HasSuffix(script, StopsCleanly):
+		err = k.end(ctx, pod, 0)
 	case pod.DeletionTimestamp != nil:
 		err = k.end(ctx, pod, 137)
+	case pod.Annotations[Rejected] != "":
+		pod.Status = corev1.PodStatus{Phase: corev1.PodFailed, Reason: "OutOfcpu"}
+		err = k.client.Status().Update(ctx, pod)
+	case pod.Status.Phase == corev1.PodRunning && strings.HasSuffix(script, " exit 1") && restartsInPlace(pod):
+		return later, client.IgnoreNotFound(k.restart(ctx, pod))
 	case pod.Status.Phase == corev1.PodRunning && strings.HasSuffix(script, " exit 0"):
 		err = k.end(ctx, pod, 0)
 	case pod.Status.Phase == corev1.PodRunning && strings.HasSuffix(script, " exit 1"):
@@ -150,15 +169,25 @@ func (k *Kubelet) start(ctx context.Context, pod *corev1.Pod, node *Node) error 
 	return k.client.Status().Update(ctx, pod)
 }
 
+func restartsInPlace(pod *corev1.Pod) bool {
+	return pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure
+}
+
+func (k *Kubelet) restart(ctx context.Context, pod *corev1.Pod) error {
+	if last, known := k.restarted.Load(pod.UID); known && time.Since(last.(time.Time)) < restartPause {
+		return nil
+	}
+	k.restarted.Store(pod.UID, time.Now())
+	status := &pod.Status.ContainerStatuses[0]
+	status.RestartCount++
+	status.LastTerminationState.Terminated = &corev1.ContainerStateTerminated{ExitCode: 1, Reason: "Error"}
+	return k.client.Status().Update(ctx, pod)
+}
+
 func (k *Kubelet) end(ctx context.Context, pod *corev1.Pod, code int32) error {
 	started := claims.Started(pod)
-	if code != 0 && pod.DeletionTimestamp == nil && pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure {
-		if status := &pod.Status.ContainerStatuses[0]; status.RestartCount < 10 {
-			status.RestartCount++
-		}
-		return k.client.Status().Update(ctx, pod)
-	}
-	if pod.Status.Phase = corev1.PodFailed; code == 0 {
+	pod.Status.Phase = corev1.PodFailed
+	if code == 0 {
 		pod.Status.Phase = corev1.PodSucceeded
 	}
 	pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })

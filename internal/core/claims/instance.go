@@ -1,6 +1,7 @@
 package claims
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -77,14 +78,28 @@ func New(namespace string, i Instance, v berth.TaskVolume) *corev1.PersistentVol
 	labels := i.Labels()
 	labels[berth.LabelVolume] = v.Name
 	return &corev1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: i.ClaimName(v.Name), Labels: labels, Annotations: requirements(v)},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: namespace, Name: i.ClaimName(v.Name), Labels: labels, Annotations: requirements(v),
+		},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod},
 			StorageClassName: ptr.To(v.Pool),
-			Selector:         v.DiskSelector.DeepCopy(),
-			Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: v.Size.DeepCopy()}},
+			Selector:         diskSelector(v),
+			Resources:        corev1.VolumeResourceRequirements{
+				Requests: corev1.ResourceList{corev1.ResourceStorage: v.Size.DeepCopy()},
+			},
 		},
 	}
+}
+
+// diskSelector also demands a label that every disk has. That rules out no disk, and keeps Kubernetes
+// from binding the claim to a hand-made PersistentVolume of the pool's class.
+func diskSelector(v berth.TaskVolume) *metav1.LabelSelector {
+	selector := cmp.Or(v.DiskSelector.DeepCopy(), &metav1.LabelSelector{})
+	selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{
+		Key: berth.LabelType, Operator: metav1.LabelSelectorOpExists,
+	})
+	return selector
 }
 
 func requirements(v berth.TaskVolume) map[string]string {

@@ -2,6 +2,7 @@ package claims
 
 import (
 	"iter"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/storage/ephemeral"
@@ -39,12 +40,14 @@ func Ended(pod *corev1.Pod) bool {
 
 // Started reports whether any container of the pod has ever run, and so may have written.
 func Started(pod *corev1.Pod) bool {
-	for _, statuses := range [][]corev1.ContainerStatus{pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses} {
-		for _, s := range statuses {
-			if s.State.Running != nil || s.State.Terminated != nil || s.LastTerminationState.Terminated != nil {
-				return true
-			}
-		}
+	hasRun := func(s corev1.ContainerStatus) bool {
+		return s.State.Running != nil || s.State.Terminated != nil || s.LastTerminationState.Terminated != nil
+	}
+	if slices.ContainsFunc(pod.Status.InitContainerStatuses, hasRun) {
+		return true
+	}
+	if slices.ContainsFunc(pod.Status.ContainerStatuses, hasRun) {
+		return true
 	}
 	return pod.Status.Phase == corev1.PodRunning || pod.Status.Phase == corev1.PodSucceeded
 }

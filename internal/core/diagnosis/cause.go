@@ -35,7 +35,8 @@ func SeverityOf(reason string) Severity {
 		return Passing
 	case berth.ReasonPoolNotFound, berth.ReasonNoMatchingDisk, berth.ReasonInvalidSpec, berth.ReasonTooComplex,
 		berth.ReasonNameConflict, berth.ReasonOrphanFound, berth.ReasonVolumeLost, berth.ReasonVolumesApart,
-		berth.ReasonReplacementPaused, berth.ReasonUpdateHeld, berth.ReasonShrinkRefused, berth.ReasonBackoffLimitExceeded:
+		berth.ReasonReplacementPaused, berth.ReasonUpdateHeld, berth.ReasonShrinkRefused,
+		berth.ReasonBackoffLimitExceeded, berth.ReasonClaimWithoutData:
 		return Stalled
 	default:
 		return Trouble

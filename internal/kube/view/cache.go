@@ -101,6 +101,9 @@ func trimPodSpec(pod *corev1.Pod) corev1.PodSpec {
 	spec.NodeSelector, spec.Affinity, spec.Tolerations = pod.Spec.NodeSelector, pod.Spec.Affinity, pod.Spec.Tolerations
 	spec.Priority, spec.PreemptionPolicy = pod.Spec.Priority, pod.Spec.PreemptionPolicy
 	spec.SecurityContext = pod.Spec.SecurityContext
+	if claims.BeingRefilled(pod) {
+		spec.InitContainers = []corev1.Container{{Name: claims.RestoreHelper}}
+	}
 	for _, c := range pod.Spec.Containers {
 		kept := corev1.Container{VolumeMounts: c.VolumeMounts, SecurityContext: c.SecurityContext}
 		spec.Containers = append(spec.Containers, kept)

@@ -1,8 +1,8 @@
 package view
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +11,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/placement"
 	"berth.dev/berth/internal/core/volumes"
 )
@@ -20,7 +21,8 @@ func (v *View) Demand(ctx context.Context, pod *corev1.Pod, pools map[string]clu
 	d := &cluster.Demand{Pod: pod}
 	var names, seen []string
 	for volume, name := range claims.Of(pod) {
-		if names = append(names, volume); slices.Contains(seen, name) {
+		names = append(names, volume)
+		if slices.Contains(seen, name) {
 			continue
 		}
 		seen = append(seen, name)
@@ -29,19 +31,23 @@ func (v *View) Demand(ctx context.Context, pod *corev1.Pod, pools map[string]clu
 		}
 	}
 	if len(d.Volumes) > berth.MaxVolumesPerPod {
-		d.Refuse(berth.ReasonUnsupportedClaim, "the pod has %d of Berth's volumes, and the limit is %d", len(d.Volumes), berth.MaxVolumesPerPod)
+		d.Refuse(berth.ReasonUnsupportedClaim,
+			"the pod has %d of Berth's volumes, and the limit is %d", len(d.Volumes), berth.MaxVolumesPerPod)
 	}
 	for _, volume := range d.Volumes {
 		for _, other := range volume.SeparateFrom {
 			if volume.On == "" && !slices.Contains(names, other) {
-				d.Refuse(berth.ReasonUnsupportedClaim, "%s of volume %q names %q, and the pod has no such volume", berth.AnnotationSeparateFrom, volume.Name, other)
+				d.Refuse(berth.ReasonUnsupportedClaim, "%s of volume %q names %q, and the pod has no such volume",
+					berth.AnnotationSeparateFrom, volume.Name, other)
 			}
 		}
 	}
 	return d, nil
 }
 
-func (v *View) addClaim(ctx context.Context, d *cluster.Demand, volume, name string, pools map[string]cluster.Pool) error {
+func (v *View) addClaim(
+	ctx context.Context, d *cluster.Demand, volume, name string, pools map[string]cluster.Pool,
+) error {
 	c, err := Find[corev1.PersistentVolumeClaim](ctx, v, d.Pod.Namespace, name)
 	if err != nil {
 		return err
@@ -51,23 +57,20 @@ func (v *View) addClaim(ctx context.Context, d *cluster.Demand, volume, name str
 		d.Refuse(berth.ReasonProvisioningFailed, "the pod's claim %s is gone or being deleted", name)
 		return nil
 	}
-	pvName := c.Spec.VolumeName
-	if pvName == "" {
-		pvName = volumes.Name(c.UID)
-	}
-	pv, err := Find[corev1.PersistentVolume](ctx, v, "", pvName)
+	pv, err := Find[corev1.PersistentVolume](ctx, v, "", cmp.Or(c.Spec.VolumeName, volumes.Name(c.UID)))
 	if err != nil {
 		return err
 	}
 	if at, ours := volumes.Locate(pv); ours {
 		d.Node = at.Node
-		d.Claims, d.Volumes = append(d.Claims, c), append(d.Volumes, placement.Volume{Name: volume, On: at.Disk, SeparateFrom: claims.SeparateFrom(c)})
+		d.Claims = append(d.Claims, c)
+		d.Volumes = append(d.Volumes, placement.Volume{Name: volume, On: at.Disk, SeparateFrom: claims.SeparateFrom(c)})
 	}
 	if pv != nil || c.Spec.VolumeName != "" {
 		return nil
 	}
 	d.Unbound = append(d.Unbound, c)
-	request, refusal, ours, err := v.Request(ctx, c, volume, pools)
+	request, refusal, ours, err := v.request(ctx, c, volume, pools, d.Pod)
 	if ours {
 		d.Claims, d.Volumes = append(d.Claims, c), append(d.Volumes, request)
 	}
@@ -79,7 +82,15 @@ func (v *View) addClaim(ctx context.Context, d *cluster.Demand, volume, name str
 
 // Request reads one unbound claim. It reports whether the claim is Berth's, and why no node could
 // serve it.
-func (v *View) Request(ctx context.Context, c *corev1.PersistentVolumeClaim, volume string, pools map[string]cluster.Pool) (request placement.Volume, refusal *placement.Refusal, ours bool, err error) {
+func (v *View) Request(
+	ctx context.Context, c *corev1.PersistentVolumeClaim, volume string, pools map[string]cluster.Pool,
+) (request placement.Volume, refusal *placement.Refusal, ours bool, err error) {
+	return v.request(ctx, c, volume, pools, nil)
+}
+
+func (v *View) request(
+	ctx context.Context, c *corev1.PersistentVolumeClaim, volume string, pools map[string]cluster.Pool, pod *corev1.Pod,
+) (request placement.Volume, refusal *placement.Refusal, ours bool, err error) {
 	name := claims.Pool(c)
 	if name == "" {
 		return request, nil, false, nil
@@ -90,13 +101,17 @@ func (v *View) Request(ctx context.Context, c *corev1.PersistentVolumeClaim, vol
 	}
 	request.Name = volume
 	pool, exists := pools[name]
+	var why *diagnosis.Cause
 	switch {
 	case !exists:
-		return request, &placement.Refusal{Reason: berth.ReasonPoolNotFound, Message: fmt.Sprintf("there is no DiskPool %q", name)}, true, nil
+		why = diagnosis.Because(berth.ReasonPoolNotFound, "there is no DiskPool %q", name)
 	case pool.Closed() != "":
-		return request, &placement.Refusal{Reason: berth.ReasonPoolNotReady, Message: fmt.Sprintf("pool %q %s", name, pool.Closed())}, true, nil
-	case c.Annotations[berth.AnnotationRestoredFrom] != "":
-		return request, &placement.Refusal{Reason: berth.ReasonProvisioning, Message: "it waits for kubectl berth restore, and gets no empty volume; run that again if it was interrupted"}, true, nil
+		why = diagnosis.Because(berth.ReasonPoolNotReady, "pool %q %s", name, pool.Closed())
+	default:
+		why = diagnosis.StandsForData(c, pod)
+	}
+	if why != nil {
+		return request, &placement.Refusal{Reason: why.Reason, Message: why.Message}, true, nil
 	}
 	if request, err = claims.Request(c, volume, pool.DiskPool); err != nil {
 		refusal = &placement.Refusal{Reason: berth.ReasonUnsupportedClaim, Message: err.Error()}

@@ -39,7 +39,8 @@ func Annotate(ctx context.Context, c client.Writer, object client.Object, values
 	}
 	patch.Metadata.UID, patch.Metadata.Annotations = object.GetUID(), map[string]*string{}
 	for key, value := range values {
-		if patch.Metadata.Annotations[key] = nil; value != "" {
+		patch.Metadata.Annotations[key] = nil
+		if value != "" {
 			patch.Metadata.Annotations[key] = &value
 		}
 	}
@@ -53,11 +54,13 @@ func Annotate(ctx context.Context, c client.Writer, object client.Object, values
 // Delete deletes that very object. One that is gone already is no error.
 func Delete(ctx context.Context, c client.Writer, object client.Object, opts ...client.DeleteOption) error {
 	uid := object.GetUID()
-	return client.IgnoreNotFound(c.Delete(ctx, object.DeepCopyObject().(client.Object), append(opts, client.Preconditions{UID: &uid})...))
+	opts = append(opts, client.Preconditions{UID: &uid})
+	return client.IgnoreNotFound(c.Delete(ctx, object.DeepCopyObject().(client.Object), opts...))
 }
 
 // DeleteUnchanged deletes an object only if it is still as it was read.
 func DeleteUnchanged(ctx context.Context, c client.Writer, object client.Object) error {
 	uid, version := object.GetUID(), object.GetResourceVersion()
-	return client.IgnoreNotFound(c.Delete(ctx, object.DeepCopyObject().(client.Object), client.Preconditions{UID: &uid, ResourceVersion: &version}))
+	unchanged := client.Preconditions{UID: &uid, ResourceVersion: &version}
+	return client.IgnoreNotFound(c.Delete(ctx, object.DeepCopyObject().(client.Object), unchanged))
 }

@@ -141,13 +141,14 @@ spec:
                   rule: (self.?onLoss.orValue('Wait') == 'Replace') == has(self.replaceAfter)
               retention:
                 default: {}
-                description: What happens to an instance's volumes when it ends. Delete
-                  erases at once, with no trash.
+                description: |-
+                  What happens to an instance's volumes when it ends. Delete erases at once, with no trash,
+                  and only the volumes that this task made.
                 properties:
                   whenDeleted:
                     default: Retain
                     description: When the task is deleted. Delete takes the claims
-                      that were retained earlier too.
+                      that it retained earlier too.
                     enum:
                     - Retain
                     - Delete
@@ -4839,6 +4840,27 @@ spec:
                 items:
                   description: InstanceStatus describes one instance.
                   properties:
+                    exits:
+                      description: The containers that have exited and been restarted
+                        in place, under restartPolicy OnFailure.
+                      properties:
+                        failures:
+                          description: The exits, of that pod and earlier ones, that
+                            were failures of the work. They count towards backoffLimit.
+                          format: int32
+                          type: integer
+                        pod:
+                          description: The pod whose exits are being counted.
+                          type: string
+                        seen:
+                          description: How many of that pod's exits have been looked
+                            at, so that none counts twice.
+                          format: int32
+                          type: integer
+                      required:
+                      - pod
+                      - seen
+                      type: object
                     incarnation:
                       description: How often it has been given fresh or restored volumes.
                       format: int32
@@ -4855,6 +4877,24 @@ spec:
                       description: Its pod's last address, which its successor is
                         told.
                       type: string
+                    log:
+                      description: The end of the failed container's log, or its termination
+                        message.
+                      type: string
+                    loss:
+                      description: The loss that replaceAfter is counted from.
+                      properties:
+                        reason:
+                          description: NodeLost, DiskMissing or VolumeLost.
+                          type: string
+                        since:
+                          description: When it was first seen.
+                          format: date-time
+                          type: string
+                      required:
+                      - reason
+                      - since
+                      type: object
                     message:
                       description: The same, with the numbers and the next step.
                       type: string
@@ -4917,6 +4957,10 @@ spec:
                       description: Waiting, Placing, Starting, Running, Stopping,
                         Stranded, Succeeded or Failed.
                       type: string
+                    unwitnessed:
+                      description: Whether it ended while its kubelet was not watching,
+                        as in a shutdown. Its volumes are then retained.
+                      type: boolean
                     volumes:
                       description: Its volumes.
                       items:

@@ -1,0 +1,124 @@
+package diagnosis
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/volumes"
+)
+
+// Loss is why an instance cannot reach its data.
+type Loss struct {
+	Cause
+	// Advice is the next step, in whole sentences.
+	Advice string
+	// OutOfSight says that nothing shows the data to be anywhere. Only then may a policy give it up.
+	OutOfSight bool
+}
+
+const waitOrReplace = "It resumes when its data is back; kubectl berth replace gives that up."
+
+func (l *Loss) String() string { return l.Message + ". " + l.Advice }
+
+// LossOf says why the volumes of one instance cannot be reached, or returns nil.
+func LossOf(all []cluster.Volume) *Loss {
+	node := ""
+	for _, v := range all {
+		if v.Claim.Spec.VolumeName == "" || v.Claim.DeletionTimestamp != nil {
+			continue
+		}
+		if v.Claim.Status.Phase == corev1.ClaimLost || (v.PV == nil && claims.FromBackup(v.Claim)) {
+			return &Loss{
+				Cause:  *Because(berth.ReasonVolumeLost, "claim %s has lost its PersistentVolume", v.Claim.Name),
+				Advice: "Look for its data with kubectl berth volumes; kubectl berth replace starts it empty.",
+			}
+		}
+		if v.NodeName == "" {
+			continue
+		}
+		if node = cmp.Or(node, v.NodeName); node != v.NodeName {
+			return &Loss{
+				Cause:  *Because(berth.ReasonVolumesApart, "its volumes are on both %s and %s", node, v.NodeName),
+				Advice: "Restore or replace those on one of them.",
+			}
+		}
+		if loss := lossOnNode(v); loss != nil {
+			return loss
+		}
+	}
+	return nil
+}
+
+func lossOnNode(v cluster.Volume) *Loss {
+	if eligible.Lost(v.Object) {
+		cause := Because(berth.ReasonNodeLost, "node %s, which has its data, is not ready or is gone", v.NodeName)
+		return &Loss{Cause: *cause, Advice: waitOrReplace, OutOfSight: true}
+	}
+	r := v.Reservation
+	if r == nil {
+		return nil
+	}
+	name := v.Claim.Labels[berth.LabelVolume]
+	// What an agent last reported may have been mended since it stopped.
+	loss := &Loss{Advice: waitOrReplace, OutOfSight: !v.AgentDown}
+	switch disk := v.Disk(r.Disk); {
+	case disk != nil && disk.State == berth.DiskMissing:
+		loss.Cause = *Because(berth.ReasonDiskMissing, "the disk of volume %q on %s %s", name, v.NodeName, disk.Message)
+		if strings.Contains(disk.Message, foundElsewhere) {
+			loss.Advice, loss.OutOfSight = "It resumes once that is done.", false
+		}
+	case v.Report(r.ID).State == berth.VolumeLost:
+		loss.Cause = *Because(berth.ReasonVolumeLost,
+			"volume %q (%s) is no longer on its disk (%s, %s)", name, r.ID, v.NodeName, r.Path)
+	default:
+		return nil
+	}
+	return loss
+}
+
+// foundElsewhere is in an agent's message for a disk that is mounted at another path of its node.
+const foundElsewhere = "was found at "
+
+// WithoutData is the loss of an instance whose claim came from a backup with no volume.
+func WithoutData(claim string) *Loss {
+	return &Loss{
+		Cause: *Because(berth.ReasonClaimWithoutData, "claim %s came from a backup without its volume", claim),
+		Advice: "Attach the disk that has its data and run kubectl berth restore --to-task; " +
+			"kubectl berth replace starts it empty.",
+	}
+}
+
+// Search looks for the lost volumes among the fleet's orphans, as after a disk was moved or a node
+// renamed. If it finds any, the advice is to take them back.
+func (l *Loss) Search(lost []cluster.Volume, fleet []cluster.Machine) {
+	var node string
+	var ids []string
+	for _, m := range fleet {
+		for _, orphan := range m.Orphans {
+			isIt := func(v cluster.Volume) bool { return sameVolume(v, orphan) }
+			if slices.ContainsFunc(lost, isIt) && !slices.Contains(ids, string(orphan.ID)) {
+				node, ids = m.Node.Name, append(ids, string(orphan.ID))
+			}
+		}
+	}
+	if len(ids) > 0 {
+		l.OutOfSight = false
+		l.Advice = fmt.Sprintf("Its data is on %s: put the disk back, or run kubectl berth restore --to-task %s",
+			node, strings.Join(ids, " "))
+	}
+}
+
+func sameVolume(v cluster.Volume, orphan berth.VolumeStatus) bool {
+	if at, ours := volumes.Locate(v.PV); ours {
+		return at.ID == orphan.ID
+	}
+	return orphan.Claim != nil && orphan.Claim.Namespace == v.Claim.Namespace && orphan.Claim.Name == v.Claim.Name
+}

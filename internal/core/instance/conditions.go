@@ -1,0 +1,171 @@
+package instance
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/notice"
+)
+
+func (d *decider) setConditions() {
+	s := &d.Status
+	waitsForSpace := func(in *instance) bool {
+		return in.unadmitted || (in.State == berth.InstanceWaiting && in.Revision == "")
+	}
+	d.setUnless(berth.ConditionAdmitted, d.worst(waitsForSpace),
+		diagnosis.Because(berth.ConditionAdmitted, "no instance waits for disk space"))
+	lacksVolumes := func(in *instance) bool {
+		return in.wanted && !in.State.Finished() && (len(in.used) == 0 || slices.ContainsFunc(in.used, unbound))
+	}
+	d.setUnless(berth.ConditionProvisioned, d.worst(lacksVolumes),
+		diagnosis.Because(berth.ReasonProvisioned, "every instance has its volumes"))
+
+	ended := s.Succeeded + s.Failed
+	finished := d.Task.RunsToCompletion() && ended == replicas(d.Task) && ended > 0
+	well := diagnosis.Because(berth.ReasonReady, "%s instances are ready", s.Ready)
+	if finished {
+		well = diagnosis.Because(berth.ReasonCompleted, "%s instances have succeeded", s.Ready)
+	}
+	d.setReady(d.withRefusal(d.hindrance()), well, finished)
+
+	if finished && s.Failed == 0 {
+		d.set(berth.ConditionComplete, true, *well)
+	} else {
+		meta.RemoveStatusCondition(&s.Conditions, berth.ConditionComplete)
+	}
+	if finished && s.Failed > 0 {
+		d.set(berth.ConditionFailed, true, *d.worst(hasFailed))
+	} else {
+		meta.RemoveStatusCondition(&s.Conditions, berth.ConditionFailed)
+	}
+}
+
+func hasFailed(in *instance) bool { return in.wanted && in.State == berth.InstanceFailed }
+
+// setReady sets Ready, and the two conditions by which tools tell "not yet" from "never".
+func (d *decider) setReady(why, well *diagnosis.Cause, finished bool) {
+	d.setUnless(berth.ConditionReady, why, well)
+	var active string
+	switch {
+	case why == nil:
+	case why.Reason == berth.ReasonBackoffLimitExceeded && !finished:
+		// One failed instance does not stop the others, so the task stalls only when all have ended.
+		active = berth.ConditionReconciling
+	case diagnosis.SeverityOf(why.Reason) == diagnosis.Stalled:
+		active = berth.ConditionStalled
+	default:
+		active = berth.ConditionReconciling
+	}
+	for _, kind := range []string{berth.ConditionStalled, berth.ConditionReconciling} {
+		if kind == active {
+			d.set(kind, true, *why)
+		} else {
+			d.set(kind, false, diagnosis.Cause{Reason: cmp.Or(why, well).Reason})
+		}
+	}
+}
+
+func (d *decider) setUnless(kind string, why, otherwise *diagnosis.Cause) {
+	d.set(kind, why == nil, *cmp.Or(why, otherwise))
+}
+
+func (d *decider) set(kind string, holds bool, why diagnosis.Cause) {
+	status := metav1.ConditionFalse
+	if holds {
+		status = metav1.ConditionTrue
+	}
+	meta.SetStatusCondition(&d.Status.Conditions, metav1.Condition{
+		Type: kind, Status: status, Reason: why.Reason, Message: notice.Clip(why.Message, maxMessage),
+		ObservedGeneration: d.Task.Generation, LastTransitionTime: d.now(),
+	})
+}
+
+// worst speaks for the instances that pass a test, or is nil if none does.
+func (d *decider) worst(test func(*instance) bool) *diagnosis.Cause {
+	rank := func(in *instance) diagnosis.Severity {
+		if in.Reason == berth.ReasonQueued {
+			return diagnosis.Passing - 1
+		}
+		return diagnosis.SeverityOf(in.Reason)
+	}
+	found := slices.DeleteFunc(slices.Clone(d.instances), func(in *instance) bool { return !test(in) })
+	if len(found) == 0 {
+		return nil
+	}
+	chosen := slices.MaxFunc(found, func(a, b *instance) int { return cmp.Compare(rank(a), rank(b)) })
+	message := cmp.Or(chosen.Message, "see status.instances")
+	if chosen.Reason == "" && chosen.ready {
+		message = "it has not been ready for minReadySeconds yet"
+	}
+	if total := len(d.instances); total > 1 {
+		message = fmt.Sprintf("instance %d (%d of %d are not there yet): %s", chosen.Index, len(found), total, message)
+	}
+	return &diagnosis.Cause{Reason: cmp.Or(chosen.Reason, berth.ReasonStarting), Message: message}
+}
+
+// hindrance is why the task is not as its spec asks, or nil.
+func (d *decider) hindrance() *diagnosis.Cause {
+	if d.Problem != nil {
+		if d.Problem.Reason != berth.ReasonInvalidSpec {
+			d.lookAgain()
+		}
+		return d.Problem
+	}
+	unwell := func(in *instance) bool {
+		if in.State.Finished() {
+			return hasFailed(in)
+		}
+		return !in.available || in.blocked != nil || in.State != berth.InstanceRunning
+	}
+	if why := d.worst(unwell); why != nil {
+		return why
+	}
+	outdated := func(in *instance) bool { return !in.State.Finished() && in.Revision != d.Current && d.updatable(in) }
+	if slices.ContainsFunc(d.instances, outdated) {
+		return diagnosis.Because(berth.ReasonUpdating, "instances are restarting on the new template")
+	}
+	return nil
+}
+
+// lookAgain backs off. What was refused may be allowed later, and nothing watches for that.
+func (d *decider) lookAgain() {
+	since := d.Alarm.Now
+	if ready := meta.FindStatusCondition(d.Task.Status.Conditions, berth.ConditionReady); ready != nil {
+		since = ready.LastTransitionTime.Time
+	}
+	d.wakeIn(clamp(d.Alarm.Now.Sub(since), time.Second, time.Minute))
+}
+
+// withRefusal makes sure that a refusal shows, also one that no instance's own status carries.
+func (d *decider) withRefusal(why *diagnosis.Cause) *diagnosis.Cause {
+	switch {
+	case d.Refused == nil || len(d.Actions) == 0:
+		return why
+	case why == nil || diagnosis.SeverityOf(why.Reason) == diagnosis.Passing:
+		return d.Refused
+	case why.Reason == d.Refused.Reason || strings.Contains(why.Message, d.Refused.Message):
+		return why
+	default:
+		return diagnosis.Because(why.Reason, "%s. Also: %s", why.Message, d.Refused.Message)
+	}
+}
+
+// unreadable is the plan for a task whose spec could not be decoded: say so, and touch nothing.
+func unreadable(t *berth.StatefulTask, now time.Time) *Plan {
+	d := &decider{World: &World{Task: t}}
+	d.Alarm.Now = now
+	d.Status = *t.Status.DeepCopy()
+	d.Status.ObservedGeneration = t.Generation
+	d.setReady(diagnosis.Because(berth.ReasonInvalidSpec,
+		"the spec cannot be read, so its pods and claims are left as they are; correct it or delete the task: %s",
+		t.Unreadable), nil, false)
+	return &d.Plan
+}

@@ -1,0 +1,184 @@
+package instance
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/eligible"
+)
+
+const maxBackoff = 5 * time.Minute
+
+// decider is a plan being made.
+type decider struct {
+	Plan
+	*World
+	spec      *berth.StatefulTaskSpec
+	instances []*instance
+	// down counts the instances that are unavailable, or are about to be by this plan.
+	down int32
+	// lost counts those that cannot reach their data and do not run.
+	lost int32
+	// replacing is an instance whose replacement is about to take its room, or nil.
+	replacing *instance
+	// growing holds the nodes on which a volume of this task is growing.
+	growing map[string]bool
+	turns   turns
+	room    room
+}
+
+// Decide plans a task's next step. The plan counts only if its Needs is zero.
+func Decide(w *World, now time.Time) *Plan {
+	if w.Task.Unreadable != "" {
+		return unreadable(w.Task, now)
+	}
+	d := newDecider(w, now)
+	d.replaceAsked()
+	d.roll()
+	d.turns = turnsOf(d.instances)
+	// Pods that exist come first, so that new ones get only the room that those leave.
+	for _, in := range d.instances {
+		if in.pod != nil {
+			d.drive(in)
+		}
+	}
+	for _, in := range d.instances {
+		if in.pod == nil {
+			d.drive(in)
+			d.turns.note(in)
+		}
+	}
+	for _, in := range d.instances {
+		if len(in.actions) > 0 {
+			d.Actions = append(d.Actions, in.actions)
+		}
+	}
+	d.fileWants()
+	d.summarize()
+	if d.Needs == 0 && slices.ContainsFunc(d.Actions, needsLiveRead) {
+		d.need(ReadLive)
+	}
+	return &d.Plan
+}
+
+func newDecider(w *World, now time.Time) *decider {
+	d := &decider{World: w, spec: &w.Task.Spec, instances: gather(w), growing: map[string]bool{}, room: newRoom()}
+	d.Alarm.Now = now
+	for _, in := range d.instances {
+		d.assess(in)
+	}
+	return d
+}
+
+func (d *decider) need(r Readings) { d.Needs |= r &^ d.Has }
+
+func (d *decider) now() metav1.Time { return metav1.NewTime(d.Alarm.Now.Truncate(time.Second)) }
+
+func (d *decider) wakeIn(wait time.Duration) { d.Alarm.Due(d.Alarm.Now.Add(wait)) }
+
+// assess reads how an instance stands, before anything is decided for any.
+func (d *decider) assess(in *instance) {
+	in.used = slices.DeleteFunc(in.claims(), func(v cluster.Volume) bool { return d.volumeSpec(nameOf(v)) == nil })
+	if !in.State.Finished() {
+		in.Node = ""
+	}
+	for _, v := range in.used {
+		in.Node = cmp.Or(in.Node, v.NodeName)
+		if r := v.Reservation; r != nil && bound(v) && requested(v) > r.Bytes {
+			d.growing[v.NodeName] = true
+		}
+	}
+	if pod := in.pod; pod != nil {
+		in.IP = cmp.Or(pod.Status.PodIP, in.IP)
+		in.Revision = cmp.Or(in.Revision, pod.Labels[berth.LabelRevision])
+		d.noteOutcome(in)
+	}
+	// Only strand keeps a loss on the record, so any break in it starts the wait again.
+	in.Loss = nil
+	if !in.wanted || in.State.Finished() {
+		return
+	}
+	d.noteRename(in)
+	d.noteReadiness(in)
+	if in.loss = d.lossOf(in); in.loss != nil && !in.ready {
+		d.lost++
+	}
+	if in.Replacing && diagnosis.SeverityOf(in.Reason) == diagnosis.Passing {
+		d.replacing = in
+	}
+}
+
+func (d *decider) noteReadiness(in *instance) {
+	if since, ready := readySince(in.pod); ready && !eligible.Lost(d.Nodes[in.pod.Spec.NodeName]) {
+		minReady := time.Duration(d.spec.MinReadySeconds) * time.Second
+		lasted := minReady == 0 || d.Alarm.Elapsed(since, minReady)
+		in.ready = true
+		in.available = lasted && in.pod.Labels[berth.LabelRevision] == in.Revision
+		in.Proven = in.Proven || in.available
+	}
+	if !in.available {
+		d.down++
+	}
+}
+
+func (d *decider) volumeSpec(name string) *berth.TaskVolume {
+	for i := range d.spec.Volumes {
+		if d.spec.Volumes[i].Name == name {
+			return &d.spec.Volumes[i]
+		}
+	}
+	return nil
+}
+
+// drive takes an instance one step on.
+func (d *decider) drive(in *instance) {
+	if in.settled {
+		return
+	}
+	stopping := d.stopEarlierPods(in)
+	d.dropSuperseded(in)
+	switch {
+	case in.State.Finished():
+		d.finish(in)
+	case !in.wanted:
+		d.scaleDown(in)
+	case in.loss != nil:
+		d.strand(in, stopping)
+	case in.pod != nil:
+		d.tend(in)
+	case stopping != nil:
+		in.waitsFor(stopping)
+		d.holdRoomForReplacement(in)
+	default:
+		d.launch(in)
+	}
+}
+
+// stopEarlierPods stops the pods of earlier incarnations, and returns one that must be waited for.
+// One on a lost node cannot be: its owner chose to go on without it, and it only leaves the DNS.
+func (d *decider) stopEarlierPods(in *instance) (waitFor *corev1.Pod) {
+	for _, pod := range in.earlierPods {
+		id, _ := claims.InstanceOf(pod.Labels)
+		onLostNode := pod.Spec.NodeName != "" && eligible.Lost(d.Nodes[pod.Spec.NodeName])
+		switch {
+		case id.Incarnation >= in.Incarnation || !onLostNode:
+			waitFor = pod
+			d.stop(in, pod)
+		case pod.Labels[berth.LabelMember] != "":
+			in.do(DismissPod{pod}, DeletePod{pod})
+		case pod.DeletionTimestamp == nil:
+			in.do(DeletePod{pod})
+		default:
+			in.release(pod)
+		}
+	}
+	return waitFor
+}

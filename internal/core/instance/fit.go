@@ -1,0 +1,144 @@
+package instance
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/placement"
+)
+
+// fit is where an instance's volumes fit together, or why nowhere.
+type fit struct {
+	want    Want
+	nodes   []*placement.Node
+	refusal *diagnosis.Cause
+	// booked and waiting count the instances that got this room, and those that wait for it.
+	booked, waiting int
+	// exhausted says that the nodes have no more room for one.
+	exhausted bool
+}
+
+func (d *decider) machines() []cluster.Machine {
+	d.need(ReadFleet)
+	return d.Fleet
+}
+
+func (d *decider) machine(name string) cluster.Machine {
+	if i, found := slices.BinarySearchFunc(d.machines(), name, ByName); found {
+		return d.Fleet[i]
+	}
+	return cluster.Machine{}
+}
+
+// ByName is the order of World.Fleet.
+func ByName(m cluster.Machine, name string) int { return strings.Compare(m.Node.Name, name) }
+
+// filterFor gives a revision's demands on a node.
+func (d *decider) filterFor(rev *Revision) *eligible.Filter {
+	if d.room.filters[rev] != nil {
+		return d.room.filters[rev]
+	}
+	filter := eligible.For(&rev.Template.Spec)
+	if rev.Name == d.Current {
+		d.need(ReadAdmitted)
+		filter = cmp.Or(d.Admitted, filter)
+	}
+	d.room.filters[rev] = filter
+	return filter
+}
+
+// fitFor places what an instance lacks, beside what it has. The answer is the same for all that have nothing.
+func (d *decider) fitFor(in *instance, rev *Revision) *fit {
+	if in.Node != "" {
+		return d.search(in, rev, in.used, nil)
+	}
+	if d.room.blank[rev] == nil {
+		d.room.blank[rev] = d.search(in, rev, nil, nil)
+	}
+	return d.room.blank[rev]
+}
+
+// search places an instance that keeps some volumes, as the disks will be once the orders are carried out.
+func (d *decider) search(in *instance, rev *Revision, kept []cluster.Volume, orders []Order) *fit {
+	f := &fit{want: Want{filter: d.filterFor(rev)}}
+	d.room.fits = append(d.room.fits, f)
+	for _, v := range kept {
+		f.want.node = cmp.Or(f.want.node, v.NodeName)
+	}
+	if f.want.volumes, f.refusal = d.requests(rev, kept); f.refusal != nil {
+		f.want = Want{}
+		return f
+	}
+	var refusal *placement.Refusal
+	f.nodes, refusal = cluster.Fit(d.candidates(&f.want, orders), f.want.volumes)
+	if refusal != nil {
+		f.refusal = d.explain(refusal, f.want.volumes)
+	}
+	if len(d.spec.Spread) > 0 && f.want.node == "" {
+		d.applySpread(in, f)
+	}
+	return f
+}
+
+func (d *decider) candidates(w *Want, orders []Order) []*placement.Node {
+	fleet := d.machines()
+	if m := d.machine(w.node); m.Inventory != nil {
+		fleet = []cluster.Machine{m}
+	}
+	nodes := cluster.Candidates(fleet, w.filter, w.node)
+	for i := range nodes {
+		nodes[i] = withFreedRoom(nodes[i], orders)
+	}
+	return nodes
+}
+
+func (d *decider) explain(refusal *placement.Refusal, volumes []placement.Volume) *diagnosis.Cause {
+	discovering := func(v placement.Volume) bool { return v.On == "" && d.Pools[v.Pool].Discovering() }
+	if refusal.Reason == berth.ReasonNoMatchingDisk && slices.ContainsFunc(volumes, discovering) {
+		return diagnosis.Because(berth.ReasonPoolNotReady, "%s The pool is still finding its disks.", refusal.Message)
+	}
+	return &diagnosis.Cause{Reason: refusal.Reason, Message: refusal.Message}
+}
+
+// applySpread drops the nodes whose domain is full. It counts where the other instances' data is,
+// whether or not they run.
+func (d *decider) applySpread(in *instance, f *fit) {
+	f.want.full = map[string][]string{}
+	for _, rule := range d.spec.Spread {
+		counts := map[string]int32{}
+		var full []string
+		for _, other := range d.instances {
+			node := d.machine(other.Node).Object
+			if other == in || node == nil {
+				continue
+			}
+			domain := node.Labels[rule.TopologyKey]
+			counts[domain]++
+			if counts[domain] == rule.Max {
+				full = append(full, domain)
+			}
+		}
+		f.want.full[rule.TopologyKey] = full
+	}
+	withRoom := len(f.nodes)
+	f.nodes = slices.DeleteFunc(f.nodes, func(n *placement.Node) bool { return !f.want.spreads(d.machine(n.Name).Object) })
+	if withRoom > 0 && len(f.nodes) == 0 {
+		f.refusal = diagnosis.Because(berth.ReasonSpreadUnsatisfied, "%d nodes have room, but each lacks a spread key "+
+			"or is in a domain that has its max, stopped instances' data included. Add a node, or raise max.", withRoom)
+	}
+}
+
+// neverRuns says why the pod could run on none of the nodes with room, even if they were idle.
+func (d *decider) neverRuns(f *fit) (why string) {
+	for _, node := range f.nodes {
+		if why = f.want.filter.Never(d.machine(node.Name).Object); why == "" {
+			return ""
+		}
+	}
+	return why
+}

@@ -1,0 +1,208 @@
+package instance
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
+)
+
+// Order gives up a claim. Only gate makes one.
+type Order struct {
+	volume    cluster.Volume
+	cause     berth.ReleaseCause
+	successor int32
+}
+
+// Volume is what is given up.
+func (o Order) Volume() cluster.Volume { return o.volume }
+
+// Successor is the incarnation that supersedes the claim, or 0 if the claim is to be deleted now.
+func (o Order) Successor() int32 { return o.successor }
+
+// Cause is the release that the deletion stands for. A claim that is superseded with none is retained.
+func (o Order) Cause() berth.ReleaseCause { return o.cause }
+
+func (Order) needsLiveRead() bool { return true }
+
+// ground is why a claim is brought to the gate. A new retention event is a new ground.
+type ground int
+
+// These delete a claim.
+const (
+	neverPlaced ground = iota
+	neverStarted
+	instanceFailed
+	instanceSucceeded
+	scaledDown
+	taskDeleted
+	replacementPlaced
+)
+
+// These supersede it.
+const (
+	replacementAsked ground = iota + replacementPlaced + 1
+	movedAlong
+	dataLost
+	displacedByRestore
+)
+
+// evidence is what the gate checks a ground against.
+type evidence struct {
+	task *berth.StatefulTask
+	// status is the instance's, as the plan writes it before any order is carried out.
+	status berth.InstanceStatus
+	loss   *diagnosis.Loss
+	// successor is the incarnation that takes a superseded claim's place.
+	successor int32
+	// liveNodes says that the loss was read from the API server's own nodes and ledgers.
+	liveNodes bool
+	now       time.Time
+}
+
+// ruling is the gate's answer.
+type ruling int
+
+const (
+	keep ruling = iota
+	// notYet is for a claim that can go once its order can be recorded.
+	notYet
+	giveUp
+)
+
+// orderPatience is how long a deleted task waits to put its order on a volume. Without the order
+// the data goes to the trash, or is kept as an orphan.
+const orderPatience = 30 * time.Second
+
+// gate rules on giving up a claim. Data goes only if this very task made it, its policy says so,
+// and the evidence bears out the ground.
+func gate(v cluster.Volume, g ground, e evidence) (Order, ruling) {
+	if !proven(v, g, e) {
+		return Order{}, keep
+	}
+	cause, policy := releaseFor(v, g, e.task.Spec.Retention)
+	mayGo := unplaced(v) || (policy == berth.Delete && claims.MadeBy(v.Claim, e.task))
+	if g >= replacementAsked {
+		// The claim's fate is fixed now, so that a later change of policy erases nothing.
+		if !mayGo {
+			cause = ""
+		}
+		return Order{volume: v, cause: cause, successor: e.successor}, giveUp
+	}
+	impatient := g == taskDeleted && e.now.Sub(e.task.DeletionTimestamp.Time) > orderPatience
+	switch {
+	case terminating(v) || !mayGo:
+		return Order{}, keep
+	case !takesOrder(v) && !impatient:
+		return Order{}, notYet
+	default:
+		return Order{volume: v, cause: cause}, giveUp
+	}
+}
+
+// proven reports whether the evidence leaves no doubt of the ground.
+func proven(v cluster.Volume, g ground, e evidence) bool {
+	switch g {
+	case neverPlaced:
+		return unplaced(v)
+	case neverStarted:
+		return foundEmpty(v)
+	case instanceFailed:
+		return e.status.State == berth.InstanceFailed && !e.status.Unwitnessed
+	case instanceSucceeded:
+		return e.status.State == berth.InstanceSucceeded && !e.status.Unwitnessed
+	case scaledDown:
+		return e.status.State != "" && e.status.Index >= replicas(e.task)
+	case taskDeleted:
+		return e.task.DeletionTimestamp != nil && e.task.Unreadable == ""
+	case replacementPlaced:
+		return claims.Superseded(v.Claim) && markedCause(v) != ""
+	case replacementAsked:
+		return asked(v)
+	case movedAlong:
+		return mayMoveAlong(v)
+	case dataLost:
+		return e.liveNodes && e.loss != nil && e.loss.OutOfSight && lostLongEnough(e)
+	case displacedByRestore:
+		return claims.Ref(v.Claim).Incarnation < e.successor
+	}
+	return false
+}
+
+func lostLongEnough(e evidence) bool {
+	residency, loss := e.task.Spec.Residency, e.status.Loss
+	if residency.OnLoss != berth.OnLossReplace || residency.ReplaceAfter == nil || loss == nil {
+		return false
+	}
+	return e.now.Sub(loss.Since.Time) >= residency.ReplaceAfter.Duration
+}
+
+// releaseFor gives a ground's cause of release, and the policy that governs it.
+func releaseFor(v cluster.Volume, g ground, r berth.Retention) (berth.ReleaseCause, berth.RetentionPolicy) {
+	switch g {
+	case neverStarted:
+		return berth.CauseStartTimeout, berth.Delete
+	case instanceFailed:
+		return berth.CauseWhenFailed, r.WhenFailed
+	case instanceSucceeded:
+		return berth.CauseWhenSucceeded, r.WhenSucceeded
+	case scaledDown:
+		return berth.CauseWhenScaled, r.WhenScaled
+	case taskDeleted:
+		return berth.CauseWhenDeleted, r.WhenDeleted
+	case replacementPlaced:
+		return markedCause(v), berth.Delete
+	case replacementAsked, dataLost:
+		return berth.CauseWhenReplaced, r.WhenReplaced
+	case movedAlong, displacedByRestore:
+		// Nobody asked for these to be erased, so they go to the trash.
+		return berth.CauseClaimDeleted, r.WhenReplaced
+	default:
+		return "", berth.Retain
+	}
+}
+
+// markedCause is the release that was fixed for a claim when it was superseded, if any.
+func markedCause(v cluster.Volume) berth.ReleaseCause {
+	cause := berth.ReleaseCause(v.Claim.Annotations[berth.AnnotationReleaseOrder])
+	if cause == berth.CauseWhenReplaced || cause == berth.CauseClaimDeleted {
+		return cause
+	}
+	return ""
+}
+
+// takesOrder reports whether a claim can be deleted with its order intact. The order goes on the
+// PersistentVolume, and counts only once the ledger knows that to be its own.
+func takesOrder(v cluster.Volume) bool {
+	return unbound(v) || (v.PV != nil && (v.Reservation == nil || v.Reservation.PV == v.PV.UID))
+}
+
+// freesRoom reports whether an order ends in an erase that gives a disk its space back at once.
+func (o Order) freesRoom() bool {
+	v := o.volume
+	if o.cause != berth.CauseWhenReplaced || v.Reservation == nil || v.PV == nil {
+		return false
+	}
+	return v.PV.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+}
+
+// ruleOn brings one of an instance's claims to the gate.
+func (d *decider) ruleOn(in *instance, v cluster.Volume, g ground, successor int32) (Order, ruling) {
+	return gate(v, g, evidence{
+		task: d.Task, status: in.InstanceStatus, loss: in.loss, successor: successor,
+		liveNodes: d.Has&ReadLiveNodes != 0, now: d.Alarm.Now,
+	})
+}
+
+// discard deletes a claim if the gate allows it.
+func (d *decider) discard(in *instance, v cluster.Volume, g ground) ruling {
+	order, answer := d.ruleOn(in, v, g, 0)
+	if answer == giveUp {
+		in.do(order)
+	}
+	return answer
+}

@@ -1,0 +1,54 @@
+package instance
+
+import (
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/inventory"
+)
+
+// grow raises a claim's request only when its disk has the room, because Kubernetes never lets a
+// request go back to where it was. Until then the wish is in the task alone, and can be taken back.
+func (d *decider) grow(in *instance) {
+	for _, v := range in.used {
+		if bound(v) && !terminating(v) && v.Reservation != nil {
+			d.growVolume(in, v, d.volumeSpec(nameOf(v)))
+		}
+	}
+}
+
+func (d *decider) growVolume(in *instance, v cluster.Volume, spec *berth.TaskVolume) {
+	wish := spec.Size.DeepCopy()
+	size, least := wish.Value(), min(requested(v), granted(v))
+	if size < least {
+		in.unadmitted = true
+		in.block(diagnosis.Because(berth.ReasonShrinkRefused, "volume %q cannot shrink to %s; write a size of at least %s again",
+			spec.Name, bytesize.Down(size), bytesize.Up(least)))
+		return
+	}
+	if _, err := v.Grow(v.Reservation, max(size, requested(v))); err != nil {
+		advice := "It grows once that disk has the room; or write the old size again"
+		if errors.Is(err, inventory.ErrBeyondDisk) {
+			advice = "Write a size that the disk can hold"
+		}
+		in.unadmitted, d.room.watchful = true, true
+		in.block(diagnosis.Because(berth.ReasonGrowing,
+			"volume %q cannot grow to %s: %v. %s", spec.Name, bytesize.Up(size), err, advice))
+		return
+	}
+	underWay := granted(v) < requested(v) || v.Claim.Status.Capacity.Storage().Value() < granted(v)
+	if v.Claim.Status.Phase != corev1.ClaimBound || (size <= requested(v) && !underWay) {
+		return
+	}
+	in.block(diagnosis.Because(berth.ReasonGrowing, "volume %q is growing to %s", spec.Name, bytesize.Up(size)))
+	// One at a time on a node, so that two never count on the same room.
+	if size > requested(v) && !d.growing[v.NodeName] {
+		d.growing[v.NodeName] = true
+		in.do(GrowClaim{v.Claim, spec.Size})
+	}
+}

@@ -1,0 +1,141 @@
+package instance
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/delay"
+	"berth.dev/berth/internal/core/diagnosis"
+)
+
+const (
+	provisioning = "its volumes are being reserved and made"
+	// quickStarts is how many pods in a row an instance gets with no wait.
+	quickStarts = 3
+)
+
+// launch gives an instance a pod, and the claims that it lacks, if it is its turn and they fit.
+func (d *decider) launch(in *instance) {
+	if d.reclaim(in) {
+		return
+	}
+	rev := d.revisionFor(in)
+	if why := d.obstacle(in, rev); why != nil {
+		in.waits(why)
+		d.grow(in)
+		return
+	}
+	missing := d.missing(in, rev)
+	if len(missing) == 0 {
+		in.is(berth.InstanceStarting, berth.ReasonStarting, "its pod returns to its data on "+in.Node)
+		d.create(in, CreatePod{d.newPod(in, rev, nil)})
+		return
+	}
+	nodes := d.admit(in, rev)
+	if nodes != nil {
+		in.is(berth.InstancePlacing, berth.ReasonProvisioning, provisioning)
+	}
+	// An earlier attempt may have left claims with no volume. They serve again unless they are stale.
+	hasNode := func(v cluster.Volume) bool { return unplaced(v) && claims.SelectedNode(v.Claim) != "" }
+	if nodes == nil || in.has(hasNode) || d.outdatedClaims(in) {
+		in.order(d.ordersFor(in, in.claims(), neverPlaced, 0)...)
+		return
+	}
+	var steps []Action
+	for _, v := range missing {
+		if _, exists := in.live[v.Name]; !exists {
+			steps = append(steps, CreateClaim{d.newClaim(in, rev, v)})
+		}
+	}
+	d.create(in, append(steps, CreatePod{d.newPod(in, rev, nodes)})...)
+}
+
+func (d *decider) create(in *instance, steps ...Action) {
+	d.turns.launches++
+	in.do(steps...)
+	if d.Refused != nil {
+		in.waits(d.Refused)
+	}
+}
+
+// missing lists the volumes of a revision that have neither a volume nor a reservation.
+func (d *decider) missing(in *instance, rev *Revision) []berth.TaskVolume {
+	return slices.DeleteFunc(slices.Clone(d.spec.Volumes), func(spec berth.TaskVolume) bool {
+		v, exists := in.live[spec.Name]
+		return !rev.mounts(spec.Name) || (exists && !unplaced(v))
+	})
+}
+
+// outdatedClaims reports whether a claim with no volume is for another spec, or another task's.
+func (d *decider) outdatedClaims(in *instance) bool {
+	return slices.ContainsFunc(only(in.used, unplaced), func(v cluster.Volume) bool {
+		now := claims.New(d.Task.Namespace, in.id(d.Task.Name), *d.volumeSpec(nameOf(v)))
+		return !claims.SameRequest(v.Claim, now) || !claims.MadeBy(v.Claim, d.Task)
+	})
+}
+
+// obstacle says why an instance gets no pod now, whatever room there is.
+func (d *decider) obstacle(in *instance, rev *Revision) *diagnosis.Cause {
+	for _, v := range in.used {
+		if why := unmountable(v); why != nil {
+			return why
+		}
+	}
+	if rev == nil {
+		return cmp.Or(in.renamed, d.Problem)
+	}
+	if why := d.backingOff(in); why != nil {
+		return why
+	}
+	return d.waitsForTurn(in)
+}
+
+func unmountable(v cluster.Volume) *diagnosis.Cause {
+	switch name := v.Claim.Name; {
+	case terminating(v):
+		return diagnosis.Because(berth.ReasonStopping, "waiting for claim %s to go", name)
+	case restored(v) && unbound(v):
+		return diagnosis.Because(berth.ReasonProvisioning, "waiting for claim %s to be restored. "+
+			"If no restore is under way, run kubectl berth restore again, or delete the claim", name)
+	case v.Reservation != nil && v.Reservation.Revoked:
+		return diagnosis.Because(berth.ReasonStopping, "claim %s is revoked; the instance starts again on a fresh volume", name)
+	case v.Reservation != nil && v.Report(v.Reservation.ID).State == berth.VolumeHeld:
+		return diagnosis.OverSize(v)
+	default:
+		return nil
+	}
+}
+
+// backingOff says why an instance's next pod has to wait. Every path that makes a pod asks it.
+func (d *decider) backingOff(in *instance) *diagnosis.Cause {
+	if retry := in.Retry; retry != nil && !d.Alarm.Due(retry.After.Time) {
+		next := retry.After.UTC().Format(time.RFC3339)
+		if retry.Avoid == "" {
+			return diagnosis.Because(berth.ReasonBackOff, "its pod ended; the next try is at %s", next)
+		}
+		return diagnosis.Because(berth.ReasonStartTimeout,
+			"no container started on %s in time, %d times in a row; see its pod's events. The next try is at %s",
+			retry.Avoid, retry.Timeouts, next)
+	}
+	// Whatever ended its pods, also something that nobody foresaw, they are made ever more slowly.
+	if starts := d.Starts[in.Index]; starts.Count >= quickStarts {
+		next := starts.Last.Add(delay.Backoff(starts.Count-quickStarts+1, min(d.Backoff, time.Second), maxBackoff))
+		if !d.Alarm.Due(next) {
+			return diagnosis.Because(berth.ReasonBackOff, "%d pods in a row did not last; see their events. "+
+				"The next try is at %s", starts.Count, next.UTC().Format(time.RFC3339))
+		}
+	}
+	return nil
+}
+
+// Another counts one more pod. A pause well beyond the longest back-off starts the count again.
+func (s Starts) Another(now time.Time) Starts {
+	if now.Sub(s.Last) > 2*maxBackoff {
+		s.Count = 0
+	}
+	return Starts{Count: s.Count + 1, Last: now}
+}

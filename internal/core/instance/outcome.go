@@ -1,0 +1,124 @@
+package instance
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+)
+
+// noteOutcome records how the instance's pod ended, or is failing.
+func (d *decider) noteOutcome(in *instance) {
+	pod := in.pod
+	switch {
+	case in.State.Finished():
+	case in.Retry != nil && in.Retry.Pod == pod.UID:
+		// This pod has had its verdict, or has timed out and is being stopped.
+	case d.Task.RunsToCompletion():
+		d.noteRun(in)
+	case claims.Ended(pod) && pod.DeletionTimestamp == nil:
+		retry := in.retry()
+		retry.Failures++
+		retry.After = d.after(retry.Failures)
+	}
+}
+
+// noteRun does so for an instance that runs to completion.
+func (d *decider) noteRun(in *instance) {
+	pod, verdict := in.pod, d.verdictOn(in)
+	if verdict == Succeeded {
+		in.is(berth.InstanceSucceeded, berth.ReasonCompleted, "")
+		in.Unwitnessed = unwitnessed(pod)
+		return
+	}
+	failedNow := verdict == Failed
+	if verdict != Unfinished {
+		retry := in.retry()
+		if failedNow {
+			retry.Failures++
+		}
+		retry.After = d.after(in.failures())
+	} else if pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure {
+		failedNow = in.countExits()
+	}
+	// Lowering backoffLimit fails nothing by itself: it takes a failure.
+	if limit := ptr.Deref(d.spec.BackoffLimit, 0); failedNow && in.failures() > limit {
+		in.is(berth.InstanceFailed, berth.ReasonBackoffLimitExceeded, fmt.Sprintf(
+			"it failed %d times, more than backoffLimit (%d); its last pod %s", in.failures(), limit, ending(pod)))
+		if e, found := failure(pod); found {
+			in.Log = e.Message
+		}
+	}
+}
+
+// verdictOn weighs the pod's own status against what else could have ended its work.
+func (d *decider) verdictOn(in *instance) Verdict {
+	pod, verdict := in.pod, Judge(in.pod)
+	switch {
+	case verdict == Unfinished:
+		return verdict
+	case d.SandboxDied[pod.UID] && pod.Spec.RestartPolicy == corev1.RestartPolicyNever:
+		return Interrupted
+	case verdict == Failed && (unwitnessed(pod) || slices.ContainsFunc(in.used, onBrokenDisk)):
+		return Interrupted
+	default:
+		return verdict
+	}
+}
+
+// onBrokenDisk leaves out a full disk, which may well be the work's own doing.
+func onBrokenDisk(v cluster.Volume) bool {
+	if v.Reservation == nil {
+		return false
+	}
+	broken := []berth.DiskState{berth.DiskMissing, berth.DiskReadOnly, berth.DiskHung}
+	disk := v.Disk(v.Reservation.Disk)
+	return disk != nil && slices.Contains(broken, disk.State)
+}
+
+// countExits reports whether a container has newly failed. An exit that was never seen is not counted,
+// since it may have been a reboot; work that keeps failing is soon seen to.
+func (in *instance) countExits() (failed bool) {
+	verdict, exits := JudgeRestart(in.pod)
+	counted := *cmp.Or(in.Exits, &berth.ExitStatus{})
+	if counted.Pod != in.pod.UID {
+		counted.Pod, counted.Seen = in.pod.UID, 0
+	}
+	if exits <= counted.Seen {
+		return false
+	}
+	counted.Seen = exits
+	failed = verdict == Failed && !slices.ContainsFunc(in.used, onBrokenDisk)
+	if failed {
+		counted.Failures++
+	}
+	in.Exits = &counted
+	return failed
+}
+
+// failures is what counts towards backoffLimit.
+func (in *instance) failures() int32 {
+	return cmp.Or(in.Retry, &berth.RetryStatus{}).Failures + cmp.Or(in.Exits, &berth.ExitStatus{}).Failures
+}
+
+// retry starts counting the present pod.
+func (in *instance) retry() *berth.RetryStatus {
+	in.Retry = cmp.Or(in.Retry, &berth.RetryStatus{})
+	in.Retry.Pod = in.pod.UID
+	return in.Retry
+}
+
+// release takes the finalizer off a pod that has no more to tell. The kubelet reports a deleted pod's
+// last phase before it cuts the grace period to zero.
+func (in *instance) release(pod *corev1.Pod) {
+	done := claims.Ended(pod) || ptr.Deref(pod.DeletionGracePeriodSeconds, 1) == 0
+	if done && slices.Contains(pod.Finalizers, berth.FinalizerOutcome) {
+		in.do(ReleasePod{pod})
+	}
+}

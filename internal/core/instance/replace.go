@@ -1,0 +1,167 @@
+package instance
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/placement"
+)
+
+func asked(v cluster.Volume) bool { return v.Claim.Annotations[berth.AnnotationReplace] == "true" }
+
+func mayMoveAlong(v cluster.Volume) bool {
+	return v.Claim.Annotations[berth.AnnotationReplace] == berth.ReplaceIfNeeded
+}
+
+// replaceAsked starts the replacements that people asked for. Marking the claims is the whole decision;
+// the new incarnation follows from them.
+func (d *decider) replaceAsked() {
+	for _, in := range d.instances {
+		if !in.wanted || in.State.Finished() {
+			continue
+		}
+		// A crash between two marks leaves only the claims that were to move along.
+		if in.has(asked) || (in.renewing() && in.has(mayMoveAlong)) {
+			d.replace(in)
+		}
+	}
+}
+
+func (d *decider) replace(in *instance) {
+	usesBudget := in.available && !d.Task.RunsToCompletion()
+	if usesBudget && d.down >= d.spec.MaxUnavailable {
+		in.blocked = diagnosis.Because(berth.ReasonReplacing, "its replacement waits for the other instances to be available")
+		return
+	}
+	orders, why := d.replacement(in)
+	if why != nil {
+		in.blocked = diagnosis.Because(berth.ReasonReplacementWaiting,
+			"nothing stops until its replacement has room, and kubectl berth replace --cancel takes the request back. %s",
+			why.Message)
+		return
+	}
+	if len(orders) == 0 {
+		return
+	}
+	if usesBudget {
+		d.down++
+	}
+	d.startReplacement(in, orders)
+}
+
+// replacement gives the orders for what was asked, or says why there is no room. The instance stays
+// on its node if it can, and moves only if every other volume may go too.
+func (d *decider) replacement(in *instance) ([]Order, *diagnosis.Cause) {
+	next, old := in.nextIncarnation(), only(in.claims(), asked)
+	orders := d.ordersFor(in, old, replacementAsked, next)
+	why := d.roomForReplacement(in, old, orders)
+	others := only(in.used, func(v cluster.Volume) bool { return !asked(v) })
+	if why == nil || len(others) == 0 || d.waitsItsTurn(in) {
+		return orders, why
+	}
+	along := d.ordersFor(in, others, movedAlong, next)
+	if len(along) < len(others) {
+		return nil, diagnosis.Because(why.Reason, "Its other volumes keep it on %s; replacing them too lets it move. %s",
+			in.Node, why.Message)
+	}
+	return append(orders, along...), d.roomForReplacement(in, in.claims(), orders)
+}
+
+// waitsItsTurn keeps two replacements from counting on the same room.
+func (d *decider) waitsItsTurn(in *instance) bool { return d.replacing != nil && d.replacing != in }
+
+// roomForReplacement sets room aside for an instance without some of its claims, or says why there is
+// none. The orders are those whose erase may make the room.
+func (d *decider) roomForReplacement(in *instance, old []cluster.Volume, orders []Order) *diagnosis.Cause {
+	if d.waitsItsTurn(in) {
+		return diagnosis.Because(berth.ReasonQueued, "Instance %d gets its fresh volumes first.", d.replacing.Index)
+	}
+	f := d.fitReplacement(in, old, append(d.ordersFor(in, in.superseded, replacementPlaced, 0), orders...))
+	switch {
+	case f.refusal != nil:
+		d.await(f)
+		return f.refusal
+	case len(old) > 0 && !d.book(f):
+		d.wakeIn(time.Second)
+		return diagnosis.Because(berth.ReasonInsufficientCapacity, roomIsSpokenFor)
+	default:
+		return nil
+	}
+}
+
+// fitReplacement places an instance as it would be without some of its claims, once the orders are carried out.
+func (d *decider) fitReplacement(in *instance, old []cluster.Volume, orders []Order) *fit {
+	kept := only(in.used, func(v cluster.Volume) bool { return !slices.ContainsFunc(old, named(nameOf(v))) })
+	rev := d.Revisions[d.Current]
+	if own := d.Revisions[in.Revision]; d.canRun(own, kept) && (rev == nil || slices.ContainsFunc(kept, bound)) {
+		rev = own
+	}
+	if rev == nil {
+		return &fit{refusal: cmp.Or(d.Problem, diagnosis.Because(berth.ReasonInvalidSpec, "it has no template"))}
+	}
+	f := d.search(in, rev, kept, orders)
+	if why := d.neverRuns(f); why != "" {
+		f.refusal = diagnosis.Because(berth.ReasonUnschedulable, "Its pod cannot run where there is room: %s", why)
+	}
+	return f
+}
+
+// needsFreedRoom reports whether a replacement fits only once the orders are carried out.
+func (d *decider) needsFreedRoom(in *instance, orders []Order) bool {
+	if in.pod != nil {
+		return false
+	}
+	return d.fitReplacement(in, nil, nil).refusal != nil && d.fitReplacement(in, nil, orders).refusal == nil
+}
+
+// holdRoomForReplacement keeps other tasks from the room while the old pod stops.
+func (d *decider) holdRoomForReplacement(in *instance) {
+	// A pod can take any time to stop, and its task has no claim on the room for that long.
+	if in.Replacing && d.timeInState(in) < inFlightLimit {
+		d.book(d.fitReplacement(in, nil, nil))
+		d.wakeIn(inFlightLimit)
+	}
+}
+
+// withFreedRoom returns a node as it will be once the orders are carried out.
+func withFreedRoom(node *placement.Node, orders []Order) *placement.Node {
+	for _, o := range orders {
+		if !o.freesRoom() || o.volume.NodeName != node.Name {
+			continue
+		}
+		r := o.volume.Reservation
+		if i := node.Index(r.Disk); i >= 0 {
+			slots := node.Slots
+			node = node.Clone()
+			node.Book(i, -r.Bytes, r.Revocable)
+			node.Slots, node.Disks[i].Occupied = slots+1, false
+		}
+	}
+	return node
+}
+
+// renewing reports whether a replacement has begun and has no claim of its own yet.
+func (in *instance) renewing() bool {
+	isNew := func(v cluster.Volume) bool { return claims.Ref(v.Claim).Incarnation == in.Incarnation }
+	return in.Replacing && in.pod == nil && !in.has(isNew)
+}
+
+func (in *instance) nextIncarnation() int32 {
+	if in.renewing() {
+		return in.Incarnation
+	}
+	return in.Incarnation + 1
+}
+
+func (d *decider) startReplacement(in *instance, orders []Order) {
+	in.order(orders...)
+	in.settled, in.available, d.replacing = true, false, in
+	in.is(berth.InstanceWaiting, berth.ReasonReplacing,
+		fmt.Sprintf("it becomes incarnation %d, on fresh volumes", in.nextIncarnation()))
+}

@@ -1,0 +1,88 @@
+package instance
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/placement"
+)
+
+// firstScan is how long a new pool has to find its disks, and any orphans on them, before it is used.
+const firstScan = 30 * time.Second
+
+// requests lists what a revision's volumes ask of the disks, given those that exist and are kept.
+func (d *decider) requests(rev *Revision, kept []cluster.Volume) ([]placement.Volume, *diagnosis.Cause) {
+	var volumes []placement.Volume
+	for _, spec := range d.spec.Volumes {
+		if !rev.mounts(spec.Name) {
+			continue
+		}
+		if i := slices.IndexFunc(kept, named(spec.Name)); i >= 0 && !unplaced(kept[i]) {
+			if r := kept[i].Reservation; r != nil {
+				volumes = append(volumes, placement.Volume{Name: spec.Name, On: r.Disk, SeparateFrom: spec.SeparateFrom})
+			}
+			continue
+		}
+		request, why := d.request(spec)
+		if why != nil {
+			return nil, diagnosis.Because(why.Reason, "volume %q: %s", spec.Name, why.Message)
+		}
+		volumes = append(volumes, request)
+	}
+	if len(kept) == 0 {
+		volumes = append(volumes, d.ephemeralRequests(rev, berth.MaxVolumesPerPod-len(volumes))...)
+	}
+	return volumes, nil
+}
+
+// request reads a volume from the very claim that would be made for it, once for all instances.
+func (d *decider) request(spec berth.TaskVolume) (placement.Volume, *diagnosis.Cause) {
+	if request, known := d.room.requests[spec.Name]; known {
+		return request, nil
+	}
+	var none placement.Volume
+	pool, exists := d.Pools[spec.Pool]
+	switch {
+	case !exists:
+		return none, diagnosis.Because(berth.ReasonPoolNotFound, "there is no DiskPool %q; see kubectl get diskpools", spec.Pool)
+	case pool.Closed() != "":
+		return none, diagnosis.Because(berth.ReasonPoolNotReady, "its pool %s", pool.Closed())
+	case pool.Discovering() && !d.Alarm.Due(pool.CreationTimestamp.Add(firstScan)):
+		return none, diagnosis.Because(berth.ReasonPoolNotReady, "pool %q is still finding its disks", spec.Pool)
+	}
+	claim := claims.New(d.Task.Namespace, claims.Instance{Task: d.Task.Name}, spec)
+	// The user's own selector, so that a refusal quotes their words.
+	claim.Spec.Selector = spec.DiskSelector
+	request, err := claims.Request(claim, spec.Name, pool.DiskPool)
+	if err != nil {
+		return none, &diagnosis.Cause{Reason: berth.ReasonInvalidSpec, Message: err.Error()}
+	}
+	d.room.requests[spec.Name] = request
+	return request, nil
+}
+
+// ephemeralRequests lists the template's generic ephemeral volumes that come from a pool, since they
+// must fit beside the task's own. One that cannot be read is refused on its claim, with an event.
+func (d *decider) ephemeralRequests(rev *Revision, most int) (volumes []placement.Volume) {
+	for _, v := range rev.Template.Spec.Volumes {
+		if v.Ephemeral == nil || v.Ephemeral.VolumeClaimTemplate == nil || len(volumes) >= most {
+			continue
+		}
+		template := v.Ephemeral.VolumeClaimTemplate
+		claim := &corev1.PersistentVolumeClaim{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+		pool, exists := d.Pools[claims.Pool(claim)]
+		if !exists || pool.Closed() != "" {
+			continue
+		}
+		if request, err := claims.Request(claim, v.Name, pool.DiskPool); err == nil {
+			volumes = append(volumes, request)
+		}
+	}
+	return volumes
+}

@@ -1,0 +1,121 @@
+package instance
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/utils/ptr"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+)
+
+func replicas(t *berth.StatefulTask) int32 { return ptr.Deref(t.Spec.Replicas, 1) }
+
+// finish applies the retention policy to an instance that has ended for good. An ended pod stays for
+// its logs, unless it would hold claims that are to go.
+func (d *decider) finish(in *instance) {
+	why, policy := instanceSucceeded, d.spec.Retention.WhenSucceeded
+	if in.State == berth.InstanceFailed {
+		why, policy = instanceFailed, d.spec.Retention.WhenFailed
+	}
+	going := in.has(terminating)
+	for _, v := range in.used {
+		if d.discard(in, v, why) != keep {
+			going = true
+		} else if policy == berth.Delete && !terminating(v) {
+			in.noteRetained()
+		}
+	}
+	if pod := in.pod; pod != nil {
+		in.release(pod)
+		noneLeft := policy == berth.Delete && len(in.used) == 0
+		if pod.DeletionTimestamp == nil && (going || noneLeft || !claims.Ended(pod) || !in.wanted) {
+			in.do(DeletePod{pod})
+		}
+	}
+}
+
+// noteRetained says why a policy of Delete has left claims behind.
+func (in *instance) noteRetained() {
+	note := "claims that this task did not make are retained"
+	if in.Unwitnessed {
+		note = "its claims are retained, since its kubelet did not see it end and a shutdown may have cut it short"
+	}
+	if !strings.Contains(in.Message, note) {
+		in.Message = strings.TrimPrefix(in.Message+"; "+note, "; ")
+	}
+}
+
+// scaleDown stops an instance beyond replicas. whenScaled applies only to one that has a status:
+// claims that an earlier policy retained stay retained.
+func (d *decider) scaleDown(in *instance) {
+	if in.pod == nil && len(in.earlierPods) == 0 {
+		going := false
+		for _, v := range in.used {
+			going = d.discard(in, v, scaledDown) != keep || going
+		}
+		in.is("", "", "")
+		if going {
+			in.is(berth.InstanceStopping, berth.ReasonStopping, "its claims are being deleted")
+		}
+		return
+	}
+	// An earlier task's pod is stopped off the record.
+	if in.before.State != "" {
+		in.is(berth.InstanceStopping, berth.ReasonStopping, "it is beyond replicas; waiting for its pod to stop")
+	}
+	isLast := in.Index == d.turns.lastWithPod
+	if in.pod != nil && (isLast || d.spec.PodManagementPolicy != berth.OrderedReady) {
+		d.stop(in, in.pod)
+	}
+}
+
+// dropSuperseded deletes the claims that were marked for it when they were replaced, and supersedes
+// those that a restored claim has displaced.
+func (d *decider) dropSuperseded(in *instance) {
+	due := d.ordersFor(in, in.superseded, replacementPlaced, 0)
+	if len(due) > 0 && in.Replacing && in.wanted && !in.State.Finished() {
+		// The old data outlasts the replacement's wait for room, unless erasing it is what makes that room.
+		erase := slices.ContainsFunc(due, Order.freesRoom) && d.needsFreedRoom(in, due)
+		due = slices.DeleteFunc(due, func(o Order) bool { return !unplaced(o.volume) && (!erase || !o.freesRoom()) })
+	}
+	// Should a restore fail and its claim be deleted, the displaced one is the instance's again.
+	displaced := only(in.displaced, func(v cluster.Volume) bool { return bound(in.live[nameOf(v)]) })
+	in.order(due...)
+	in.order(d.ordersFor(in, displaced, displacedByRestore, in.Incarnation)...)
+}
+
+// ordersFor brings claims to the gate, and returns the orders that it gives.
+func (d *decider) ordersFor(in *instance, volumes []cluster.Volume, g ground, successor int32) (orders []Order) {
+	for _, v := range volumes {
+		if order, answer := d.ruleOn(in, v, g, successor); answer == giveUp {
+			orders = append(orders, order)
+		}
+	}
+	return orders
+}
+
+func (in *instance) order(orders ...Order) {
+	for _, o := range orders {
+		in.do(o)
+	}
+}
+
+// clearMarks takes back what a crash left between an order and its delete, so that a later,
+// accidental delete still goes to the trash. It also drops the marks that a running pod makes stale.
+func (in *instance) clearMarks(v cluster.Volume) {
+	if terminating(v) {
+		return
+	}
+	if v.Claim.Annotations[berth.AnnotationAbandonedBy] != "" {
+		in.do(AnnotateClaim{v.Claim, map[string]string{berth.AnnotationAbandonedBy: ""}})
+	}
+	if mayMoveAlong(v) && !in.has(asked) {
+		in.do(AnnotateClaim{v.Claim, map[string]string{berth.AnnotationReplace: ""}})
+	}
+	if v.PV != nil && v.PV.Annotations[berth.AnnotationReleaseOrder] != "" {
+		in.do(WithdrawOrder{v.PV})
+	}
+}

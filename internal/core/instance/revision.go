@@ -1,0 +1,98 @@
+package instance
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+
+	berth "berth.dev/berth/api/v1alpha1"
+)
+
+// Revision is the part of a spec that a pod must restart for. It holds the user's words only, so
+// nothing that Berth adds to a pod, now or in a later version, counts as a change.
+type Revision struct {
+	Template corev1.PodTemplateSpec `json:"template"`
+	Mounts   []Mount                `json:"mounts"`
+	Name     string                 `json:"-"`
+}
+
+// Mount is one of a revision's volumes.
+type Mount struct {
+	Name string `json:"name"`
+	Path string `json:"path,omitempty"`
+}
+
+// RevisionOf is a task's present revision, with no name yet.
+func RevisionOf(t *berth.StatefulTask) *Revision {
+	rev := &Revision{Template: t.Spec.Template}
+	for _, v := range t.Spec.Volumes {
+		rev.Mounts = append(rev.Mounts, Mount{v.Name, string(v.MountPath)})
+	}
+	slices.SortFunc(rev.Mounts, func(a, b Mount) int { return strings.Compare(a.Name, b.Name) })
+	return rev
+}
+
+// Encode returns a revision as it is stored, and the name that follows from that.
+func (rev *Revision) Encode() (data []byte, name string, err error) {
+	if data, err = json.Marshal(rev); err != nil {
+		return nil, "", err
+	}
+	// Through a map, to sort the keys. The API server does so in every patch of a ControllerRevision,
+	// and refuses the patch if the bytes then differ, even one that only takes off an owner.
+	var fields map[string]any
+	if err := utiljson.Unmarshal(data, &fields); err != nil {
+		return nil, "", err
+	}
+	data, err = json.Marshal(fields)
+	return data, fmt.Sprintf("%.5x", sha256.Sum256(data)), err
+}
+
+// Same compares by meaning, so that another encoding in a later version restarts nothing.
+func (rev *Revision) Same(other *Revision) bool {
+	return slices.Equal(rev.Mounts, other.Mounts) && equality.Semantic.DeepEqual(rev.Template, other.Template)
+}
+
+// RevisionsInUse names the revisions that a task's pods run, or that its instances are to run.
+func RevisionsInUse(status *berth.StatefulTaskStatus, pods []*corev1.Pod) map[string]bool {
+	used := map[string]bool{status.Revision: true}
+	for _, in := range status.Instances {
+		if !in.State.Finished() {
+			used[in.Revision] = true
+		}
+	}
+	for _, pod := range pods {
+		used[pod.Labels[berth.LabelRevision]] = true
+	}
+	return used
+}
+
+func (rev *Revision) mounts(volume string) bool {
+	return slices.ContainsFunc(rev.Mounts, func(m Mount) bool { return m.Name == volume })
+}
+
+// pathsOf lists where any container sees a volume.
+func (rev *Revision) pathsOf(volume string) (paths []string) {
+	i := slices.IndexFunc(rev.Mounts, func(m Mount) bool { return m.Name == volume })
+	if i < 0 {
+		return nil
+	}
+	if own := rev.Mounts[i].Path; own != "" {
+		paths = append(paths, path.Clean(own))
+	}
+	for _, c := range slices.Concat(rev.Template.Spec.InitContainers, rev.Template.Spec.Containers) {
+		for _, mount := range c.VolumeMounts {
+			if mount.Name == volume {
+				paths = append(paths, path.Clean(mount.MountPath))
+			}
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}

@@ -1,0 +1,130 @@
+package instance
+
+import (
+	"slices"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
+)
+
+// roll moves instances to the present revision. It only changes what each is meant to run; tend
+// then restarts a pod that runs something else. A pod that stops for another reason so comes back
+// as it was, not on a template that has yet to prove itself.
+func (d *decider) roll() {
+	next := d.Revisions[d.Current]
+	if next == nil {
+		return
+	}
+	var outdated []*instance
+	stuck := false
+	for _, in := range slices.Backward(d.instances) {
+		switch {
+		case !in.wanted || in.State.Finished() || in.settled:
+		case in.renamed != nil:
+			in.block(in.renamed)
+		case in.Revision == d.Current:
+			stuck = stuck || !in.available
+		case in.pod != nil && in.pod.Labels[berth.LabelRevision] == d.Current:
+			// The spec was reverted before the pod was stopped.
+			in.Revision = d.Current
+		case in.pod == nil && (!in.has(bound) || d.Revisions[in.Revision] == nil):
+			in.Revision, in.Proven = d.Current, false
+		case d.updatable(in):
+			outdated = append(outdated, in)
+		}
+	}
+	for _, in := range outdated {
+		if why := d.cannotRun(in, next); why != "" {
+			in.block(diagnosis.Because(berth.ReasonUpdateHeld, "it stays on the old template, since %s", why))
+		} else if d.restartsFreely(in) || (!stuck && d.mayGoDown(in)) {
+			d.update(in)
+		}
+	}
+}
+
+// block keeps the first thing that holds an instance from its spec.
+func (in *instance) block(why *diagnosis.Cause) {
+	if in.blocked == nil || diagnosis.SeverityOf(why.Reason) > diagnosis.SeverityOf(in.blocked.Reason) {
+		in.blocked = why
+	}
+}
+
+// restartsFreely reports whether an update needs no turn. An instance that never worked on its revision
+// has nothing to lose: this is how a bad rollout heals.
+func (d *decider) restartsFreely(in *instance) bool {
+	neverWorked := !in.Proven && !in.ready
+	return neverWorked || d.spec.UpdateStrategy.Type == berth.OnDelete || d.Task.RunsToCompletion()
+}
+
+func (d *decider) mayGoDown(in *instance) bool {
+	if in.available {
+		return d.down < d.spec.MaxUnavailable
+	}
+	// One that is ready and not yet available is left to get there.
+	return !in.ready
+}
+
+func (d *decider) update(in *instance) {
+	if in.available {
+		d.down++
+	}
+	in.Revision, in.Proven, in.available = d.Current, false, false
+	if in.Retry != nil {
+		in.Retry.After = d.now()
+	}
+}
+
+// updatable reports whether the strategy lets Berth move an instance now.
+func (d *decider) updatable(in *instance) bool {
+	switch {
+	case in.loss != nil:
+		return false
+	case d.spec.UpdateStrategy.Type == berth.OnDelete:
+		return in.pod == nil
+	case d.Task.RunsToCompletion():
+		// Work that has started is left to finish.
+		return in.pod == nil || !claims.Started(in.pod)
+	default:
+		return in.Index >= d.spec.UpdateStrategy.Partition
+	}
+}
+
+// cannotRun says why a revision could not run where the instance's data is; empty if it could.
+func (d *decider) cannotRun(in *instance, next *Revision) string {
+	i := slices.IndexFunc(in.used, bound)
+	if i < 0 || in.used[i].Object == nil {
+		return ""
+	}
+	if why := d.filterFor(next).Never(in.used[i].Object); why != "" {
+		return why
+	}
+	if len(d.missing(in, next)) > 0 && !in.renewing() {
+		if f := d.fitFor(in, next); f.refusal != nil {
+			d.await(f)
+			return f.refusal.Message
+		}
+	}
+	return ""
+}
+
+// revisionFor is what an instance's next pod is made from, or nil if nothing can be.
+func (d *decider) revisionFor(in *instance) *Revision {
+	if own := d.Revisions[in.Revision]; d.canRun(own, in.claims()) {
+		return own
+	}
+	current := d.Revisions[d.Current]
+	if current == nil || in.renamed != nil {
+		return nil
+	}
+	in.Revision = d.Current
+	return current
+}
+
+// canRun reports whether each volume that a revision mounts is among those given, or can be made.
+func (d *decider) canRun(rev *Revision, volumes []cluster.Volume) bool {
+	return rev != nil && !slices.ContainsFunc(rev.Mounts, func(m Mount) bool {
+		return d.volumeSpec(m.Name) == nil && !slices.ContainsFunc(volumes, named(m.Name))
+	})
+}

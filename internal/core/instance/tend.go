@@ -1,0 +1,149 @@
+package instance
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
+)
+
+// tend looks after an instance that has a pod.
+func (d *decider) tend(in *instance) {
+	pod := in.pod
+	restart := func(reason, why string) {
+		in.is(berth.InstanceStopping, reason, "pod "+pod.Name+" "+why)
+		d.stop(in, pod)
+	}
+	scheduled := pod.Spec.NodeName != ""
+	switch {
+	case pod.DeletionTimestamp != nil:
+		in.release(pod)
+		in.waitsFor(pod)
+	case claims.Ended(pod):
+		restart(berth.ReasonBackOff, ending(pod)+"; it runs again on the same data")
+	case in.Retry != nil && in.Retry.Pod == pod.UID:
+		d.abandon(in)
+	case !scheduled && d.claimGone(in):
+		restart(berth.ReasonStopping, "has lost a claim, and is made again")
+	case pod.Labels[berth.LabelRevision] != in.Revision:
+		restart(berth.ReasonUpdating, "restarts on the new template once the disruption budget allows")
+	case !scheduled && slices.ContainsFunc(in.used, unbound):
+		d.placing(in)
+	default:
+		d.running(in)
+	}
+	if pod.DeletionTimestamp == nil && metav1.GetControllerOf(pod) == nil {
+		in.do(AdoptPod{pod, d.Task})
+	}
+}
+
+// claimGone reports whether the pod names a claim of its instance that no longer is one. The template's
+// own claims and ephemeral volumes are not Berth's to judge.
+func (d *decider) claimGone(in *instance) bool {
+	rev := d.Revisions[in.pod.Labels[berth.LabelRevision]]
+	for volume, claim := range claims.Of(in.pod) {
+		if rev == nil || !rev.mounts(volume) {
+			continue
+		}
+		if !in.has(func(v cluster.Volume) bool { return v.Claim.Name == claim && !terminating(v) }) {
+			return true
+		}
+	}
+	return false
+}
+
+// stop ends a pod. A ready one is evicted, so that the API server weighs it against drains.
+func (d *decider) stop(in *instance, pod *corev1.Pod) {
+	_, ready := readySince(pod)
+	switch {
+	case pod.DeletionTimestamp != nil:
+		in.release(pod)
+	case ready && in.wanted && !d.Task.RunsToCompletion():
+		in.do(EvictPod{pod})
+		d.wakeIn(clamp(d.timeInState(in)/2, time.Second, time.Minute))
+	default:
+		in.do(DeletePod{pod})
+	}
+}
+
+func clamp(d, least, most time.Duration) time.Duration { return min(max(d, least), most) }
+
+// timeInState is how long an instance has been in its present state. Waits that grow with it back off.
+func (d *decider) timeInState(in *instance) time.Duration {
+	if in.State != in.before.State {
+		return 0
+	}
+	return d.Alarm.Now.Sub(in.before.Since.Time)
+}
+
+// running handles a pod whose volumes are all bound.
+func (d *decider) running(in *instance) {
+	pod := in.pod
+	switch scheduled := condition(pod, corev1.PodScheduled); {
+	case in.ready:
+		in.is(berth.InstanceRunning, "", "")
+		if !d.Task.RunsToCompletion() && in.Retry != nil && d.Alarm.Due(in.Retry.After.Add(maxBackoff)) {
+			in.Retry = nil
+		}
+	case pod.Spec.NodeName == "" && scheduled.Reason == corev1.PodReasonUnschedulable:
+		in.is(berth.InstanceStarting, berth.ReasonUnschedulable, "its data is on "+in.Node+": "+scheduled.Message)
+	default:
+		in.is(berth.InstanceStarting, berth.ReasonStarting, "pod "+pod.Name+" is not ready"+waitingOn(pod))
+	}
+	if !claims.Started(pod) && d.timedOut(in) {
+		return
+	}
+	in.syncSizes()
+	in.flagVolumes()
+	d.grow(in)
+	for _, v := range in.claims() {
+		in.clearMarks(v)
+		d.syncMountPaths(in, v)
+	}
+}
+
+func waitingOn(pod *corev1.Pod) string {
+	for _, s := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if w := s.State.Waiting; w != nil && w.Reason != "ContainerCreating" && w.Reason != "PodInitializing" {
+			// These alternate, and the message would change with each try.
+			reason := strings.Replace(w.Reason, "ErrImagePull", "ImagePullBackOff", 1)
+			return fmt.Sprintf(": container %s (%s) is in %s", s.Name, s.Image, reason)
+		}
+	}
+	return ""
+}
+
+// syncSizes keeps the annotations behind BERTH_VOLUME_*_BYTES true for the next container to start.
+func (in *instance) syncSizes() {
+	sizes := map[string]string{}
+	for name, v := range in.live {
+		key := berth.AnnotationBytesPrefix + name
+		// Sizes only rise, so an older ledger cannot undo a newer figure.
+		if told, err := strconv.ParseInt(in.pod.Annotations[key], 10, 64); err == nil && granted(v) > told {
+			sizes[key] = strconv.FormatInt(granted(v), 10)
+		}
+	}
+	if len(sizes) > 0 {
+		in.do(AnnotatePod{in.pod, sizes})
+	}
+}
+
+// flagVolumes reports trouble with the volumes of an instance that keeps running.
+func (in *instance) flagVolumes() {
+	for _, v := range in.used {
+		if trouble := diagnosis.VolumeTrouble(v); trouble != nil {
+			in.block(trouble)
+		} else if over := diagnosis.OverSize(v); over != nil && in.Reason == "" {
+			in.Reason, in.Message = over.Reason, over.Message
+		}
+	}
+}

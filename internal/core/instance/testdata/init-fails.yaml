@@ -1,0 +1,77 @@
+metadata:
+  creationTimestamp: "2026-12-26T06:44:53Z"
+  generation: 1
+spec:
+  containers: null
+  restartPolicy: Never
+status:
+  conditions:
+  - lastProbeTime: null
+    lastTransitionTime: "2026-12-26T06:44:59Z"
+    observedGeneration: 1
+    status: "False"
+    type: PodReadyToStartContainers
+  - lastProbeTime: null
+    lastTransitionTime: "2026-12-26T06:44:53Z"
+    message: 'containers with incomplete status: [c0]'
+    observedGeneration: 1
+    reason: ContainersNotInitialized
+    status: "False"
+    type: Initialized
+  - lastProbeTime: null
+    lastTransitionTime: "2026-12-26T06:44:53Z"
+    observedGeneration: 1
+    reason: PodFailed
+    status: "False"
+    type: Ready
+  - lastProbeTime: null
+    lastTransitionTime: "2026-12-26T06:44:53Z"
+    observedGeneration: 1
+    reason: PodFailed
+    status: "False"
+    type: ContainersReady
+  - lastProbeTime: null
+    lastTransitionTime: "2026-12-26T06:44:53Z"
+    observedGeneration: 1
+    status: "True"
+    type: PodScheduled
+  containerStatuses:
+  - image: busybox:1.37
+    imageID: ""
+    lastState: {}
+    name: c1
+    ready: false
+    restartCount: 0
+    started: false
+    state:
+      waiting:
+        reason: PodInitializing
+  hostIP: 10.200.0.12
+  hostIPs:
+  - ip: 10.200.0.12
+  initContainerStatuses:
+  - containerID: containerd://48b52ddbcd4c339ccb8d51ad9bc74788ffce9514b8cdaa938329b02021ba3bfb
+    image: docker.io/library/busybox:1.37
+    imageID: sha256:94f86b7ebc915bcc379719d227634bd0e4aa21baf694510fd1b303bd3fcc366f
+    lastState: {}
+    name: c0
+    ready: false
+    resources: {}
+    restartCount: 0
+    started: false
+    state:
+      terminated:
+        containerID: containerd://48b52ddbcd4c339ccb8d51ad9bc74788ffce9514b8cdaa938329b02021ba3bfb
+        exitCode: 2
+        finishedAt: "2026-12-26T06:44:56Z"
+        message: |
+          no schema
+        reason: Error
+        startedAt: "2026-12-26T06:44:56Z"
+  observedGeneration: 1
+  phase: Failed
+  podIP: 10.244.2.5
+  podIPs:
+  - ip: 10.244.2.5
+  qosClass: BestEffort
+  startTime: "2026-12-26T06:44:53Z"

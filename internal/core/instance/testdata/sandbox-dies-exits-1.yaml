@@ -1,0 +1,62 @@
+metadata:
+  creationTimestamp: "2026-12-26T06:44:53Z"
+  generation: 1
+spec:
+  containers: null
+  restartPolicy: Never
+status:
+  conditions:
+  - lastProbeTime: null
+    lastTransitionTime: "2026-12-26T06:45:04Z"
+    observedGeneration: 1
+    status: "False"
+    type: PodReadyToStartContainers
+  - lastProbeTime: null
+    lastTransitionTime: "2026-12-26T06:44:54Z"
+    observedGeneration: 1
+    status: "True"
+    type: Initialized
+  - lastProbeTime: null
+    lastTransitionTime: "2026-12-26T06:45:07Z"
+    observedGeneration: 1
+    reason: PodFailed
+    status: "False"
+    type: Ready
+  - lastProbeTime: null
+    lastTransitionTime: "2026-12-26T06:45:07Z"
+    observedGeneration: 1
+    reason: PodFailed
+    status: "False"
+    type: ContainersReady
+  - lastProbeTime: null
+    lastTransitionTime: "2026-12-26T06:44:54Z"
+    observedGeneration: 1
+    status: "True"
+    type: PodScheduled
+  containerStatuses:
+  - containerID: containerd://5d126c70f50ead66d3a273accba6869e5caf5b21518a4e6407b1ab619ebab5c4
+    image: docker.io/library/busybox:1.37
+    imageID: sha256:94f86b7ebc915bcc379719d227634bd0e4aa21baf694510fd1b303bd3fcc366f
+    lastState: {}
+    name: c0
+    ready: false
+    resources: {}
+    restartCount: 0
+    started: false
+    state:
+      terminated:
+        containerID: containerd://5d126c70f50ead66d3a273accba6869e5caf5b21518a4e6407b1ab619ebab5c4
+        exitCode: 1
+        finishedAt: "2026-12-26T06:45:06Z"
+        reason: Error
+        startedAt: "2026-12-26T06:44:57Z"
+  hostIP: 10.200.0.12
+  hostIPs:
+  - ip: 10.200.0.12
+  observedGeneration: 1
+  phase: Failed
+  podIP: 10.244.2.11
+  podIPs:
+  - ip: 10.244.2.11
+  qosClass: BestEffort
+  startTime: "2026-12-26T06:44:54Z"

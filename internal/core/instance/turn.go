@@ -1,0 +1,70 @@
+package instance
+
+import (
+	"math"
+	"time"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/diagnosis"
+)
+
+// maxLaunches keeps one large task from holding a worker for long.
+const maxLaunches = 100
+
+// turns is what the order of a task's starts and stops rests on, counted once for all instances.
+type turns struct {
+	// active counts the unfinished instances that have a pod, and launches those that this plan gives one.
+	active, launches int
+	firstUnavailable int32
+	lastWithPod      int32
+	// nodeUnknown says that an instance is being placed, and its node is not known yet.
+	nodeUnknown bool
+}
+
+func turnsOf(instances []*instance) turns {
+	t := turns{firstUnavailable: math.MaxInt32}
+	for _, in := range instances {
+		if in.pod != nil {
+			t.lastWithPod = in.Index
+		}
+		if in.State.Finished() {
+			continue
+		}
+		if !in.available {
+			t.firstUnavailable = min(t.firstUnavailable, in.Index)
+		}
+		if in.pod != nil {
+			t.active++
+			t.nodeUnknown = t.nodeUnknown || !in.has(bound)
+		}
+	}
+	return t
+}
+
+// note takes in what the plan has decided for an instance that had no pod.
+func (t *turns) note(in *instance) {
+	if in.State == berth.InstancePlacing && !in.has(bound) {
+		t.nodeUnknown = true
+	}
+}
+
+// waitsForTurn says which other instances an instance has to wait for, or returns nil.
+func (d *decider) waitsForTurn(in *instance) *diagnosis.Cause {
+	switch t := d.turns; {
+	case d.spec.PodManagementPolicy == berth.OrderedReady && t.firstUnavailable < in.Index:
+		return diagnosis.Because(berth.ReasonQueued, "it starts when the instances before it are ready")
+	case len(d.spec.Spread) > 0 && in.Node == "" && t.nodeUnknown:
+		// With one unplaced instance at a time, the counts that spread rests on are exact.
+		return diagnosis.Because(berth.ReasonQueued, "under spread, instances are placed one at a time")
+	case d.spec.Parallelism != nil && t.active+t.launches >= int(*d.spec.Parallelism):
+		return diagnosis.Because(berth.ReasonQueued, "it starts when a running instance finishes")
+	case d.Refused != nil && d.Refused.Reason == berth.ReasonCreateRefused && t.launches > 0:
+		// One instance is enough to find out whether the API server still refuses.
+		return d.Refused
+	case t.launches >= maxLaunches:
+		d.wakeIn(time.Second)
+		return diagnosis.Because(berth.ReasonQueued, "it starts in a moment")
+	default:
+		return nil
+	}
+}

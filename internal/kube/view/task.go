@@ -1,0 +1,72 @@
+package view
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/instance"
+)
+
+// TaskClaims lists the claims whose names and labels both say that they are a task's. The option
+// selects them: by the index ByTask in a cache, and otherwise by label.
+func TaskClaims(
+	ctx context.Context, from client.Reader, task client.ObjectKey, ofTask client.ListOption,
+) ([]*corev1.PersistentVolumeClaim, error) {
+	var list corev1.PersistentVolumeClaimList
+	if err := from.List(ctx, &list, client.InNamespace(task.Namespace), ofTask, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing claims: %w", err)
+	}
+	return slices.DeleteFunc(cluster.Pointers(list.Items), func(c *corev1.PersistentVolumeClaim) bool {
+		return claims.Ref(c).Task != task.Name
+	}), nil
+}
+
+// TaskPods does the same for pods.
+func TaskPods(
+	ctx context.Context, from client.Reader, task client.ObjectKey, ofTask client.ListOption,
+) ([]*corev1.Pod, error) {
+	var list corev1.PodList
+	if err := from.List(ctx, &list, client.InNamespace(task.Namespace), ofTask, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing pods: %w", err)
+	}
+	return slices.DeleteFunc(cluster.Pointers(list.Items), func(pod *corev1.Pod) bool {
+		id, labelled := claims.InstanceOf(pod.Labels)
+		return !labelled || id.PodName() != pod.Name || !instance.Ownable(pod, task.Name)
+	}), nil
+}
+
+// Volumes follows each claim to its disk.
+func (v *View) Volumes(ctx context.Context, list []*corev1.PersistentVolumeClaim) ([]cluster.Volume, error) {
+	volumes := make([]cluster.Volume, len(list))
+	for i, c := range list {
+		var err error
+		if volumes[i], err = v.Volume(ctx, c); err != nil {
+			return nil, err
+		}
+	}
+	return volumes, nil
+}
+
+// Task reads what a prediction for a task rests on. The task need not exist.
+func (v *View) Task(ctx context.Context, t *berth.StatefulTask) (*instance.World, error) {
+	w := &instance.World{Task: t, Has: instance.ReadFleet}
+	list, err := TaskClaims(ctx, v, client.ObjectKeyFromObject(t), client.MatchingLabels{berth.LabelTask: t.Name})
+	if err != nil {
+		return nil, err
+	}
+	if w.Volumes, err = v.Volumes(ctx, list); err != nil {
+		return nil, err
+	}
+	if w.Pools, err = v.Pools(ctx); err != nil {
+		return nil, err
+	}
+	w.Fleet, err = v.Fleet(ctx)
+	return w, err
+}
