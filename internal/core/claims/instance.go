@@ -85,7 +85,7 @@ func New(namespace string, i Instance, v berth.TaskVolume) *corev1.PersistentVol
 			AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod},
 			StorageClassName: ptr.To(v.Pool),
 			Selector:         diskSelector(v),
-			Resources:        corev1.VolumeResourceRequirements{
+			Resources: corev1.VolumeResourceRequirements{
 				Requests: corev1.ResourceList{corev1.ResourceStorage: v.Size.DeepCopy()},
 			},
 		},

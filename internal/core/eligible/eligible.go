@@ -34,7 +34,11 @@ type Filter struct {
 // For reads a pod's demands.
 func For(spec *corev1.PodSpec) *Filter {
 	pod := &corev1.Pod{Spec: *spec}
-	return &Filter{nodeaffinity.GetRequiredNodeAffinity(pod), spec.Tolerations, resource.PodRequests(pod, resource.PodResourcesOptions{})}
+	return &Filter{
+		affinity:    nodeaffinity.GetRequiredNodeAffinity(pod),
+		tolerations: spec.Tolerations,
+		requests:    resource.PodRequests(pod, resource.PodResourcesOptions{}),
+	}
 }
 
 // Selects reports whether the pod's node selector and affinity allow the node.
@@ -57,7 +61,8 @@ func (f *Filter) Barred(node *corev1.Node) string {
 		return "is cordoned"
 	}
 	hard := func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }
-	if taint, found := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), node.Spec.Taints, f.tolerations, hard, true); found {
+	taint, found := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), node.Spec.Taints, f.tolerations, hard, true)
+	if found {
 		return "has the taint " + taint.Key
 	}
 	return ""

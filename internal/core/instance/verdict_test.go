@@ -1,0 +1,110 @@
+package instance
+
+import (
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func lastExit(pod *corev1.Pod) *corev1.ContainerStateTerminated {
+	return pod.Status.ContainerStatuses[0].State.Terminated
+}
+
+func TestTheVerdictOnAPod(t *testing.T) {
+	sandboxDiesInTheSameSecond := func(code int32, reason string) func(*corev1.Pod) {
+		return func(pod *corev1.Pod) {
+			lastExit(pod).ExitCode, lastExit(pod).Reason = code, reason
+			setCondition(pod, corev1.PodReadyToStartContainers, corev1.ConditionFalse, lastExit(pod).FinishedAt)
+		}
+	}
+	for _, row := range []struct {
+		status, variant string
+		change          func(*corev1.Pod)
+		want            Verdict
+	}{
+		{status: "succeeds", want: Succeeded},
+		{status: "succeeds-then-deleted", want: Succeeded},
+		{status: "fails", want: Failed},
+		{status: "init-fails", want: Failed},
+		{status: "deadline", want: Failed},
+		{status: "crashes", want: Unfinished},
+		{status: "rejected", want: Interrupted},
+		{status: "evicted-exits-0", want: Interrupted},
+		{status: "deleted-exits-0", want: Interrupted},
+		{status: "deleted-exits-1", want: Interrupted},
+		{status: "sandbox-dies-exits-0", want: Interrupted},
+		{status: "sandbox-dies-exits-1", want: Interrupted},
+		{status: "reboot", want: Interrupted},
+		{"succeeds-then-deleted", "with no observed generation", func(pod *corev1.Pod) {
+			pod.Status.ObservedGeneration = 0
+		}, Interrupted},
+		{"succeeds", "in a graceful shutdown", func(pod *corev1.Pod) { pod.Status.Reason = "Terminated" }, Interrupted},
+		{"succeeds", "preempted", func(pod *corev1.Pod) {
+			setCondition(pod, corev1.DisruptionTarget, corev1.ConditionTrue, metav1.Time{})
+		}, Interrupted},
+		{"succeeds", "too quickly for its sandbox to be reported", func(pod *corev1.Pod) {
+			setCondition(pod, corev1.PodReadyToStartContainers, corev1.ConditionFalse, pod.CreationTimestamp)
+		}, Succeeded},
+		{"fails", "by a signal, as its sandbox goes", sandboxDiesInTheSameSecond(143, "Error"), Interrupted},
+		{"fails", "by itself, as its sandbox goes", sandboxDiesInTheSameSecond(1, "Error"), Failed},
+		{"fails", "out of memory, as its sandbox goes", sandboxDiesInTheSameSecond(137, "OOMKilled"), Failed},
+	} {
+		t.Run(row.status+" "+row.variant, func(t *testing.T) {
+			pod := recorded(t, row.status)
+			if row.change != nil {
+				row.change(pod)
+			}
+			NewWithT(t).Expect(Judge(pod)).To(Equal(row.want))
+		})
+	}
+}
+
+func TestTheVerdictOnARestart(t *testing.T) {
+	for _, row := range []struct {
+		status, variant string
+		change          func(*corev1.Pod)
+		want            Verdict
+		exits           int32
+	}{
+		{status: "crashes", want: Failed, exits: 2},
+		{status: "sandbox-dies-restarts", want: Interrupted, exits: 4},
+		{status: "reboot-restarts", want: Interrupted, exits: 2},
+		{status: "deleted-exits-1", want: Interrupted, exits: 1},
+		{"crashes", "before any exit", func(pod *corev1.Pod) { pod.Status.ContainerStatuses = nil }, Unfinished, 0},
+		{"crashes", "with 0", func(pod *corev1.Pod) { lastExit(pod).ExitCode = 0 }, Unfinished, 2},
+		{"crashes", "unable to start", func(pod *corev1.Pod) { lastExit(pod).StartedAt = metav1.Unix(0, 0) }, Failed, 2},
+		{"crashes", "after its sandbox was reported late", func(pod *corev1.Pod) {
+			late := metav1.NewTime(lastExit(pod).StartedAt.Add(time.Second))
+			setCondition(pod, corev1.PodReadyToStartContainers, corev1.ConditionTrue, late)
+		}, Failed, 2},
+		{"crashes", "as a sidecar", func(pod *corev1.Pod) {
+			pod.Status.InitContainerStatuses = pod.Status.ContainerStatuses
+			pod.Status.ContainerStatuses = make([]corev1.ContainerStatus, 1)
+			pod.Status.ContainerStatuses[0].State.Running = &corev1.ContainerStateRunning{}
+		}, Unfinished, 2},
+		{"crashes", "as an init container", func(pod *corev1.Pod) {
+			pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses = pod.Status.ContainerStatuses, nil
+		}, Failed, 2},
+	} {
+		t.Run(row.status+" "+row.variant, func(t *testing.T) {
+			g, pod := NewWithT(t), recorded(t, row.status)
+			if row.change != nil {
+				row.change(pod)
+			}
+			verdict, exits := JudgeRestart(pod)
+			g.Expect(verdict).To(Equal(row.want))
+			g.Expect(exits).To(Equal(row.exits))
+		})
+	}
+}
+
+func TestOnlyRunningWorkIsWithoutItsSandbox(t *testing.T) {
+	g, pod := NewWithT(t), recorded(t, "sandbox-dies-restarts")
+	g.Expect(RunsWithoutSandbox(pod)).To(BeFalse())
+	g.Expect(RunsWithoutSandbox(recorded(t, "succeeds"))).To(BeFalse())
+	setCondition(pod, corev1.PodReadyToStartContainers, corev1.ConditionFalse, metav1.Time{})
+	g.Expect(RunsWithoutSandbox(pod)).To(BeTrue())
+}
