@@ -2,7 +2,6 @@ package task
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -74,8 +73,12 @@ func (r *reconciler) readRevisions(ctx context.Context, o *observation, present 
 	o.stored, o.Revisions = cluster.Pointers(list.Items), map[string]*instance.Revision{}
 	inUse := instance.RevisionsInUse(&o.Task.Status, o.Pods)
 	for _, stored := range o.stored {
-		rev := &instance.Revision{Name: stored.Labels[berth.LabelRevision]}
-		if !inUse[rev.Name] || stored.Name != o.key.Name+"."+rev.Name || json.Unmarshal(stored.Data.Raw, rev) != nil {
+		name := stored.Labels[berth.LabelRevision]
+		if !inUse[name] || stored.Name != o.key.Name+"."+name {
+			continue
+		}
+		rev, unreadable := instance.DecodeRevision(name, stored.Data.Raw)
+		if unreadable != nil {
 			continue
 		}
 		o.Revisions[rev.Name] = rev

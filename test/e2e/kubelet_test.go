@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/test/kit"
 	"berth.dev/berth/test/lab"
 	"berth.dev/berth/test/tools"
@@ -25,6 +26,8 @@ import (
 const (
 	// Scripts that run until they are told to stop.
 	stopsWith0 = `trap "exit 0" TERM; sleep 9999 & wait`
+	// Berth tells a dead sandbox from a status alone only if the exit comes in a later second.
+	stopsSlowlyWith = `trap "sleep 2; exit %d" TERM; sleep 9999 & wait`
 	stopsWith1 = `trap "exit 1" TERM; sleep 9999 & wait`
 
 	holdPod = "example.com/hold"
@@ -64,11 +67,15 @@ func hasEnded(g Gomega, pod *corev1.Pod) {
 	}
 }
 
-func hasRestarted(times int) func(Gomega, *corev1.Pod) {
-	return func(g Gomega, pod *corev1.Pod) {
-		g.Expect(pod.Status.ContainerStatuses).To(HaveEach(HaveField("RestartCount", BeNumerically(">=", times))))
-		g.Expect(pod.Status.Conditions).To(sandboxIs(corev1.ConditionTrue))
-	}
+func hasCrashedAgain(g Gomega, pod *corev1.Pod) {
+	g.Expect(pod.Status.ContainerStatuses).To(HaveEach(And(
+		HaveField("RestartCount", BeNumerically(">", 0)), HaveField("State.Running", BeNil()))))
+}
+
+func runsAgain(g Gomega, pod *corev1.Pod) {
+	g.Expect(pod.Status.ContainerStatuses).To(HaveEach(And(
+		HaveField("RestartCount", BeNumerically(">", 0)), HaveField("Ready", true))))
+	g.Expect(pod.Status.Conditions).To(sandboxIs(corev1.ConditionTrue))
 }
 
 // record writes a pod's status to the decision tables' test data, if BERTH_RECORD is set.
@@ -108,8 +115,8 @@ var _ = Describe("A real kubelet", func() {
 			barePod("evicted-exits-0", never, stopsWith0),
 			barePod("deleted-exits-0", never, stopsWith0),
 			barePod("deleted-exits-1", onFailure, stopsWith1),
-			barePod("sandbox-dies-exits-0", never, `trap "sleep 2; exit 0" TERM; sleep 9999 & wait`),
-			barePod("sandbox-dies-exits-1", never, `trap "sleep 2; exit 1" TERM; sleep 9999 & wait`),
+			barePod("sandbox-dies-exits-0", never, fmt.Sprintf(stopsSlowlyWith, 0)),
+			barePod("sandbox-dies-exits-1", never, fmt.Sprintf(stopsSlowlyWith, 1)),
 			barePod("sandbox-dies-restarts", onFailure, stopsWith1, stopsWith1, stopsWith0, "sleep 9999"),
 			barePod("reboot", never, stopsWith0),
 			barePod("reboot-restarts", onFailure, stopsWith1, stopsWith1),
@@ -118,33 +125,43 @@ var _ = Describe("A real kubelet", func() {
 			k.Make(pod)
 			DeferCleanup(func() { kit.Edit(k, pod, func(pod *corev1.Pod) { pod.Finalizers = nil }) })
 		}
-		see := func(name string, until func(Gomega, *corev1.Pod)) {
-			record(kit.Await(k, name, until))
+		see := func(name string, want instance.Verdict) {
+			GinkgoHelper()
+			pod := kit.Await(k, name, hasEnded)
+			record(pod)
+			Expect(instance.Judge(pod)).To(Equal(want), "%s: %+v", name, pod.Status)
 		}
-		see("succeeds", hasEnded)
-		see("fails", hasEnded)
-		see("init-fails", hasEnded)
-		see("rejected", hasEnded)
-		see("deadline", hasEnded)
-		see("crashes", hasRestarted(1))
+		seeRestart := func(name string, want instance.Verdict, until func(Gomega, *corev1.Pod)) {
+			GinkgoHelper()
+			pod := kit.Await(k, name, until)
+			record(pod)
+			verdict, _ := instance.JudgeRestart(pod)
+			Expect(verdict).To(Equal(want), "%s: %+v", name, pod.Status)
+		}
+		see("succeeds", instance.Succeeded)
+		see("fails", instance.Failed)
+		see("init-fails", instance.Failed)
+		see("rejected", instance.Interrupted)
+		see("deadline", instance.Failed)
+		seeRestart("crashes", instance.Failed, hasCrashedAgain)
 
 		k.Must(k.Client.SubResource("eviction").Create(ctx, k.Pod("evicted-exits-0"), &policyv1.Eviction{}))
 		k.Delete(k.Pod("deleted-exits-0"), k.Pod("deleted-exits-1"), kit.Await(k, "succeeds-then-deleted", hasEnded))
 		for _, name := range []string{"sandbox-dies-exits-0", "sandbox-dies-exits-1", "sandbox-dies-restarts"} {
 			killSandbox(node2, k.Pod(name).Name)
 		}
-		see("evicted-exits-0", hasEnded)
-		see("deleted-exits-0", hasEnded)
-		see("deleted-exits-1", hasEnded)
-		see("sandbox-dies-exits-0", hasEnded)
-		see("sandbox-dies-exits-1", hasEnded)
-		see("sandbox-dies-restarts", hasRestarted(1))
-		see("succeeds-then-deleted", hasEnded)
+		see("evicted-exits-0", instance.Interrupted)
+		see("deleted-exits-0", instance.Interrupted)
+		see("deleted-exits-1", instance.Interrupted)
+		see("sandbox-dies-exits-0", instance.Interrupted)
+		see("sandbox-dies-exits-1", instance.Interrupted)
+		seeRestart("sandbox-dies-restarts", instance.Interrupted, runsAgain)
+		see("succeeds-then-deleted", instance.Succeeded)
 
 		k.Pod("reboot")
 		k.Pod("reboot-restarts")
 		reboot(node2)
-		see("reboot", hasEnded)
-		see("reboot-restarts", hasRestarted(1))
+		see("reboot", instance.Interrupted)
+		seeRestart("reboot-restarts", instance.Interrupted, runsAgain)
 	})
 })

@@ -57,6 +57,7 @@ var _ = Describe("A task on real kubelets", func() {
 		awaitRuns(4)
 		killSandbox(node2, "job-0")
 		awaitRuns(8)
+		kit.Await(k, "job-0", runsAgain)
 		in("job-0", "sync")
 		reboot(node2)
 		awaitRuns(12)

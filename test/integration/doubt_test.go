@@ -16,6 +16,10 @@ import (
 	"berth.dev/berth/test/sim"
 )
 
+func erasingAlways(s *kit.Spec) {
+	s.Retention = berth.Retention{WhenSucceeded: berth.Delete, WhenReplaced: berth.Delete, WhenDeleted: berth.Delete}
+}
+
 // backedUp is a claim as a backup tool makes it again when it has no snapshot of the volume.
 func backedUp(name string) *corev1.PersistentVolumeClaim {
 	// Berth labels a claim just after it is bound.
@@ -44,7 +48,7 @@ var _ = Describe("Doubt keeps data", func() {
 	BeforeEach(func() { w.Open(sim.Disks{"/mnt/p": 100}) })
 
 	It("runs an evicted job again, though it exits with 0", func() {
-		t := w.Task("job").Volume("data", "10Mi").Once(sim.StopsCleanly).With(erasing).Run()
+		t := w.Task("job").Volume("data", "10Mi").Once(sim.StopsCleanly).With(erasingAlways).Run()
 		first, tenant := w.Pod("job-0"), w.Tenant("job-0.data")
 		w.Must(w.Client.SubResource("eviction").Create(w.Ctx, first, &policyv1.Eviction{}))
 		w.AwaitGone(first)
@@ -87,7 +91,7 @@ var _ = Describe("Doubt keeps data", func() {
 	})
 
 	It("stops nothing for a replacement that has no room, and lets the request be taken back", func() {
-		t := w.Task("db").Volume("data", "10Mi").With(erasing).Run()
+		t := w.Task("db").Volume("data", "10Mi").With(erasingAlways).Run()
 		pod, old := w.Pod("db-0"), w.VolumeID("db-0.data")
 		w.Berth("cordon", w.Nodes[0].Name, "/mnt/p")
 		prompt := w.Berth("replace", "db", "0", "--yes")
@@ -113,7 +117,8 @@ var _ = Describe("Doubt keeps data", func() {
 	It("gives up only the volumes that the prompt named", func() {
 		t := w.Task("db").Volume("data", "60Mi").Volume("log", "10Mi").Run()
 		w.Add(sim.Disks{"/mnt/p": 100})
-		w.AwaitDisk(w.Nodes[1].Name, "/mnt/p", HaveField("State", berth.DiskHealthy))
+		offers(100)
+		w.AwaitPool(HaveField("Reason", berth.ReasonReady))
 		prompt, _ := w.Plugin("n\n", "replace", "db", "0", "--volume=data", "-n", w.Namespace)
 		Expect(prompt).To(And(ContainSubstring("db-0.data"), ContainSubstring("db-0.log")))
 
@@ -206,7 +211,7 @@ var _ = Describe("Doubt keeps data", func() {
 	})
 
 	It("advises taking data back from another node, and does not replace it", func() {
-		t := w.Task("db").Volume("data", "10Mi").With(erasing).With(func(s *kit.Spec) {
+		t := w.Task("db").Volume("data", "10Mi").With(erasingAlways).With(func(s *kit.Spec) {
 			s.Residency = berth.Residency{OnLoss: berth.OnLossReplace, ReplaceAfter: kit.Span(time.Hour)}
 		}).Run()
 		id, from, to := w.VolumeID("db-0.data"), w.Nodes[0], w.Add(sim.Disks{"/mnt/q": 100})

@@ -84,7 +84,7 @@ func New(namespace string, i Instance, v berth.TaskVolume) *corev1.PersistentVol
 		Spec: corev1.PersistentVolumeClaimSpec{
 			AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod},
 			StorageClassName: ptr.To(v.Pool),
-			Selector:         diskSelector(v),
+			Selector:         selectorFor(v),
 			Resources: corev1.VolumeResourceRequirements{
 				Requests: corev1.ResourceList{corev1.ResourceStorage: v.Size.DeepCopy()},
 			},
@@ -92,9 +92,9 @@ func New(namespace string, i Instance, v berth.TaskVolume) *corev1.PersistentVol
 	}
 }
 
-// diskSelector also demands a label that every disk has. That rules out no disk, and keeps Kubernetes
+// selectorFor also demands a label that every disk has. That rules out no disk, and keeps Kubernetes
 // from binding the claim to a hand-made PersistentVolume of the pool's class.
-func diskSelector(v berth.TaskVolume) *metav1.LabelSelector {
+func selectorFor(v berth.TaskVolume) *metav1.LabelSelector {
 	selector := cmp.Or(v.DiskSelector.DeepCopy(), &metav1.LabelSelector{})
 	selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{
 		Key: berth.LabelType, Operator: metav1.LabelSelectorOpExists,

@@ -57,8 +57,6 @@ func (d *decider) request(spec berth.TaskVolume) (placement.Volume, *diagnosis.C
 		return none, diagnosis.Because(berth.ReasonPoolNotReady, "pool %q is still finding its disks", spec.Pool)
 	}
 	claim := claims.New(d.Task.Namespace, claims.Instance{Task: d.Task.Name}, spec)
-	// The user's own selector, so that a refusal quotes their words.
-	claim.Spec.Selector = spec.DiskSelector
 	request, err := claims.Request(claim, spec.Name, pool.DiskPool)
 	if err != nil {
 		return none, &diagnosis.Cause{Reason: berth.ReasonInvalidSpec, Message: err.Error()}

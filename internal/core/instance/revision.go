@@ -54,6 +54,26 @@ func (rev *Revision) Encode() (data []byte, name string, err error) {
 	return data, fmt.Sprintf("%.5x", sha256.Sum256(data)), err
 }
 
+// DecodeRevision reads a stored revision. Anyone in the namespace can write one, so its template is
+// held to the limits of a task's.
+func DecodeRevision(name string, data []byte) (*Revision, error) {
+	var stored struct {
+		Template json.RawMessage `json:"template"`
+		Mounts   []Mount         `json:"mounts"`
+	}
+	if err := json.Unmarshal(data, &stored); err != nil {
+		return nil, err
+	}
+	var t berth.StatefulTask
+	if err := t.UnmarshalJSON(fmt.Appendf(nil, `{"spec": {"template": %s}}`, stored.Template)); err != nil {
+		return nil, err
+	}
+	if t.Unreadable != "" || len(stored.Mounts) > berth.MaxVolumesPerPod {
+		return nil, fmt.Errorf("revision %s is beyond the limits of a spec", name)
+	}
+	return &Revision{Template: t.Spec.Template, Mounts: stored.Mounts, Name: name}, nil
+}
+
 // Same compares by meaning, so that another encoding in a later version restarts nothing.
 func (rev *Revision) Same(other *Revision) bool {
 	return slices.Equal(rev.Mounts, other.Mounts) && equality.Semantic.DeepEqual(rev.Template, other.Template)

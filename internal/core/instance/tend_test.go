@@ -234,3 +234,13 @@ func TestARevisionIsTheUsersWordsAlone(t *testing.T) {
 	g.Expect(s.revise().Same(first)).To(BeFalse())
 	g.Expect(RevisionsInUse(&berth.StatefulTaskStatus{Revision: s.Current}, s.Pods)).To(And(HaveLen(2), HaveKey(first.Name)))
 }
+
+func TestAStoredRevisionIsHeldToTheLimitsOfASpec(t *testing.T) {
+	g, rev := NewWithT(t), newScene(t).revise()
+	data, name, err := rev.Encode()
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(DecodeRevision(name, data)).To(Equal(rev))
+	for _, forged := range []string{`{`, `{}`, `{"template": {"spec": {"overhead": {"cpu": "1e999999999"}}}}`} {
+		g.Expect(DecodeRevision(name, []byte(forged))).Error().To(HaveOccurred(), forged)
+	}
+}
