@@ -11,5 +11,6 @@ import (
 )
 
 func main() {
-	os.Exit(cli.Main(ctrl.SetupSignalHandler(), os.Args, cli.Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}, daemon.Commands))
+	streams := cli.Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}
+	os.Exit(cli.Main(ctrl.SetupSignalHandler(), os.Args, streams, daemon.Commands))
 }

@@ -120,7 +120,7 @@ func appendTask(requests []reconcile.Request, c *berth.ClaimRef) []reconcile.Req
 
 // ledgerChanged requests only the tasks that a change concerns, since a ledger changes with every
 // volume on its node.
-func (r *reconciler) ledgerChanged(ctx context.Context, before, after *berth.DiskLedger) (requests []reconcile.Request) {
+func (r *reconciler) ledgerChanged(ctx context.Context, before, after *berth.DiskLedger) []reconcile.Request {
 	was, is := inventory.Of(&berth.DiskLedger{}), inventory.Of(&berth.DiskLedger{})
 	if before != nil {
 		was = r.view.Of(before)
@@ -132,7 +132,7 @@ func (r *reconciler) ledgerChanged(ctx context.Context, before, after *berth.Dis
 	}
 	grew := roomGrew(was.Node, is.Node)
 	everyone := grew || !equality.Semantic.DeepEqual(was.Ledger.Status.Disks, is.Ledger.Status.Disks)
-	requests = slices.Concat(tasksChanged(was, is, everyone), tasksChanged(is, was, everyone))
+	requests := slices.Concat(tasksChanged(was, is, everyone), tasksChanged(is, was, everyone))
 	if !grew {
 		return append(requests, r.queue.wake(nil, false)...)
 	}

@@ -51,7 +51,8 @@ func (a *app) replace() *cobra.Command {
 			return s.requestReplacement(ctx, &t, index, o)
 		}),
 	}
-	cmd.Flags().StringVar(&o.volume, "volume", "", "replace only this volume; the others are kept if their node can hold it")
+	cmd.Flags().StringVar(&o.volume, "volume", "",
+		"replace only this volume; the others are kept if their node can hold it")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("volume", a.completing(volumesOfTask)))
 	cmd.Flags().BoolVar(&o.cancel, "cancel", false, "take back a replacement that has not started")
 	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "do not ask")

@@ -28,7 +28,7 @@ const (
 	stopsWith0 = `trap "exit 0" TERM; sleep 9999 & wait`
 	// Berth tells a dead sandbox from a status alone only if the exit comes in a later second.
 	stopsSlowlyWith = `trap "sleep 2; exit %d" TERM; sleep 9999 & wait`
-	stopsWith1 = `trap "exit 1" TERM; sleep 9999 & wait`
+	stopsWith1      = `trap "exit 1" TERM; sleep 9999 & wait`
 
 	holdPod = "example.com/hold"
 )

@@ -65,7 +65,16 @@ func newKit(namespace string) *kit.Kit {
 	Expect(err).NotTo(HaveOccurred())
 	c, err := client.New(config, client.Options{Scheme: kit.Scheme()})
 	Expect(err).NotTo(HaveOccurred())
-	return &kit.Kit{Gomega: Default, Client: c, Ctx: ctx, Namespace: namespace, Pool: "local", Kubeconfig: l.Kubeconfig(), Patience: 2 * time.Minute, Poll: 200 * time.Millisecond}
+	return &kit.Kit{
+		Gomega:     Default,
+		Client:     c,
+		Ctx:        ctx,
+		Namespace:  namespace,
+		Pool:       "local",
+		Kubeconfig: l.Kubeconfig(),
+		Patience:   2 * time.Minute,
+		Poll:       200 * time.Millisecond,
+	}
 }
 
 func install() {
@@ -79,7 +88,8 @@ func applyPool() {
 
 func awaitPool(reason string) *berth.DiskPool {
 	return kit.Await(k, "/local", func(g Gomega, p *berth.DiskPool) {
-		g.Expect(p.Status.Conditions).To(ConsistOf(And(HaveField("Reason", reason), HaveField("ObservedGeneration", p.Generation))))
+		g.Expect(p.Status.Conditions).
+			To(ConsistOf(And(HaveField("Reason", reason), HaveField("ObservedGeneration", p.Generation))))
 	})
 }
 
@@ -126,7 +136,10 @@ func leaveNothing() {
 
 var _ = JustAfterEach(func() {
 	if CurrentSpecReport().Failed() {
-		for _, args := range []string{"get pods,pvc,statefultasks -o wide -A", "get events -n " + k.Namespace, "logs -n berth-system deploy/berth-manager --tail=5"} {
+		for _, args := range []string{
+			"get pods,pvc,statefultasks -o wide -A", "get events -n " + k.Namespace,
+			"logs -n berth-system deploy/berth-manager --tail=5",
+		} {
 			out, _ := l.Kubectl(ctx, strings.Fields(args)...)
 			GinkgoWriter.Println(out)
 		}
@@ -165,14 +178,29 @@ func on(n *lab.Node, script string) string {
 
 // fill uses all the space of a filesystem, root's share included.
 func fill(n *lab.Node, dir string) {
-	on(n, fmt.Sprintf(`for size in 64M 4M 256K 4K; do while fallocate -l $size $(mktemp %[1]s/filler.XXXXXX) 2>/dev/null; do :; done; done 2>/dev/null; sync -f %[1]s`, dir))
+	on(n, fmt.Sprintf(`
+		for size in 64M 4M 256K 4K; do
+			while fallocate -l $size $(mktemp %[1]s/filler.XXXXXX); do :; done
+		done 2>/dev/null
+		sync -f %[1]s`, dir))
 }
 
 // reboot restarts a node and waits until the cluster has seen it come back.
 func reboot(n *lab.Node) {
 	agent := func() string {
-		out, _ := l.Kubectl(ctx, "get", "pods", "-n", lab.Namespace, "-l", "app.kubernetes.io/component=agent", "--field-selector", "spec.nodeName="+n.Name,
-			"-o", "jsonpath={.items[*].status.containerStatuses[?(@.ready==true)].containerID}")
+		out, _ := l.Kubectl(
+			ctx,
+			"get",
+			"pods",
+			"-n",
+			lab.Namespace,
+			"-l",
+			"app.kubernetes.io/component=agent",
+			"--field-selector",
+			"spec.nodeName="+n.Name,
+			"-o",
+			"jsonpath={.items[*].status.containerStatuses[?(@.ready==true)].containerID}",
+		)
 		return out
 	}
 	before := agent()

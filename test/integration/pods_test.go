@@ -97,7 +97,10 @@ var _ = Describe("A task's pods", func() {
 			pod.Spec.RuntimeClassName = &class.Name
 			g.Expect(w.Client.Create(w.Ctx, pod, client.DryRunAll)).To(Succeed())
 		})
-		t := w.Task("db").Volume("data", "60Mi").With(func(s *kit.Spec) { s.Template.Spec.RuntimeClassName = &class.Name }).Run()
+		t := w.Task("db").
+			Volume("data", "60Mi").
+			With(func(s *kit.Spec) { s.Template.Spec.RuntimeClassName = &class.Name }).
+			Run()
 		Expect(w.Pod("db-0").Spec.NodeName).To(Equal(sandboxed))
 
 		By("also when the manager has to find that out again")

@@ -61,7 +61,11 @@ var _ = Describe("A task", func() {
 		t.Change(kit.SetReplicas(2)).Await(berth.ReasonReady)
 		Expect(verdict(t.StatefulTask)).To(Equal(kstatus.CurrentStatus))
 		Expect(verdict(w.AwaitPool(HaveField("Reason", berth.ReasonReady)))).To(Equal(kstatus.CurrentStatus))
-		kit.Await(w.Kit, "/"+w.Nodes[0].Name, func(g Gomega, l *berth.DiskLedger) { g.Expect(verdict(l)).To(Equal(kstatus.CurrentStatus)) })
+		kit.Await(
+			w.Kit,
+			"/"+w.Nodes[0].Name,
+			func(g Gomega, l *berth.DiskLedger) { g.Expect(verdict(l)).To(Equal(kstatus.CurrentStatus)) },
+		)
 	})
 
 	It("retains claims when scaled down or deleted, takes them back, and erases only what it is told to", func() {
@@ -72,7 +76,11 @@ var _ = Describe("A task", func() {
 		Expect(w.Pods()).To(ConsistOf("db-0"))
 		w.Remove(t.StatefulTask)
 
-		t = w.Task("db").Replicas(2).Volume("data", "10Mi").With(func(s *kit.Spec) { s.Retention.WhenScaled = berth.Delete }).Run()
+		t = w.Task("db").
+			Replicas(2).
+			Volume("data", "10Mi").
+			With(func(s *kit.Spec) { s.Retention.WhenScaled = berth.Delete }).
+			Run()
 		Expect([]string{w.Tenant("db-0.data"), w.Tenant("db-1.data"), w.Tenant("db-2.data")}).To(Equal(tenants))
 		t.Change(kit.SetReplicas(4)).Await(berth.ReasonReady)
 		scaled := w.VolumeID("db-3.data")
@@ -89,7 +97,11 @@ var _ = Describe("A task", func() {
 		kubectl("delete", "statefultask/db", "--cascade=orphan", "--wait=false")
 		w.AwaitGone(t.StatefulTask)
 		t = w.Task("db").Volume("data", "10Mi").With(erasing).Run()
-		kit.Await(w.Kit, "db-0", func(g Gomega, now *corev1.Pod) { g.Expect(now.OwnerReferences).To(ConsistOf(HaveField("UID", t.UID))) })
+		kit.Await(
+			w.Kit,
+			"db-0",
+			func(g Gomega, now *corev1.Pod) { g.Expect(now.OwnerReferences).To(ConsistOf(HaveField("UID", t.UID))) },
+		)
 		Expect(w.Pod("db-0").UID).To(Equal(pod.UID))
 
 		By("erasing with the task only what that very task made")
@@ -107,7 +119,12 @@ var _ = Describe("A task", func() {
 		t := w.Task("db").Volume("data", "10Mi").Create()
 		Expect(t.Await(berth.ReasonNameConflict)).To(ContainSubstring("claim db-0.data"))
 		Expect(w.Pods()).To(BeEmpty())
-		quota := &corev1.ResourceQuota{ObjectMeta: w.Meta("small"), Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{corev1.ResourceRequestsStorage: resource.MustParse("5Mi")}}}
+		quota := &corev1.ResourceQuota{
+			ObjectMeta: w.Meta("small"),
+			Spec: corev1.ResourceQuotaSpec{
+				Hard: corev1.ResourceList{corev1.ResourceRequestsStorage: resource.MustParse("5Mi")},
+			},
+		}
 		w.Make(quota)
 		w.Remove(stranger)
 		Expect(t.Await(berth.ReasonCreateRefused)).To(ContainSubstring("quota"))
@@ -116,7 +133,10 @@ var _ = Describe("A task", func() {
 	})
 
 	It("returns to its data even if its restart priority class does not exist", func() {
-		t := w.Task("db").Volume("data", "10Mi").Run().Change(func(s *kit.Spec) { s.Residency.RestartPriorityClassName = "absent" })
+		t := w.Task("db").
+			Volume("data", "10Mi").
+			Run().
+			Change(func(s *kit.Spec) { s.Residency.RestartPriorityClassName = "absent" })
 		Expect(t.Await(berth.ReasonCreateRefused)).To(ContainSubstring(`no PriorityClass "absent"`))
 		w.Remove(w.Pod("db-0"))
 		w.Pod("db-0")
@@ -130,7 +150,8 @@ var _ = Describe("A task", func() {
 	It("rolls out from the last instance, down to the partition, and stops at the first bad one", func() {
 		t := w.Task("db").Replicas(3).Volume("data", "10Mi").With(func(s *kit.Spec) { s.UpdateStrategy.Partition = 1 }).Run()
 		before := podUIDs("db", 3)
-		t.Change(kit.SetImage(kit.MissingImage)).AwaitInstance(2, HaveField("State", berth.InstanceStarting), HaveField("Proven", false))
+		t.Change(kit.SetImage(kit.MissingImage)).
+			AwaitInstance(2, HaveField("State", berth.InstanceStarting), HaveField("Proven", false))
 		settle(w.Nodes[0], 4)
 		Expect(podUIDs("db", 2)).To(Equal(before[:2]))
 
@@ -188,7 +209,12 @@ var _ = Describe("A task", func() {
 	})
 
 	It("starts instances in order under OrderedReady", func() {
-		t := w.Task("db").Replicas(3).Volume("data", "10Mi").Image(kit.MissingImage).With(func(s *kit.Spec) { s.PodManagementPolicy = berth.OrderedReady }).Create()
+		t := w.Task("db").
+			Replicas(3).
+			Volume("data", "10Mi").
+			Image(kit.MissingImage).
+			With(func(s *kit.Spec) { s.PodManagementPolicy = berth.OrderedReady }).
+			Create()
 		t.AwaitInstance(0, HaveField("State", berth.InstanceStarting))
 		Expect(w.Pods()).To(ConsistOf("db-0"))
 		t.Change(kit.SetImage(kit.Image)).Await(berth.ReasonReady)
@@ -199,13 +225,18 @@ var _ = Describe("A task", func() {
 		t := w.Task("db").Replicas(8).Preferring(w.Host(0)).Volume("data", "1Mi").With(func(s *kit.Spec) {
 			s.Spread = []berth.SpreadRule{{TopologyKey: corev1.LabelHostname, Max: 2}}
 		}).Create()
-		t.Await(berth.ReasonSpreadUnsatisfied, func(g Gomega, now *berth.StatefulTask) { g.Expect(now.Status.ReadyReplicas).To(BeEquivalentTo(6)) })
+		t.Await(
+			berth.ReasonSpreadUnsatisfied,
+			func(g Gomega, now *berth.StatefulTask) { g.Expect(now.Status.ReadyReplicas).To(BeEquivalentTo(6)) },
+		)
 		for _, n := range w.Nodes {
 			Expect(n.VolumeDirs()).To(HaveLen(2))
 		}
 		t.Change(kit.SetReplicas(1)).Await(berth.ReasonReady)
 		w.Berth("replace", "db", "0", "--yes")
-		Expect(w.Pod("db-0-r1").Spec.NodeName).To(Equal(w.PV("db-0.data").Annotations[berth.AnnotationNode]), "the only domain that is not full")
+		Expect(
+			w.Pod("db-0-r1").Spec.NodeName,
+		).To(Equal(w.PV("db-0.data").Annotations[berth.AnnotationNode]), "the only domain that is not full")
 	})
 
 	It("grows with its pod running, waits when there is no room, and refuses to shrink", func() {
@@ -235,13 +266,23 @@ var _ = Describe("A task", func() {
 		t := w.Task("new").Preferring(w.Host(0)).Volume("data", "10Mi").Image(kit.MissingImage).With(quick).Create()
 		first, kept := w.VolumeID("new-0.data"), w.VolumeID("old-0.data")
 		t.AwaitInstance(0, HaveField("Node", w.Nodes[1].Name))
-		w.AwaitEvent("default", berth.ReasonErased, first+" of claim "+w.Namespace+"/new-0.data from /mnt/p, ordered by StartTimeout")
-		w.Existing("old").AwaitInstance(0, HaveField("Retry", And(Not(BeNil()), HaveField("Timeouts", BeNumerically(">", 1)))))
+		w.AwaitEvent(
+			"default",
+			berth.ReasonErased,
+			first+" of claim "+w.Namespace+"/new-0.data from /mnt/p, ordered by StartTimeout",
+		)
+		w.Existing("old").
+			AwaitInstance(0, HaveField("Retry", And(Not(BeNil()), HaveField("Timeouts", BeNumerically(">", 1)))))
 		Expect(w.VolumeID("old-0.data")).To(Equal(kept))
 	})
 
 	It("runs to completion a few at a time, retries on the same data, and never runs an instance again", func() {
-		t := w.Task("job").Replicas(3).Volume("data", "10Mi").Once("sleep").With(func(s *kit.Spec) { s.Parallelism = ptr.To[int32](2) }).Create()
+		t := w.Task("job").
+			Replicas(3).
+			Volume("data", "10Mi").
+			Once("sleep").
+			With(func(s *kit.Spec) { s.Parallelism = ptr.To[int32](2) }).
+			Create()
 		t.AwaitInstance(1, HaveField("State", berth.InstanceRunning))
 		Expect(w.Pods()).To(HaveLen(2))
 		t.Change(func(s *kit.Spec) { s.Template.Spec.Containers[0].Command[2] = "exit 0" })

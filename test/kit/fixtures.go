@@ -29,14 +29,25 @@ type Task struct {
 // PodSpec is a pod that idles, and stops at once.
 func PodSpec() corev1.PodSpec {
 	return corev1.PodSpec{
-		TerminationGracePeriodSeconds: ptr.To[int64](1), AutomountServiceAccountToken: ptr.To(false),
-		Containers: []corev1.Container{{Name: "main", Image: Image, ImagePullPolicy: corev1.PullNever, Command: []string{"sh", "-c", "trap exit TERM; sleep 9999 & wait"}}},
+		TerminationGracePeriodSeconds: ptr.To[int64](1),
+		AutomountServiceAccountToken:  ptr.To(false),
+		Containers: []corev1.Container{
+			{
+				Name:            "main",
+				Image:           Image,
+				ImagePullPolicy: corev1.PullNever,
+				Command:         []string{"sh", "-c", "trap exit TERM; sleep 9999 & wait"},
+			},
+		},
 	}
 }
 
 // Task starts a task that idles, and has no volume yet.
 func (k *Kit) Task(name string) *Task {
-	return &Task{&berth.StatefulTask{ObjectMeta: k.Meta(name), Spec: Spec{Template: corev1.PodTemplateSpec{Spec: PodSpec()}}}, k}
+	return &Task{
+		&berth.StatefulTask{ObjectMeta: k.Meta(name), Spec: Spec{Template: corev1.PodTemplateSpec{Spec: PodSpec()}}},
+		k,
+	}
 }
 
 // With changes the spec.
@@ -47,7 +58,16 @@ func (t *Task) With(change func(*Spec)) *Task {
 
 // Volume adds one from the kit's pool, mounted at /<name>.
 func (t *Task) Volume(name, size string, types ...berth.DiskType) *Task {
-	t.Spec.Volumes = append(t.Spec.Volumes, berth.TaskVolume{Name: name, Pool: t.kit.Pool, Size: resource.MustParse(size), Types: types, MountPath: berth.AbsolutePath("/" + name)})
+	t.Spec.Volumes = append(
+		t.Spec.Volumes,
+		berth.TaskVolume{
+			Name:      name,
+			Pool:      t.kit.Pool,
+			Size:      resource.MustParse(size),
+			Types:     types,
+			MountPath: berth.AbsolutePath("/" + name),
+		},
+	)
 	return t
 }
 
@@ -71,7 +91,9 @@ func (t *Task) Replicas(n int32) *Task { return t.With(func(s *Spec) { s.Replica
 // On ties the task to nodes, by hostname label.
 func (t *Task) On(hostnames ...string) *Task {
 	t.Spec.Template.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
-		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{onHosts(hostnames...)}},
+		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+			NodeSelectorTerms: []corev1.NodeSelectorTerm{onHosts(hostnames...)},
+		},
 	}}
 	return t
 }
@@ -85,12 +107,18 @@ func (t *Task) Preferring(hostname string) *Task {
 // Prefer is a strong preference for one node.
 func Prefer(hostname string) *corev1.Affinity {
 	return &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
-		PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{Weight: 100, Preference: onHosts(hostname)}},
+		PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{
+			{Weight: 100, Preference: onHosts(hostname)},
+		},
 	}}
 }
 
 func onHosts(hostnames ...string) corev1.NodeSelectorTerm {
-	return corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: hostnames}}}
+	return corev1.NodeSelectorTerm{
+		MatchExpressions: []corev1.NodeSelectorRequirement{
+			{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: hostnames},
+		},
+	}
 }
 
 // Image sets the container's image.
@@ -102,7 +130,13 @@ func (t *Task) CPU(amount string) *Task { return t.With(SetCPU(amount)) }
 // Once makes the task run a script to completion, with no second try.
 func (t *Task) Once(script string) *Task {
 	pod := &t.Spec.Template.Spec
-	pod.RestartPolicy, pod.Containers[0].Command, t.Spec.BackoffLimit = corev1.RestartPolicyNever, []string{"sh", "-ec", script}, ptr.To[int32](0)
+	pod.RestartPolicy, pod.Containers[0].Command, t.Spec.BackoffLimit = corev1.RestartPolicyNever, []string{
+		"sh",
+		"-ec",
+		script,
+	}, ptr.To[int32](
+		0,
+	)
 	return t
 }
 
@@ -154,8 +188,11 @@ func (k *Kit) Meta(name string) metav1.ObjectMeta {
 // NewClaim builds a claim on the kit's pool, with annotations given as keys and values in turn.
 func (k *Kit) NewClaim(name, size string, annotations ...string) *corev1.PersistentVolumeClaim {
 	c := &corev1.PersistentVolumeClaim{ObjectMeta: k.Meta(name), Spec: corev1.PersistentVolumeClaimSpec{
-		StorageClassName: ptr.To(k.Pool), AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-		Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse(size)}},
+		StorageClassName: ptr.To(k.Pool),
+		AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+		Resources: corev1.VolumeResourceRequirements{
+			Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse(size)},
+		},
 	}}
 	for i := 0; i < len(annotations); i += 2 {
 		metav1.SetMetaDataAnnotation(&c.ObjectMeta, annotations[i], annotations[i+1])
@@ -167,8 +204,19 @@ func (k *Kit) NewClaim(name, size string, annotations ...string) *corev1.Persist
 func (k *Kit) NewPod(name string, claims ...string) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: k.Meta(name), Spec: PodSpec()}
 	for _, claim := range claims {
-		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: claim, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}})
-		pod.Spec.Containers[0].VolumeMounts = append(pod.Spec.Containers[0].VolumeMounts, corev1.VolumeMount{Name: claim, MountPath: "/" + claim})
+		pod.Spec.Volumes = append(
+			pod.Spec.Volumes,
+			corev1.Volume{
+				Name: claim,
+				VolumeSource: corev1.VolumeSource{
+					PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim},
+				},
+			},
+		)
+		pod.Spec.Containers[0].VolumeMounts = append(
+			pod.Spec.Containers[0].VolumeMounts,
+			corev1.VolumeMount{Name: claim, MountPath: "/" + claim},
+		)
 	}
 	return pod
 }

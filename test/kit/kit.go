@@ -70,7 +70,8 @@ func (k *Kit) Make(objects ...client.Object) {
 // Delete deletes objects, and does not wait.
 func (k *Kit) Delete(objects ...client.Object) {
 	for _, o := range objects {
-		k.ExpectWithOffset(1, client.IgnoreNotFound(k.Client.Delete(k.Ctx, o, client.PropagationPolicy(metav1.DeletePropagationBackground)))).To(Succeed())
+		err := k.Client.Delete(k.Ctx, o, client.PropagationPolicy(metav1.DeletePropagationBackground))
+		k.ExpectWithOffset(1, client.IgnoreNotFound(err)).To(Succeed())
 	}
 }
 
@@ -80,7 +81,8 @@ func (k *Kit) AwaitGone(objects ...client.Object) {
 		k.Soon(func(g Gomega) {
 			now := o.DeepCopyObject().(client.Object)
 			err := k.Client.Get(k.Ctx, client.ObjectKeyFromObject(o), now)
-			g.Expect(apierrors.IsNotFound(err) || (err == nil && now.GetUID() != o.GetUID())).To(BeTrue(), "%T %s is still there, with finalizers %v", o, o.GetName(), now.GetFinalizers())
+			g.Expect(apierrors.IsNotFound(err) || (err == nil && now.GetUID() != o.GetUID())).
+				To(BeTrue(), "%T %s is still there, with finalizers %v", o, o.GetName(), now.GetFinalizers())
 		})
 	}
 }
@@ -134,13 +136,18 @@ func Edit[T any, P interface {
 func (k *Kit) Pod(name string) *corev1.Pod {
 	return Await(k, name, func(g Gomega, pod *corev1.Pod) {
 		g.Expect(pod.DeletionTimestamp).To(BeNil())
-		g.Expect(pod.Status.Conditions).To(ContainElement(And(HaveField("Type", corev1.PodReady), HaveField("Status", corev1.ConditionTrue))))
+		g.Expect(pod.Status.Conditions).
+			To(ContainElement(And(HaveField("Type", corev1.PodReady), HaveField("Status", corev1.ConditionTrue))))
 	})
 }
 
 // Claim waits for a claim to be bound.
 func (k *Kit) Claim(name string) *corev1.PersistentVolumeClaim {
-	return Await(k, name, func(g Gomega, c *corev1.PersistentVolumeClaim) { g.Expect(c.Status.Phase).To(Equal(corev1.ClaimBound)) })
+	return Await(
+		k,
+		name,
+		func(g Gomega, c *corev1.PersistentVolumeClaim) { g.Expect(c.Status.Phase).To(Equal(corev1.ClaimBound)) },
+	)
 }
 
 // PV is a bound claim's PersistentVolume.
@@ -209,7 +216,8 @@ func (k *Kit) AwaitDisk(node, path string, matchers ...OmegaMatcher) (disk berth
 func (k *Kit) AwaitEvent(namespace, reason, text string) {
 	k.Soon(func(g Gomega) {
 		var events corev1.EventList
-		g.Expect(k.Client.List(k.Ctx, &events, client.InNamespace(namespace), client.MatchingFields{"reason": reason})).To(Succeed())
+		g.Expect(k.Client.List(k.Ctx, &events, client.InNamespace(namespace), client.MatchingFields{"reason": reason})).
+			To(Succeed())
 		var messages []string
 		for _, e := range events.Items {
 			messages = append(messages, e.Message)
@@ -222,7 +230,12 @@ func (k *Kit) AwaitEvent(namespace, reason, text string) {
 func (k *Kit) Plugin(input string, args ...string) (string, int) {
 	var out bytes.Buffer
 	args = slices.Concat([]string{"kubectl-berth"}, args, []string{"--kubeconfig", k.Kubeconfig})
-	code := cli.Main(k.Ctx, args, cli.Streams{In: strings.NewReader(input), Out: &out, Err: &out}, func(*genericclioptions.ConfigFlags) []*cobra.Command { return nil })
+	code := cli.Main(
+		k.Ctx,
+		args,
+		cli.Streams{In: strings.NewReader(input), Out: &out, Err: &out},
+		func(*genericclioptions.ConfigFlags) []*cobra.Command { return nil },
+	)
 	return out.String(), code
 }
 
@@ -235,11 +248,14 @@ func (k *Kit) Berth(args ...string) string {
 
 // Await waits for the reason of the task's Ready condition, and returns the message.
 func (t *Task) Await(reason string, checks ...func(Gomega, *berth.StatefulTask)) string {
-	t.StatefulTask = Await(t.kit, t.Name, append([]func(Gomega, *berth.StatefulTask){func(g Gomega, now *berth.StatefulTask) {
-		g.Expect(now.Status.ObservedGeneration).To(Equal(now.Generation))
-		ready := meta.FindStatusCondition(now.Status.Conditions, berth.ConditionReady)
-		g.Expect(ready.Reason).To(Equal(reason), "%s\n%+v", ready.Message, now.Status.Instances)
-	}}, checks...)...)
+	t.StatefulTask = Await(
+		t.kit,
+		t.Name,
+		append([]func(Gomega, *berth.StatefulTask){func(g Gomega, now *berth.StatefulTask) {
+			g.Expect(now.Status.ObservedGeneration).To(Equal(now.Generation))
+			ready := meta.FindStatusCondition(now.Status.Conditions, berth.ConditionReady)
+			g.Expect(ready.Reason).To(Equal(reason), "%s\n%+v", ready.Message, now.Status.Instances)
+		}}, checks...)...)
 	return meta.FindStatusCondition(t.Status.Conditions, berth.ConditionReady).Message
 }
 
@@ -247,7 +263,8 @@ func (t *Task) Await(reason string, checks ...func(Gomega, *berth.StatefulTask))
 func (t *Task) AwaitInstance(index int32, matchers ...OmegaMatcher) (found berth.InstanceStatus) {
 	t.StatefulTask = Await(t.kit, t.Name, func(g Gomega, now *berth.StatefulTask) {
 		g.Expect(now.Status.ObservedGeneration).To(Equal(now.Generation))
-		g.Expect(now.Status.Instances).To(ContainElement(And(append(matchers, HaveField("Index", index))...), &found), fmt.Sprintf("%+v", now.Status.Instances))
+		matches := And(append(matchers, HaveField("Index", index))...)
+		g.Expect(now.Status.Instances).To(ContainElement(matches, &found), fmt.Sprintf("%+v", now.Status.Instances))
 	})
 	return found
 }

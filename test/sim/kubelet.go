@@ -64,14 +64,17 @@ type Kubelet struct {
 
 func (c *Cluster) startKubelet() error {
 	mgr, err := ctrl.NewManager(c.Config, ctrl.Options{
-		Scheme: kit.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: ptr.To(true)},
-		Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
+		Scheme:     kit.Scheme(),
+		Metrics:    metricsserver.Options{BindAddress: "0"},
+		Controller: config.Controller{SkipNameValidation: ptr.To(true)},
+		Cache:      cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
 	})
 	if err != nil {
 		return err
 	}
 	c.Kubelet, c.Cache = &Kubelet{client: mgr.GetClient()}, mgr.GetCache()
-	if err := ctrl.NewControllerManagedBy(mgr).For(&corev1.Pod{}).WithOptions(retry.Controller(4, time.Second)).Complete(c.Kubelet); err != nil {
+	pods := ctrl.NewControllerManagedBy(mgr).For(&corev1.Pod{}).WithOptions(retry.Controller(4, time.Second))
+	if err := pods.Complete(c.Kubelet); err != nil {
 		return err
 	}
 	go func() { _ = mgr.Start(c.ctx) }() // It ends with the cluster.
@@ -137,7 +140,8 @@ func (k *Kubelet) start(ctx context.Context, pod *corev1.Pod, node *Node) error 
 	var mounts []Mount
 	for _, name := range claims.Of(pod) {
 		claim, pv := &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolume{}
-		if k.client.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: name}, claim) != nil || claim.DeletionTimestamp != nil ||
+		if k.client.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: name}, claim) != nil ||
+			claim.DeletionTimestamp != nil ||
 			k.client.Get(ctx, client.ObjectKey{Name: claim.Spec.VolumeName}, pv) != nil {
 			return os.ErrNotExist
 		}
@@ -151,7 +155,10 @@ func (k *Kubelet) start(ctx context.Context, pod *corev1.Pod, node *Node) error 
 	}
 	ip := k.ips.Add(1)
 	pod.Status.Phase, pod.Status.PodIP = corev1.PodRunning, fmt.Sprintf("127.%d.%d.%d", 1+ip>>16, byte(ip>>8), byte(ip))
-	pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()})
+	pod.Status.Conditions = append(
+		pod.Status.Conditions,
+		corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()},
+	)
 	setContainer(pod, corev1.ContainerState{Running: &corev1.ContainerStateRunning{}})
 	// As on a real node, the pod writes before anyone hears that it has started.
 	for _, m := range mounts {
@@ -190,9 +197,15 @@ func (k *Kubelet) end(ctx context.Context, pod *corev1.Pod, code int32) error {
 	if code == 0 {
 		pod.Status.Phase = corev1.PodSucceeded
 	}
-	pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })
+	pod.Status.Conditions = slices.DeleteFunc(
+		pod.Status.Conditions,
+		func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady },
+	)
 	if started {
-		setContainer(pod, corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Error"}})
+		setContainer(
+			pod,
+			corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Error"}},
+		)
 	}
 	if k.OnStop != nil {
 		k.OnStop(pod.UID)

@@ -11,12 +11,17 @@ type Request struct{ Verb, Resource, Namespace, Name string }
 // Parse reads a request to the API server. Discovery has no Resource.
 func Parse(req *http.Request) (r Request) {
 	parts := strings.Split(strings.Trim(req.URL.Path, "/"), "/")
-	if parts = parts[min(len(parts), map[string]int{"api": 2, "apis": 3}[parts[0]]):]; len(parts) > 2 && parts[0] == "namespaces" {
+	prefix := map[string]int{"api": 2, "apis": 3}[parts[0]]
+	parts = parts[min(len(parts), prefix):]
+	if len(parts) > 2 && parts[0] == "namespaces" {
 		r.Namespace, parts = parts[1], parts[2:]
 	}
 	parts = append(parts, "", "", "")
 	r.Resource, r.Name = strings.TrimSuffix(parts[0]+"/"+parts[2], "/"), parts[1]
-	r.Verb = map[string]string{http.MethodPost: "create", http.MethodPut: "update", http.MethodPatch: "patch", http.MethodDelete: "delete", http.MethodGet: "get"}[req.Method]
+	r.Verb = map[string]string{
+		http.MethodPost: "create", http.MethodPut: "update", http.MethodPatch: "patch",
+		http.MethodDelete: "delete", http.MethodGet: "get",
+	}[req.Method]
 	if req.URL.Query().Get("watch") == "true" {
 		r.Verb = "watch"
 	} else if r.Verb == "get" && r.Name == "" {

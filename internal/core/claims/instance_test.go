@@ -31,8 +31,12 @@ func TestAClaimCarriesItsVolumesRequirementsExactly(t *testing.T) {
 	g := NewWithT(t)
 	for size, bytes := range map[string]int64{"1Ti": 1 << 40, "1.5G": 1_500_000_000, "1.0005k": 1001} {
 		c := New("ns", Instance{"db", 2, 1}, berth.TaskVolume{
-			Name: "data", Size: resource.MustParse("1k"), Types: []berth.DiskType{berth.DiskMount}, MaxDiskSize: ptr.To(resource.MustParse(size)),
-			DiskPath: &berth.DiskPathFilter{MatchRegex: "a|b"}, SeparateFrom: []string{"x", "y"},
+			Name:         "data",
+			Size:         resource.MustParse("1k"),
+			Types:        []berth.DiskType{berth.DiskMount},
+			MaxDiskSize:  ptr.To(resource.MustParse(size)),
+			DiskPath:     &berth.DiskPathFilter{MatchRegex: "a|b"},
+			SeparateFrom: []string{"x", "y"},
 		})
 		v, err := Request(c, "data", &berth.DiskPool{})
 		g.Expect(err).NotTo(HaveOccurred())

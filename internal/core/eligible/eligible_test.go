@@ -20,7 +20,9 @@ func TestWhichNodesAPodMayUse(t *testing.T) {
 		"an idle node": {change: func(*corev1.PodSpec, *corev1.Node) {}, allows: true},
 		"a soft taint": {change: taint(corev1.TaintEffectPreferNoSchedule), allows: true},
 		"a hard taint": {change: taint(corev1.TaintEffectNoSchedule), barred: "has the taint gpu"},
-		"a cordon":     {change: func(_ *corev1.PodSpec, n *corev1.Node) { n.Spec.Unschedulable = true }, barred: "is cordoned"},
+		"a cordon": {change: func(_ *corev1.PodSpec, n *corev1.Node) {
+			n.Spec.Unschedulable = true
+		}, barred: "is cordoned"},
 		"a tolerated cordon": {change: func(p *corev1.PodSpec, n *corev1.Node) {
 			n.Spec.Unschedulable, p.Tolerations = true, []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 		}, allows: true},

@@ -34,8 +34,10 @@ var grounds = map[ground]struct {
 	instanceSucceeded: {func(_ *scene, _ *cluster.Volume, e *evidence) {
 		e.status.State = berth.InstanceSucceeded
 	}, berth.CauseWhenSucceeded},
-	scaledDown:  {func(s *scene, _ *cluster.Volume, _ *evidence) { s.replicas(0) }, berth.CauseWhenScaled},
-	taskDeleted: {func(s *scene, _ *cluster.Volume, _ *evidence) { s.Task.DeletionTimestamp = deleted() }, berth.CauseWhenDeleted},
+	scaledDown: {func(s *scene, _ *cluster.Volume, _ *evidence) { s.replicas(0) }, berth.CauseWhenScaled},
+	taskDeleted: {func(s *scene, _ *cluster.Volume, _ *evidence) {
+		s.Task.DeletionTimestamp = deleted()
+	}, berth.CauseWhenDeleted},
 	replacementPlaced: {func(_ *scene, v *cluster.Volume, _ *evidence) {
 		supersede(v, berth.CauseWhenReplaced)
 	}, berth.CauseWhenReplaced},
@@ -107,7 +109,8 @@ func TestTheGateInDoubt(t *testing.T) {
 		change change
 		want   ruling
 	}{
-		{"a volume with files", neverStarted, func(s *scene, v *cluster.Volume, _ *evidence) { s.report(v).Empty = false }, keep},
+		{"a volume with files", neverStarted,
+			func(s *scene, v *cluster.Volume, _ *evidence) { s.report(v).Empty = false }, keep},
 		{"an older inspection", neverStarted, func(s *scene, v *cluster.Volume, _ *evidence) {
 			s.report(v).Inspected = "earlier"
 		}, keep},
@@ -117,7 +120,8 @@ func TestTheGateInDoubt(t *testing.T) {
 		{"Retain", instanceFailed, func(s *scene, _ *cluster.Volume, _ *evidence) {
 			s.spec.Retention.WhenFailed = berth.Retain
 		}, keep},
-		{"an instance that never ran", scaledDown, func(_ *scene, _ *cluster.Volume, e *evidence) { e.status.State = "" }, keep},
+		{"an instance that never ran", scaledDown,
+			func(_ *scene, _ *cluster.Volume, e *evidence) { e.status.State = "" }, keep},
 		{"an unreadable spec", taskDeleted, func(s *scene, _ *cluster.Volume, _ *evidence) { s.Task.Unreadable = "x" }, keep},
 		{"a forged cause", replacementPlaced, func(_ *scene, v *cluster.Volume, _ *evidence) {
 			supersede(v, berth.CauseWhenDeleted)

@@ -27,7 +27,8 @@ func (d *decider) growVolume(in *instance, v cluster.Volume, spec *berth.TaskVol
 	size, least := wish.Value(), min(requested(v), granted(v))
 	if size < least {
 		in.unadmitted = true
-		in.block(diagnosis.Because(berth.ReasonShrinkRefused, "volume %q cannot shrink to %s; write a size of at least %s again",
+		in.block(diagnosis.Because(berth.ReasonShrinkRefused,
+			"volume %q cannot shrink to %s; write a size of at least %s again",
 			spec.Name, bytesize.Down(size), bytesize.Up(least)))
 		return
 	}

@@ -102,7 +102,8 @@ func unmountable(v cluster.Volume) *diagnosis.Cause {
 		return diagnosis.Because(berth.ReasonProvisioning, "waiting for claim %s to be restored. "+
 			"If no restore is under way, run kubectl berth restore again, or delete the claim", name)
 	case v.Reservation != nil && v.Reservation.Revoked:
-		return diagnosis.Because(berth.ReasonStopping, "claim %s is revoked; the instance starts again on a fresh volume", name)
+		return diagnosis.Because(berth.ReasonStopping,
+			"claim %s is revoked; the instance starts again on a fresh volume", name)
 	case v.Reservation != nil && v.Report(v.Reservation.ID).State == berth.VolumeHeld:
 		return diagnosis.OverSize(v)
 	default:

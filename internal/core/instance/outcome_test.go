@@ -65,9 +65,12 @@ func TestWhatTheEndOfAPodCosts(t *testing.T) {
 			given: erasingAfter("fails", limit(1), func(s *scene) {
 				s.status(0).Retry = &berth.RetryStatus{Failures: 1, Pod: "db-0"}
 			})},
-		{name: "an eviction", given: erasingAfter("evicted-exits-0"), reason: berth.ReasonStopping, does: does("release db-0")},
-		{name: "a deletion", given: erasingAfter("deleted-exits-1"), reason: berth.ReasonStopping, does: does("release db-0")},
-		{name: "a reboot", given: erasingAfter("reboot"), reason: berth.ReasonBackOff, says: again, does: does("delete db-0")},
+		{name: "an eviction", given: erasingAfter("evicted-exits-0"),
+			reason: berth.ReasonStopping, does: does("release db-0")},
+		{name: "a deletion", given: erasingAfter("deleted-exits-1"),
+			reason: berth.ReasonStopping, does: does("release db-0")},
+		{name: "a reboot", given: erasingAfter("reboot"),
+			reason: berth.ReasonBackOff, says: again, does: does("delete db-0")},
 		{name: "a rejection", given: erasingAfter("rejected"), reason: berth.ReasonBackOff, says: "OutOfcpu",
 			does: does("delete db-0")},
 		{name: "a dead sandbox", given: erasingAfter("sandbox-dies-exits-0"), reason: berth.ReasonBackOff,

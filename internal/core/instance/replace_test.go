@@ -123,10 +123,11 @@ func TestAReplacementUnderWay(t *testing.T) {
 			supersede(s.stopped(0, "n1"), berth.CauseWhenReplaced)
 			s.cordon("n1")
 		}},
-		{name: "erases it first only if that makes the room", reason: berth.ReasonInsufficientCapacity, given: func(s *scene) {
-			s.size("60Mi")
-			supersede(s.stopped(0, "n1"), berth.CauseWhenReplaced)
-		}, does: does("delete db-0.data (WhenReplaced)")},
+		{name: "erases it first only if that makes the room",
+			reason: berth.ReasonInsufficientCapacity, given: func(s *scene) {
+				s.size("60Mi")
+				supersede(s.stopped(0, "n1"), berth.CauseWhenReplaced)
+			}, does: does("delete db-0.data (WhenReplaced)")},
 		{name: "erases it once the new volume is bound", reason: berth.ReasonStarting, given: func(s *scene) {
 			supersede(s.stopped(0, "n1"), berth.CauseWhenReplaced)
 			s.bind(s.claim(0, 1, "data"), "n1")
@@ -248,10 +249,11 @@ func TestClaimsFromABackup(t *testing.T) {
 			v.Claim.Annotations[berth.AnnotationRestoredFrom], v.Claim.Annotations[berth.AnnotationAbandonedBy] = "v-1", "pod"
 			ask(v, "true")
 		}, does: does("supersede db-0.data by 1 ()")},
-		{name: "name the orphan that has their data", reason: withoutData, says: "restore --to-task v-1", given: func(s *scene) {
-			ref := claims.Ref(backedUp(s).Claim)
-			s.ledgers["n1"].Status.Volumes = []berth.VolumeStatus{{ID: "v-1", State: berth.VolumeOrphan, Claim: &ref}}
-		}},
+		{name: "name the orphan that has their data",
+			reason: withoutData, says: "restore --to-task v-1", given: func(s *scene) {
+				ref := claims.Ref(backedUp(s).Claim)
+				s.ledgers["n1"].Status.Volumes = []berth.VolumeStatus{{ID: "v-1", State: berth.VolumeOrphan, Claim: &ref}}
+			}},
 		{name: "go on with a pod that refills them", reason: berth.ReasonProvisioning, does: does("adopt db-0"),
 			given: func(s *scene) {
 				backedUp(s)

@@ -50,7 +50,8 @@ func (d *decider) request(spec berth.TaskVolume) (placement.Volume, *diagnosis.C
 	pool, exists := d.Pools[spec.Pool]
 	switch {
 	case !exists:
-		return none, diagnosis.Because(berth.ReasonPoolNotFound, "there is no DiskPool %q; see kubectl get diskpools", spec.Pool)
+		return none, diagnosis.Because(berth.ReasonPoolNotFound,
+			"there is no DiskPool %q; see kubectl get diskpools", spec.Pool)
 	case pool.Closed() != "":
 		return none, diagnosis.Because(berth.ReasonPoolNotReady, "its pool %s", pool.Closed())
 	case pool.Discovering() && !d.Alarm.Due(pool.CreationTimestamp.Add(firstScan)):

@@ -59,9 +59,14 @@ func newScene(t testing.TB) *scene {
 	pool.Status.Conditions = []metav1.Condition{{Type: berth.ConditionReady, Reason: berth.ReasonReady}}
 	s := &scene{t: t, spec: &task.Spec, ledgers: map[string]*berth.DiskLedger{}, down: map[string]bool{}}
 	s.World = World{
-		Task: task, Backoff: 5 * time.Second, Has: everyRead,
-		Nodes: map[string]*corev1.Node{}, Revisions: map[string]*Revision{},
-		Pools: map[string]cluster.Pool{"pool": {DiskPool: pool, Class: &storagev1.StorageClass{Provisioner: berth.Provisioner}}},
+		Task:      task,
+		Backoff:   5 * time.Second,
+		Has:       everyRead,
+		Nodes:     map[string]*corev1.Node{},
+		Revisions: map[string]*Revision{},
+		Pools: map[string]cluster.Pool{
+			"pool": {DiskPool: pool, Class: &storagev1.StorageClass{Provisioner: berth.Provisioner}},
+		},
 	}
 	s.addVolume("data", "10Mi")
 	s.node("n1", 100)

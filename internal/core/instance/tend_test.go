@@ -144,10 +144,11 @@ func TestScalingDown(t *testing.T) {
 		}
 	}
 	decisions(t, []decision{
-		{name: "stops the pod first", reason: berth.ReasonStopping, does: does("delete db-0"), given: changing(func(s *scene) {
-			s.erasing()
-			s.replicas(0)
-		})},
+		{name: "stops the pod first",
+			reason: berth.ReasonStopping, does: does("delete db-0"), given: changing(func(s *scene) {
+				s.erasing()
+				s.replicas(0)
+			})},
 		{name: "stops the last first under OrderedReady", reason: berth.ReasonStopping, does: does("delete db-1"),
 			given: changing(func(s *scene) {
 				s.run(1, "n1")
@@ -199,7 +200,8 @@ func TestAPodThatNeverStarts(t *testing.T) {
 			reason: timeout, does: does("delete db-0.data (StartTimeout)")},
 		{name: "keeps one with files", given: abandoned("pod", berth.VolumeStatus{Inspected: "pod"}), reason: timeout,
 			does: does("annotate db-0.data map[berth.dev/abandoned-by:]")},
-		{name: "ignores another pod's mark", given: abandoned("other", berth.VolumeStatus{}), reason: timeout, says: "next try"},
+		{name: "ignores another pod's mark", given: abandoned("other", berth.VolumeStatus{}),
+			reason: timeout, says: "next try"},
 	})
 }
 
@@ -232,7 +234,8 @@ func TestARevisionIsTheUsersWordsAlone(t *testing.T) {
 	g.Expect(s.revise()).To(Equal(first))
 	s.newImage()
 	g.Expect(s.revise().Same(first)).To(BeFalse())
-	g.Expect(RevisionsInUse(&berth.StatefulTaskStatus{Revision: s.Current}, s.Pods)).To(And(HaveLen(2), HaveKey(first.Name)))
+	inUse := RevisionsInUse(&berth.StatefulTaskStatus{Revision: s.Current}, s.Pods)
+	g.Expect(inUse).To(And(HaveLen(2), HaveKey(first.Name)))
 }
 
 func TestAStoredRevisionIsHeldToTheLimitsOfASpec(t *testing.T) {
