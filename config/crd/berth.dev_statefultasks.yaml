@@ -4848,6 +4848,8 @@ spec:
                           description: The exits, of that pod and earlier ones, that
                             were failures of the work. They count towards backoffLimit.
                           format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
                           type: integer
                         pod:
                           description: The pod whose exits are being counted.
@@ -4856,6 +4858,8 @@ spec:
                           description: How many of that pod's exits have been looked
                             at, so that none counts twice.
                           format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
                           type: integer
                       required:
                       - pod
@@ -4890,6 +4894,7 @@ spec:
                         since:
                           description: When it was first seen.
                           format: date-time
+                          pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                           type: string
                       required:
                       - reason
