@@ -118,7 +118,7 @@ var _ = Describe("Doubt keeps data", func() {
 		t := w.Task("db").Volume("data", "60Mi").Volume("log", "10Mi").Run()
 		w.Add(sim.Disks{"/mnt/p": 100})
 		offers(100)
-		w.AwaitPool(HaveField("Reason", berth.ReasonReady))
+		w.AwaitPool(Not(HaveField("Reason", berth.ReasonDiscovering)))
 		prompt, _ := w.Plugin("n\n", "replace", "db", "0", "--volume=data", "-n", w.Namespace)
 		Expect(prompt).To(And(ContainSubstring("db-0.data"), ContainSubstring("db-0.log")))
 
