@@ -48,12 +48,13 @@ func answersNo(matcher OmegaMatcher, args ...string) (out string) {
 var _ = Describe("What is down", func() {
 	It("shows, for an agent, in the pool, audit, explain and disks, until it is back", func() {
 		n := w.Open(sim.Disks{"/mnt/p": 100, "/mnt/m": 10}).Nodes[0]
-		w.Task("db").Volume("data", "10Mi").Run()
+		t := w.Task("db").Volume("data", "10Mi").Run()
 		standInAgent(w.Namespace, n)(corev1.ConditionTrue) // A tenant's pod proves nothing.
 		setReady := standInAgent(sim.Namespace, n)
 		setReady(corev1.ConditionFalse)
 
 		w.AwaitPool(because(berth.ReasonAgentDown, n.Name), HaveField("Status", metav1.ConditionFalse))
+		t.Await(berth.ReasonAgentDown)
 		offers(0)
 		answersNo(MatchRegexp(n.Name+" +agent +is not running"), "audit", "--wait=0s")
 		for _, subject := range []string{"db", "claim/db-0.data", "pod/db-0"} {
@@ -71,6 +72,7 @@ var _ = Describe("What is down", func() {
 		setReady(corev1.ConditionTrue)
 		w.AwaitPool(HaveField("Reason", berth.ReasonReady))
 		waiting.Await(berth.ReasonReady)
+		t.Await(berth.ReasonReady)
 		w.Berth("explain", "claim/db-0.data")
 	})
 
