@@ -102,8 +102,8 @@ func TestPoolClosed(t *testing.T) {
 
 func TestPoolDiscovering(t *testing.T) {
 	for reason, want := range map[string]bool{
-		berth.ReasonReady: false, berth.ReasonNoDisks: false,
-		berth.ReasonDiscovering: true, berth.ReasonAgentDown: true, berth.ReasonCreateRefused: true,
+		berth.ReasonReady: false, berth.ReasonNoDisks: false, berth.ReasonAgentDown: false,
+		berth.ReasonDiscovering: true, berth.ReasonCreateRefused: true,
 	} {
 		p := sample.Pool()
 		if !p.Discovering() {

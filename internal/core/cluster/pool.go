@@ -1,8 +1,6 @@
 package cluster
 
 import (
-	"slices"
-
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -43,8 +41,9 @@ func (p Pool) Reference() metav1.OwnerReference {
 func (p Pool) Discovering() bool {
 	for _, c := range p.Status.Conditions {
 		if c.Type == berth.ConditionReady {
-			unheard := []string{berth.ReasonDiscovering, berth.ReasonAgentDown, berth.ReasonCreateRefused}
-			return slices.Contains(unheard, c.Reason) || c.ObservedGeneration != p.Generation
+			// A refused ledger keeps a node's disks unknown too.
+			unknown := c.Reason == berth.ReasonDiscovering || c.Reason == berth.ReasonCreateRefused
+			return unknown || c.ObservedGeneration != p.Generation
 		}
 	}
 	return true

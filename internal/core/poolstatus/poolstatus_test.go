@@ -39,7 +39,7 @@ func TestReady(t *testing.T) {
 		"a static volume":       {changes{sample.Static("theirs", 7)}, nil, "Ready", "theirs (7Mi of /mnt/p on a)"},
 		"unscanned":             {changes{unscanned}, nil, "Discovering", "report on a;"},
 		"agent down":            {changes{sample.AgentDown}, nil, "AgentDown", "agent on a is"},
-		"agent never ran":       {changes{unscanned, sample.AgentDown}, nil, "AgentDown", "agent on a is"},
+		"agent never ran":       {changes{unscanned, sample.AgentDown}, nil, "Discovering", "agent on a is"},
 		"node lost":             {changes{sample.Lost}, nil, "DisksUnhealthy", "/mnt/p on a is on a node that is not ready"},
 		"disk hung":             {changes{sample.DiskState(berth.DiskHung)}, nil, "DisksUnhealthy", "is Hung"},
 		"disk copied":           {changes{sample.DiskID("d-b")}, nil, "DisksUnhealthy", "same ID as /mnt/p on b"},

@@ -28,7 +28,12 @@ func (s *summary) verdict(fleet []cluster.Machine) *diagnosis.Cause {
 	case pool.Class == nil:
 		return diagnosis.Because(berth.ReasonDiscovering, "the StorageClass is being made")
 	case len(s.agentsDown) > 0:
-		return diagnosis.AgentsDown(s.agentsDown...)
+		cause := diagnosis.AgentsDown(s.agentsDown...)
+		if len(s.pending) > 0 {
+			// Tasks go by this reason to know that more disks may turn up.
+			cause.Reason = berth.ReasonDiscovering
+		}
+		return cause
 	case len(s.pending) > 0:
 		const message = "waiting for the agent to report on %s; if this lasts, check its pod there"
 		return diagnosis.Because(berth.ReasonDiscovering, message, diagnosis.Some(s.pending))
