@@ -66,3 +66,13 @@ func Owner(pod *corev1.Pod, volume string) *int64 {
 	}
 	return nil
 }
+
+// Sidecars lists a pod's init containers that run beside its work, with only what shows them to be that.
+func Sidecars(pod *corev1.Pod) (sidecars []corev1.Container) {
+	for _, c := range pod.Spec.InitContainers {
+		if c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+			sidecars = append(sidecars, corev1.Container{Name: c.Name, RestartPolicy: c.RestartPolicy})
+		}
+	}
+	return sidecars
+}

@@ -11,7 +11,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/eligible"
 )
 
@@ -111,9 +110,7 @@ func (d *decider) assess(in *instance) {
 	if in.loss = d.lossOf(in); in.loss != nil && !in.ready {
 		d.lost++
 	}
-	if in.Replacing && diagnosis.SeverityOf(in.Reason) == diagnosis.Passing {
-		d.replacing = in
-	}
+	d.noteReplacement(in)
 }
 
 func (d *decider) noteReadiness(in *instance) {

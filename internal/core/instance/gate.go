@@ -59,6 +59,8 @@ type evidence struct {
 	loss   *diagnosis.Loss
 	// successor is the incarnation that takes a superseded claim's place.
 	successor int32
+	// displacedBy is the instance's live claim for the same volume.
+	displacedBy cluster.Volume
 	// liveNodes says that the loss was read from the API server's own nodes and ledgers.
 	liveNodes bool
 	now       time.Time
@@ -128,7 +130,8 @@ func proven(v cluster.Volume, g ground, e evidence) bool {
 	case dataLost:
 		return e.liveNodes && e.loss != nil && e.loss.OutOfSight && lostLongEnough(e)
 	case displacedByRestore:
-		return claims.Ref(v.Claim).Incarnation < e.successor
+		by := e.displacedBy
+		return by.Reservation != nil && restored(by) && by.Claim.Status.Phase == corev1.ClaimBound
 	}
 	return false
 }
@@ -156,8 +159,14 @@ func releaseFor(v cluster.Volume, g ground, r berth.Retention) (berth.ReleaseCau
 		return berth.CauseWhenDeleted, r.WhenDeleted
 	case replacementPlaced:
 		return markedCause(v), berth.Delete
-	case replacementAsked, dataLost:
+	case replacementAsked:
 		return berth.CauseWhenReplaced, r.WhenReplaced
+	case dataLost:
+		if own := diagnosis.LossOf([]cluster.Volume{v}); own != nil && own.OutOfSight {
+			return berth.CauseWhenReplaced, r.WhenReplaced
+		}
+		// This one is whole, and goes only along with the one that is lost.
+		return berth.CauseClaimDeleted, r.WhenReplaced
 	case movedAlong, displacedByRestore:
 		// Nobody asked for these to be erased, so they go to the trash.
 		return berth.CauseClaimDeleted, r.WhenReplaced
@@ -193,7 +202,7 @@ func (o Order) freesRoom() bool {
 // ruleOn brings one of an instance's claims to the gate.
 func (d *decider) ruleOn(in *instance, v cluster.Volume, g ground, successor int32) (Order, ruling) {
 	return gate(v, g, evidence{
-		task: d.Task, status: in.InstanceStatus, loss: in.loss, successor: successor,
+		task: d.Task, status: in.InstanceStatus, loss: in.loss, successor: successor, displacedBy: in.live[nameOf(v)],
 		liveNodes: d.Has&ReadLiveNodes != 0, now: d.Alarm.Now,
 	})
 }

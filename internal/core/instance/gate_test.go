@@ -47,10 +47,14 @@ var grounds = map[ground]struct {
 	}, berth.CauseClaimDeleted},
 	dataLost: {func(s *scene, _ *cluster.Volume, e *evidence) {
 		s.replaceAfterAnHour()
+		s.lose("n1")
 		e.loss, e.liveNodes = &diagnosis.Loss{OutOfSight: true}, true
 		e.status.Loss = &berth.LossStatus{Since: ago(time.Hour)}
 	}, berth.CauseWhenReplaced},
-	displacedByRestore: {func(_ *scene, _ *cluster.Volume, e *evidence) { e.successor = 1 }, berth.CauseClaimDeleted},
+	displacedByRestore: {func(s *scene, _ *cluster.Volume, e *evidence) {
+		s.bind(s.claim(0, 1, "data"), "n1").Claim.Annotations[berth.AnnotationRestoredFrom] = "v-1"
+		e.displacedBy = s.world().Volumes[1]
+	}, berth.CauseClaimDeleted},
 }
 
 // atTheGate brings a running instance's claim to the gate with every policy Delete.
@@ -130,6 +134,9 @@ func TestTheGateInDoubt(t *testing.T) {
 		{"data in plain sight", dataLost, func(_ *scene, _ *cluster.Volume, e *evidence) { e.loss.OutOfSight = false }, keep},
 		{"a recent loss", dataLost, func(_ *scene, _ *cluster.Volume, e *evidence) {
 			e.status.Loss.Since = ago(time.Minute)
+		}, keep},
+		{"a restore that was only copied", displacedByRestore, func(_ *scene, _ *cluster.Volume, e *evidence) {
+			e.displacedBy.Claim.Labels[berth.LabelBoundAs] = "original"
 		}, keep},
 		{"a volume that the ledger does not know yet", instanceFailed, unrecorded, notYet},
 		{"the same, long after the task was deleted", taskDeleted, func(s *scene, v *cluster.Volume, e *evidence) {

@@ -98,7 +98,7 @@ func gather(w *World) []*instance {
 		in.before, in.InstanceStatus = status, *status.DeepCopy()
 	}
 	// The first claim seen for a volume is the live one.
-	for _, v := range slices.SortedFunc(slices.Values(w.Volumes), newestFirst) {
+	for _, v := range slices.SortedFunc(slices.Values(withoutEmptyCopies(w.Volumes)), newestFirst) {
 		at(claims.Ref(v.Claim).Index).addClaim(v)
 	}
 	for _, pod := range w.Pods {
@@ -111,6 +111,23 @@ func gather(w *World) []*instance {
 		}
 	}
 	return slices.SortedFunc(maps.Values(byIndex), func(a, b *instance) int { return cmp.Compare(a.Index, b.Index) })
+}
+
+// withoutEmptyCopies leaves out a claim from a backup that has no volume, where the instance has moved
+// on and has a volume of that name. The copy must not pass for its successor.
+func withoutEmptyCopies(volumes []cluster.Volume) []cluster.Volume {
+	place := func(v cluster.Volume) string { return v.Claim.Labels[berth.LabelIndex] + "." + nameOf(v) }
+	emptyCopy := func(v cluster.Volume) bool { return v.PV == nil && claims.FromBackup(v.Claim) }
+	if !slices.ContainsFunc(volumes, emptyCopy) {
+		return volumes
+	}
+	hasData := map[string]bool{}
+	for _, v := range volumes {
+		if v.PV != nil && !claims.Superseded(v.Claim) && !restored(v) {
+			hasData[place(v)] = true
+		}
+	}
+	return only(volumes, func(v cluster.Volume) bool { return !emptyCopy(v) || !hasData[place(v)] })
 }
 
 func newestFirst(a, b cluster.Volume) int {

@@ -81,6 +81,11 @@ func TestWhatTheEndOfAPodCosts(t *testing.T) {
 			given: erasingAfter("fails", func(s *scene) { s.disk("n1").State = berth.DiskReadOnly })},
 		{name: "a failure that the kubelet did not see", given: erasingAfter("fails", noticedLate),
 			reason: berth.ReasonBackOff, does: does("delete db-0")},
+		{name: "the same in an init container", reason: berth.ReasonBackOff, does: does("delete db-0"),
+			given: erasingAfter("init-fails", func(s *scene) {
+				setCondition(s.Pods[0], corev1.PodReadyToStartContainers, corev1.ConditionFalse, ago(0))
+				s.Pods[0].Status.InitContainerStatuses[0].State.Terminated.FinishedAt = ago(time.Minute)
+			})},
 		{name: "a success that the kubelet did not see", given: erasingAfter("succeeds", noticedLate),
 			reason: berth.ReasonCompleted, does: does("release db-0"),
 			also: func(g Gomega, p *Plan) { g.Expect(p.Status.Instances[0].Message).To(ContainSubstring("retained")) }},

@@ -73,6 +73,19 @@ func (d *decider) replacement(in *instance) ([]Order, *diagnosis.Cause) {
 	return append(orders, along...), d.roomForReplacement(in, in.claims(), orders)
 }
 
+// noteReplacement ends a replacement that has nothing more to get, and finds one that is about to take room.
+func (d *decider) noteReplacement(in *instance) {
+	hasAll := len(only(in.used, bound)) == len(d.spec.Volumes)
+	if hasAll || (in.pod != nil && in.pod.Spec.NodeName != "") {
+		in.Replacing = false
+	}
+	// One that is queued may be waiting for the very instance that would wait for it.
+	moving := diagnosis.SeverityOf(in.Reason) == diagnosis.Passing && in.Reason != berth.ReasonQueued
+	if in.Replacing && moving && !d.Alarm.Due(in.Since.Add(maxBackoff)) {
+		d.replacing = in
+	}
+}
+
 // waitsItsTurn keeps two replacements from counting on the same room.
 func (d *decider) waitsItsTurn(in *instance) bool { return d.replacing != nil && d.replacing != in }
 

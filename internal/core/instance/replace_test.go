@@ -85,6 +85,13 @@ func TestAReplacementThatWasAskedFor(t *testing.T) {
 				_, v := s.run(1, "n1")
 				ask(v, "true")
 			}, does: does("supersede db-0.data by 1 ()")},
+		{name: "does not wait for one that is queued behind it", reason: replacing, given: func(s *scene) {
+			s.replicas(2)
+			s.spec.PodManagementPolicy = berth.OrderedReady
+			ask(s.stopped(0, "n1"), "true")
+			supersede(s.stopped(1, "n1"), "")
+			s.status(1).Reason, s.status(1).Since = berth.ReasonQueued, ago(0)
+		}, does: does("supersede db-0.data by 1 ()")},
 		{name: "says so while stranded", reason: berth.ReasonNodeLost, says: "until its replacement has room",
 			given: asking(func(s *scene) { s.lose("n1") })},
 		{name: "takes no other volume unasked", reason: waiting, says: "other volumes keep it on n1", given: func(s *scene) {
@@ -132,6 +139,17 @@ func TestAReplacementUnderWay(t *testing.T) {
 			supersede(s.stopped(0, "n1"), berth.CauseWhenReplaced)
 			s.bind(s.claim(0, 1, "data"), "n1")
 		}, does: does("delete db-0.data (WhenReplaced)", "create db-0-r1")},
+		{name: "keeps it while the instance is scaled away", reason: berth.ReasonReady, given: func(s *scene) {
+			supersede(s.stopped(0, "n1"), berth.CauseWhenReplaced)
+			s.replicas(0)
+		}},
+		{name: "ends at once for a volume that has left the spec", reason: berth.ReasonStarting, given: func(s *scene) {
+			s.addVolume("old", "1Mi")
+			s.stopped(0, "n1")
+			supersede(s.made[1], berth.CauseWhenReplaced)
+			s.spec.Volumes = s.spec.Volumes[:1]
+		}, does: does("delete db-0.old (WhenReplaced)", "create db-0-r1"),
+			also: func(g Gomega, p *Plan) { g.Expect(p.Status.Instances[0].Replacing).To(BeFalse()) }},
 		{name: "goes on without a pod on a lost node", reason: berth.ReasonProvisioning, given: func(s *scene) {
 			_, v := s.run(0, "n1")
 			supersede(v, "")
@@ -186,6 +204,12 @@ func TestALoss(t *testing.T) {
 	decisions(t, []decision{
 		{name: "of a node is replaced in time", given: lostLongAgo(), reason: berth.ReasonReplacing, does: replaced},
 		{name: "of a disk too", given: lostLongAgo(missing("is not mounted")), reason: berth.ReasonReplacing, does: replaced},
+		{name: "of one volume only trashes the others", reason: berth.ReasonReplacing, given: func(s *scene) {
+			s.addVolume("log", "1Mi")
+			lostLongAgo(missing(""))(s)
+			s.disk("n1").State, s.report(s.made[1]).State = berth.DiskHealthy, berth.VolumeLost
+			s.status(0).Loss.Reason = berth.ReasonVolumeLost
+		}, does: does("supersede db-0.data by 1 (ClaimDeleted)", "supersede db-0.log by 1 (WhenReplaced)")},
 		{name: "is waited out by default", reason: lost, says: "resumes when its data is back",
 			given: lostLongAgo(func(s *scene) { s.spec.Residency = berth.Residency{} })},
 		{name: "is not dated by another", reason: lost, says: notYet,
@@ -260,6 +284,12 @@ func TestClaimsFromABackup(t *testing.T) {
 				pod := s.pod(0, time.Minute)
 				pod.OwnerReferences, pod.Spec.InitContainers = nil, []corev1.Container{{Name: claims.RestoreHelper}}
 			}},
+		{name: "do not displace a claim that has data", reason: berth.ReasonReady, given: func(s *scene) {
+			s.erasing()
+			s.run(0, "n1")
+			stale := s.claim(0, 1, "data").Claim
+			stale.Labels[berth.LabelBoundAs], stale.Spec.VolumeName = "original", "pvc-original"
+		}},
 		{name: "are told from an earlier task's empty claim", reason: berth.ReasonProvisioning,
 			given: func(s *scene) {
 				s.claim(0, 0, "data")

@@ -76,15 +76,15 @@ func (d *decider) scaleDown(in *instance) {
 // those that a restored claim has displaced.
 func (d *decider) dropSuperseded(in *instance) {
 	due := d.ordersFor(in, in.superseded, replacementPlaced, 0)
-	if len(due) > 0 && in.Replacing && in.wanted && !in.State.Finished() {
+	scaledAway := !in.wanted && d.spec.Retention.WhenScaled == berth.Delete
+	if len(due) > 0 && in.Replacing && !scaledAway && !in.State.Finished() {
 		// The old data outlasts the replacement's wait for room, unless erasing it is what makes that room.
-		erase := slices.ContainsFunc(due, Order.freesRoom) && d.needsFreedRoom(in, due)
+		erase := in.wanted && slices.ContainsFunc(due, Order.freesRoom) && d.needsFreedRoom(in, due)
 		due = slices.DeleteFunc(due, func(o Order) bool { return !unplaced(o.volume) && (!erase || !o.freesRoom()) })
 	}
-	// Should a restore fail and its claim be deleted, the displaced one is the instance's again.
-	displaced := only(in.displaced, func(v cluster.Volume) bool { return bound(in.live[nameOf(v)]) })
 	in.order(due...)
-	in.order(d.ordersFor(in, displaced, displacedByRestore, in.Incarnation)...)
+	// Should a restore fail and its claim be deleted, the displaced one is the instance's again.
+	in.order(d.ordersFor(in, in.displaced, displacedByRestore, in.Incarnation)...)
 }
 
 // ordersFor brings claims to the gate, and returns the orders that it gives.

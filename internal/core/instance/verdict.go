@@ -71,8 +71,7 @@ func JudgeRestart(pod *corev1.Pod) (verdict Verdict, exits int32) {
 	switch {
 	case disrupted(pod) || latest.forced(pod) || latest.lostItsSandbox(pod):
 		return Interrupted, exits
-	case latest.ExitCode == 0, latest.init && workRuns(pod):
-		// An init container that exits beside the work is a sidecar.
+	case latest.ExitCode == 0:
 		return Unfinished, exits
 	default:
 		return Failed, exits
@@ -94,17 +93,24 @@ func disrupted(pod *corev1.Pod) bool {
 type exit struct {
 	*corev1.ContainerStateTerminated
 	container string
-	init      bool
 	// current says that the container has not been started again.
 	current bool
 	// number counts the container's exits, this one included.
 	number int32
 }
 
-// exitsOf lists the regular containers first, since a sidecar's end says nothing of the work.
+// workOf lists the statuses of the containers that do a pod's work. A sidecar does not.
+func workOf(pod *corev1.Pod) []corev1.ContainerStatus {
+	sidecars := claims.Sidecars(pod)
+	all := slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses)
+	return slices.DeleteFunc(all, func(s corev1.ContainerStatus) bool {
+		return slices.ContainsFunc(sidecars, func(c corev1.Container) bool { return c.Name == s.Name })
+	})
+}
+
 func exitsOf(pod *corev1.Pod) (exits []exit) {
-	for i, s := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
-		e := exit{container: s.Name, init: i >= len(pod.Status.ContainerStatuses), number: s.RestartCount + 1}
+	for _, s := range workOf(pod) {
+		e := exit{container: s.Name, number: s.RestartCount + 1}
 		e.ContainerStateTerminated, e.current = s.State.Terminated, s.State.Terminated != nil
 		if !e.current {
 			e.ContainerStateTerminated = s.LastTerminationState.Terminated
@@ -125,7 +131,7 @@ func (e exit) forced(pod *corev1.Pod) bool {
 		return true
 	}
 	sandbox := condition(pod, corev1.PodReadyToStartContainers)
-	if sandbox.Status != corev1.ConditionFalse || e.init {
+	if sandbox.Status != corev1.ConditionFalse {
 		return false
 	}
 	// A sandbox outlives work that ends by itself. Times are whole seconds, so in a tie the signal decides.
@@ -150,12 +156,9 @@ func (e exit) lostItsSandbox(pod *corev1.Pod) bool {
 // RunsWithoutSandbox reports whether the kubelet is about to stop a pod's work because its sandbox
 // has died. The status says so only for a moment, and the work may then exit with any code.
 func RunsWithoutSandbox(pod *corev1.Pod) bool {
-	return workRuns(pod) && condition(pod, corev1.PodReadyToStartContainers).Status == corev1.ConditionFalse
-}
-
-func workRuns(pod *corev1.Pod) bool {
 	running := func(s corev1.ContainerStatus) bool { return s.State.Running != nil }
-	return slices.ContainsFunc(pod.Status.ContainerStatuses, running)
+	return condition(pod, corev1.PodReadyToStartContainers).Status == corev1.ConditionFalse &&
+		slices.ContainsFunc(workOf(pod), running)
 }
 
 // unwitnessed reports whether the kubelet was away when the pod's work ended. A shutdown that it was
@@ -163,11 +166,17 @@ func workRuns(pod *corev1.Pod) bool {
 func unwitnessed(pod *corev1.Pod) bool {
 	var last time.Time
 	for _, e := range exitsOf(pod) {
-		if !e.init && e.FinishedAt.After(last) {
+		if e.FinishedAt.After(last) {
 			last = e.FinishedAt.Time
 		}
 	}
-	noticed := condition(pod, corev1.ContainersReady).LastTransitionTime
+	// A pod that ended in an init container was never ready, so only its sandbox shows when the kubelet
+	// looked. A sidecar keeps that up for as long as it takes to stop.
+	witness := corev1.ContainersReady
+	if condition(pod, corev1.PodInitialized).Status == corev1.ConditionFalse && len(claims.Sidecars(pod)) == 0 {
+		witness = corev1.PodReadyToStartContainers
+	}
+	noticed := condition(pod, witness).LastTransitionTime
 	return !last.IsZero() && noticed.Sub(last) > noticeLimit
 }
 

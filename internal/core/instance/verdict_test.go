@@ -48,6 +48,9 @@ func TestTheVerdictOnAPod(t *testing.T) {
 		{"succeeds", "too quickly for its sandbox to be reported", func(pod *corev1.Pod) {
 			setCondition(pod, corev1.PodReadyToStartContainers, corev1.ConditionFalse, pod.CreationTimestamp)
 		}, Succeeded},
+		{"sandbox-dies-exits-1", "in an init container", func(pod *corev1.Pod) {
+			pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses = pod.Status.ContainerStatuses, nil
+		}, Interrupted},
 		{"fails", "by a signal, as its sandbox goes", sandboxDiesInTheSameSecond(143, "Error"), Interrupted},
 		{"fails", "by itself, as its sandbox goes", sandboxDiesInTheSameSecond(1, "Error"), Failed},
 		{"fails", "out of memory, as its sandbox goes", sandboxDiesInTheSameSecond(137, "OOMKilled"), Failed},
@@ -80,11 +83,10 @@ func TestTheVerdictOnARestart(t *testing.T) {
 			late := metav1.NewTime(lastExit(pod).StartedAt.Add(time.Second))
 			setCondition(pod, corev1.PodReadyToStartContainers, corev1.ConditionTrue, late)
 		}, Failed, 2},
-		{"crashes", "as a sidecar", func(pod *corev1.Pod) {
-			pod.Status.InitContainerStatuses = pod.Status.ContainerStatuses
-			pod.Status.ContainerStatuses = make([]corev1.ContainerStatus, 1)
-			pod.Status.ContainerStatuses[0].State.Running = &corev1.ContainerStateRunning{}
-		}, Unfinished, 2},
+		{"crashes", "as a sidecar that keeps the work from starting", func(pod *corev1.Pod) {
+			pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses = pod.Status.ContainerStatuses, nil
+			pod.Spec.InitContainers = []corev1.Container{{Name: "c0", RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}}
+		}, Unfinished, 0},
 		{"crashes", "as an init container", func(pod *corev1.Pod) {
 			pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses = pod.Status.ContainerStatuses, nil
 		}, Failed, 2},

@@ -87,6 +87,9 @@ func trimPod(pod *corev1.Pod, namespace string) {
 // trimPodSpec keeps a pod's claims, and while it waits for a node, what decides where they may go.
 func trimPodSpec(pod *corev1.Pod) corev1.PodSpec {
 	spec := corev1.PodSpec{NodeName: pod.Spec.NodeName, RestartPolicy: pod.Spec.RestartPolicy}
+	if pod.Labels[berth.LabelTask] != "" {
+		spec.InitContainers = claims.Sidecars(pod)
+	}
 	for _, v := range pod.Spec.Volumes {
 		if v.PersistentVolumeClaim != nil {
 			spec.Volumes = append(spec.Volumes, v)
@@ -102,7 +105,7 @@ func trimPodSpec(pod *corev1.Pod) corev1.PodSpec {
 	spec.Priority, spec.PreemptionPolicy = pod.Spec.Priority, pod.Spec.PreemptionPolicy
 	spec.SecurityContext = pod.Spec.SecurityContext
 	if claims.BeingRefilled(pod) {
-		spec.InitContainers = []corev1.Container{{Name: claims.RestoreHelper}}
+		spec.InitContainers = append(spec.InitContainers, corev1.Container{Name: claims.RestoreHelper})
 	}
 	for _, c := range pod.Spec.Containers {
 		kept := corev1.Container{VolumeMounts: c.VolumeMounts, SecurityContext: c.SecurityContext}
