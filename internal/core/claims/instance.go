@@ -92,13 +92,13 @@ func New(namespace string, i Instance, v berth.TaskVolume) *corev1.PersistentVol
 	}
 }
 
-// selectorFor also demands a label that every disk has. That rules out no disk, and keeps Kubernetes
-// from binding the claim to a hand-made PersistentVolume of the pool's class.
+// anyDisk holds for every disk, and for no hand-made PersistentVolume of a pool's class. It keeps
+// Kubernetes from binding one of those to a task's claim.
+var anyDisk = metav1.LabelSelectorRequirement{Key: berth.LabelType, Operator: metav1.LabelSelectorOpExists}
+
 func selectorFor(v berth.TaskVolume) *metav1.LabelSelector {
 	selector := cmp.Or(v.DiskSelector.DeepCopy(), &metav1.LabelSelector{})
-	selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{
-		Key: berth.LabelType, Operator: metav1.LabelSelectorOpExists,
-	})
+	selector.MatchExpressions = append(selector.MatchExpressions, anyDisk)
 	return selector
 }
 

@@ -116,9 +116,16 @@ func diskSelector(s *metav1.LabelSelector) (labels.Selector, error) {
 	if s == nil {
 		return nil, nil
 	}
+	s = s.DeepCopy()
+	s.MatchExpressions = slices.DeleteFunc(s.MatchExpressions, func(term metav1.LabelSelectorRequirement) bool {
+		return term.Key == anyDisk.Key && term.Operator == anyDisk.Operator
+	})
 	terms, values := len(s.MatchLabels)+len(s.MatchExpressions), len(s.MatchLabels)
 	for _, term := range s.MatchExpressions {
 		values += len(term.Values)
+	}
+	if terms == 0 {
+		return nil, nil
 	}
 	if terms > maxSelectorTerms || values > maxSelectorValues {
 		return nil, fmt.Errorf("the selector has %d terms and %d values; write at most %d terms and at most %d values",
