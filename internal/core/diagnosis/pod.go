@@ -25,7 +25,7 @@ func Unscheduled(d *cluster.Demand, home *corev1.Node, neighbours []*corev1.Pod)
 	if answer := claimTaken(d, neighbours); answer != nil {
 		return answer
 	}
-	if answer := homeBarred(d.Pod, home); answer != nil {
+	if answer := HomeBarred(d.Pod, home); answer != nil {
 		return answer
 	}
 	cause := &Cause{Reason: berth.ReasonUnschedulable, Message: scheduled.Message}
@@ -62,7 +62,8 @@ func Uses(pod *corev1.Pod, claim string) bool {
 	return false
 }
 
-func homeBarred(pod *corev1.Pod, home *corev1.Node) *Answer {
+// HomeBarred says why the node with a pod's data does not take the pod, or returns nil.
+func HomeBarred(pod *corev1.Pod, home *corev1.Node) *Answer {
 	if home == nil {
 		return nil
 	}

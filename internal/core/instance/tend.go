@@ -95,7 +95,7 @@ func (d *decider) running(in *instance) {
 			in.Retry = nil
 		}
 	case pod.Spec.NodeName == "" && scheduled.Reason == corev1.PodReasonUnschedulable:
-		in.is(berth.InstanceStarting, berth.ReasonUnschedulable, "its data is on "+in.Node+": "+scheduled.Message)
+		in.is(berth.InstanceStarting, berth.ReasonUnschedulable, whyUnscheduled(in, scheduled.Message))
 	default:
 		in.is(berth.InstanceStarting, berth.ReasonStarting, "pod "+pod.Name+" is not ready"+waitingOn(pod))
 	}
@@ -109,6 +109,16 @@ func (d *decider) running(in *instance) {
 		in.clearMarks(v)
 		d.syncMountPaths(in, v)
 	}
+}
+
+// whyUnscheduled prefers what is wrong with the instance's own node to the scheduler's word on all nodes.
+func whyUnscheduled(in *instance, scheduler string) string {
+	for _, v := range in.used {
+		if answer := diagnosis.HomeBarred(in.pod, v.Object); answer != nil {
+			return answer.Message + ". " + answer.NextStep
+		}
+	}
+	return "its data is on " + in.Node + ": " + scheduler
 }
 
 func waitingOn(pod *corev1.Pod) string {

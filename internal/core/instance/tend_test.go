@@ -36,6 +36,12 @@ func TestARunningInstance(t *testing.T) {
 		}},
 		{name: "waits for minReadySeconds", given: changing(func(s *scene) { s.spec.MinReadySeconds = 7200 }),
 			reason: berth.ReasonStarting, says: "minReadySeconds"},
+		{name: "is told of a cordon on its node", reason: berth.ReasonUnschedulable, says: "kubectl uncordon n1",
+			given: running(func(s *scene, pod *corev1.Pod, _ *cluster.Volume) {
+				s.Nodes["n1"].Spec.Unschedulable, pod.Spec.NodeName = true, ""
+				turnedDown := corev1.PodCondition{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable}
+				pod.Status = corev1.PodStatus{Conditions: []corev1.PodCondition{turnedDown}}
+			})},
 		{name: "grows", given: changing(func(s *scene) { s.size("20Mi") }), reason: berth.ReasonGrowing,
 			does: does("grow db-0.data to 20Mi")},
 		{name: "waits to grow", reason: berth.ReasonGrowing, says: "once that disk has the room",
