@@ -129,7 +129,7 @@ func (v *visit) keep(ctx context.Context, r berth.Reservation, vol *disk.Volume,
 	err := errors.Join(
 		v.disk.Move(vol, vol.ID, false),
 		v.disk.SetContent(vol, content),
-		v.limit(ctx, r, *vol),
+		v.applyQuota(ctx, r, *vol),
 		v.disk.SetRecord(vol, recordOf(r)),
 	)
 	if vol.Content == disk.Held {
@@ -143,7 +143,7 @@ func (v *visit) keep(ctx context.Context, r berth.Reservation, vol *disk.Volume,
 	return err
 }
 
-func (v *visit) limit(ctx context.Context, r berth.Reservation, vol disk.Volume) error {
+func (v *visit) applyQuota(ctx context.Context, r berth.Reservation, vol disk.Volume) error {
 	var want int64
 	if v.quotas() {
 		want = r.Bytes

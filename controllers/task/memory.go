@@ -66,7 +66,7 @@ func (m *memory) change(key client.ObjectKey, change func(*taskMemory)) {
 
 func (m *memory) started(key client.ObjectKey, pod *corev1.Pod, now time.Time) {
 	id, _ := claims.InstanceOf(pod.Labels)
-	m.change(key, func(t *taskMemory) { t.starts[id.Index] = t.starts[id.Index].Another(now) })
+	m.change(key, func(t *taskMemory) { t.starts[id.Index] = t.starts[id.Index].WithStart(now) })
 }
 
 // acted keeps a plan's refusal, and ends the back-off of the instances that have got somewhere. Work

@@ -216,7 +216,7 @@ func (s *explainer) explainVolume(v cluster.Volume) explanation {
 	e.Message = fmt.Sprintf("its volume %s is on %s (%s)", r.ID, r.Path, v.NodeName)
 	e.refuse(diagnosis.OfClaim(v, s.sightings))
 	if e.Reason == berth.ReasonInsufficientCapacity {
-		e.Details = []string{"the disk is held by " + diagnosis.Some(diagnosis.Holders(v.Inventory, r.Disk))}
+		e.Details = []string{"the disk is held by " + diagnosis.FirstFew(diagnosis.Holders(v.Inventory, r.Disk))}
 	}
 	return e
 }

@@ -41,7 +41,7 @@ var verdictColumns = []column[diskVerdict]{
 	{"NODE", false, func(v diskVerdict) string { return v.Node }},
 	{"DISK", false, func(v diskVerdict) string { return v.Disk }},
 	{"VERDICT", false, func(v diskVerdict) string { return v.Verdict }},
-	{"HELD BY", false, func(v diskVerdict) string { return diagnosis.Some(v.HeldBy) }},
+	{"HELD BY", false, func(v diskVerdict) string { return diagnosis.FirstFew(v.HeldBy) }},
 }
 
 // refuse makes the answer no, unless it is nil.

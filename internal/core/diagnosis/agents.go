@@ -91,5 +91,5 @@ func unreadySince(pod *corev1.Pod) time.Time {
 func AgentsDown(nodes ...string) *Cause {
 	return Because(berth.ReasonAgentDown, "the agent on %s is not running, so what is known of the disks there may be "+
 		"old, and no volume there is made, grown or erased. Pods keep their data. See kubectl get pods -A -l %s=%s",
-		Some(nodes), LabelName, Name)
+		FirstFew(nodes), LabelName, Name)
 }

@@ -176,7 +176,7 @@ func TestHoldersAreNamedLargestFirst(t *testing.T) {
 		sample.Volume("far", 50, func(r *berth.Reservation, _ *berth.VolumeStatus) { r.Disk = "d-far" }),
 	)
 	want := "persistentvolume/theirs (30Mi, Static); ns/old (20Mi, Trashed); v-stray (5Mi, Orphaned); and 2 more"
-	if got := diagnosis.Some(diagnosis.Holders(m.Inventory, "d-a")); got != want {
+	if got := diagnosis.FirstFew(diagnosis.Holders(m.Inventory, "d-a")); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	if got := diagnosis.Holders(m.Inventory, "d-far"); got != nil {

@@ -8,8 +8,8 @@ import (
 // Examples bounds each list in a message.
 const Examples = 3
 
-// Some joins the first few items, and counts the rest.
-func Some(items []string) string {
+// FirstFew joins the first few items, and counts the rest.
+func FirstFew(items []string) string {
 	if len(items) <= Examples {
 		return strings.Join(items, "; ")
 	}

@@ -55,7 +55,7 @@ func (s Sightings) Copied(node string, d *berth.DiskStatus) string {
 	if !seenHere || len(others) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("has the same ID as %s, so one is a copy; unmount the one that you do not want", Some(others))
+	return fmt.Sprintf("has the same ID as %s, so one is a copy; unmount the one that you do not want", FirstFew(others))
 }
 
 // elsewhere returns where a volume is, if its disk is seen only on other nodes. Once it has been

@@ -29,7 +29,7 @@ func (d *decider) admit(in *instance, rev *Revision) []*placement.Node {
 		d.await(f)
 		d.wakeIn(time.Second)
 		if in.before.State != berth.InstanceWaiting || in.before.Reason != berth.ReasonInsufficientCapacity {
-			in.is(berth.InstanceWaiting, berth.ReasonInsufficientCapacity, roomIsSpokenFor)
+			in.set(berth.InstanceWaiting, berth.ReasonInsufficientCapacity, roomIsSpokenFor)
 		}
 		return nil
 	}

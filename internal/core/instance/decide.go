@@ -110,7 +110,10 @@ func (d *decider) assess(in *instance) {
 	if in.loss = d.lossOf(in); in.loss != nil && !in.ready {
 		d.lost++
 	}
-	d.noteReplacement(in)
+	in.Replacing = in.Replacing && !d.hasReplacement(in)
+	if d.aboutToTakeRoom(in) {
+		d.replacing = in
+	}
 }
 
 func (d *decider) noteReadiness(in *instance) {
@@ -174,7 +177,7 @@ func (d *decider) stopEarlierPods(in *instance) (waitFor *corev1.Pod) {
 		case pod.DeletionTimestamp == nil:
 			in.do(DeletePod{pod})
 		default:
-			in.release(pod)
+			in.dropFinalizer(pod)
 		}
 	}
 	return waitFor

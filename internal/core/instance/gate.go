@@ -32,7 +32,6 @@ func (Order) needsLiveRead() bool { return true }
 // ground is why a claim is brought to the gate. A new retention event is a new ground.
 type ground int
 
-// These delete a claim.
 const (
 	neverPlaced ground = iota
 	neverStarted
@@ -41,15 +40,16 @@ const (
 	scaledDown
 	taskDeleted
 	replacementPlaced
-)
-
-// These supersede it.
-const (
-	replacementAsked ground = iota + replacementPlaced + 1
+	replacementAsked
 	movedAlong
 	dataLost
 	displacedByRestore
 )
+
+// supersedes reports whether a ground only marks the claim as replaced. The others delete it.
+func (g ground) supersedes() bool {
+	return g == replacementAsked || g == movedAlong || g == dataLost || g == displacedByRestore
+}
 
 // evidence is what the gate checks a ground against.
 type evidence struct {
@@ -88,7 +88,7 @@ func gate(v cluster.Volume, g ground, e evidence) (Order, ruling) {
 	}
 	cause, policy := releaseFor(v, g, e.task.Spec.Retention)
 	mayGo := unplaced(v) || (policy == berth.Delete && claims.MadeBy(v.Claim, e.task))
-	if g >= replacementAsked {
+	if g.supersedes() {
 		// The claim's fate is fixed now, so that a later change of policy erases nothing.
 		if !mayGo {
 			cause = ""
@@ -124,7 +124,7 @@ func proven(v cluster.Volume, g ground, e evidence) bool {
 	case replacementPlaced:
 		return claims.Superseded(v.Claim) && markedCause(v) != ""
 	case replacementAsked:
-		return asked(v)
+		return toReplace(v)
 	case movedAlong:
 		return mayMoveAlong(v)
 	case dataLost:

@@ -46,16 +46,16 @@ type instance struct {
 
 func (in *instance) do(a ...Action) { in.actions = append(in.actions, a...) }
 
-func (in *instance) is(state berth.InstanceState, reason, message string) {
+func (in *instance) set(state berth.InstanceState, reason, message string) {
 	in.State, in.Reason, in.Message = state, reason, message
 }
 
 func (in *instance) waits(why *diagnosis.Cause) {
-	in.is(berth.InstanceWaiting, why.Reason, why.Message)
+	in.set(berth.InstanceWaiting, why.Reason, why.Message)
 }
 
 func (in *instance) waitsFor(pod *corev1.Pod) {
-	in.is(berth.InstanceStopping, berth.ReasonStopping, "waiting for pod "+pod.Name+" to stop")
+	in.set(berth.InstanceStopping, berth.ReasonStopping, "waiting for pod "+pod.Name+" to stop")
 }
 
 func (in *instance) id(task string) claims.Instance {

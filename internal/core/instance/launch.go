@@ -31,13 +31,13 @@ func (d *decider) launch(in *instance) {
 	}
 	missing := d.missing(in, rev)
 	if len(missing) == 0 {
-		in.is(berth.InstanceStarting, berth.ReasonStarting, "its pod returns to its data on "+in.Node)
+		in.set(berth.InstanceStarting, berth.ReasonStarting, "its pod returns to its data on "+in.Node)
 		d.create(in, CreatePod{d.newPod(in, rev, nil)})
 		return
 	}
 	nodes := d.admit(in, rev)
 	if nodes != nil {
-		in.is(berth.InstancePlacing, berth.ReasonProvisioning, provisioning)
+		in.set(berth.InstancePlacing, berth.ReasonProvisioning, provisioning)
 	}
 	// An earlier attempt may have left claims with no volume. They serve again unless they are stale.
 	hasNode := func(v cluster.Volume) bool { return unplaced(v) && claims.SelectedNode(v.Claim) != "" }
@@ -133,8 +133,8 @@ func (d *decider) backingOff(in *instance) *diagnosis.Cause {
 	return nil
 }
 
-// Another counts one more pod. A pause well beyond the longest back-off starts the count again.
-func (s Starts) Another(now time.Time) Starts {
+// WithStart counts one more pod. A pause well beyond the longest back-off starts the count again.
+func (s Starts) WithStart(now time.Time) Starts {
 	if now.Sub(s.Last) > 2*maxBackoff {
 		s.Count = 0
 	}

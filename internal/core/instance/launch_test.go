@@ -233,8 +233,8 @@ func TestAPlanAsksForWhatItNeeds(t *testing.T) {
 
 func TestStartsAreCountedUntilAPause(t *testing.T) {
 	g, starts := NewWithT(t), Starts{Count: 7, Last: now}
-	g.Expect(starts.Another(now.Add(maxBackoff)).Count).To(BeEquivalentTo(8))
-	g.Expect(starts.Another(now.Add(time.Hour)).Count).To(BeEquivalentTo(1))
+	g.Expect(starts.WithStart(now.Add(maxBackoff)).Count).To(BeEquivalentTo(8))
+	g.Expect(starts.WithStart(now.Add(time.Hour)).Count).To(BeEquivalentTo(1))
 }
 
 func TestAPrediction(t *testing.T) {

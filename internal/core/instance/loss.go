@@ -36,7 +36,7 @@ func (d *decider) withoutData(v cluster.Volume) bool {
 
 // strand handles an instance that cannot reach its data. Its pod is never forced.
 func (d *decider) strand(in *instance, stopping *corev1.Pod) {
-	in.is(berth.InstanceStranded, in.loss.Reason, in.loss.String())
+	in.set(berth.InstanceStranded, in.loss.Reason, in.loss.String())
 	if d.replaceLost(in) {
 		return
 	}
@@ -78,7 +78,7 @@ func (d *decider) replaceLost(in *instance) bool {
 		in.Message = fmt.Sprintf("%s. It is replaced if that lasts %s.", in.loss.Message, after.Duration)
 		return false
 	}
-	if why := d.roomForReplacement(in, in.used, nil); why != nil {
+	if why := d.bookReplacement(in, in.used, nil); why != nil {
 		in.Message = in.loss.Message + ". It keeps its claims until a replacement fits: " + why.Message
 		return false
 	}

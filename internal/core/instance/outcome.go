@@ -25,7 +25,7 @@ func (d *decider) noteOutcome(in *instance) {
 	case claims.Ended(pod) && pod.DeletionTimestamp == nil:
 		retry := in.retry()
 		retry.Failures++
-		retry.After = d.after(retry.Failures)
+		retry.After = d.nextTry(retry.Failures)
 	}
 }
 
@@ -33,7 +33,7 @@ func (d *decider) noteOutcome(in *instance) {
 func (d *decider) noteRun(in *instance) {
 	pod, verdict := in.pod, d.verdictOn(in)
 	if verdict == Succeeded {
-		in.is(berth.InstanceSucceeded, berth.ReasonCompleted, "")
+		in.set(berth.InstanceSucceeded, berth.ReasonCompleted, "")
 		in.Unwitnessed = unwitnessed(pod)
 		return
 	}
@@ -43,13 +43,13 @@ func (d *decider) noteRun(in *instance) {
 		if failedNow {
 			retry.Failures++
 		}
-		retry.After = d.after(in.failures())
+		retry.After = d.nextTry(in.failures())
 	} else if pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure {
 		failedNow = in.countExits()
 	}
 	// Lowering backoffLimit fails nothing by itself: it takes a failure.
 	if limit := ptr.Deref(d.spec.BackoffLimit, 0); failedNow && in.failures() > limit {
-		in.is(berth.InstanceFailed, berth.ReasonBackoffLimitExceeded, fmt.Sprintf(
+		in.set(berth.InstanceFailed, berth.ReasonBackoffLimitExceeded, fmt.Sprintf(
 			"it failed %d times, more than backoffLimit (%d); its last pod %s", in.failures(), limit, ending(pod)))
 		if e, found := failure(pod); found {
 			in.Log = e.Message
@@ -114,9 +114,9 @@ func (in *instance) retry() *berth.RetryStatus {
 	return in.Retry
 }
 
-// release takes the finalizer off a pod that has no more to tell. The kubelet reports a deleted pod's
+// dropFinalizer frees a pod that has no more to tell. The kubelet reports a deleted pod's
 // last phase before it cuts the grace period to zero.
-func (in *instance) release(pod *corev1.Pod) {
+func (in *instance) dropFinalizer(pod *corev1.Pod) {
 	done := claims.Ended(pod) || ptr.Deref(pod.DeletionGracePeriodSeconds, 1) == 0
 	if done && slices.Contains(pod.Finalizers, berth.FinalizerOutcome) {
 		in.do(ReleasePod{pod})

@@ -19,7 +19,7 @@ const (
 // placing handles a pod that waits for volumes. If the nodes that it may use have gone stale, it is
 // taken back with its empty claims and placed again.
 func (d *decider) placing(in *instance) {
-	in.is(berth.InstancePlacing, berth.ReasonProvisioning, provisioning)
+	in.set(berth.InstancePlacing, berth.ReasonProvisioning, provisioning)
 	rev := d.Revisions[in.Revision]
 	if rev == nil || !in.has(unplaced) {
 		return

@@ -13,7 +13,7 @@ import (
 	"berth.dev/berth/internal/core/placement"
 )
 
-func asked(v cluster.Volume) bool { return v.Claim.Annotations[berth.AnnotationReplace] == "true" }
+func toReplace(v cluster.Volume) bool { return v.Claim.Annotations[berth.AnnotationReplace] == "true" }
 
 func mayMoveAlong(v cluster.Volume) bool {
 	return v.Claim.Annotations[berth.AnnotationReplace] == berth.ReplaceIfNeeded
@@ -27,7 +27,7 @@ func (d *decider) replaceAsked() {
 			continue
 		}
 		// A crash between two marks leaves only the claims that were to move along.
-		if in.has(asked) || (in.renewing() && in.has(mayMoveAlong)) {
+		if in.has(toReplace) || (in.renewing() && in.has(mayMoveAlong)) {
 			d.replace(in)
 		}
 	}
@@ -58,10 +58,10 @@ func (d *decider) replace(in *instance) {
 // replacement gives the orders for what was asked, or says why there is no room. The instance stays
 // on its node if it can, and moves only if every other volume may go too.
 func (d *decider) replacement(in *instance) ([]Order, *diagnosis.Cause) {
-	next, old := in.nextIncarnation(), only(in.claims(), asked)
+	next, old := in.nextIncarnation(), only(in.claims(), toReplace)
 	orders := d.ordersFor(in, old, replacementAsked, next)
-	why := d.roomForReplacement(in, old, orders)
-	others := only(in.used, func(v cluster.Volume) bool { return !asked(v) })
+	why := d.bookReplacement(in, old, orders)
+	others := only(in.used, func(v cluster.Volume) bool { return !toReplace(v) })
 	if why == nil || len(others) == 0 || d.waitsItsTurn(in) {
 		return orders, why
 	}
@@ -70,28 +70,28 @@ func (d *decider) replacement(in *instance) ([]Order, *diagnosis.Cause) {
 		return nil, diagnosis.Because(why.Reason, "Its other volumes keep it on %s; replacing them too lets it move. %s",
 			in.Node, why.Message)
 	}
-	return append(orders, along...), d.roomForReplacement(in, in.claims(), orders)
+	return append(orders, along...), d.bookReplacement(in, in.claims(), orders)
 }
 
-// noteReplacement ends a replacement that has nothing more to get, and finds one that is about to take room.
-func (d *decider) noteReplacement(in *instance) {
-	hasAll := len(only(in.used, bound)) == len(d.spec.Volumes)
-	if hasAll || (in.pod != nil && in.pod.Spec.NodeName != "") {
-		in.Replacing = false
-	}
-	// One that is queued may be waiting for the very instance that would wait for it.
+// hasReplacement reports whether an instance has nothing more to get in place of what it gave up.
+func (d *decider) hasReplacement(in *instance) bool {
+	scheduled := in.pod != nil && in.pod.Spec.NodeName != ""
+	return scheduled || len(only(in.used, bound)) == len(d.spec.Volumes)
+}
+
+// aboutToTakeRoom reports whether a replacement is on its way. One that is queued is not: it may be
+// waiting for the very instance that would wait for it.
+func (d *decider) aboutToTakeRoom(in *instance) bool {
 	moving := diagnosis.SeverityOf(in.Reason) == diagnosis.Passing && in.Reason != berth.ReasonQueued
-	if in.Replacing && moving && !d.Alarm.Due(in.Since.Add(maxBackoff)) {
-		d.replacing = in
-	}
+	return in.Replacing && moving && !d.Alarm.Due(in.Since.Add(maxBackoff))
 }
 
 // waitsItsTurn keeps two replacements from counting on the same room.
 func (d *decider) waitsItsTurn(in *instance) bool { return d.replacing != nil && d.replacing != in }
 
-// roomForReplacement sets room aside for an instance without some of its claims, or says why there is
+// bookReplacement sets room aside for an instance without some of its claims, or says why there is
 // none. The orders are those whose erase may make the room.
-func (d *decider) roomForReplacement(in *instance, old []cluster.Volume, orders []Order) *diagnosis.Cause {
+func (d *decider) bookReplacement(in *instance, old []cluster.Volume, orders []Order) *diagnosis.Cause {
 	if d.waitsItsTurn(in) {
 		return diagnosis.Because(berth.ReasonQueued, "Instance %d gets its fresh volumes first.", d.replacing.Index)
 	}
@@ -175,6 +175,6 @@ func (in *instance) nextIncarnation() int32 {
 func (d *decider) startReplacement(in *instance, orders []Order) {
 	in.order(orders...)
 	in.settled, in.available, d.replacing = true, false, in
-	in.is(berth.InstanceWaiting, berth.ReasonReplacing,
+	in.set(berth.InstanceWaiting, berth.ReasonReplacing,
 		fmt.Sprintf("it becomes incarnation %d, on fresh volumes", in.nextIncarnation()))
 }

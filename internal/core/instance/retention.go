@@ -29,7 +29,7 @@ func (d *decider) finish(in *instance) {
 		}
 	}
 	if pod := in.pod; pod != nil {
-		in.release(pod)
+		in.dropFinalizer(pod)
 		noneLeft := policy == berth.Delete && len(in.used) == 0
 		if pod.DeletionTimestamp == nil && (going || noneLeft || !claims.Ended(pod) || !in.wanted) {
 			in.do(DeletePod{pod})
@@ -56,15 +56,15 @@ func (d *decider) scaleDown(in *instance) {
 		for _, v := range in.used {
 			going = d.discard(in, v, scaledDown) != keep || going
 		}
-		in.is("", "", "")
+		in.set("", "", "")
 		if going {
-			in.is(berth.InstanceStopping, berth.ReasonStopping, "its claims are being deleted")
+			in.set(berth.InstanceStopping, berth.ReasonStopping, "its claims are being deleted")
 		}
 		return
 	}
 	// An earlier task's pod is stopped off the record.
 	if in.before.State != "" {
-		in.is(berth.InstanceStopping, berth.ReasonStopping, "it is beyond replicas; waiting for its pod to stop")
+		in.set(berth.InstanceStopping, berth.ReasonStopping, "it is beyond replicas; waiting for its pod to stop")
 	}
 	isLast := in.Index == d.turns.lastWithPod
 	if in.pod != nil && (isLast || d.spec.PodManagementPolicy != berth.OrderedReady) {
@@ -112,7 +112,7 @@ func (in *instance) clearMarks(v cluster.Volume) {
 	if v.Claim.Annotations[berth.AnnotationAbandonedBy] != "" {
 		in.do(AnnotateClaim{v.Claim, map[string]string{berth.AnnotationAbandonedBy: ""}})
 	}
-	if mayMoveAlong(v) && !in.has(asked) {
+	if mayMoveAlong(v) && !in.has(toReplace) {
 		in.do(AnnotateClaim{v.Claim, map[string]string{berth.AnnotationReplace: ""}})
 	}
 	if v.PV != nil && v.PV.Annotations[berth.AnnotationReleaseOrder] != "" {

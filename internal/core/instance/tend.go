@@ -20,13 +20,13 @@ import (
 func (d *decider) tend(in *instance) {
 	pod := in.pod
 	restart := func(reason, why string) {
-		in.is(berth.InstanceStopping, reason, "pod "+pod.Name+" "+why)
+		in.set(berth.InstanceStopping, reason, "pod "+pod.Name+" "+why)
 		d.stop(in, pod)
 	}
 	scheduled := pod.Spec.NodeName != ""
 	switch {
 	case pod.DeletionTimestamp != nil:
-		in.release(pod)
+		in.dropFinalizer(pod)
 		in.waitsFor(pod)
 	case claims.Ended(pod):
 		restart(berth.ReasonBackOff, ending(pod)+"; it runs again on the same data")
@@ -66,7 +66,7 @@ func (d *decider) stop(in *instance, pod *corev1.Pod) {
 	_, ready := readySince(pod)
 	switch {
 	case pod.DeletionTimestamp != nil:
-		in.release(pod)
+		in.dropFinalizer(pod)
 	case ready && in.wanted && !d.Task.RunsToCompletion():
 		in.do(EvictPod{pod})
 		d.wakeIn(clamp(d.timeInState(in)/2, time.Second, time.Minute))
@@ -90,14 +90,14 @@ func (d *decider) running(in *instance) {
 	pod := in.pod
 	switch scheduled := condition(pod, corev1.PodScheduled); {
 	case in.ready:
-		in.is(berth.InstanceRunning, "", "")
+		in.set(berth.InstanceRunning, "", "")
 		if !d.Task.RunsToCompletion() && in.Retry != nil && d.Alarm.Due(in.Retry.After.Add(maxBackoff)) {
 			in.Retry = nil
 		}
 	case pod.Spec.NodeName == "" && scheduled.Reason == corev1.PodReasonUnschedulable:
-		in.is(berth.InstanceStarting, berth.ReasonUnschedulable, whyUnscheduled(in, scheduled.Message))
+		in.set(berth.InstanceStarting, berth.ReasonUnschedulable, whyUnscheduled(in, scheduled.Message))
 	default:
-		in.is(berth.InstanceStarting, berth.ReasonStarting, "pod "+pod.Name+" is not ready"+waitingOn(pod))
+		in.set(berth.InstanceStarting, berth.ReasonStarting, "pod "+pod.Name+" is not ready"+waitingOn(pod))
 	}
 	if !claims.Started(pod) && d.timedOut(in) {
 		return

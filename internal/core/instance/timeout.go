@@ -39,19 +39,19 @@ func (d *decider) timedOut(in *instance) bool {
 	}
 	retry := in.retry()
 	retry.Timeouts++
-	retry.Avoid, retry.After = in.Node, d.after(retry.Timeouts)
+	retry.Avoid, retry.After = in.Node, d.nextTry(retry.Timeouts)
 	d.abandon(in)
 	return true
 }
 
-// after is the time of the next try.
-func (d *decider) after(failures int32) metav1.Time {
+// nextTry backs off with the number of failures.
+func (d *decider) nextTry(failures int32) metav1.Time {
 	return metav1.NewTime(d.Alarm.Now.Add(delay.Backoff(failures, d.Backoff, maxBackoff)).Truncate(time.Second))
 }
 
 // abandon stops a pod that timed out. Its fresh claims are marked first, since only the pod knows them.
 func (d *decider) abandon(in *instance) {
-	in.is(berth.InstanceStopping, berth.ReasonStartTimeout, fmt.Sprintf(
+	in.set(berth.InstanceStopping, berth.ReasonStartTimeout, fmt.Sprintf(
 		"no container started on %s within %s%s; the instance is tried again",
 		in.Node, d.spec.StartTimeout.Duration, waitingOn(in.pod)))
 	if !claims.Started(in.pod) {
@@ -91,7 +91,7 @@ func (d *decider) reclaim(in *instance) bool {
 	if len(unused) == 0 {
 		return false
 	}
-	in.is(berth.InstanceStopping, berth.ReasonStartTimeout,
+	in.set(berth.InstanceStopping, berth.ReasonStartTimeout,
 		"waiting for the agent on "+in.Node+" to say whether the unused volumes are empty")
 	answered := len(only(unused, inspected)) == len(unused)
 	empty := len(only(unused, foundEmpty)) == len(unused)

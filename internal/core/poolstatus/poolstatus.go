@@ -158,7 +158,7 @@ func (s *summary) ready(fleet []cluster.Machine) metav1.Condition {
 	cause := s.verdict(fleet)
 	if len(s.staticVolumes) > 0 {
 		cause.Message = strings.TrimSuffix(cause.Message, ".") +
-			". PersistentVolumes that Berth did not make take room: " + diagnosis.Some(s.staticVolumes)
+			". PersistentVolumes that Berth did not make take room: " + diagnosis.FirstFew(s.staticVolumes)
 	}
 	ready := metav1.Condition{
 		Type: berth.ConditionReady, Status: metav1.ConditionFalse, ObservedGeneration: s.pool.Generation,

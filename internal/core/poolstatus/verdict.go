@@ -15,10 +15,10 @@ func (s *summary) verdict(fleet []cluster.Machine) *diagnosis.Cause {
 	pool := s.pool
 	switch invalid := pools.Validate(pool.DiskPool); {
 	case len(s.refusals) > 0:
-		return diagnosis.Because(berth.ReasonCreateRefused, "the API server refused %s", diagnosis.Some(s.refusals))
+		return diagnosis.Because(berth.ReasonCreateRefused, "the API server refused %s", diagnosis.FirstFew(s.refusals))
 	case pool.DeletionTimestamp != nil:
 		const message = "the pool is deleted once its volumes are gone; delete their claims and purge the trash: %s"
-		return diagnosis.Because(berth.ReasonVolumesRemain, message, diagnosis.Some(Volumes(pool.Name, fleet)))
+		return diagnosis.Because(berth.ReasonVolumesRemain, message, diagnosis.FirstFew(Volumes(pool.Name, fleet)))
 	case pool.Class != nil && !cluster.Ours(pool.Class):
 		const message = "StorageClass %q belongs to %s and is left alone; give the pool another name"
 		return diagnosis.Because(berth.ReasonStorageClassConflict, message, pool.Name, pool.Class.Provisioner)
@@ -36,9 +36,9 @@ func (s *summary) verdict(fleet []cluster.Machine) *diagnosis.Cause {
 		return cause
 	case len(s.pending) > 0:
 		const message = "waiting for the agent to report on %s; if this lasts, check its pod there"
-		return diagnosis.Because(berth.ReasonDiscovering, message, diagnosis.Some(s.pending))
+		return diagnosis.Because(berth.ReasonDiscovering, message, diagnosis.FirstFew(s.pending))
 	case len(s.troubles) > 0:
-		return diagnosis.Because(berth.ReasonDisksUnhealthy, "%s", diagnosis.Some(s.troubles))
+		return diagnosis.Because(berth.ReasonDisksUnhealthy, "%s", diagnosis.FirstFew(s.troubles))
 	default:
 		return s.verdictOnRules()
 	}
