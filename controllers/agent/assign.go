@@ -159,7 +159,19 @@ func (a *assigner) terms(s sighting, rule *berth.LedgerRule, pool string) disk.T
 	if rule == nil {
 		return kept
 	}
-	return termsUnder(rule, s.fs, kept, slices.ContainsFunc(a.orders[s.id], isRevocable))
+	return termsUnder(rule, s.fs, kept, a.lendsOn(s))
+}
+
+// lendsOn reports whether any disk on a sighting's filesystem has a revocable volume. One disk's
+// headroom holds for them all.
+func (a *assigner) lendsOn(s sighting) bool {
+	for id, orders := range a.orders {
+		shares := id == s.id || a.before[id].Filesystem == s.fs.ID
+		if shares && slices.ContainsFunc(orders, isRevocable) {
+			return true
+		}
+	}
+	return false
 }
 
 // owner picks a disk's pool: that of its volumes, else its present one, else the oldest that wants it.

@@ -96,3 +96,20 @@ func TestHealth(t *testing.T) {
 		NewWithT(t).Expect(state).To(Equal(c.want), name)
 	}
 }
+
+func TestAFilesystemIsNotMeasuredWhileOneOfItsDisksIsHung(t *testing.T) {
+	g, fine, other := NewWithT(t), carved(0, 0, 0), carved(0, 0, 0)
+	fine.reachable, fine.fs.ID, other.status.Filesystem = true, "8:1", "8:1"
+	other.volumes = make([]berth.VolumeStatus, 1)
+	other.status.State = berth.DiskMissing
+	g.Expect(measurable([]*site{fine, other})).To(HaveKey("8:1"))
+	other.status.State = berth.DiskHung
+	g.Expect(measurable([]*site{fine, other})).To(BeEmpty())
+}
+
+func TestAGrowthKeepsItsRefundUntilTheVolumeIsMeasured(t *testing.T) {
+	s := &site{found: map[string]disk.Volume{"v": {}}}
+	grown := berth.VolumeStatus{ID: "v", Bytes: 98}
+	setUsage(&grown, berth.VolumeStatus{ID: "v", Bytes: 10, UsedBytes: 40, ExcessBytes: 30}, s, reading{})
+	NewWithT(t).Expect([]int64{grown.Bytes, grown.ExcessBytes}).To(Equal([]int64{10, 30}))
+}

@@ -58,7 +58,7 @@ func newMeters(host *disk.Host, perSecond int, j *jobs) *meters {
 
 // update starts the scans that are due, and returns a reading for each filesystem that has had one.
 func (m *meters) update(ctx context.Context, sites []*site, interval time.Duration) map[string]reading {
-	groups := byFilesystem(sites)
+	groups := measurable(sites)
 	briefly(m.startScans(ctx, groups, interval)...)
 
 	m.mu.Lock()

@@ -73,8 +73,11 @@ func setUsage(v *berth.VolumeStatus, last berth.VolumeStatus, s *site, r reading
 	use, scanned := r.usage[v.ID]
 	if !scanned {
 		if _, exists := s.found[string(v.ID)]; exists {
-			v.Unmeasured = last.Unmeasured
-			v.ExcessBytes = max(0, last.ExcessBytes-max(0, v.Bytes-last.Bytes))
+			v.Unmeasured, v.ExcessBytes = last.Unmeasured, last.ExcessBytes
+		}
+		if v.ExcessBytes > 0 {
+			// The offer still has the excess taken off, so the manager must go on refunding it to a growth.
+			v.Bytes = min(v.Bytes, last.Bytes)
 		}
 		return
 	}

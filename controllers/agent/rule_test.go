@@ -76,3 +76,13 @@ func TestVolumesThatAnEarlierAgentAdmittedInMemoryStayUnderTheirRule(t *testing.
 	n.Expect(n.volume(0).State).To(Equal(berth.VolumeMade))
 	n.Expect(data).To(BeADirectory())
 }
+
+func TestADiskLendsIfItsFilesystemDoes(t *testing.T) {
+	g := NewWithT(t)
+	a := assigner{
+		orders: map[string][]berth.Reservation{"lender": {{Revocable: true}}},
+		before: map[string]berth.DiskStatus{"lender": {Filesystem: "8:1"}},
+	}
+	g.Expect(a.lendsOn(sighting{id: "sibling", fs: disk.Filesystem{ID: "8:1"}})).To(BeTrue())
+	g.Expect(a.lendsOn(sighting{id: "stranger", fs: disk.Filesystem{ID: "8:2"}})).To(BeFalse())
+}

@@ -40,6 +40,18 @@ func byFilesystem(sites []*site) map[string][]*site {
 	return groups
 }
 
+// measurable leaves out the filesystems on which a disk does not answer. Its volumes would pass for
+// others' use while they are still on the books, and borrowers beside them would be revoked.
+func measurable(sites []*site) map[string][]*site {
+	groups := byFilesystem(sites)
+	for _, s := range sites {
+		if s.status.State == berth.DiskHung && len(s.volumes) > 0 {
+			delete(groups, s.status.Filesystem)
+		}
+	}
+	return groups
+}
+
 // promised adds up the sizes of the volumes that exist on some sites.
 func promised(group ...*site) (bytes int64) {
 	for _, s := range group {

@@ -139,6 +139,21 @@ func TestStaticVolumes(t *testing.T) {
 	}
 }
 
+func TestAHandMadeVolumesPromiseRevokesNothing(t *testing.T) {
+	g, s := NewWithT(t), newScene()
+	s.r.Revocable = true
+	pv := s.pv.DeepCopy()
+	pv.Name, pv.Annotations, pv.Spec.Local.Path = "static", nil, "/mnt/a/mine"
+	pv.Spec.Capacity[corev1.ResourceStorage] = volumes.Quantity(capacity)
+	s.Static = []*corev1.PersistentVolume{pv}
+	spec := s.decide(g).Ledger.Spec
+	g.Expect(spec.StaticVolumes).To(HaveLen(1))
+	g.Expect(spec.Reservations[0].Revoked).To(BeFalse())
+
+	s.Ledger.Status.Disks[0].CapacityBytes = s.r.Bytes - 1
+	g.Expect(s.decide(g).Ledger.Spec.Reservations[0].Revoked).To(BeTrue(), "what it writes does")
+}
+
 func TestAVolumeStaysForgottenUntilTheAgentSeesItOrDropsIt(t *testing.T) {
 	for name, c := range map[string]struct {
 		change func(*berth.DiskLedger)

@@ -21,6 +21,10 @@ func (p *planner) revoke() {
 	}
 	inv := inventory.Of(p.plan.Ledger)
 	node := inv.Node
+	// What a hand-made volume was promised stops admission. Only what it writes costs a borrower its data.
+	for i, holding := range inv.Holdings {
+		node.Book(i, -holding.Static, false)
+	}
 	giveBack := func(r *berth.Reservation) { node.Book(node.Index(r.Disk), -r.Bytes, true) }
 	var borrowers []*berth.Reservation
 	for i := range p.spec.Reservations {

@@ -15,6 +15,8 @@ const (
 	ioctlBtrfsInfo = 0x8400941f
 	// btrfsInline is the size up to which btrfs by default keeps a file in its metadata.
 	btrfsInline = 2048
+	// btrfsSector is the most that such a file counts for. More was allocated beyond its end.
+	btrfsSector = 64 << 10
 )
 
 // btrfsInfo is struct btrfs_ioctl_fs_info_args.

@@ -46,7 +46,7 @@ func (d *Disk) Measure(ctx context.Context, v Volume, limit *rate.Limiter) (Usag
 		bytes := int64(st.Blocks) * 512
 		usage.Bytes += bytes
 		usage.Inodes++
-		if d.FS.Type == "btrfs" && st.Size <= btrfsInline {
+		if d.FS.Type == "btrfs" && st.Size <= btrfsInline && bytes <= btrfsSector {
 			usage.Inline += bytes
 		}
 		return nil
