@@ -1,5 +1,5 @@
 metadata:
-  creationTimestamp: "2026-12-26T06:44:53Z"
+  creationTimestamp: "2026-12-26T07:29:36Z"
   generation: 1
 spec:
   containers: null
@@ -7,34 +7,34 @@ spec:
 status:
   conditions:
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:45:02Z"
+    lastTransitionTime: "2026-12-26T07:29:44Z"
     observedGeneration: 1
     status: "False"
     type: PodReadyToStartContainers
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:53Z"
+    lastTransitionTime: "2026-12-26T07:29:36Z"
     observedGeneration: 1
     status: "True"
     type: Initialized
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:45:01Z"
+    lastTransitionTime: "2026-12-26T07:29:44Z"
     observedGeneration: 1
     reason: PodFailed
     status: "False"
     type: Ready
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:45:01Z"
+    lastTransitionTime: "2026-12-26T07:29:44Z"
     observedGeneration: 1
     reason: PodFailed
     status: "False"
     type: ContainersReady
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:53Z"
+    lastTransitionTime: "2026-12-26T07:29:36Z"
     observedGeneration: 1
     status: "True"
     type: PodScheduled
   containerStatuses:
-  - containerID: containerd://14e9d9db8462f0f420a31daeb1ad939c4c84acd9653c64b9b0e9116ecd15c460
+  - containerID: containerd://e312cf39030d18090d719362cd78b7e057bd461057385b4f6745e042c8353675
     image: docker.io/library/busybox:1.37
     imageID: sha256:94f86b7ebc915bcc379719d227634bd0e4aa21baf694510fd1b303bd3fcc366f
     lastState: {}
@@ -45,11 +45,11 @@ status:
     started: false
     state:
       terminated:
-        containerID: containerd://14e9d9db8462f0f420a31daeb1ad939c4c84acd9653c64b9b0e9116ecd15c460
+        containerID: containerd://e312cf39030d18090d719362cd78b7e057bd461057385b4f6745e042c8353675
         exitCode: 0
-        finishedAt: "2026-12-26T06:45:01Z"
+        finishedAt: "2026-12-26T07:29:44Z"
         reason: Completed
-        startedAt: "2026-12-26T06:44:56Z"
+        startedAt: "2026-12-26T07:29:38Z"
   hostIP: 10.200.0.12
   hostIPs:
   - ip: 10.200.0.12
@@ -61,4 +61,4 @@ status:
   - ip: 10.244.2.3
   qosClass: BestEffort
   reason: DeadlineExceeded
-  startTime: "2026-12-26T06:44:53Z"
+  startTime: "2026-12-26T07:29:36Z"

@@ -1,7 +1,7 @@
 metadata:
-  creationTimestamp: "2026-12-26T06:44:53Z"
-  deletionGracePeriodSeconds: 10
-  deletionTimestamp: "2026-12-26T06:45:12Z"
+  creationTimestamp: "2026-12-26T07:29:36Z"
+  deletionGracePeriodSeconds: 0
+  deletionTimestamp: "2026-12-26T07:29:46Z"
   generation: 2
 spec:
   containers: null
@@ -9,34 +9,34 @@ spec:
 status:
   conditions:
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:45:03Z"
+    lastTransitionTime: "2026-12-26T07:29:46Z"
     observedGeneration: 2
     status: "False"
     type: PodReadyToStartContainers
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:54Z"
+    lastTransitionTime: "2026-12-26T07:29:36Z"
     observedGeneration: 2
     status: "True"
     type: Initialized
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:45:03Z"
+    lastTransitionTime: "2026-12-26T07:29:46Z"
     observedGeneration: 2
     reason: PodFailed
     status: "False"
     type: Ready
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:45:03Z"
+    lastTransitionTime: "2026-12-26T07:29:46Z"
     observedGeneration: 2
     reason: PodFailed
     status: "False"
     type: ContainersReady
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:54Z"
+    lastTransitionTime: "2026-12-26T07:29:36Z"
     observedGeneration: 2
     status: "True"
     type: PodScheduled
   containerStatuses:
-  - containerID: containerd://5537e9b1dd71c85155491b19273d4c7b5cec1f9d62d3b1126f4fe2bbcc0be161
+  - containerID: containerd://8bdfbb6abc58e8bb8f82789f07ac16af91a82190f71dcfe6f3726b8bd6c4c30f
     image: docker.io/library/busybox:1.37
     imageID: sha256:94f86b7ebc915bcc379719d227634bd0e4aa21baf694510fd1b303bd3fcc366f
     lastState: {}
@@ -47,18 +47,18 @@ status:
     started: false
     state:
       terminated:
-        containerID: containerd://5537e9b1dd71c85155491b19273d4c7b5cec1f9d62d3b1126f4fe2bbcc0be161
+        containerID: containerd://8bdfbb6abc58e8bb8f82789f07ac16af91a82190f71dcfe6f3726b8bd6c4c30f
         exitCode: 1
-        finishedAt: "2026-12-26T06:45:02Z"
+        finishedAt: "2026-12-26T07:29:45Z"
         reason: Error
-        startedAt: "2026-12-26T06:44:56Z"
+        startedAt: "2026-12-26T07:29:39Z"
   hostIP: 10.200.0.12
   hostIPs:
   - ip: 10.200.0.12
   observedGeneration: 2
   phase: Failed
-  podIP: 10.244.2.9
+  podIP: 10.244.2.11
   podIPs:
-  - ip: 10.244.2.9
+  - ip: 10.244.2.11
   qosClass: BestEffort
-  startTime: "2026-12-26T06:44:54Z"
+  startTime: "2026-12-26T07:29:36Z"

@@ -1,7 +1,7 @@
 metadata:
-  creationTimestamp: "2026-12-26T06:44:53Z"
+  creationTimestamp: "2026-12-26T07:29:36Z"
   deletionGracePeriodSeconds: 10
-  deletionTimestamp: "2026-12-26T06:45:12Z"
+  deletionTimestamp: "2026-12-26T07:29:55Z"
   generation: 2
 spec:
   containers: null
@@ -9,41 +9,41 @@ spec:
 status:
   conditions:
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:45:02Z"
+    lastTransitionTime: "2026-12-26T07:29:45Z"
     message: 'Eviction API: evicting'
     reason: EvictionByEvictionAPI
     status: "True"
     type: DisruptionTarget
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:45:02Z"
+    lastTransitionTime: "2026-12-26T07:29:46Z"
     observedGeneration: 2
     status: "False"
     type: PodReadyToStartContainers
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:54Z"
+    lastTransitionTime: "2026-12-26T07:29:36Z"
     observedGeneration: 2
     reason: PodCompleted
     status: "True"
     type: Initialized
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:45:02Z"
+    lastTransitionTime: "2026-12-26T07:29:46Z"
     observedGeneration: 2
     reason: PodCompleted
     status: "False"
     type: Ready
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:45:02Z"
+    lastTransitionTime: "2026-12-26T07:29:46Z"
     observedGeneration: 2
     reason: PodCompleted
     status: "False"
     type: ContainersReady
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:54Z"
+    lastTransitionTime: "2026-12-26T07:29:36Z"
     observedGeneration: 2
     status: "True"
     type: PodScheduled
   containerStatuses:
-  - containerID: containerd://fd9a4f3102aa808529e333e27395d0058d4f3385697a5212e769fbd515081e8e
+  - containerID: containerd://b1cab22c366bebfd3814208a2dc1eb88b53414474e6087bc554ed1a7111cd585
     image: docker.io/library/busybox:1.37
     imageID: sha256:94f86b7ebc915bcc379719d227634bd0e4aa21baf694510fd1b303bd3fcc366f
     lastState: {}
@@ -54,18 +54,18 @@ status:
     started: false
     state:
       terminated:
-        containerID: containerd://fd9a4f3102aa808529e333e27395d0058d4f3385697a5212e769fbd515081e8e
+        containerID: containerd://b1cab22c366bebfd3814208a2dc1eb88b53414474e6087bc554ed1a7111cd585
         exitCode: 0
-        finishedAt: "2026-12-26T06:45:02Z"
+        finishedAt: "2026-12-26T07:29:45Z"
         reason: Completed
-        startedAt: "2026-12-26T06:44:57Z"
+        startedAt: "2026-12-26T07:29:39Z"
   hostIP: 10.200.0.12
   hostIPs:
   - ip: 10.200.0.12
   observedGeneration: 2
   phase: Succeeded
-  podIP: 10.244.2.12
+  podIP: 10.244.2.10
   podIPs:
-  - ip: 10.244.2.12
+  - ip: 10.244.2.10
   qosClass: BestEffort
-  startTime: "2026-12-26T06:44:54Z"
+  startTime: "2026-12-26T07:29:36Z"

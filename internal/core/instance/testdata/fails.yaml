@@ -1,5 +1,5 @@
 metadata:
-  creationTimestamp: "2026-12-26T06:44:53Z"
+  creationTimestamp: "2026-12-26T07:29:36Z"
   generation: 1
 spec:
   containers: null
@@ -7,34 +7,34 @@ spec:
 status:
   conditions:
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:45:00Z"
+    lastTransitionTime: "2026-12-26T07:29:42Z"
     observedGeneration: 1
     status: "False"
     type: PodReadyToStartContainers
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:53Z"
+    lastTransitionTime: "2026-12-26T07:29:36Z"
     observedGeneration: 1
     status: "True"
     type: Initialized
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:58Z"
+    lastTransitionTime: "2026-12-26T07:29:41Z"
     observedGeneration: 1
     reason: PodFailed
     status: "False"
     type: Ready
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:58Z"
+    lastTransitionTime: "2026-12-26T07:29:41Z"
     observedGeneration: 1
     reason: PodFailed
     status: "False"
     type: ContainersReady
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:53Z"
+    lastTransitionTime: "2026-12-26T07:29:36Z"
     observedGeneration: 1
     status: "True"
     type: PodScheduled
   containerStatuses:
-  - containerID: containerd://76a238930dedac4b77356e768f5c6dfd7a5a0c1e980d067b3b17aa3752c528cc
+  - containerID: containerd://860a79e69fff8ee1b156c694296c91837c4a3feb331910d58137d58fe7896eb7
     image: docker.io/library/busybox:1.37
     imageID: sha256:94f86b7ebc915bcc379719d227634bd0e4aa21baf694510fd1b303bd3fcc366f
     lastState: {}
@@ -45,21 +45,21 @@ status:
     started: false
     state:
       terminated:
-        containerID: containerd://76a238930dedac4b77356e768f5c6dfd7a5a0c1e980d067b3b17aa3752c528cc
+        containerID: containerd://860a79e69fff8ee1b156c694296c91837c4a3feb331910d58137d58fe7896eb7
         exitCode: 3
-        finishedAt: "2026-12-26T06:44:58Z"
+        finishedAt: "2026-12-26T07:29:40Z"
         message: |
           first
           last words
         reason: Error
-        startedAt: "2026-12-26T06:44:56Z"
+        startedAt: "2026-12-26T07:29:38Z"
   hostIP: 10.200.0.12
   hostIPs:
   - ip: 10.200.0.12
   observedGeneration: 1
   phase: Failed
-  podIP: 10.244.2.7
+  podIP: 10.244.2.5
   podIPs:
-  - ip: 10.244.2.7
+  - ip: 10.244.2.5
   qosClass: BestEffort
-  startTime: "2026-12-26T06:44:53Z"
+  startTime: "2026-12-26T07:29:36Z"

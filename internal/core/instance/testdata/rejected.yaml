@@ -1,5 +1,5 @@
 metadata:
-  creationTimestamp: "2026-12-26T06:44:53Z"
+  creationTimestamp: "2026-12-26T07:29:36Z"
   generation: 1
 spec:
   containers: null
@@ -11,4 +11,4 @@ status:
   phase: Failed
   qosClass: Burstable
   reason: OutOfcpu
-  startTime: "2026-12-26T06:44:53Z"
+  startTime: "2026-12-26T07:29:36Z"

@@ -1,5 +1,5 @@
 metadata:
-  creationTimestamp: "2026-12-26T06:44:53Z"
+  creationTimestamp: "2026-12-26T07:29:36Z"
   generation: 1
 spec:
   containers: null
@@ -7,35 +7,35 @@ spec:
 status:
   conditions:
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:45:02Z"
+    lastTransitionTime: "2026-12-26T07:29:46Z"
     observedGeneration: 1
     status: "False"
     type: PodReadyToStartContainers
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:54Z"
+    lastTransitionTime: "2026-12-26T07:29:36Z"
     observedGeneration: 1
     reason: PodCompleted
     status: "True"
     type: Initialized
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:45:05Z"
+    lastTransitionTime: "2026-12-26T07:29:48Z"
     observedGeneration: 1
     reason: PodCompleted
     status: "False"
     type: Ready
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:45:05Z"
+    lastTransitionTime: "2026-12-26T07:29:48Z"
     observedGeneration: 1
     reason: PodCompleted
     status: "False"
     type: ContainersReady
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:54Z"
+    lastTransitionTime: "2026-12-26T07:29:36Z"
     observedGeneration: 1
     status: "True"
     type: PodScheduled
   containerStatuses:
-  - containerID: containerd://a658c0fd45e7fc852a79ce95ab40d6a3c6a7701ba8a94a5a5ad2f6834d1a7374
+  - containerID: containerd://fa015e5de015483f9a660fba6131309d68beeec99b36cb54abf02df3e98751c9
     image: docker.io/library/busybox:1.37
     imageID: sha256:94f86b7ebc915bcc379719d227634bd0e4aa21baf694510fd1b303bd3fcc366f
     lastState: {}
@@ -46,18 +46,18 @@ status:
     started: false
     state:
       terminated:
-        containerID: containerd://a658c0fd45e7fc852a79ce95ab40d6a3c6a7701ba8a94a5a5ad2f6834d1a7374
+        containerID: containerd://fa015e5de015483f9a660fba6131309d68beeec99b36cb54abf02df3e98751c9
         exitCode: 0
-        finishedAt: "2026-12-26T06:45:05Z"
+        finishedAt: "2026-12-26T07:29:48Z"
         reason: Completed
-        startedAt: "2026-12-26T06:44:57Z"
+        startedAt: "2026-12-26T07:29:39Z"
   hostIP: 10.200.0.12
   hostIPs:
   - ip: 10.200.0.12
   observedGeneration: 1
   phase: Succeeded
-  podIP: 10.244.2.16
+  podIP: 10.244.2.13
   podIPs:
-  - ip: 10.244.2.16
+  - ip: 10.244.2.13
   qosClass: BestEffort
-  startTime: "2026-12-26T06:44:54Z"
+  startTime: "2026-12-26T07:29:36Z"

@@ -1,5 +1,5 @@
 metadata:
-  creationTimestamp: "2026-12-26T06:44:53Z"
+  creationTimestamp: "2026-12-26T07:29:36Z"
   generation: 1
 spec:
   containers: null
@@ -7,41 +7,41 @@ spec:
 status:
   conditions:
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:45:15Z"
+    lastTransitionTime: "2026-12-26T07:29:57Z"
     observedGeneration: 1
     status: "True"
     type: PodReadyToStartContainers
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:54Z"
+    lastTransitionTime: "2026-12-26T07:29:36Z"
     observedGeneration: 1
     status: "True"
     type: Initialized
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:57Z"
+    lastTransitionTime: "2026-12-26T07:29:41Z"
     observedGeneration: 1
     status: "True"
     type: Ready
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:57Z"
+    lastTransitionTime: "2026-12-26T07:29:41Z"
     observedGeneration: 1
     status: "True"
     type: ContainersReady
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:54Z"
+    lastTransitionTime: "2026-12-26T07:29:36Z"
     observedGeneration: 1
     status: "True"
     type: PodScheduled
   containerStatuses:
-  - containerID: containerd://57220fc6d5c5cc416ba50b2f5bc51fd9d165922b42737e0b9174f2fe7a122eef
+  - containerID: containerd://151752dfb49060500a1e388de6f81d229759ce3078a37b52b0bb7df57ea38c47
     image: docker.io/library/busybox:1.37
     imageID: sha256:94f86b7ebc915bcc379719d227634bd0e4aa21baf694510fd1b303bd3fcc366f
     lastState:
       terminated:
-        containerID: containerd://7a3d968c9dd9b4ff8e8358550b699c4c2d5b27807b142b0f0b8230b01f9c1425
+        containerID: containerd://e445bf5eeb2210d52ea00473d8fd03bec915215e330dfe936729ebe62f32bdf5
         exitCode: 1
-        finishedAt: "2026-12-26T06:45:04Z"
+        finishedAt: "2026-12-26T07:29:46Z"
         reason: Error
-        startedAt: "2026-12-26T06:44:56Z"
+        startedAt: "2026-12-26T07:29:39Z"
     name: c0
     ready: true
     resources: {}
@@ -49,17 +49,17 @@ status:
     started: true
     state:
       running:
-        startedAt: "2026-12-26T06:45:14Z"
-  - containerID: containerd://13037b1508eb6aa1c492dc9d907661d23920807086b0e9516ec46baee1c945e4
+        startedAt: "2026-12-26T07:29:56Z"
+  - containerID: containerd://e5479e3a269f3e69e75e717baea5a11a294a553b0f56946631d8452a1ec1f9ae
     image: docker.io/library/busybox:1.37
     imageID: sha256:94f86b7ebc915bcc379719d227634bd0e4aa21baf694510fd1b303bd3fcc366f
     lastState:
       terminated:
-        containerID: containerd://32b5c6741b71f540ed03674c3e267674becd221561ff1c447f158bd61d803aaa
+        containerID: containerd://046aeeea21bb89a0f39297c3bf62036cac07b62432c7bbe52e9c4f7e719e3fe3
         exitCode: 1
-        finishedAt: "2026-12-26T06:45:04Z"
+        finishedAt: "2026-12-26T07:29:46Z"
         reason: Error
-        startedAt: "2026-12-26T06:44:57Z"
+        startedAt: "2026-12-26T07:29:39Z"
     name: c1
     ready: true
     resources: {}
@@ -67,17 +67,17 @@ status:
     started: true
     state:
       running:
-        startedAt: "2026-12-26T06:45:14Z"
-  - containerID: containerd://ca441bec39d1cd2ba5354b46619cf3cd6553d7537916b0c729a0c77660b78b28
+        startedAt: "2026-12-26T07:29:56Z"
+  - containerID: containerd://2316c1a70364d1987cbf7733c7e11c14586592d453f36d2709dfccca67868c02
     image: docker.io/library/busybox:1.37
     imageID: sha256:94f86b7ebc915bcc379719d227634bd0e4aa21baf694510fd1b303bd3fcc366f
     lastState:
       terminated:
-        containerID: containerd://c05917260ea5abfcbdbd763be923b96381328cf9e9f40d3448e6eca26f04c5b2
+        containerID: containerd://d3b17b48786d422ed8036a1eac9eaae3abf58244f2de7537162503d7ec8651c5
         exitCode: 0
-        finishedAt: "2026-12-26T06:45:04Z"
+        finishedAt: "2026-12-26T07:29:46Z"
         reason: Completed
-        startedAt: "2026-12-26T06:44:57Z"
+        startedAt: "2026-12-26T07:29:40Z"
     name: c2
     ready: true
     resources: {}
@@ -85,17 +85,17 @@ status:
     started: true
     state:
       running:
-        startedAt: "2026-12-26T06:45:14Z"
-  - containerID: containerd://f8e96d7c13511a94e5230b823ab22a91685ad9ccc92f5920e291e7c46e79d8cc
+        startedAt: "2026-12-26T07:29:57Z"
+  - containerID: containerd://252ee6170704043c6286a6f079ab8d463a277bbd36a98ec03b6ec7614f5f79fb
     image: docker.io/library/busybox:1.37
     imageID: sha256:94f86b7ebc915bcc379719d227634bd0e4aa21baf694510fd1b303bd3fcc366f
     lastState:
       terminated:
-        containerID: containerd://a4c1ea4befbe58056b4a32ff29dc23947a36635e9269ab273e05e74baf28befe
+        containerID: containerd://01617b2c37f3609d84a2d3842f4922a2da233c475acb031da55ae9d9fdb5edb3
         exitCode: 137
-        finishedAt: "2026-12-26T06:45:14Z"
+        finishedAt: "2026-12-26T07:29:56Z"
         reason: Error
-        startedAt: "2026-12-26T06:44:57Z"
+        startedAt: "2026-12-26T07:29:40Z"
     name: c3
     ready: true
     resources: {}
@@ -103,7 +103,7 @@ status:
     started: true
     state:
       running:
-        startedAt: "2026-12-26T06:45:14Z"
+        startedAt: "2026-12-26T07:29:57Z"
   hostIP: 10.200.0.12
   hostIPs:
   - ip: 10.200.0.12
@@ -113,4 +113,4 @@ status:
   podIPs:
   - ip: 10.244.2.17
   qosClass: BestEffort
-  startTime: "2026-12-26T06:44:54Z"
+  startTime: "2026-12-26T07:29:36Z"

@@ -1,7 +1,7 @@
 metadata:
-  creationTimestamp: "2026-12-26T06:44:53Z"
+  creationTimestamp: "2026-12-26T07:29:36Z"
   deletionGracePeriodSeconds: 0
-  deletionTimestamp: "2026-12-26T06:45:02Z"
+  deletionTimestamp: "2026-12-26T07:29:45Z"
   generation: 2
 spec:
   containers: null
@@ -9,35 +9,35 @@ spec:
 status:
   conditions:
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:45:00Z"
+    lastTransitionTime: "2026-12-26T07:29:42Z"
     observedGeneration: 1
     status: "False"
     type: PodReadyToStartContainers
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:53Z"
+    lastTransitionTime: "2026-12-26T07:29:36Z"
     observedGeneration: 1
     reason: PodCompleted
     status: "True"
     type: Initialized
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:58Z"
+    lastTransitionTime: "2026-12-26T07:29:41Z"
     observedGeneration: 1
     reason: PodCompleted
     status: "False"
     type: Ready
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:58Z"
+    lastTransitionTime: "2026-12-26T07:29:41Z"
     observedGeneration: 1
     reason: PodCompleted
     status: "False"
     type: ContainersReady
   - lastProbeTime: null
-    lastTransitionTime: "2026-12-26T06:44:53Z"
+    lastTransitionTime: "2026-12-26T07:29:36Z"
     observedGeneration: 1
     status: "True"
     type: PodScheduled
   containerStatuses:
-  - containerID: containerd://817961461ff20bdb1e020f678f088a260c88c509cd3ad78d1bf4a178df6ec584
+  - containerID: containerd://6c2e8ef71c89b7ce174aac83319d08d286f5cb473e1750e96b6269c3946a12ca
     image: docker.io/library/busybox:1.37
     imageID: sha256:94f86b7ebc915bcc379719d227634bd0e4aa21baf694510fd1b303bd3fcc366f
     lastState: {}
@@ -48,11 +48,11 @@ status:
     started: false
     state:
       terminated:
-        containerID: containerd://817961461ff20bdb1e020f678f088a260c88c509cd3ad78d1bf4a178df6ec584
+        containerID: containerd://6c2e8ef71c89b7ce174aac83319d08d286f5cb473e1750e96b6269c3946a12ca
         exitCode: 0
-        finishedAt: "2026-12-26T06:44:58Z"
+        finishedAt: "2026-12-26T07:29:40Z"
         reason: Completed
-        startedAt: "2026-12-26T06:44:56Z"
+        startedAt: "2026-12-26T07:29:38Z"
   hostIP: 10.200.0.12
   hostIPs:
   - ip: 10.200.0.12
@@ -62,4 +62,4 @@ status:
   podIPs:
   - ip: 10.244.2.6
   qosClass: BestEffort
-  startTime: "2026-12-26T06:44:53Z"
+  startTime: "2026-12-26T07:29:36Z"

@@ -1,0 +1,59 @@
+metadata:
+  creationTimestamp: "2026-12-26T07:29:36Z"
+  generation: 1
+spec:
+  containers: null
+  restartPolicy: Never
+status:
+  conditions:
+  - lastProbeTime: null
+    lastTransitionTime: "2026-12-26T07:31:20Z"
+    observedGeneration: 1
+    status: "False"
+    type: PodReadyToStartContainers
+  - lastProbeTime: null
+    lastTransitionTime: "2026-12-26T07:29:36Z"
+    observedGeneration: 1
+    status: "True"
+    type: Initialized
+  - lastProbeTime: null
+    lastTransitionTime: "2026-12-26T07:31:20Z"
+    observedGeneration: 1
+    reason: PodFailed
+    status: "False"
+    type: Ready
+  - lastProbeTime: null
+    lastTransitionTime: "2026-12-26T07:31:20Z"
+    observedGeneration: 1
+    reason: PodFailed
+    status: "False"
+    type: ContainersReady
+  - lastProbeTime: null
+    lastTransitionTime: "2026-12-26T07:29:36Z"
+    observedGeneration: 1
+    status: "True"
+    type: PodScheduled
+  containerStatuses:
+  - containerID: containerd://bfe3ee722352dc5efe1fef24e16feae753b22f253e5737e7574ab40d34b7b400
+    image: docker.io/library/busybox:1.37
+    imageID: sha256:94f86b7ebc915bcc379719d227634bd0e4aa21baf694510fd1b303bd3fcc366f
+    lastState: {}
+    name: c0
+    ready: false
+    resources: {}
+    restartCount: 0
+    started: false
+    state:
+      terminated:
+        containerID: containerd://bfe3ee722352dc5efe1fef24e16feae753b22f253e5737e7574ab40d34b7b400
+        exitCode: 255
+        finishedAt: "2026-12-26T07:29:58Z"
+        reason: Unknown
+        startedAt: "2026-12-26T07:29:39Z"
+  hostIP: 10.200.0.12
+  hostIPs:
+  - ip: 10.200.0.12
+  observedGeneration: 1
+  phase: Failed
+  qosClass: BestEffort
+  startTime: "2026-12-26T07:29:36Z"
