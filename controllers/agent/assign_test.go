@@ -71,7 +71,9 @@ func TestAssign(t *testing.T) {
 			g := NewWithT(t)
 			g.Expect(strings.Join(disks, ",")).To(Equal(c.disks))
 			g.Expect(said).To(ContainSubstring(c.says))
-			g.Expect(said == "").To(Equal(c.says == ""), said)
+			if c.says == "" {
+				g.Expect(said).To(BeEmpty())
+			}
 		})
 	}
 }

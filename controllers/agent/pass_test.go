@@ -81,7 +81,7 @@ func TestTheLimitOfDisksCountsUnusableAndMissingOnes(t *testing.T) {
 		n.Expect(os.WriteFile(n.root+path+"/.berth", []byte("theirs"), 0o600)).To(Succeed())
 	}
 	n.setRules(pathRule(func(r *berth.LedgerRule) { r.Path = "/mnt/*" }))
-	n.Expect(len(n.ledger.Status.Disks)).To(Equal(berth.MaxDisksPerNode))
+	n.Expect(n.ledger.Status.Disks).To(HaveLen(berth.MaxDisksPerNode))
 	n.Expect(n.ledger.Status.Disks).To(ContainElement(HaveField("State", berth.DiskMissing)))
 	n.Expect(n.ledger.Status.Refusals).To(And(HaveLen(3), HaveEach(HaveField("Message", ContainSubstring("limit")))))
 }

@@ -52,7 +52,8 @@ func TestJudge(t *testing.T) {
 			}
 			v := judge(inventory.Of(l), &l.Spec.Reservations[0])
 			g.Expect(v.stop).To(Equal(c.stop))
-			g.Expect(v.warning == noWarning).To(Equal(c.says == ""))
+			warned := v.warning != noWarning
+			g.Expect(warned).To(Equal(c.says != ""))
 			_, message := v.warning.event(&l.Spec.Reservations[0], l.Status.Volumes[0])
 			g.Expect(message).To(ContainSubstring(c.says))
 		})

@@ -159,7 +159,7 @@ var _ = Describe("Recovery", func() {
 		Expect(strings.Count(out, "is being erased")).To(Equal(len(ids)))
 		Expect(ledgerOf(first).Generation).To(Equal(before + 1))
 		first.Agent.Start()
-		w.Soon(func(g Gomega) { g.Expect(len(first.VolumeDirs())).To(BeZero()) })
+		w.Soon(func(g Gomega) { g.Expect(first.VolumeDirs()).To(BeEmpty()) })
 	})
 
 	It("lists a hand-made PersistentVolume that lies on a disk, for as long as it exists", func() {

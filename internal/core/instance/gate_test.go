@@ -47,7 +47,7 @@ var grounds = map[ground]struct {
 	}, berth.CauseClaimDeleted},
 	dataLost: {func(s *scene, _ *cluster.Volume, e *evidence) {
 		s.replaceAfterAnHour()
-		s.lose("n1")
+		s.loseFirstNode()
 		e.loss, e.liveNodes = &diagnosis.Loss{OutOfSight: true}, true
 		e.status.Loss = &berth.LossStatus{Since: ago(time.Hour)}
 	}, berth.CauseWhenReplaced},
@@ -204,8 +204,9 @@ func TestWhatADeletedTaskTakesAlong(t *testing.T) {
 
 func TestAPodIsForcedOnlyOnALostNodeOfAnEndingNamespace(t *testing.T) {
 	g, s := NewWithT(t), newScene(t)
-	s.ran("deleted-exits-0")
-	s.lose("n1")
+	pod, _ := s.ran("deleted-exits-0")
+	pod.DeletionGracePeriodSeconds = new(int64(30))
+	s.loseFirstNode()
 	g.Expect(words(Leftovers(s.world()))).To(Equal(does("release db-0")))
 	s.NamespaceEnding = true
 	g.Expect(words(Leftovers(s.world()))).To(Equal(does("release db-0", "force db-0")))

@@ -61,7 +61,7 @@ func TestALaunch(t *testing.T) {
 			}},
 		{name: "returns to its data at the restart priority", reason: berth.ReasonStarting, says: "on n1",
 			given: func(s *scene) {
-				s.stopped(0, "n1")
+				s.stopped(0)
 				s.RestartClass = "high"
 			}, does: does("create db-0"),
 			also: func(g Gomega, p *Plan) { g.Expect(createdPod(p).Spec.PriorityClassName).To(Equal("high")) }},
@@ -85,7 +85,7 @@ func TestALaunch(t *testing.T) {
 		}, does: does("create db-1.data", "create db-1"), also: confinedTo(corev1.NodeSelectorOpIn, "n2", "n3")},
 		{name: "counts a stopped instance's data in spread", reason: berth.ReasonSpreadUnsatisfied, given: func(s *scene) {
 			s.spec.Spread = []berth.SpreadRule{{TopologyKey: corev1.LabelHostname, Max: 1}}
-			s.stopped(1, "n1")
+			s.stopped(1)
 		}},
 		{name: "goes by what admission adds", reason: placing, does: first, given: func(s *scene) {
 			s.Nodes["n1"].Spec.Taints = []corev1.Taint{{Key: "sandbox", Effect: corev1.TaintEffectNoSchedule}}
@@ -134,11 +134,11 @@ func TestALaunch(t *testing.T) {
 			s.ledgers["n1"].Status.Volumes = []berth.VolumeStatus{{ID: "v-1", State: berth.VolumeOrphan, Claim: ref}}
 		}},
 		{name: "waits for a closed volume, and names the way out", reason: berth.ReasonVolumeOverSize,
-			says: "berth.dev/trim=true", given: func(s *scene) { s.report(s.stopped(0, "n1")).State = berth.VolumeHeld }},
+			says: "berth.dev/trim=true", given: func(s *scene) { s.report(s.stopped(0)).State = berth.VolumeHeld }},
 		{name: "waits for a deleted claim", reason: berth.ReasonStopping,
-			given: func(s *scene) { s.stopped(0, "n1").Claim.DeletionTimestamp = deleted() }},
+			given: func(s *scene) { s.stopped(0).Claim.DeletionTimestamp = deleted() }},
 		{name: "waits for a revoked one", reason: berth.ReasonStopping, says: "revoked", given: func(s *scene) {
-			s.stopped(0, "n1")
+			s.stopped(0)
 			s.ledgers["n1"].Spec.Reservations[0].Revoked = true
 		}},
 
@@ -147,7 +147,7 @@ func TestALaunch(t *testing.T) {
 			s.spec.PodManagementPolicy = berth.OrderedReady
 		}},
 		{name: "keeps to parallelism", reason: berth.ReasonQueued, given: func(s *scene) {
-			s.job(corev1.RestartPolicyNever, 0)
+			s.job()
 			s.replicas(2)
 			s.spec.Parallelism = ptr.To[int32](1)
 			s.run(0, "n1")
@@ -251,7 +251,7 @@ func TestAPrediction(t *testing.T) {
 	} {
 		t.Run(row.name, func(t *testing.T) {
 			g, s := NewWithT(t), newScene(t)
-			s.job(corev1.RestartPolicyNever, 0)
+			s.job()
 			s.replicas(20)
 			s.spec.Parallelism, s.spec.Retention.WhenSucceeded = row.parallelism, row.whenSucceeded
 			p := Predict(s.world(), now)
@@ -273,4 +273,10 @@ func BenchmarkDecide(b *testing.B) {
 			}
 		})
 	}
+}
+
+func TestAnUnreadableSpecIsPredictedToFitNowhere(t *testing.T) {
+	s := newScene(t)
+	s.Task.Unreadable = "the spec is too long"
+	NewWithT(t).Expect(Predict(s.world(), now).Refusal).To(HaveField("Reason", berth.ReasonInvalidSpec))
 }

@@ -123,7 +123,7 @@ func TestWhatTheEndOfAPodCosts(t *testing.T) {
 
 func TestTheLogsOfManyFailuresFitInAStatus(t *testing.T) {
 	g, s := NewWithT(t), newScene(t)
-	s.job(corev1.RestartPolicyNever, 0)
+	s.job()
 	s.replicas(1000)
 	for i := range int32(1000) {
 		s.status(i).State, s.status(i).Message = berth.InstanceFailed, "it failed"

@@ -37,6 +37,9 @@ func supposing(w *World, now time.Time) (*decider, *Revision) {
 
 // Predict runs the controller's own admission on a task, which need not exist.
 func Predict(w *World, now time.Time) (p Prediction) {
+	if why := w.Task.Unreadable; why != "" {
+		return Prediction{Refusal: &placement.Refusal{Reason: berth.ReasonInvalidSpec, Message: why}}
+	}
 	d, rev := supposing(w, now)
 	// Room comes back only if instances that succeed give it up.
 	reuses := d.spec.Parallelism != nil && d.spec.Retention.WhenSucceeded == berth.Delete

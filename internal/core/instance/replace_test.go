@@ -88,12 +88,12 @@ func TestAReplacementThatWasAskedFor(t *testing.T) {
 		{name: "does not wait for one that is queued behind it", reason: replacing, given: func(s *scene) {
 			s.replicas(2)
 			s.spec.PodManagementPolicy = berth.OrderedReady
-			ask(s.stopped(0, "n1"), "true")
-			supersede(s.stopped(1, "n1"), "")
+			ask(s.stopped(0), "true")
+			supersede(s.stopped(1), "")
 			s.status(1).Reason, s.status(1).Since = berth.ReasonQueued, ago(0)
 		}, does: does("supersede db-0.data by 1 ()")},
 		{name: "says so while stranded", reason: berth.ReasonNodeLost, says: "until its replacement has room",
-			given: asking(func(s *scene) { s.lose("n1") })},
+			given: asking(func(s *scene) { s.loseFirstNode() })},
 		{name: "takes no other volume unasked", reason: waiting, says: "other volumes keep it on n1", given: func(s *scene) {
 			crowded(s)
 			ask(s.made[0], "true")
@@ -124,28 +124,28 @@ func TestAReplacementUnderWay(t *testing.T) {
 			supersede(v, berth.CauseWhenReplaced)
 		}, does: does("evict db-0"), also: func(g Gomega, p *Plan) { g.Expect(p.InFlight).To(HaveLen(1)) }},
 		{name: "keeps the old data while the new volume is made", reason: berth.ReasonProvisioning,
-			given: func(s *scene) { supersede(s.stopped(0, "n1"), berth.CauseWhenReplaced) },
+			given: func(s *scene) { supersede(s.stopped(0), berth.CauseWhenReplaced) },
 			does:  does("create db-0-r1.data", "create db-0-r1")},
 		{name: "keeps it if the room has gone", reason: berth.ReasonDiskUnavailable, given: func(s *scene) {
-			supersede(s.stopped(0, "n1"), berth.CauseWhenReplaced)
+			supersede(s.stopped(0), berth.CauseWhenReplaced)
 			s.cordon("n1")
 		}},
 		{name: "erases it first only if that makes the room",
 			reason: berth.ReasonInsufficientCapacity, given: func(s *scene) {
 				s.size("60Mi")
-				supersede(s.stopped(0, "n1"), berth.CauseWhenReplaced)
+				supersede(s.stopped(0), berth.CauseWhenReplaced)
 			}, does: does("delete db-0.data (WhenReplaced)")},
 		{name: "erases it once the new volume is bound", reason: berth.ReasonStarting, given: func(s *scene) {
-			supersede(s.stopped(0, "n1"), berth.CauseWhenReplaced)
+			supersede(s.stopped(0), berth.CauseWhenReplaced)
 			s.bind(s.claim(0, 1, "data"), "n1")
 		}, does: does("delete db-0.data (WhenReplaced)", "create db-0-r1")},
 		{name: "keeps it while the instance is scaled away", reason: berth.ReasonReady, given: func(s *scene) {
-			supersede(s.stopped(0, "n1"), berth.CauseWhenReplaced)
+			supersede(s.stopped(0), berth.CauseWhenReplaced)
 			s.replicas(0)
 		}},
 		{name: "ends at once for a volume that has left the spec", reason: berth.ReasonStarting, given: func(s *scene) {
 			s.addVolume("old", "1Mi")
-			s.stopped(0, "n1")
+			s.stopped(0)
 			supersede(s.made[1], berth.CauseWhenReplaced)
 			s.spec.Volumes = s.spec.Volumes[:1]
 		}, does: does("delete db-0.old (WhenReplaced)", "create db-0-r1"),
@@ -154,7 +154,7 @@ func TestAReplacementUnderWay(t *testing.T) {
 			_, v := s.run(0, "n1")
 			supersede(v, "")
 			s.status(0).IP = "10.0.0.1"
-			s.lose("n1")
+			s.loseFirstNode()
 			s.node("n2", 100)
 		}, does: does("dismiss db-0", "delete db-0", "create db-0-r1.data", "create db-0-r1"), also: func(g Gomega, p *Plan) {
 			told := corev1.EnvVar{Name: "BERTH_REPLACES_IP", Value: "10.0.0.1"}
@@ -162,12 +162,12 @@ func TestAReplacementUnderWay(t *testing.T) {
 		}},
 		{name: "trashes a claim that a restore has displaced", reason: berth.ReasonStarting, given: func(s *scene) {
 			s.erasing()
-			s.stopped(0, "n1")
+			s.stopped(0)
 			s.bind(s.claim(0, 1, "data"), "n1").Claim.Annotations[berth.AnnotationRestoredFrom] = "v-1"
 		}, does: does("supersede db-0.data by 1 (ClaimDeleted)", "create db-0-r1")},
 		{name: "keeps that claim until the restore has worked", reason: berth.ReasonProvisioning, says: "to be restored",
 			given: func(s *scene) {
-				s.stopped(0, "n1")
+				s.stopped(0)
 				s.claim(0, 1, "data").Claim.Annotations[berth.AnnotationRestoredFrom] = "v-1"
 			}},
 	})
@@ -179,7 +179,7 @@ func lostLongAgo(then ...func(*scene)) func(*scene) {
 		s.erasing()
 		s.replaceAfterAnHour()
 		s.run(0, "n1")
-		s.lose("n1")
+		s.loseFirstNode()
 		s.node("n2", 100)
 		in := s.status(0)
 		in.State, in.Since = berth.InstanceStranded, ago(2*time.Hour)
@@ -234,7 +234,7 @@ func TestALoss(t *testing.T) {
 			given: lostLongAgo(missing("is not mounted"), func(s *scene) { s.down["n1"] = true })},
 		{name: "of a disk leaves a pod waiting for it", reason: berth.ReasonDiskMissing, does: does("create db-0"),
 			given: func(s *scene) {
-				s.stopped(0, "n1")
+				s.stopped(0)
 				s.disk("n1").State = berth.DiskMissing
 			}},
 	})

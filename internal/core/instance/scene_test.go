@@ -81,8 +81,8 @@ func (s *scene) addVolume(name, size string) {
 
 func (s *scene) replicas(n int32) { s.spec.Replicas = &n }
 
-func (s *scene) job(policy corev1.RestartPolicy, backoffLimit int32) {
-	s.spec.Template.Spec.RestartPolicy, s.spec.BackoffLimit = policy, &backoffLimit
+func (s *scene) job() {
+	s.spec.Template.Spec.RestartPolicy, s.spec.BackoffLimit = corev1.RestartPolicyNever, new(int32(0))
 }
 
 // erasing sets every retention policy to Delete.
@@ -112,8 +112,8 @@ func (s *scene) disk(node string) *berth.DiskStatus { return &s.ledgers[node].St
 
 func (s *scene) cordon(node string) { s.ledgers[node].Spec.Cordons = []string{s.disk(node).ID} }
 
-func (s *scene) lose(node string) {
-	s.Nodes[node].Status.Conditions[0].Status = corev1.ConditionUnknown
+func (s *scene) loseFirstNode() {
+	s.Nodes["n1"].Status.Conditions[0].Status = corev1.ConditionUnknown
 }
 
 // revise stores the spec as it is now, and makes that the current revision.
@@ -199,8 +199,8 @@ func (s *scene) run(index int32, node string) (*corev1.Pod, *cluster.Volume) {
 }
 
 // stopped is run without the pod.
-func (s *scene) stopped(index int32, node string) *cluster.Volume {
-	_, v := s.run(index, node)
+func (s *scene) stopped(index int32) *cluster.Volume {
+	_, v := s.run(index, "n1")
 	s.Pods = s.Pods[:len(s.Pods)-1]
 	return v
 }

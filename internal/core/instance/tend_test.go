@@ -109,7 +109,7 @@ func TestARollout(t *testing.T) {
 		{name: "waits while one is down", given: three(func(s *scene) { s.Pods[0].Status.Conditions = nil }),
 			reason: updating, does: does("delete db-0")},
 		{name: "leaves started work to finish", reason: berth.ReasonReady, given: func(s *scene) {
-			s.job(corev1.RestartPolicyNever, 0)
+			s.job()
 			s.run(0, "n1")
 			s.newImage()
 		}},
@@ -126,7 +126,7 @@ func TestARollout(t *testing.T) {
 			s.spec.Template.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "pgdata", MountPath: "/data/"}}
 		})},
 		{name: "and brings the pod back on the old one", reason: held, does: does("create db-0"), given: func(s *scene) {
-			s.stopped(0, "n1")
+			s.stopped(0)
 			rename(s)
 		}, also: func(g Gomega, p *Plan) { g.Expect(createdPod(p).Spec.Volumes).To(ConsistOf(HaveField("Name", "data"))) }},
 		{name: "and makes none if only the claim remembers", reason: held, given: func(s *scene) {
@@ -144,7 +144,7 @@ func TestARollout(t *testing.T) {
 func TestScalingDown(t *testing.T) {
 	gone := func(then func(*scene)) func(*scene) {
 		return func(s *scene) {
-			s.stopped(0, "n1")
+			s.stopped(0)
 			s.replicas(0)
 			then(s)
 		}
@@ -188,7 +188,7 @@ func TestAPodThatNeverStarts(t *testing.T) {
 	}
 	abandoned := func(mark string, inspection berth.VolumeStatus) func(*scene) {
 		return func(s *scene) {
-			v := s.stopped(0, "n1")
+			v := s.stopped(0)
 			v.Claim.Annotations[berth.AnnotationAbandonedBy] = mark
 			s.report(v).Inspected, s.report(v).Empty = inspection.Inspected, inspection.Empty
 			s.status(0).Retry = &berth.RetryStatus{Pod: "pod", Timeouts: 1, Avoid: "n1", After: ago(-time.Minute)}

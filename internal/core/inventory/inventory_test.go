@@ -73,10 +73,10 @@ func released(r *berth.Reservation) { r.State = berth.Released }
 
 func on(disk string) func(*berth.Reservation) { return func(r *berth.Reservation) { r.Disk = disk } }
 
-func reported(id berth.VolumeID, state berth.VolumeState, bytes, used int64) change {
+func reported(state berth.VolumeState, bytes, used int64) change {
 	return func(l *ledger) {
 		l.Status.Volumes = append(l.Status.Volumes, berth.VolumeStatus{
-			ID: id, Disk: "d", State: state, Bytes: bytes, UsedBytes: used, ExcessBytes: max(0, used-bytes),
+			ID: "a", Disk: "d", State: state, Bytes: bytes, UsedBytes: used, ExcessBytes: max(0, used-bytes),
 		})
 	}
 }
@@ -99,17 +99,17 @@ func TestSpaceIsAddedUp(t *testing.T) {
 		"firm":     {[]change{reserved("a", 300)}, 700, 700, Holding{Firm: 300}, 1},
 		"borrowed": {[]change{reserved("a", 300, borrowed)}, 1000, 700, Holding{Revocable: 300}, 1},
 		"trash": {
-			[]change{reserved("a", 300, released), reported("a", berth.VolumeTrashed, 300, 1)},
+			[]change{reserved("a", 300, released), reported(berth.VolumeTrashed, 300, 1)},
 			700, 700, Holding{Firm: 300, Trash: 300}, 1,
 		},
-		"an orphan": {[]change{reported("a", berth.VolumeMade, 300, 1)}, 700, 700, Holding{Firm: 300, Orphans: 300}, 1},
+		"an orphan": {[]change{reported(berth.VolumeMade, 300, 1)}, 700, 700, Holding{Firm: 300, Orphans: 300}, 1},
 		"an orphan that is being restored counts once": {
-			[]change{reported("a", berth.VolumeOrphan, 300, 1), reserved("b", 300, restoring)},
+			[]change{reported(berth.VolumeOrphan, 300, 1), reserved("b", 300, restoring)},
 			700, 700, Holding{Firm: 300}, 1,
 		},
-		"what is gone": {[]change{reported("a", berth.VolumeGone, 300, 0)}, 1000, 1000, Holding{}, 0},
+		"what is gone": {[]change{reported(berth.VolumeGone, 300, 0)}, 1000, 1000, Holding{}, 0},
 		"a share of the unused space is lent": {
-			[]change{lending, reserved("a", 500), reported("a", berth.VolumeMade, 500, 90)},
+			[]change{lending, reserved("a", 500), reported(berth.VolumeMade, 500, 90)},
 			500, 700, Holding{Firm: 500}, 1,
 		},
 		"a Mount disk lends nothing":   {[]change{lending, mountDisk, reserved("a", 1000)}, 0, 0, Holding{Firm: 1000}, 1},
@@ -126,7 +126,7 @@ func TestSpaceIsAddedUp(t *testing.T) {
 			-1000, -1000, Holding{Firm: 2000, Static: 2000}, 0,
 		},
 		"a growth that the agent has yet to see": {
-			[]change{offering(700), reserved("a", 900), reported("a", berth.VolumeHeld, 100, 400)},
+			[]change{offering(700), reserved("a", 900), reported(berth.VolumeHeld, 100, 400)},
 			100, 100, Holding{Firm: 900}, 1,
 		},
 	} {
@@ -192,7 +192,7 @@ func TestGrow(t *testing.T) {
 	over := func(l *ledger) {
 		small(l)
 		offering(700)(l)
-		reported("a", berth.VolumeHeld, 100, 400)(l)
+		reported(berth.VolumeHeld, 100, 400)(l)
 	}
 	for name, c := range map[string]struct {
 		changes   []change

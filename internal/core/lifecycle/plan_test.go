@@ -168,7 +168,8 @@ func TestAVolumeStaysForgottenUntilTheAgentSeesItOrDropsIt(t *testing.T) {
 		clear(s.PVs)
 		s.Ledger.Spec.Reservations, s.Ledger.Spec.Forgotten = nil, []berth.VolumeID{volumeID(1)}
 		c.change(s.Ledger)
-		g.Expect(len(s.decide(g).Ledger.Spec.Forgotten) > 0).To(Equal(c.stays), name)
+		stays := len(s.decide(g).Ledger.Spec.Forgotten) > 0
+		g.Expect(stays).To(Equal(c.stays), name)
 	}
 }
 
