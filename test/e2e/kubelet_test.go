@@ -37,7 +37,9 @@ const (
 func killSandbox(n *lab.Node, pod string) {
 	filter := fmt.Sprintf(`labels."io.kubernetes.pod.namespace"==%s,labels."io.kubernetes.pod.name"==%s,%s`,
 		k.Namespace, pod, `labels."io.cri-containerd.kind"==sandbox`)
-	on(n, fmt.Sprintf(`ctr -n k8s.io tasks kill -s KILL $(ctr -n k8s.io containers ls -q '%s')`, filter))
+	// An earlier pod of the same name may have left a sandbox that no longer runs.
+	on(n, fmt.Sprintf(`ctr -n k8s.io containers ls -q '%s' >/run/sandboxes
+		ctr -n k8s.io tasks kill -s KILL $(ctr -n k8s.io tasks ls -q | grep -Ff /run/sandboxes)`, filter))
 }
 
 // barePod runs one container for each script on node2. A finalizer keeps its last status readable.

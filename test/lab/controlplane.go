@@ -101,7 +101,9 @@ func (l *Lab) startControlPlane(ctx context.Context) error {
 	return errors.Join(
 		l.daemon("kube-controller-manager", inside, "--leader-elect=false", "--secure-port=0",
 			"--service-account-private-key-file=accounts.key",
-			"--root-ca-file=api.crt", "--node-monitor-grace-period=15s", "--node-monitor-period=1s", "--node-eviction-rate=1",
+			"--root-ca-file=api.crt", "--node-monitor-grace-period=15s", "--node-monitor-period=1s",
+			// Not 1: once it has seen no node ready, the controller takes its stopped limiter for one of that rate.
+			"--node-eviction-rate=2",
 			"--flex-volume-plugin-dir="+l.path("flex")),
 		l.daemon("kube-scheduler", inside, "--leader-elect=false", "--secure-port=0"),
 		l.daemon("coredns", "-conf", "Corefile"),
