@@ -33,20 +33,22 @@ import (
 const (
 	minPoll = 100 * time.Millisecond
 	maxPoll = 30 * time.Second
+	workers = 8
 )
 
 type reconciler struct {
 	client client.Client
 	live   client.Reader
 	view   *view.View
+	turns  *turns
 }
 
-// Setup adds the controller to a manager. It has one worker, so operations never race each other.
+// Setup adds the controller to a manager.
 func Setup(mgr ctrl.Manager, v *view.View) error {
 	return ctrl.NewControllerManagedBy(mgr).Named("operation").
 		For(&berth.VolumeOperation{}).
-		WithOptions(retry.Controller(1, time.Minute)).
-		Complete(&reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v})
+		WithOptions(retry.Controller(workers, time.Minute)).
+		Complete(&reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, turns: newTurns()})
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -66,6 +68,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if !step.Acts() && equality.Semantic.DeepEqual(step.Status, op.Status) {
 		return again, nil
 	}
+	defer r.turns.take(&op.Spec)()
 	if err := r.advance(ctx, req.Name); err != nil && !apierrors.IsConflict(err) {
 		return ctrl.Result{}, err
 	}
