@@ -14,9 +14,9 @@ OLDEST  = 1.32.3
 CONCURRENT = ./controllers/... ./internal/kube/... ./internal/node/... ./internal/core/placement
 # The last release, which make upgrade starts from.
 RELEASED = f7ef1d7019d3cca091b489634a9e7139b07b16b0
-SPECS   = $(if $(FOCUS),-ginkgo.focus '$(FOCUS)')
+SPECS   = $(if $(FOCUS),-ginkgo.focus '$(FOCUS)') $(if $(LABELS),-ginkgo.label-filter '$(LABELS)')
 
-.PHONY: help build image dist generate check-generated lint test cover race test-oldest soak faults mutants
+.PHONY: help build image dist generate check-generated lint test cover race test-oldest soak faults mutants fuzz
 .PHONY: e2e upgrade released bench demo downloads lab-tools lab-up lab-down
 
 help: ## List the targets
@@ -56,7 +56,7 @@ lint: ## Run golangci-lint, go vet, helm lint and actionlint
 	actionlint
 
 test: cover ## Run the unit, property, API server and fault suites; needs no root
-	@hack/fetch-tool $(ENVTEST) helm
+	@hack/fetch-tool $(ENVTEST) helm rsync
 	go test -p 1 -timeout 30m $$(go list ./... | grep -v /internal/core/)
 
 cover: ## Test internal/core, and fail if that covers under 90% of its statements
@@ -66,7 +66,7 @@ cover: ## Test internal/core, and fail if that covers under 90% of its statement
 		print "internal/core is " total " covered, and needs 90%"; exit (total + 0 < 90) }'
 
 race: ## Test the packages whose goroutines share state, and a busy manager, for data races; needs a C compiler
-	@hack/fetch-tool $(ENVTEST)
+	@hack/fetch-tool $(ENVTEST) rsync
 	CGO_ENABLED=1 go test -race -p 1 -timeout 15m $(CONCURRENT)
 	CGO_ENABLED=1 go test -race -timeout 15m ./test/faults -run TestBusyForever
 
@@ -82,9 +82,12 @@ soak: ## Run 3,000 short tasks on 30 simulated nodes, with time-outs, failed wri
 	@hack/fetch-tool $(ENVTEST)
 	GOGC=400 go test -v -count 1 -timeout 60m ./test/faults -run TestBusyForever -tasks 3000 -nodes 30
 
-mutants: ## Remove nine safeguards, one at a time, and see a test catch each
+mutants: ## Remove ten safeguards, one at a time, and see a test catch each
 	@hack/fetch-tool $(ENVTEST)
 	hack/mutants
+
+fuzz: ## Fuzz the copier's receiver for two minutes
+	go test ./internal/node/transfer -run '^$$' -fuzz . -fuzztime 2m -fuzzminimizetime 2s
 
 lab-tools: build image
 	@hack/fetch-tool kubernetes etcd helm coredns
@@ -111,8 +114,10 @@ e2e: lab-tools downloads ## Run the end-to-end suite in the lab, and the quota t
 	@hack/fetch-tool etcdctl
 	go test -c -tags lab -o .tools/bin/quota.test ./test/quota
 	go test -c -tags lab -o .tools/bin/e2e.test ./test/e2e
+	go test -c -tags lab -o .tools/bin/transfer.test ./internal/node/transfer
+	$(ROOT) .tools/bin/transfer.test -test.v -test.run OnDisks
 	$(ROOT) .tools/bin/quota.test -test.v
-	$(ROOT) .tools/bin/e2e.test -test.v -test.timeout 40m -ginkgo.v $(SPECS)
+	$(ROOT) .tools/bin/e2e.test -test.v -test.timeout 60m -ginkgo.v $(SPECS)
 
 released:
 	@hack/build-release $(RELEASED)
@@ -122,7 +127,7 @@ upgrade: released lab-tools ## Upgrade the last release to the working tree, in 
 	$(if $(RECORD),$(ROOT) rm -rf test/upgrade/testdata)
 	$(ROOT) .tools/bin/upgrade.test -test.run TestUpgrade -test.timeout 20m -ginkgo.v $(if $(RECORD),-record)
 
-bench: lab-tools ## Measure Berth in the lab and at scale, beside its baselines; needs root
+bench: lab-tools downloads ## Measure Berth in the lab and at scale, beside its baselines; needs root
 	go build -tags bench -o .tools/bin/berth-bench ./test/bench
 	go test -c -o .tools/bin/placement.test ./internal/core/placement
 	$(ROOT) .tools/bin/berth-bench $(BENCH)

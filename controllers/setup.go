@@ -13,6 +13,7 @@ import (
 	"berth.dev/berth/controllers/enforce"
 	"berth.dev/berth/controllers/handback"
 	"berth.dev/berth/controllers/ledger"
+	"berth.dev/berth/controllers/move"
 	"berth.dev/berth/controllers/nodemark"
 	"berth.dev/berth/controllers/operation"
 	"berth.dev/berth/controllers/pool"
@@ -52,6 +53,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error)
 		pool.Setup(mgr, v, refusals, o.Backoff/5),
 		ledger.Setup(ctx, refusals.OfLedgers(mgr), v, lifecycle.Timing{Create: o.CreateTimeout, Backoff: o.Backoff}),
 		operation.Setup(mgr, v),
+		move.Setup(ctx, mgr, v, o.CreateTimeout),
 		capacity.Setup(ctx, mgr, v, o.Namespace, refusals.OfCapacity),
 		handback.Setup(mgr, v, o.Backoff),
 		task.Setup(mgr, v, o.Backoff),

@@ -100,12 +100,14 @@ type DiskBackoff struct {
 }
 
 // ReservationState is how far a reservation has come.
-// +kubebuilder:validation:Enum=Reserved;Committed;Released
+// +kubebuilder:validation:Enum=Reserved;Filling;Committed;Released
 type ReservationState string
 
 const (
 	// Reserved holds the space while the agent makes the volume. It can time out.
 	Reserved ReservationState = "Reserved"
+	// Filling holds the space while a move copies into it. No pod can use it.
+	Filling ReservationState = "Filling"
 	// Committed is made and confirmed. It never times out, and is never made again.
 	Committed ReservationState = "Committed"
 	// Released holds the space until the data is gone.
@@ -164,6 +166,9 @@ type Reservation struct {
 	// A token that asks the agent whether the volume is empty.
 	// +optional
 	Inspect string `json:"inspect,omitempty"`
+	// The move that it is the source or the target of.
+	// +optional
+	Move *Move `json:"move,omitempty"`
 	// The recorded release, without which nothing is erased.
 	// +optional
 	Release *Release `json:"release,omitempty"`
@@ -224,6 +229,8 @@ const (
 	CauseWhenDeleted   ReleaseCause = "WhenDeleted"
 	CauseWhenReplaced  ReleaseCause = "WhenReplaced"
 	CauseRevoked       ReleaseCause = "Revoked"
+	CauseMoved         ReleaseCause = "Moved"
+	CauseMoveUndone    ReleaseCause = "MoveUndone"
 	CausePurged        ReleaseCause = "Purged"
 )
 

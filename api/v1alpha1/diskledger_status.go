@@ -18,6 +18,9 @@ type DiskLedgerStatus struct {
 	// +listType=atomic
 	// +optional
 	Features []AgentFeature `json:"features,omitempty"`
+	// Where the agent serves volumes that move.
+	// +optional
+	Copier Peer `json:"copier,omitzero"`
 	// Ready.
 	// +listType=map
 	// +listMapKey=type
@@ -48,6 +51,10 @@ const (
 	FeatureRequireMountPoint AgentFeature = "RequireMountPoint"
 	// FeatureTrim is opening a closed volume whose reservation has trim.
 	FeatureTrim AgentFeature = "Trim"
+	// FeatureMove is being the source or the target of a move.
+	FeatureMove AgentFeature = "Move"
+	// FeatureTrustedAttributes is moving the extended attributes that only a privileged container can set.
+	FeatureTrustedAttributes AgentFeature = "TrustedAttributes"
 )
 
 // Has reports whether the agent that wrote the status has a feature.
@@ -102,6 +109,10 @@ type DiskStatus struct {
 	// What is wrong, and what to do.
 	// +optional
 	Message string `json:"message,omitempty"`
+	// For a Missing disk, the other paths of the node at which it is mounted.
+	// +listType=atomic
+	// +optional
+	FoundAt []string `json:"foundAt,omitempty"`
 	// Why it cannot keep the pool's enforcement. It then admits nothing.
 	// +optional
 	Unenforceable string `json:"unenforceable,omitempty"`
@@ -155,6 +166,10 @@ const (
 	VolumeLost VolumeState = "Lost"
 	// VolumeHeld is over its size under Evict, and no pod can start on it.
 	VolumeHeld VolumeState = "Held"
+	// VolumeFilling is the target of a move, and is not open yet.
+	VolumeFilling VolumeState = "Filling"
+	// VolumeClosed is the source of a move, and no pod can start on it.
+	VolumeClosed VolumeState = "Closed"
 	// VolumeTrashed waits in the trash.
 	VolumeTrashed VolumeState = "Trashed"
 	// VolumeErasing is being erased.
@@ -173,7 +188,7 @@ type VolumeStatus struct {
 	ID VolumeID `json:"id"`
 	// The disk's ID.
 	Disk string `json:"disk"`
-	// Made, Failed, Lost, Held, Trashed, Erasing, Gone, Kept or Orphan.
+	// Made, Failed, Lost, Held, Filling, Closed, Trashed, Erasing, Gone, Kept or Orphan.
 	State VolumeState `json:"state"`
 	// The size granted.
 	Bytes int64 `json:"bytes"`
@@ -198,6 +213,18 @@ type VolumeStatus struct {
 	// For an orphan, the claim that its ownership record names.
 	// +optional
 	Claim *ClaimRef `json:"claim,omitempty"`
+	// For an orphan, whether it is a copy that was never finished. It is then erased.
+	// +optional
+	Partial bool `json:"partial,omitempty"`
+	// What the copies of a volume that has moved share: the ID that it had first.
+	// +optional
+	Lineage string `json:"lineage,omitempty"`
+	// Of two copies with one lineage, the one with the higher generation is the newer.
+	// +optional
+	Generation int64 `json:"generation,omitempty"`
+	// How far its move's copy has come.
+	// +optional
+	Copy *CopyStatus `json:"copy,omitempty"`
 	// The inspect token that `empty` answers.
 	// +optional
 	Inspected string `json:"inspected,omitempty"`

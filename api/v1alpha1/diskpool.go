@@ -29,6 +29,24 @@ const (
 	EnforcementQuota  Enforcement = "Quota"
 )
 
+// Placement says which of a node's disks a volume gets, where several have room.
+// +kubebuilder:validation:Enum=Pack;Spread
+type Placement string
+
+const (
+	PlacementPack   Placement = "Pack"
+	PlacementSpread Placement = "Spread"
+)
+
+// Growth says what happens to a volume that asks for more than its disk has.
+// +kubebuilder:validation:Enum=InPlace;Move
+type Growth string
+
+const (
+	GrowthInPlace Growth = "InPlace"
+	GrowthMove    Growth = "Move"
+)
+
 // DiskPool describes disks by rule. Berth keeps a StorageClass of the same name.
 //
 // +kubebuilder:object:root=true
@@ -93,6 +111,43 @@ type DiskPoolSpec struct {
 	// +kubebuilder:validation:Maximum=90
 	// +optional
 	OversubscriptionPercent int32 `json:"oversubscriptionPercent,omitempty"`
+
+	// Which of a node's disks a volume gets. Pack, the default, takes the tightest fit, which keeps large
+	// gaps for large volumes. Spread takes the one with the most room, which leaves room to grow.
+	// +optional
+	Placement Placement `json:"placement,omitempty"`
+
+	// What a growth that does not fit on its disk does. InPlace, the default, waits for room. Move takes
+	// the volume to where there is room, which restarts its pod.
+	// +optional
+	Growth Growth `json:"growth,omitempty"`
+
+	// Limits on moving the pool's volumes.
+	// +optional
+	Moves MoveLimits `json:"moves,omitzero"`
+}
+
+// MoveLimits bound what moves cost the work around them.
+type MoveLimits struct {
+	// The most moves that one node is the source or the target of at once. By default 2.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=16
+	// +optional
+	MaxPerNode int32 `json:"maxPerNode,omitempty"`
+
+	// The longest that a volume stays closed before its move is undone. By default 10m.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,6}([.][0-9]+)?(h|m|s|ms)){1,4}$') && duration(self) >= duration('1s')",message="write a duration of at least 1s in h, m or s, such as 10m"
+	// +optional
+	MaxStop *metav1.Duration `json:"maxStop,omitempty"`
+
+	// The most that one move sends in a second while its pods run. By default there is no limit.
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=24
+	// +kubebuilder:validation:XValidation:rule="type(self) in [string] && self.matches('^[0-9]{1,6}([.][0-9]{1,3})?(Ki|Mi|Gi|k|M|G)$') && quantity(self).isGreaterThan(quantity('63Ki'))",message="write a size of at least 64Ki with a unit, such as 100Mi"
+	// +optional
+	MaxBytesPerSecond *resource.Quantity `json:"maxBytesPerSecond,omitempty"`
 }
 
 // DiskRule finds disks of one type.

@@ -2,8 +2,9 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// VolumeOperation asks the manager to restore, purge or forget volumes, or to cordon a disk. It is
-// carried out once, goes on after any interruption, and is deleted a day after it has finished.
+// VolumeOperation asks the manager to restore, purge, forget or move volumes, or to cordon, drain or
+// relocate disks. It is carried out once, goes on after any interruption, and is deleted a day after it
+// has finished.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=berth
@@ -25,11 +26,11 @@ type VolumeOperation struct {
 }
 
 // VolumeOperationSpec holds exactly one action.
-// +kubebuilder:validation:XValidation:rule="[has(self.restore), has(self.purge), has(self.forget), has(self.cordon)].exists_one(x, x)",message="write exactly one of restore, purge, forget and cordon"
-// +kubebuilder:validation:XValidation:rule="has(self.cordon) || has(self.notAfter)",message="write notAfter, a time such as 2030-01-31T18:00:00Z, so that applying this again later does nothing"
+// +kubebuilder:validation:XValidation:rule="[has(self.restore), has(self.purge), has(self.forget), has(self.cordon), has(self.move), has(self.drain), has(self.relocate)].exists_one(x, x)",message="write exactly one of restore, purge, forget, cordon, move, drain and relocate"
+// +kubebuilder:validation:XValidation:rule="has(self.notAfter) || !(has(self.restore) || has(self.purge) || has(self.forget))",message="write notAfter, a time such as 2030-01-31T18:00:00Z, so that applying this again later does nothing"
 type VolumeOperationSpec struct {
 	// An operation that is created after this time fails, and a finished one is kept until then. So
-	// one that a tool applies again is never carried out again. Required for all but cordon.
+	// one that a tool applies again is never carried out again. Required for restore, purge and forget.
 	// +kubebuilder:validation:XValidation:rule="self > timestamp('2000-01-01T00:00:00Z')",message="write a time such as 2030-01-31T18:00:00Z"
 	// +optional
 	NotAfter *metav1.Time `json:"notAfter,omitempty"`
@@ -46,6 +47,15 @@ type VolumeOperationSpec struct {
 	// Keeps new volumes off a disk, or lets them on again.
 	// +optional
 	Cordon *CordonOperation `json:"cordon,omitempty"`
+	// Takes volumes to another disk or node, and stops their pods only for the end of the copy.
+	// +optional
+	Move *MoveOperation `json:"move,omitempty"`
+	// Cordons disks, and moves every volume off them. It owns the moves that it starts.
+	// +optional
+	Drain *NodeDisks `json:"drain,omitempty"`
+	// Points claims at the place where their disk is now, after it has changed path or node.
+	// +optional
+	Relocate *NodeDisks `json:"relocate,omitempty"`
 }
 
 // MaxVolumesPerOperation is the most that one VolumeOperation can name.
@@ -118,7 +128,7 @@ type VolumeOperationStatus struct {
 	// +listMapKey=type
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
-	// Restore, Purge, Forget, Cordon or Uncordon.
+	// Restore, Purge, Forget, Cordon, Uncordon, Move, Drain or Relocate.
 	// +optional
 	Action string `json:"action,omitempty"`
 	// What it acts on, for kubectl's columns.
@@ -137,6 +147,12 @@ type VolumeOperationStatus struct {
 	// For a restore, whether every claim has had its reservation.
 	// +optional
 	Reserved bool `json:"reserved,omitempty"`
+	// For a move or a relocation.
+	// +optional
+	Move *MoveStatus `json:"move,omitempty"`
+	// For a drain.
+	// +optional
+	Drain *DrainStatus `json:"drain,omitempty"`
 }
 
 // VolumeOperationList is a list of VolumeOperations.

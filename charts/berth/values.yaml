@@ -39,6 +39,10 @@ agent:
   podAnnotations: {}
   podLabels: {}
 
+networkPolicy:
+  # Lets only agents reach the port on which an agent serves volumes that move.
+  enabled: false
+
 metrics:
   # These two need the Prometheus Operator's CRDs.
   serviceMonitor:

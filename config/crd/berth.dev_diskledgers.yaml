@@ -178,6 +178,200 @@ spec:
                       description: A token that asks the agent whether the volume
                         is empty.
                       type: string
+                    move:
+                      description: The move that it is the source or the target of.
+                      properties:
+                        bytes:
+                          description: The target's size.
+                          format: int64
+                          maximum: 9000000000000000000
+                          minimum: -9000000000000000000
+                          type: integer
+                        bytesPerSecond:
+                          description: On the source, the most to send in a second
+                            while pods run; 0 for no limit.
+                          format: int64
+                          maximum: 9000000000000000000
+                          minimum: -9000000000000000000
+                          type: integer
+                        from:
+                          description: The source.
+                          properties:
+                            disk:
+                              description: The disk's ID.
+                              type: string
+                            node:
+                              description: The node.
+                              type: string
+                            path:
+                              description: The disk's path.
+                              type: string
+                            volume:
+                              description: The volume's ID there.
+                              pattern: ^v-[0-9a-f]{20}$
+                              type: string
+                          required:
+                          - disk
+                          - node
+                          - path
+                          - volume
+                          type: object
+                        hostname:
+                          description: The hostname label of the target's node.
+                          type: string
+                        notBefore:
+                          description: On the source, until when a pod that went with
+                            no word from its kubelet may still run.
+                          format: date-time
+                          pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                          type: string
+                        operation:
+                          description: The UID of the VolumeOperation that asked for
+                            it.
+                          type: string
+                        peer:
+                          description: The agent at the other end.
+                          properties:
+                            address:
+                              description: Its host and port.
+                              maxLength: 300
+                              type: string
+                            fingerprint:
+                              description: The SHA-256 of its certificate.
+                              maxLength: 64
+                              type: string
+                          required:
+                          - address
+                          - fingerprint
+                          type: object
+                        phase:
+                          description: Copying, Closing, Stopping, LastPass or Given.
+                            The target has only the first and the last.
+                          type: string
+                        pods:
+                          description: On the source, the pods that may be writing
+                            to it.
+                          items:
+                            description: MovePod is a pod that uses a moving volume.
+                            properties:
+                              graceSeconds:
+                                description: How long it may take to stop.
+                                format: int64
+                                maximum: 9000000000000000000
+                                minimum: -9000000000000000000
+                                type: integer
+                              name:
+                                description: Its name.
+                                type: string
+                              uid:
+                                description: Its UID.
+                                type: string
+                            required:
+                            - graceSeconds
+                            - name
+                            - uid
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        relocation:
+                          description: Whether the two are one folder, on a disk that
+                            is now somewhere else. Nothing is copied.
+                          type: boolean
+                        saved:
+                          description: Once Given, what the new PersistentVolume takes
+                            over from the old.
+                          properties:
+                            accessModes:
+                              description: Its access modes.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            annotations:
+                              additionalProperties:
+                                type: string
+                              description: Its annotations.
+                              type: object
+                            class:
+                              description: Its StorageClass.
+                              type: string
+                            finalizers:
+                              description: Its finalizers.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            labels:
+                              additionalProperties:
+                                type: string
+                              description: Its labels.
+                              type: object
+                            mountOptions:
+                              description: Its mount options.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            name:
+                              description: Its name.
+                              type: string
+                            reclaimPolicy:
+                              description: Its reclaim policy.
+                              type: string
+                          required:
+                          - accessModes
+                          - class
+                          - name
+                          - reclaimPolicy
+                          type: object
+                        shadowBytes:
+                          description: On the source, room on its disk for reflinks
+                            that show what has changed.
+                          format: int64
+                          maximum: 9000000000000000000
+                          minimum: -9000000000000000000
+                          type: integer
+                        since:
+                          description: When the copy began. On the source from Closing
+                            on, when it was closed; once Given, when it was given.
+                          format: date-time
+                          pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                          type: string
+                        to:
+                          description: The target.
+                          properties:
+                            disk:
+                              description: The disk's ID.
+                              type: string
+                            node:
+                              description: The node.
+                              type: string
+                            path:
+                              description: The disk's path.
+                              type: string
+                            volume:
+                              description: The volume's ID there.
+                              pattern: ^v-[0-9a-f]{20}$
+                              type: string
+                          required:
+                          - disk
+                          - node
+                          - path
+                          - volume
+                          type: object
+                        token:
+                          description: On the source, a value that is new each time
+                            that it is closed. Only a copy made under it is whole.
+                          type: string
+                      required:
+                      - bytes
+                      - from
+                      - hostname
+                      - operation
+                      - phase
+                      - since
+                      - to
+                      type: object
                     owner:
                       description: The user that owns the data directory.
                       format: int64
@@ -243,6 +437,7 @@ spec:
                       description: How far it has come.
                       enum:
                       - Reserved
+                      - Filling
                       - Committed
                       - Released
                       type: string
@@ -445,6 +640,21 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              copier:
+                description: Where the agent serves volumes that move.
+                properties:
+                  address:
+                    description: Its host and port.
+                    maxLength: 300
+                    type: string
+                  fingerprint:
+                    description: The SHA-256 of its certificate.
+                    maxLength: 64
+                    type: string
+                required:
+                - address
+                - fingerprint
+                type: object
               counts:
                 description: Counts for kubectl's columns.
                 properties:
@@ -499,6 +709,13 @@ spec:
                     filesystem:
                       description: The same for disks that share a filesystem.
                       type: string
+                    foundAt:
+                      description: For a Missing disk, the other paths of the node
+                        at which it is mounted.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
                     headroomPercent:
                       description: The share of its filesystem that is never offered,
                         as last known.
@@ -664,6 +881,60 @@ spec:
                       - namespace
                       - uid
                       type: object
+                    copy:
+                      description: How far its move's copy has come.
+                      properties:
+                        caughtUp:
+                          description: Whether further passes would get no shorter.
+                          type: boolean
+                        coveredBytes:
+                          description: The data that the present pass has been through.
+                          format: int64
+                          maximum: 9000000000000000000
+                          minimum: -9000000000000000000
+                          type: integer
+                        failure:
+                          description: Why the copy cannot go on.
+                          type: string
+                        passMilliseconds:
+                          description: How long the last of them took.
+                          format: int64
+                          maximum: 9000000000000000000
+                          minimum: -9000000000000000000
+                          type: integer
+                        passes:
+                          description: The passes that have ended.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
+                          type: integer
+                        steps:
+                          description: Rises with any work.
+                          format: int64
+                          maximum: 9000000000000000000
+                          minimum: -9000000000000000000
+                          type: integer
+                        to:
+                          description: The target's ID, which tells this move from
+                            an earlier one.
+                          pattern: ^v-[0-9a-f]{20}$
+                          type: string
+                        token:
+                          description: On the source, the token under which it is
+                            closed. On the target, that under which it is whole.
+                          type: string
+                        totalBytes:
+                          description: What the volume holds.
+                          format: int64
+                          maximum: 9000000000000000000
+                          minimum: -9000000000000000000
+                          type: integer
+                        waiting:
+                          description: What holds the copy up for now.
+                          type: string
+                      required:
+                      - to
+                      type: object
                     disk:
                       description: The disk's ID.
                       type: string
@@ -677,12 +948,23 @@ spec:
                       maximum: 9000000000000000000
                       minimum: -9000000000000000000
                       type: integer
+                    generation:
+                      description: Of two copies with one lineage, the one with the
+                        higher generation is the newer.
+                      format: int64
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
+                      type: integer
                     id:
                       description: The volume's ID.
                       pattern: ^v-[0-9a-f]{20}$
                       type: string
                     inspected:
                       description: The inspect token that `empty` answers.
+                      type: string
+                    lineage:
+                      description: 'What the copies of a volume that has moved share:
+                        the ID that it had first.'
                       type: string
                     location:
                       description: Where its files are on the disk, if not where its
@@ -694,9 +976,13 @@ spec:
                     overSize:
                       description: Whether it holds more than its size.
                       type: boolean
+                    partial:
+                      description: For an orphan, whether it is a copy that was never
+                        finished. It is then erased.
+                      type: boolean
                     state:
-                      description: Made, Failed, Lost, Held, Trashed, Erasing, Gone,
-                        Kept or Orphan.
+                      description: Made, Failed, Lost, Held, Filling, Closed, Trashed,
+                        Erasing, Gone, Kept or Orphan.
                       type: string
                     trimLimitBytes:
                       description: The most that it may hold and stay open, while

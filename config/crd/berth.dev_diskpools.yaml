@@ -251,6 +251,51 @@ spec:
                     7 days
                   rule: self.matches('^([0-9]{1,6}([.][0-9]+)?(h|m|s|ms)){1,4}$')
                     && duration(self) >= duration('0s')
+              growth:
+                description: |-
+                  What a growth that does not fit on its disk does. InPlace, the default, waits for room. Move takes
+                  the volume to where there is room, which restarts its pod.
+                enum:
+                - InPlace
+                - Move
+                type: string
+              moves:
+                description: Limits on moving the pool's volumes.
+                properties:
+                  maxBytesPerSecond:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: The most that one move sends in a second while its
+                      pods run. By default there is no limit.
+                    maxLength: 24
+                    maximum: 9000000000000000000
+                    minimum: -9000000000000000000
+                    pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a size of at least 64Ki with a unit, such as
+                        100Mi
+                      rule: type(self) in [string] && self.matches('^[0-9]{1,6}([.][0-9]{1,3})?(Ki|Mi|Gi|k|M|G)$')
+                        && quantity(self).isGreaterThan(quantity('63Ki'))
+                  maxPerNode:
+                    description: The most moves that one node is the source or the
+                      target of at once. By default 2.
+                    format: int32
+                    maximum: 16
+                    minimum: 1
+                    type: integer
+                  maxStop:
+                    description: The longest that a volume stays closed before its
+                      move is undone. By default 10m.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration of at least 1s in h, m or s, such
+                        as 10m
+                      rule: self.matches('^([0-9]{1,6}([.][0-9]+)?(h|m|s|ms)){1,4}$')
+                        && duration(self) >= duration('1s')
+                type: object
               nodeSelector:
                 description: 'The nodes to look for disks on. Omitted: every node.'
                 properties:
@@ -305,6 +350,14 @@ spec:
                 maximum: 90
                 minimum: 0
                 type: integer
+              placement:
+                description: |-
+                  Which of a node's disks a volume gets. Pack, the default, takes the tightest fit, which keeps large
+                  gaps for large volumes. Spread takes the one with the most room, which leaves room to grow.
+                enum:
+                - Pack
+                - Spread
+                type: string
               reclaimPolicy:
                 default: Delete
                 description: The reclaim policy that each new PersistentVolume gets.

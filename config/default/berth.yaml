@@ -117,12 +117,12 @@ spec:
     - name: had
       expression: >-
         oldObject.?spec.?staticVolumes.hasValue() || oldObject.?spec.?forgotten.hasValue() ||
-        oldObject.?spec.?reservations.orValue([]).exists(r, has(r.trim)) ||
+        oldObject.?spec.?reservations.orValue([]).exists(r, has(r.trim) || has(r.move)) ||
         oldObject.?spec.?rules.orValue([]).exists(r, has(r.noHeadroom) || has(r.requireMountPoint) || has(r.allowFilesystems))
     - name: has
       expression: >-
         object.?spec.?staticVolumes.hasValue() || object.?spec.?forgotten.hasValue() ||
-        object.?spec.?reservations.orValue([]).exists(r, has(r.trim)) ||
+        object.?spec.?reservations.orValue([]).exists(r, has(r.trim) || has(r.move)) ||
         object.?spec.?rules.orValue([]).exists(r, has(r.noHeadroom) || has(r.requireMountPoint) || has(r.allowFilesystems))
     # The agent reports the rest of a status anew, but not the limits of a disk that has lost its rule.
     - name: dropsLimits
@@ -146,7 +146,6 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: berth-ledger}
 spec: {policyName: berth-ledger, validationActions: [Deny]}
-
 ---
 # Source: berth/templates/driver.yaml
 # No CSI driver runs. This object only makes the scheduler read the capacity that Berth publishes.
@@ -259,6 +258,7 @@ spec:
           ports:
             - {name: metrics, containerPort: 8443}
             - {name: health, containerPort: 8081}
+            - {name: copier, containerPort: 8444}
           startupProbe: {httpGet: {path: /readyz, port: health}, periodSeconds: 1, failureThreshold: 300}
           livenessProbe: {httpGet: {path: /healthz, port: health}, timeoutSeconds: 10, failureThreshold: 6}
           terminationMessagePolicy: FallbackToLogsOnError
@@ -272,10 +272,12 @@ spec:
             - agent
             - --node=$(NODE_NAME)
             - --namespace=$(POD_NAMESPACE)
+            - --copier-address=$(POD_IP)
             - --host-folders=/var/lib/berth,/mnt
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             # The agent mostly waits, and its memory should not grow with the node's cores.
             - {name: GOMAXPROCS, value: "2"}
           securityContext:
@@ -284,13 +286,42 @@ spec:
             capabilities:
               drop: [ALL]
               # To give a volume to its pod's user, and to measure and erase whatever that user left.
-              add: [CHOWN, DAC_OVERRIDE, FOWNER]
+              # A move keeps setgid bits and file capabilities, and asks whether a file is open for writing.
+              add: [CHOWN, DAC_OVERRIDE, FOWNER, FSETID, SETFCAP, LEASE]
           volumeMounts:
             - {name: host-0, mountPath: "/host/var/lib/berth", mountPropagation: HostToContainer}
             - {name: host-1, mountPath: "/host/mnt", mountPropagation: HostToContainer}
       volumes:
         - {name: host-0, hostPath: {path: "/var/lib/berth", type: DirectoryOrCreate}}
         - {name: host-1, hostPath: {path: "/mnt", type: DirectoryOrCreate}}
+---
+# Source: berth/templates/moves.yaml
+# A move swaps a claim's PersistentVolume, and some operators never forgive a claim that has been Lost.
+# These two outlive an uninstall, which may come in the middle of a swap.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-moving-claim
+  annotations: {helm.sh/resource-policy: keep}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchExpressions: [{key: berth.dev/moving, operator: Exists}]
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [persistentvolumeclaims/status]}
+  validations:
+    - expression: object.?status.?phase.orValue('') != 'Lost' || oldObject.?status.?phase.orValue('') == 'Lost'
+      message: the claim's volume is being moved, and is not lost
+---
+# Source: berth/templates/moves.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-moving-claim
+  annotations: {helm.sh/resource-policy: keep}
+spec: {policyName: berth-moving-claim, validationActions: [Deny]}
+
 ---
 # Source: berth/templates/metrics.yaml
 apiVersion: v1

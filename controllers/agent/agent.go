@@ -8,6 +8,7 @@ package agent
 import (
 	"context"
 	"fmt"
+	"net"
 	"slices"
 	"time"
 
@@ -50,6 +51,9 @@ type Options struct {
 	Namespace string
 	// ManagerTimeout is how long that lease may stand still before the ledger says so; 0 for ever.
 	ManagerTimeout time.Duration
+	// Listener takes the connections of other agents, which reach it at Address. Without it no volume moves.
+	Listener net.Listener
+	Address  string
 }
 
 // Agent reconciles one node's ledger.
@@ -62,6 +66,7 @@ type Agent struct {
 	guards    guards
 	jobs      *jobs
 	meters    *meters
+	copier    *copier
 	manager   leaseWatch
 	heartbeat heartbeat
 	// known is what is remembered of each disk between passes, by ID. None of it must survive a restart.
@@ -85,6 +90,7 @@ func newAgent(o Options, recorder events.EventRecorder) *Agent {
 	a.guards.deadline, a.guards.alive = o.Deadline, a.heartbeat.beat
 	a.jobs = newJobs(o.Interval, a.kick)
 	a.meters = newMeters(o.Host, o.ScanRate, a.jobs)
+	a.copier = newCopier(o, a.kick)
 	return a
 }
 
@@ -94,6 +100,11 @@ func Setup(mgr ctrl.Manager, o Options) (*Agent, error) {
 	a.client, a.live = mgr.GetClient(), mgr.GetAPIReader()
 	if err := mgr.Add(a.jobs); err != nil {
 		return nil, err
+	}
+	if o.Listener != nil {
+		if err := a.copier.listen(mgr); err != nil {
+			return nil, err
+		}
 	}
 	if o.ManagerTimeout > 0 {
 		if err := mgr.Add(leasePoller{a}); err != nil {
@@ -125,6 +136,9 @@ func (a *Agent) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, e
 	a.heartbeat.expect(true)
 	ledger, err := a.read(ctx, req.NamespacedName)
 	a.heartbeat.expect(!apierrors.IsNotFound(err))
+	if apierrors.IsNotFound(err) {
+		a.copier.retain(nil)
+	}
 	if err != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
@@ -155,19 +169,23 @@ func (a *Agent) pass(ctx context.Context, l *berth.DiskLedger) (berth.DiskLedger
 		return berth.DiskLedgerStatus{}, err
 	}
 	sites, refused := assign(l, sightings)
+	a.copier.retain(l)
 	a.visitAll(ctx, l, sites)
 	readings := a.meters.update(ctx, sites, a.pace(l))
 	status := report(l, sites, append(unseen, refused...), readings)
+	a.copier.announce(&status)
 	setReady(l, &status, a.manager.verdict())
 	return status, nil
 }
 
-// pace quickens while space is lent, because then a late look can cost an owner its space.
+// pace quickens while space is lent, because then a late look can cost an owner its space, and
+// while a volume moves, because someone watches its progress.
 func (a *Agent) pace(l *berth.DiskLedger) time.Duration {
-	if slices.ContainsFunc(l.Spec.Reservations, isRevocable) {
+	if slices.ContainsFunc(l.Spec.Reservations, isRevocable) || slices.ContainsFunc(l.Spec.Reservations, isMoving) {
 		return a.Interval / 5
 	}
 	return a.Interval
 }
 
 func isRevocable(r berth.Reservation) bool { return r.Revocable }
+func isMoving(r berth.Reservation) bool    { return r.Move != nil }

@@ -102,7 +102,7 @@ func (a *assigner) unusable(s sighting, state berth.DiskState, message string) {
 		last = []berth.DiskStatus{{Path: s.path, Pool: s.rules[0].Pool, Rule: s.rules[0].Name, Type: s.rules[0].Type}}
 	}
 	for _, d := range last {
-		d.State, d.Message = state, message
+		d.State, d.Message, d.FoundAt = state, message, nil
 		a.sites = append(a.sites, &site{status: d, before: a.before[d.ID], orders: a.orders[d.ID]})
 	}
 }
@@ -114,7 +114,8 @@ func (a *assigner) readable(s sighting) {
 		return
 	}
 	if len(orders) > 0 && orders[0].Path != s.path {
-		a.refuse(s.rules, s.path, "is the disk whose volumes expect it at "+orders[0].Path+"; mount it there")
+		a.refuse(s.rules, s.path, "is the disk whose volumes expect it at "+orders[0].Path+
+			"; mount it there, or run kubectl berth relocate "+a.ledger.Name)
 		return
 	}
 	rule, pool := a.owner(s)
@@ -232,12 +233,14 @@ func (a *assigner) expected() (disks []berth.DiskStatus) {
 }
 
 func (a *assigner) missing(d berth.DiskStatus, sightings []sighting) {
-	d.State = berth.DiskMissing
+	d.State, d.FoundAt = berth.DiskMissing, nil
 	d.Message = "is not mounted at " + d.Path + "; mount it there, or if it is gone for good, " +
 		"run kubectl berth replace for its instances and then kubectl berth forget"
 	for _, s := range sightings {
 		if s.id == d.ID {
-			d.Message = "was found at " + s.path + "; mount it at " + d.Path + " again"
+			d.Message = "was found at " + s.path + "; mount it at " + d.Path + " again, " +
+				"or run kubectl berth relocate " + a.ledger.Name
+			d.FoundAt = append(d.FoundAt, s.path)
 		} else if s.path == d.Path && errors.Is(s.err, errHung) {
 			d.State, d.Message = berth.DiskHung, hungMessage
 		}

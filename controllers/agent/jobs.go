@@ -48,16 +48,21 @@ func (j *jobs) Start(ctx context.Context) error {
 	j.mu.Lock()
 	j.stop()
 	j.mu.Unlock()
+	awaitBriefly(&j.running)
+	return nil
+}
+
+// awaitBriefly gives goroutines the time to end with the agent.
+func awaitBriefly(running *sync.WaitGroup) {
 	ended := make(chan struct{})
 	go func() {
-		j.running.Wait()
+		running.Wait()
 		close(ended)
 	}()
 	select {
 	case <-ended:
 	case <-time.After(stopGrace):
 	}
-	return nil
 }
 
 // ensure starts a job unless it runs or is backing off. It returns the last failure, and a channel

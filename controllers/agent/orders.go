@@ -21,7 +21,11 @@ func (v *visit) carryOut(ctx context.Context, r berth.Reservation) (berth.Volume
 	last := v.last[r.ID]
 	status := berth.VolumeStatus{ID: r.ID, Disk: r.Disk, Bytes: r.Bytes, State: berth.VolumeMade}
 	vol, exists := v.found[string(r.ID)]
-	folder := lifecycle.Folder{Exists: exists, Whole: vol.Content != disk.None, Reported: last.State}
+	folder := lifecycle.Folder{
+		Exists: exists, Whole: vol.Content != disk.None, Reported: last.State,
+		Given: vol.Trashed && vol.Record.Offered, Used: vol.Record.Token == "",
+		FormerWhole: v.found[string(r.RestoreFrom)].Content != disk.None,
+	}
 	var err error
 	switch duty := lifecycle.DutyFor(&r, folder); duty {
 	case lifecycle.DutyRepeatFailure:
@@ -34,10 +38,22 @@ func (v *visit) carryOut(ctx context.Context, r berth.Reservation) (berth.Volume
 		err = v.confirm(ctx, r, vol)
 	case lifecycle.DutyReportVanished:
 		err = errors.New("it was made, and has disappeared")
+	case lifecycle.DutyFill:
+		err = v.fill(ctx, r, &vol, &status)
+	case lifecycle.DutyReportWhole:
+		status.State, status.Copy = berth.VolumeFilling, &berth.CopyStatus{To: r.ID, Token: vol.Record.Token}
+	case lifecycle.DutyOpen:
+		err = v.open(&vol)
+	case lifecycle.DutyClose:
+		err = v.offer(r, &vol, &status, true)
 	case lifecycle.DutyKeep:
-		err = v.keep(ctx, r, &vol, &status)
+		if err = v.keep(ctx, r, &vol, &status); r.Leaving() {
+			err = errors.Join(err, v.offer(r, &vol, &status, false))
+		}
 	case lifecycle.DutyReportLost:
 		status.State = berth.VolumeLost
+	case lifecycle.DutyReportGiven:
+		status.State, status.Message = berth.VolumeLost, "it has moved to another disk, and this is the old copy"
 	case lifecycle.DutyErase, lifecycle.DutyEraseIfEmpty, lifecycle.DutyTrash:
 		status.State, err = v.release(ctx, r, &vol, duty)
 	case lifecycle.DutyReportGone:
@@ -51,11 +67,12 @@ func (v *visit) carryOut(ctx context.Context, r berth.Reservation) (berth.Volume
 	}
 	if vol.ID == string(r.ID) {
 		v.found[vol.ID] = vol
+		v.sweepScratch(ctx, r, vol, status.State)
 	}
 	if err != nil {
 		status.Message = notice.Clip(err.Error(), 256)
 	}
-	if err != nil && r.State == berth.Reserved {
+	if err != nil && (r.State == berth.Reserved || r.State == berth.Filling) {
 		status.State = berth.VolumeFailed
 	}
 	return status, true
@@ -126,11 +143,14 @@ func (v *visit) keep(ctx context.Context, r berth.Reservation, vol *disk.Volume,
 			content = disk.Held
 		}
 	}
+	// The record comes first, so that a volume whose move was undone is the newer copy before it is written to.
+	record := recordOf(r)
+	record.History = vol.Kept()
 	err := errors.Join(
 		v.disk.Move(vol, vol.ID, false),
+		v.disk.SetRecord(vol, record),
 		v.disk.SetContent(vol, content),
 		v.applyQuota(ctx, r, *vol),
-		v.disk.SetRecord(vol, recordOf(r)),
 	)
 	if vol.Content == disk.Held {
 		status.State = berth.VolumeHeld

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -18,6 +19,17 @@ import (
 func (v *visit) release(
 	ctx context.Context, r berth.Reservation, vol *disk.Volume, duty lifecycle.Duty,
 ) (berth.VolumeState, error) {
+	if v.agent.copier.busy(r.ID) {
+		// Its work has been called off, and asks for a pass when it has ended.
+		return cmp.Or(v.last[r.ID].State, berth.VolumeFilling), nil
+	}
+	if vol.Partial() {
+		// It may have been sealed since this pass listed the disk.
+		if now, err := v.disk.Find(vol.ID); err != nil || now.Content != disk.None {
+			v.agent.kick()
+			return berth.VolumeFilling, err
+		}
+	}
 	if duty != lifecycle.DutyErase {
 		empty, err := v.disk.Empty(*vol)
 		switch {
@@ -26,6 +38,12 @@ func (v *visit) release(
 		case !empty && duty != lifecycle.DutyTrash:
 			return berth.VolumeKept, nil
 		case !empty:
+			if r.Release.Cause != berth.CauseMoved && vol.Record.Offered {
+				// Its move was undone, so it is the newest copy. A full disk must not keep it from the trash.
+				record := vol.Record
+				record.History = vol.Kept()
+				_ = v.disk.SetRecord(vol, record)
+			}
 			if err := v.disk.Move(vol, vol.ID, true); err != nil {
 				return berth.VolumeMade, err
 			}

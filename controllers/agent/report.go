@@ -7,6 +7,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/node/disk"
 )
 
 // maxRefusals bounds the status when a glob matches far too much.
@@ -43,7 +44,10 @@ func report(
 		}
 		for _, v := range s.volumes {
 			if s.reachable {
-				v.Location = s.found[string(v.ID)].Aside()
+				vol := s.found[string(v.ID)]
+				if v.Location = vol.Aside(); vol.Content != disk.None {
+					v.Lineage, v.Generation = vol.Record.Lineage, vol.Record.Generation
+				}
 				setUsage(&v, last[v.ID], s, readings[s.fs.ID])
 			}
 			if !reserved[v.ID] {

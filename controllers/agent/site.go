@@ -68,7 +68,9 @@ func promised(group ...*site) (bytes int64) {
 func lastReports(l *berth.DiskLedger) map[berth.VolumeID]berth.VolumeStatus {
 	last := make(map[berth.VolumeID]berth.VolumeStatus, len(l.Status.Volumes))
 	for _, v := range l.Status.Volumes {
-		if !slices.Contains(l.Spec.Forgotten, v.ID) {
+		// A folder that someone has put on another disk is reported there too, as an orphan.
+		_, twice := last[v.ID]
+		if !slices.Contains(l.Spec.Forgotten, v.ID) && (!twice || v.State != berth.VolumeOrphan) {
 			last[v.ID] = v
 		}
 	}

@@ -3,9 +3,11 @@ package daemon
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,7 +26,7 @@ const minManagerTimeout = 20 * time.Second
 func platformCommands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
 	s := serving{kube: kube}
 	var o agent.Options
-	var root string
+	var root, bind string
 	var folders []string
 	cmd := &cobra.Command{
 		Use: "agent", Short: "Run the agent that looks after one node's disks", Args: cobra.NoArgs,
@@ -45,6 +47,11 @@ func platformCommands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
 				debug.SetGCPercent(50)
 			}
 			o.Host = disk.NewHost(root, volumes.Home, folders)
+			if o.Address != "" {
+				if o.Listener, o.Address, err = listen(bind, o.Address); err != nil {
+					return errors.Join(err, lock.Close())
+				}
+			}
 			options := ctrl.Options{Cache: agent.CacheOptions(o.Node)}
 			err = s.run(cmd.Context(), "agent", options, func(mgr ctrl.Manager) error { return setupAgent(mgr, o) })
 			return errors.Join(err, lock.Close())
@@ -62,7 +69,21 @@ func platformCommands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
 	flags.IntVar(&o.ScanRate, "scan-rate", 20000, "the most files a second that usage scans look at")
 	flags.DurationVar(&o.ManagerTimeout, "manager-timeout", time.Minute,
 		"how long the manager's lease in --namespace may stand still before the ledger says ManagerDown; 0 for ever")
+	flags.StringVar(&bind, "copier-bind-address", ":8444", "where to serve other agents the volumes that move to them")
+	flags.StringVar(&o.Address, "copier-address", "", "the IP at which they reach that port; without it no volume moves")
 	return []*cobra.Command{cmd}
+}
+
+// listen opens the copier's port, and returns the address that other agents use for it.
+func listen(bind, ip string) (net.Listener, string, error) {
+	if net.ParseIP(ip) == nil {
+		return nil, "", fmt.Errorf("--copier-address is %q; write an IP address, such as the pod's", ip)
+	}
+	listener, err := net.Listen("tcp", bind)
+	if err != nil {
+		return nil, "", fmt.Errorf("--copier-bind-address: %w", err)
+	}
+	return listener, net.JoinHostPort(ip, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)), nil
 }
 
 func setupAgent(mgr ctrl.Manager, o agent.Options) error {

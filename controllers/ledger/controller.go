@@ -6,7 +6,6 @@ package ledger
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -176,10 +175,8 @@ func (r *reconciler) record(ctx context.Context, w *world, p *lifecycle.Plan) er
 
 // update is the compare-and-swap: the ledger carries the resourceVersion that was decided on.
 func (r *reconciler) update(ctx context.Context, l *berth.DiskLedger) error {
-	// One empty entry turns field tracking off. Nobody applies a ledger, and tracking it doubles its size.
-	l.ManagedFields = []metav1.ManagedFieldsEntry{{}}
-	if err := r.client.Update(ctx, l); err != nil {
-		return fmt.Errorf("updating the ledger: %w", err)
+	if err := write.Ledger(ctx, r.client, l); err != nil {
+		return err
 	}
 	r.written.Remember(l.DeepCopy())
 	return nil

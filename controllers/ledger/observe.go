@@ -64,6 +64,12 @@ func (r *reconciler) observeReservations(ctx context.Context, w *world) error {
 				return err
 			}
 		}
+		if c := w.Claims[res.Claim.UID]; c != nil && res.LeftByMove() {
+			var err error
+			if w.Successors[res.ID], err = r.view.Volume(ctx, c); err != nil {
+				return err
+			}
+		}
 		if res.Revoked {
 			pods, err := r.view.Users(ctx, res.Claim.Namespace, res.Claim.Name)
 			if err != nil {

@@ -2,13 +2,9 @@ package operation
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net/http"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/core/operation"
@@ -17,20 +13,6 @@ import (
 
 // refusal is a denied request that ends its operation.
 type refusal struct{ error }
-
-// denied tells the API server's "no" from a lost race, and from a failure that may pass.
-func denied(err error) bool {
-	var status apierrors.APIStatus
-	if !errors.As(err, &status) {
-		return false
-	}
-	switch code := status.Status().Code; code {
-	case http.StatusUnauthorized, http.StatusRequestTimeout, http.StatusConflict, http.StatusTooManyRequests:
-		return false
-	default:
-		return code >= http.StatusBadRequest && code < http.StatusInternalServerError
-	}
-}
 
 // act stops at the first failure: a claim must not be deleted unless its volume is retained.
 func (r *reconciler) act(ctx context.Context, step *operation.Step) error {
@@ -54,17 +36,15 @@ func (r *reconciler) act(ctx context.Context, step *operation.Step) error {
 	for _, c := range step.CreateClaims {
 		if err := client.IgnoreAlreadyExists(r.client.Create(ctx, c)); err != nil {
 			err = fmt.Errorf("making claim %s/%s: %w", c.Namespace, c.Name, err)
-			if denied(err) {
+			if write.Denied(err) {
 				return refusal{err}
 			}
 			return err
 		}
 	}
 	for _, l := range step.Ledgers {
-		// One empty entry turns field tracking off, which would double a ledger's size.
-		l.ManagedFields = []metav1.ManagedFieldsEntry{{}}
-		if err := r.client.Update(ctx, l); err != nil {
-			return fmt.Errorf("updating the ledger of %s: %w", l.Name, err)
+		if err := write.Ledger(ctx, r.client, l); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -59,6 +59,9 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if operation.Finished(op) {
 		return r.expire(ctx, op)
 	}
+	if operation.Moves(&op.Spec) {
+		return ctrl.Result{}, nil
+	}
 	again := ctrl.Result{RequeueAfter: pollAfter(time.Since(op.CreationTimestamp.Time))}
 	// The cache only says whether there may be something to do. What is done rests on live objects.
 	step, err := r.decide(ctx, r.view, op)
@@ -112,7 +115,7 @@ func (r *reconciler) advance(ctx context.Context, name string) error {
 	switch {
 	case errors.As(err, &refused):
 		status, err = operation.Fail(op, time.Now(), err), nil
-	case denied(err):
+	case write.Denied(err):
 		status = operation.Stall(op, time.Now(), err)
 	case err != nil:
 		return err

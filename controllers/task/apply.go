@@ -101,15 +101,14 @@ func carryOut(ctx context.Context, c client.Client, order instance.Order) error 
 var errTwoBudgets = errors.New("cannot be evicted")
 
 func evict(ctx context.Context, c client.Client, pod *corev1.Pod) error {
-	eviction := &policyv1.Eviction{DeleteOptions: metav1.NewPreconditionDeleteOptions(string(pod.UID))}
-	switch err := c.SubResource("eviction").Create(ctx, pod.DeepCopy(), eviction); {
+	switch err := write.Evict(ctx, c, pod); {
 	case apierrors.IsTooManyRequests(err):
 		// The budget is spent; the plan has set its alarm.
 		return finishChargedEviction(ctx, c, pod)
 	case apierrors.IsInternalError(err):
 		return fmt.Errorf("pod %s %w: %w", pod.Name, errTwoBudgets, err)
 	default:
-		return client.IgnoreNotFound(err)
+		return err
 	}
 }
 

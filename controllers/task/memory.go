@@ -75,7 +75,8 @@ func (m *memory) acted(key client.ObjectKey, p *instance.Plan, refused *diagnosi
 	m.change(key, func(t *taskMemory) {
 		t.refused = refused
 		for _, in := range p.Status.Instances {
-			if in.State.Finished() || (in.State == berth.InstanceRunning && !runsToCompletion) {
+			running := in.State == berth.InstanceRunning && !runsToCompletion
+			if in.State.Finished() || running || in.Reason == berth.ReasonMoving {
 				delete(t.starts, in.Index)
 			}
 		}

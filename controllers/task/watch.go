@@ -157,7 +157,8 @@ func tasksChanged(this, other *inventory.Inventory, everyone bool) (requests []r
 }
 
 func sameReservation(a, b *berth.Reservation) bool {
-	return b != nil && a.State == b.State && a.Bytes == b.Bytes && a.PV == b.PV && a.Revoked == b.Revoked
+	return b != nil && a.State == b.State && a.Bytes == b.Bytes && a.PV == b.PV && a.Revoked == b.Revoked &&
+		(a.Move == nil) == (b.Move == nil)
 }
 
 func sameReport(a, b berth.VolumeStatus) bool {

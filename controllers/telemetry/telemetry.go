@@ -59,7 +59,8 @@ func Refused(reason string) { refusals.WithLabelValues(reason).Inc() }
 // Register adds the metrics to a registry. Gauges are served only once elected is closed, so that
 // two managers do not report everything twice.
 func Register(to prometheus.Registerer, v *view.View, elected <-chan struct{}) error {
-	return errors.Join(to.Register(admission), to.Register(refusals), to.Register(&collector{v, elected}))
+	return errors.Join(to.Register(admission), to.Register(refusals), to.Register(moves), to.Register(moveStops),
+		to.Register(&collector{v, elected}))
 }
 
 // collector reads the cache at each scrape, so no series outlives its object.
@@ -71,6 +72,7 @@ type collector struct {
 func (c *collector) Describe(ch chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		diskCapacity, diskReserved, diskLent, diskOrphans, diskState, volumeSize, releases, stranded, managerUp, agentUp,
+		movePhase, moveCopied, moveSize,
 	} {
 		ch <- desc
 	}
@@ -90,14 +92,19 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	var tasks berth.StatefulTaskList
+	var operations berth.VolumeOperationList
 	fleet, err := c.view.Fleet(ctx)
-	if err = errors.Join(err, c.view.List(ctx, &tasks, client.UnsafeDisableDeepCopy)); err != nil {
+	shared := client.UnsafeDisableDeepCopy
+	if err = errors.Join(err, c.view.List(ctx, &tasks, shared), c.view.List(ctx, &operations, shared)); err != nil {
 		ch <- prometheus.NewInvalidMetric(diskCapacity, err)
 		return
 	}
 	gauge(managerUp, 1)
 	for _, m := range fleet {
 		collectNode(m, gauge)
+	}
+	for _, op := range cluster.Pointers(operations.Items) {
+		collectMove(op, gauge)
 	}
 	for _, t := range cluster.Pointers(tasks.Items) {
 		gauge(stranded, int64(t.Status.StrandedReplicas), t.Namespace, t.Name)

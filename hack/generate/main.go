@@ -90,7 +90,7 @@ func roles() error {
 
 func install() error {
 	args := []string{"template", "berth", "charts/berth", "--namespace", "berth-system", "--kube-version", "1.34.0"}
-	for _, name := range []string{"access", "driver", "manager", "agent", "metrics"} {
+	for _, name := range []string{"access", "driver", "manager", "agent", "moves", "metrics"} {
 		args = append(args, "--show-only", "templates/"+name+".yaml")
 	}
 	helm := exec.Command("helm", args...)

@@ -86,7 +86,7 @@ func (s *snapshot) auditNode(m cluster.Machine) (findings []finding) {
 		note(string(o.ID), cmp.Or(s.reservedElsewhere(o), "is on disk with no reservation; restore or purge it"))
 	}
 	for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
-		note(fmt.Sprintf("%s (%s)", r.ID, r.Claim), cmp.Or(s.moved(m, r), s.auditVolume(m, r)))
+		note(fmt.Sprintf("%s (%s)", r.ID, r.Claim), cmp.Or(s.moved(m, r), m.Misplaced(r), s.auditVolume(m, r)))
 	}
 	return findings
 }
@@ -107,8 +107,10 @@ func auditAgent(m cluster.Machine) string {
 func (s *snapshot) auditVolume(m cluster.Machine, r *berth.Reservation) string {
 	own := slices.IndexFunc(s.pvs[r.ID], func(pv *corev1.PersistentVolume) bool { return pv.UID == r.PV })
 	switch state := s.volumeState(m, r); {
-	case state == "Trashed":
+	case state == "Trashed", r.Move != nil && r.Move.Phase == berth.MoveCopying:
 		return ""
+	case r.Move != nil:
+		return "is closed for a move; see kubectl get volumeoperations"
 	case state == "Missing":
 		return "is on a disk that " + m.Disk(r.Disk).Message
 	case state == "Creating", state == "Releasing", state == "Lost":

@@ -102,7 +102,7 @@ func (c chooser) ask(a *app, snap *snapshot, id berth.VolumeID, holders []cluste
 	if err := show(a, "", rows, volumeColumns, ""); err != nil {
 		return "", err
 	}
-	near := slices.DeleteFunc(slices.Clone(holders), func(m cluster.Machine) bool { return !operation.InReach(m, id) })
+	near := slices.DeleteFunc(slices.Clone(holders), func(m cluster.Machine) bool { return !m.InReach(id) })
 	if c.inReach && len(near) == 1 {
 		a.printf("Only the one on %s is in reach, and that is used.\n", near[0].Node.Name)
 		return near[0].Node.Name, nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -33,14 +34,19 @@ func (s *session) submit(
 	return op, err
 }
 
-// await waits for an operation to finish, and returns why it failed if it did.
-func (s *session) await(ctx context.Context, op *berth.VolumeOperation, timeout time.Duration) error {
+// await waits for an operation to finish, and returns why it failed if it did. It calls watchers after each look.
+func (s *session) await(
+	ctx context.Context, op *berth.VolumeOperation, timeout time.Duration, watchers ...func(),
+) error {
 	finished := func(ctx context.Context) (bool, error) {
 		var now berth.VolumeOperation
 		if err := s.Get(ctx, client.ObjectKeyFromObject(op), &now); err != nil {
 			return false, err
 		}
 		*op = now
+		for _, watcher := range watchers {
+			watcher()
+		}
 		return operation.Finished(op), nil
 	}
 	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, timeout, true, finished)
@@ -51,7 +57,10 @@ func (s *session) await(ctx context.Context, op *berth.VolumeOperation, timeout 
 		}
 		return errors.New(progress.Message)
 	}
-	if !wait.Interrupted(err) {
+	if apierrors.IsNotFound(err) {
+		return fmt.Errorf("volumeoperation/%s was deleted, which cancels it", op.Name)
+	}
+	if !wait.Interrupted(err) && ctx.Err() == nil {
 		return fmt.Errorf("following volumeoperation/%s: %w", op.Name, err)
 	}
 	state := "the manager has not taken it up yet; check its pod"

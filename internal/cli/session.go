@@ -16,6 +16,7 @@ import (
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
 		a.disks(), a.volumes(), a.explain(), a.audit(),
+		a.move(), a.drain(), a.relocate(),
 		a.restore(), a.purge(), a.replace(), a.forget(), a.cordon(true), a.cordon(false), a.convert(),
 	}
 }

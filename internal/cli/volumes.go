@@ -17,6 +17,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -43,7 +44,8 @@ func (s *snapshot) volumeRows() (rows []volumeRow) {
 			row := volumeRow{
 				ID: r.ID, Claim: r.Claim, Node: m.Node.Name, Disk: r.Path, HostPath: hostPath(r.Path, report, r.ID),
 				Bytes: r.Bytes, UsedBytes: report.UsedBytes,
-				State: s.volumeState(m, r), Since: &r.Since, Message: cmp.Or(s.moved(m, r), report.Message),
+				State: s.volumeState(m, r), Since: &r.Since,
+				Message: cmp.Or(s.moved(m, r), m.Misplaced(r), report.Message, s.history(r, report)),
 			}
 			if r.Release != nil && r.Release.Action == berth.ActionTrash {
 				row.EraseAt = r.Release.EraseAt
@@ -53,8 +55,9 @@ func (s *snapshot) volumeRows() (rows []volumeRow) {
 		for _, o := range m.Orphans {
 			row := volumeRow{
 				ID: o.ID, Claim: ptr.Deref(o.Claim, berth.ClaimRef{}), Node: m.Node.Name,
-				Bytes: o.Bytes, UsedBytes: o.UsedBytes, State: orphaned, Message: cmp.Or(o.Message, s.reservedElsewhere(o)),
+				Bytes: o.Bytes, UsedBytes: o.UsedBytes, State: orphaned,
 			}
+			row.Message = cmp.Or(o.Message, s.reservedElsewhere(o), operation.NewerCopy(s.fleet, o, row.Claim))
 			if d := m.Disk(o.Disk); d != nil {
 				row.Disk, row.HostPath = d.Path, hostPath(d.Path, o, o.ID)
 			}
@@ -62,6 +65,20 @@ func (s *snapshot) volumeRows() (rows []volumeRow) {
 		}
 	}
 	return rows
+}
+
+// history says what a move has to do with a volume.
+func (s *snapshot) history(r *berth.Reservation, report berth.VolumeStatus) string {
+	switch {
+	case r.Leaving():
+		return "is moving to " + r.Move.To.String()
+	case r.Arriving():
+		return "is filled from " + r.Move.From.String()
+	case r.State == berth.Released:
+		return operation.NewerCopy(s.fleet, report, r.Claim)
+	default:
+		return ""
+	}
 }
 
 func hostPath(disk string, report berth.VolumeStatus, id berth.VolumeID) string {
@@ -76,6 +93,10 @@ func passingState(m cluster.Machine, r *berth.Reservation) string {
 	switch {
 	case r.State == berth.Reserved:
 		return "Creating"
+	case r.Arriving():
+		return "Filling"
+	case r.Leaving():
+		return "Moving"
 	case r.State == berth.Committed:
 		return ""
 	case m.Report(r.ID).State == berth.VolumeTrashed && r.Release != nil && r.Release.Action == berth.ActionTrash:
@@ -92,7 +113,7 @@ func (s *snapshot) volumeState(m cluster.Machine, r *berth.Reservation) string {
 		inUse = inUse || (!claims.Ended(pod) && claim != nil)
 	}
 	switch {
-	case r.State != berth.Committed:
+	case r.State != berth.Committed || r.Move != nil:
 		return passingState(m, r)
 	case disk != nil && disk.State == berth.DiskMissing:
 		return "Missing"

@@ -27,6 +27,7 @@ func TestExtrasAppearOnlyWhenAsked(t *testing.T) {
 	g.Expect(plain).NotTo(MatchRegexp("privileged|hostNetwork|hostPID"))
 	for setting, text := range map[string]string{
 		"agent.quota=true":                    "SYS_ADMIN",
+		"networkPolicy.enabled=true":          "kind: NetworkPolicy",
 		"manager.replicas=2":                  "replicas: 2",
 		"image.tag=42":                        "localhost/berth:42",
 		"imagePullSecrets[0].name=registry":   "name: registry",

@@ -33,6 +33,15 @@ tests:
           - {value: 1, labels: '{alertname="BerthVolumeNearlyFull", claim="full"}'}
           - {value: 1, labels: '{alertname="BerthInstanceStranded", task="lost"}'}
           - {value: 1, labels: '{alertname="BerthReleaseStuck", node="a"}'}
+  - interval: 1m
+    input_series:
+      - {series: 'berth_move_phase{operation="long", phase="Copying"}', values: 1x20}
+      - {series: 'berth_move_phase{operation="held", phase="Waiting"}', values: 1x20}
+      - {series: 'berth_move_phase{operation="quick", phase="LastPass"}', values: 1x3 stale}
+    promql_expr_test:
+      - expr: count by (operation) (ALERTS{alertstate="firing", alertname="BerthMoveStuck"})
+        eval_time: 18m
+        exp_samples: [{value: 1, labels: '{operation="held"}'}]
   # An agent is down from 2m. The manager restarts at 3m, and is down for good from 6m.
   - interval: 30s
     input_series:

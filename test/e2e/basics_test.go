@@ -129,7 +129,7 @@ var _ = Describe("Any workload", func() {
 		Expect(k.Pod("pair").Spec.NodeName).NotTo(Equal("node2"))
 	})
 
-	It("finds a Mount disk empty, a hundred tenants in a row", func() {
+	It("finds a Mount disk empty, a hundred tenants in a row", Label("long"), func() {
 		changePool(func(p *berth.DiskPoolSpec) { p.EraseAfter = kit.Span(0) })
 		k.Poll /= 10
 		// The pod only has to exist. With no container to start, the test writes as the tenant.

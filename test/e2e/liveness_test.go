@@ -22,7 +22,7 @@ var _ = Describe("An outage of Berth", func() {
 		})
 	}
 
-	It("shows when the manager is scaled to nothing", func() {
+	It("shows when the manager is scaled to nothing", Label("long"), func() {
 		k.Task("db").Volume("data", "10Mi").Run()
 		scale := func(replicas string) {
 			kubectl("scale", "-n", lab.Namespace, "deployment/berth-manager", "--replicas="+replicas)

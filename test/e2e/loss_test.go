@@ -129,7 +129,7 @@ var _ = Describe("Loss", func() {
 		k.Berth("audit", "--wait=1m")
 	})
 
-	It("runbook, lost node: a machine that stays off leaves no pod behind", func() {
+	It("runbook, lost node: a machine that stays off leaves no pod behind", Label("long"), func() {
 		t := k.Task("db").Preferring("node2").Volume("data", "10Mi").Run()
 		in("db-0", "echo old >/data/note; sync")
 		id := k.VolumeID("db-0.data")

@@ -214,11 +214,11 @@ var _ = Describe("Doubt keeps data", func() {
 		t := w.Task("db").Volume("data", "10Mi").With(erasingAlways).With(func(s *kit.Spec) {
 			s.Residency = berth.Residency{OnLoss: berth.OnLossReplace, ReplaceAfter: kit.Span(time.Hour)}
 		}).Run()
-		id, from, to := w.VolumeID("db-0.data"), w.Nodes[0], w.Add(sim.Disks{"/mnt/q": 100})
+		from, to := w.Nodes[0], w.Add(sim.Disks{"/mnt/q": 100})
 		w.Must(from.SetDown(true))
 		w.Must(os.Rename(from.Dir+"/mnt/p", to.Dir+"/mnt/p"))
 		w.Must(to.SetDisk("/mnt/p", 100))
-		advice := ContainSubstring("kubectl berth restore --to-task " + id)
+		advice := ContainSubstring("kubectl berth relocate " + to.Name)
 		t.AwaitInstance(0, HaveField("Message", And(advice, Not(ContainSubstring("replace")))))
 		t.Change(func(s *kit.Spec) { s.Residency.ReplaceAfter = kit.Span(time.Second) })
 		settle(to, 12)

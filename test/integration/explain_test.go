@@ -119,7 +119,7 @@ var _ = Describe("The real cause", func() {
 		w.Must(os.Rename(other.Dir+"/new", other.Dir+"/mnt/p"))
 		other.Agent.Start()
 
-		advice := ContainSubstring("kubectl berth restore --to-task " + id)
+		advice := ContainSubstring("kubectl berth relocate " + other.Name)
 		for _, subject := range []string{"db", "claim/db-0.data"} {
 			Expect(answersNo(advice, "explain", subject)).NotTo(ContainSubstring("berth replace"))
 		}

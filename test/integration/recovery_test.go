@@ -100,7 +100,7 @@ var _ = Describe("Recovery", func() {
 			awaitOrphanOn(second, plain)
 
 			out, code := w.Plugin("", "forget", first.Name, "--yes")
-			Expect(out).To(And(ContainSubstring("kubectl berth restore"), ContainSubstring(second.Name)))
+			Expect(out).To(And(ContainSubstring("kubectl berth relocate"), ContainSubstring(second.Name)))
 			Expect(code).To(Equal(cli.ExitError))
 
 			w.Berth("restore", "--to-task", "--yes", id)

@@ -56,7 +56,8 @@ var _ = BeforeEach(func() { w = newWorld() })
 
 var _ = JustAfterEach(func() {
 	if CurrentSpecReport().Failed() {
-		out, _ := cluster.Kubectl("", "get", "statefultasks,pods,pvc,events", "-n", w.Namespace)
+		const kinds = "statefultasks,pods,pvc,events,volumeoperations"
+		out, _ := cluster.Kubectl("", "get", kinds, "-o", "wide", "-n", w.Namespace)
 		GinkgoWriter.Println(out)
 	}
 })

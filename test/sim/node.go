@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -46,6 +47,8 @@ type Node struct {
 	disks   Disks
 	fault   func(step, path string) error
 	down    bool
+	// connections are those that other agents have made to this one.
+	connections []net.Conn
 }
 
 // NodeOptions describe a node. Labels hold more than its hostname.
@@ -68,7 +71,13 @@ func (c *Cluster) AddNode(name string, o NodeOptions) (*Node, error) {
 		cache: func() (cache.Options, error) { return agent.CacheOptions(name), nil },
 		setup: func(life context.Context, mgr ctrl.Manager) error {
 			host := &disk.Host{Root: n.Dir, Folders: []string{volumes.Home, "/mnt"}, System: system{n, life}}
-			_, err := agent.Setup(mgr, agent.Options{
+			listener, err := net.Listen("tcp", "127.0.0.1:0")
+			if err != nil {
+				return err
+			}
+			context.AfterFunc(life, func() { _ = listener.Close() })
+			_, err = agent.Setup(mgr, agent.Options{
+				Listener: cuttable{listener, n}, Address: listener.Addr().String(),
 				Node: name, Host: host, Interval: o.Interval, Deadline: 5 * time.Second, ScanRate: 1e6,
 				Namespace: Namespace, ManagerTimeout: cmp.Or(o.ManagerTimeout, time.Minute),
 			})
@@ -152,6 +161,32 @@ func (n *Node) VolumeDirs() []string {
 	mounted, _ := filepath.Glob(n.Dir + "/mnt/*/" + volumes.Folder + "/*/v-*")
 	root, _ := filepath.Glob(n.Dir + volumes.Home + "/*/" + volumes.Folder + "/*/v-*")
 	return append(mounted, root...)
+}
+
+// cuttable remembers a node's connections.
+type cuttable struct {
+	net.Listener
+	node *Node
+}
+
+func (l cuttable) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err == nil {
+		l.node.mu.Lock()
+		defer l.node.mu.Unlock()
+		l.node.connections = append(l.node.connections, conn)
+	}
+	return conn, err
+}
+
+// Cut breaks the connections over which the node's agent serves volumes.
+func (n *Node) Cut() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, conn := range n.connections {
+		_ = conn.Close()
+	}
+	n.connections = nil
 }
 
 // system is the kernel as one life of an agent sees it.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -108,9 +109,10 @@ func (w *World) AwaitEmpty() {
 	})
 }
 
-// DeleteAll deletes the namespace's tasks, pods and claims, the claims once the tasks are gone.
+// DeleteAll deletes the namespace's workloads, pods and claims, the claims once the tasks are gone.
 func (w *World) DeleteAll() {
 	in := client.InNamespace(w.Namespace)
+	w.Must(w.Client.DeleteAllOf(w.Ctx, &appsv1.StatefulSet{}, in))
 	w.Must(w.Client.DeleteAllOf(w.Ctx, &berth.StatefulTask{}, in))
 	w.Soon(func(g gomega.Gomega) {
 		g.Expect(w.Names(&berth.StatefulTaskList{})).To(gomega.BeEmpty())

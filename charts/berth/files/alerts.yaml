@@ -43,6 +43,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Released volumes on {{ $labels.node }} are not gone. See kubectl describe diskledger {{ $labels.node }}."
+      - alert: BerthMoveStuck
+        # A copy that stalls fails by itself, so this is for one that waits, or has stopped its pods.
+        expr: berth_move_phase{phase!="Copying"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A move is still {{ $labels.phase }}. See kubectl describe volumeoperation {{ $labels.operation }}."
       - alert: BerthOrphans
         expr: berth_disk_orphan_bytes > 0
         for: 1h

@@ -41,6 +41,9 @@ imagePullPolicy: {{ .root.Values.image.pullPolicy }}
 ports:
   - {name: metrics, containerPort: 8443}
   - {name: health, containerPort: 8081}
+  {{- if eq .component "agent" }}
+  - {name: copier, containerPort: 8444}
+  {{- end }}
 startupProbe: {httpGet: {path: /readyz, port: health}, periodSeconds: 1, failureThreshold: 300}
 livenessProbe: {httpGet: {path: /healthz, port: health}, timeoutSeconds: 10, failureThreshold: 6}
 terminationMessagePolicy: FallbackToLogsOnError

@@ -24,6 +24,7 @@ spec:
             - agent
             - --node=$(NODE_NAME)
             - --namespace=$(POD_NAMESPACE)
+            - --copier-address=$(POD_IP)
             - --host-folders={{ join "," .Values.agent.hostFolders }}
             {{- range .Values.agent.extraArgs }}
             - {{ quote . }}
@@ -31,6 +32,7 @@ spec:
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             # The agent mostly waits, and its memory should not grow with the node's cores.
             - {name: GOMAXPROCS, value: "2"}
           securityContext:
@@ -39,7 +41,8 @@ spec:
             capabilities:
               drop: [ALL]
               # To give a volume to its pod's user, and to measure and erase whatever that user left.
-              add: [CHOWN, DAC_OVERRIDE, FOWNER{{ if .Values.agent.quota }}, SYS_ADMIN{{ end }}]
+              # A move keeps setgid bits and file capabilities, and asks whether a file is open for writing.
+              add: [CHOWN, DAC_OVERRIDE, FOWNER, FSETID, SETFCAP, LEASE{{ if .Values.agent.quota }}, SYS_ADMIN{{ end }}]
           volumeMounts:
             {{- range $i, $folder := .Values.agent.hostFolders }}
             - {name: host-{{ $i }}, mountPath: {{ printf "/host%s" $folder | quote }}, mountPropagation: HostToContainer}

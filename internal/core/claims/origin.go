@@ -57,3 +57,7 @@ func BeingRefilled(pod *corev1.Pod) bool {
 	isHelper := func(c corev1.Container) bool { return c.Name == RestoreHelper }
 	return pod != nil && slices.ContainsFunc(pod.Spec.InitContainers, isHelper)
 }
+
+// Moving reports whether a move has closed a claim's volume, or is about to. Its PersistentVolume may
+// then be absent for a moment.
+func Moving(c *corev1.PersistentVolumeClaim) bool { return c.Labels[berth.LabelMoving] != "" }

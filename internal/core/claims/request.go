@@ -76,6 +76,7 @@ func list(text string) []string {
 // Request reads what a claim needs. The name is that of the pod's volume.
 func Request(c *corev1.PersistentVolumeClaim, name string, pool *berth.DiskPool) (v placement.Volume, err error) {
 	v = placement.Volume{Name: name, Pool: pool.Name, Bytes: Bytes(c), SeparateFrom: SeparateFrom(c)}
+	v.Spread = pool.Spec.Placement == berth.PlacementSpread
 	if err := supported(c); err != nil {
 		return v, err
 	}

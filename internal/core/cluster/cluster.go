@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/inventory"
 )
 
@@ -34,4 +35,20 @@ type Volume struct {
 	NodeName string
 	Machine
 	Reservation *berth.Reservation
+}
+
+// InReach reports whether a volume that the node's ledger has may still be there: the node is ready,
+// and its agent has not found the disk or the volume missing.
+func (m Machine) InReach(id berth.VolumeID) bool {
+	disk := m.Disk(m.DiskID(id))
+	missing := disk != nil && disk.State == berth.DiskMissing
+	return !eligible.Lost(m.Object) && !missing && m.Report(id).State != berth.VolumeLost
+}
+
+// DiskID names the disk that a volume is reserved or reported on.
+func (m Machine) DiskID(id berth.VolumeID) string {
+	if r := m.Reservation(id); r != nil {
+		return r.Disk
+	}
+	return m.Report(id).Disk
 }

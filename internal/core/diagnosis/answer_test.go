@@ -65,7 +65,7 @@ func TestOfClaim(t *testing.T) {
 		},
 		"node renamed": {
 			home: changes{ofTask, wal, sample.Lost}, other: clone,
-			reason: "NodeLost", text: "kubectl berth restore --to-task v-data v-wal",
+			reason: "NodeLost", text: "kubectl berth relocate",
 		},
 		"seen only by a node that is lost too": {
 			home: changes{data, missing}, other: slices.Concat(clone, changes{sample.Lost}), reason: "DiskUnavailable",

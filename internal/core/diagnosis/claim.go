@@ -17,6 +17,9 @@ func OfClaim(v cluster.Volume, seen Sightings) *Answer {
 		const message = "it was deleted, and goes when its pod stops; its volume %s is on %s (%s)"
 		return Advise(Because(berth.ReasonClaimDeleted, message, r.ID, r.Path, v.NodeName))
 	}
+	if why := Moving(v); why != nil {
+		return Advise(why)
+	}
 	if answer := Unreachable(v, seen); answer != nil {
 		return answer
 	}
@@ -25,6 +28,9 @@ func OfClaim(v cluster.Volume, seen Sightings) *Answer {
 	}
 	if i := v.Node.Index(r.Disk); i >= 0 && v.Trouble(i) != "" {
 		return Advise(Because(berth.ReasonDiskUnavailable, "its disk %s on %s %s", r.Path, v.NodeName, v.Trouble(i)))
+	}
+	if where := v.Misplaced(r); where != "" {
+		return Advise(Because(berth.ReasonVolumeLost, "its volume %s %s", r.ID, where))
 	}
 	if v.Report(r.ID).State == berth.VolumeLost {
 		const message = "its volume %s is no longer on its disk (%s, %s)"
@@ -58,7 +64,7 @@ func OfGrowth(v cluster.Volume) *Answer {
 		return nil
 	case errors.Is(err, inventory.ErrBeyondDisk):
 		return Because(berth.ReasonInsufficientCapacity, "the volume can never grow that far on its disk: %v", err).
-			then("Lower the request, or enlarge the disk.")
+			then("Lower the request, enlarge the disk, or set growth: Move on the pool.")
 	default:
 		return Because(berth.ReasonInsufficientCapacity, "the volume cannot grow yet: %v", err).
 			then("It grows by itself when there is room; or lower the request.")

@@ -51,6 +51,8 @@ func reservationNote(inv *inventory.Inventory, r *berth.Reservation) string {
 		return ", Trashed"
 	case r.State == berth.Released:
 		return ", Releasing"
+	case r.State == berth.Filling:
+		return ", Filling"
 	case r.Revocable:
 		return ", Revocable"
 	default:

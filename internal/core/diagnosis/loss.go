@@ -2,8 +2,6 @@ package diagnosis
 
 import (
 	"cmp"
-	"fmt"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,7 +10,6 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/eligible"
-	"berth.dev/berth/internal/core/volumes"
 )
 
 // Loss is why an instance cannot reach its data.
@@ -32,7 +29,7 @@ func (l *Loss) String() string { return l.Message + ". " + l.Advice }
 func LossOf(all []cluster.Volume) *Loss {
 	node := ""
 	for _, v := range all {
-		if v.Claim.Spec.VolumeName == "" || v.Claim.DeletionTimestamp != nil {
+		if v.Claim.Spec.VolumeName == "" || v.Claim.DeletionTimestamp != nil || claims.Moving(v.Claim) {
 			continue
 		}
 		if v.Claim.Status.Phase == corev1.ClaimLost || (v.PV == nil && claims.FromBackup(v.Claim)) {
@@ -75,6 +72,9 @@ func lossOnNode(v cluster.Volume) *Loss {
 		if strings.Contains(disk.Message, foundElsewhere) {
 			loss.Advice, loss.OutOfSight = "It resumes once that is done.", false
 		}
+	case v.Misplaced(r) != "":
+		loss.Cause = *Because(berth.ReasonVolumeLost, "volume %q %s", name, v.Misplaced(r))
+		loss.Advice, loss.OutOfSight = "It resumes once that is done.", false
 	case v.Report(r.ID).State == berth.VolumeLost:
 		loss.Cause = *Because(berth.ReasonVolumeLost,
 			"volume %q (%s) is no longer on its disk (%s, %s)", name, r.ID, v.NodeName, r.Path)
@@ -94,31 +94,4 @@ func WithoutData(claim string) *Loss {
 		Advice: "Attach the disk that has its data and run kubectl berth restore --to-task; " +
 			"kubectl berth replace starts it empty.",
 	}
-}
-
-// Search looks for the lost volumes among the fleet's orphans, as after a disk was moved or a node
-// renamed. If it finds any, the advice is to take them back.
-func (l *Loss) Search(lost []cluster.Volume, fleet []cluster.Machine) {
-	var node string
-	var ids []string
-	for _, m := range fleet {
-		for _, orphan := range m.Orphans {
-			isIt := func(v cluster.Volume) bool { return sameVolume(v, orphan) }
-			if slices.ContainsFunc(lost, isIt) && !slices.Contains(ids, string(orphan.ID)) {
-				node, ids = m.Node.Name, append(ids, string(orphan.ID))
-			}
-		}
-	}
-	if len(ids) > 0 {
-		l.OutOfSight = false
-		l.Advice = fmt.Sprintf("Its data is on %s: put the disk back, or run kubectl berth restore --to-task %s",
-			node, strings.Join(ids, " "))
-	}
-}
-
-func sameVolume(v cluster.Volume, orphan berth.VolumeStatus) bool {
-	if at, ours := volumes.Locate(v.PV); ours {
-		return at.ID == orphan.ID
-	}
-	return orphan.Claim != nil && orphan.Claim.Namespace == v.Claim.Namespace && orphan.Claim.Name == v.Claim.Name
 }

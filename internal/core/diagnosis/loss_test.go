@@ -94,7 +94,35 @@ func TestDataInPlainSightIsNotGivenUp(t *testing.T) {
 	g.Expect(loss.OutOfSight).To(BeTrue())
 	loss.Search(lost, having(dataID))
 	g.Expect(loss.OutOfSight).To(BeFalse())
-	g.Expect(loss.String()).To(And(HaveSuffix("restore --to-task "+dataID), Not(ContainSubstring("replace"))))
+	g.Expect(loss.String()).To(And(HaveSuffix("relocate n2"), Not(ContainSubstring("replace"))))
+}
+
+func TestDataUnderAnotherIDIsNotGivenUp(t *testing.T) {
+	v := taskVolume(func(v *cluster.Volume, _ *berth.DiskLedgerStatus) { v.Object = nil })
+	own := berth.ClaimRef{Namespace: v.Claim.Namespace, Name: v.Claim.Name, UID: v.Claim.UID}
+	earlier := berth.ClaimRef{Namespace: own.Namespace, Name: own.Name, UID: "earlier"}
+	moved := &berth.Release{Action: berth.ActionTrash, Cause: berth.CauseMoved}
+	for name, c := range map[string]struct {
+		report  berth.VolumeStatus
+		release *berth.Release
+		says    string
+	}{
+		"renamed by a relocation":   {report: berth.VolumeStatus{Claim: &own}, says: "restore --to-task v-new"},
+		"moved after a backup":      {report: berth.VolumeStatus{Claim: &earlier, Lineage: "v"}, says: "--to-task v-new"},
+		"left by a move":            {release: moved, says: "left copies on n2"},
+		"a partial copy":            {report: berth.VolumeStatus{Claim: &own, Partial: true}},
+		"an earlier claim's orphan": {report: berth.VolumeStatus{Claim: &earlier}},
+	} {
+		g, l := NewWithT(t), &berth.DiskLedger{ObjectMeta: metav1.ObjectMeta{Name: "n2"}}
+		c.report.ID, c.report.State = "v-new", berth.VolumeOrphan
+		l.Status.Volumes = []berth.VolumeStatus{c.report}
+		if c.release != nil {
+			l.Spec.Reservations = []berth.Reservation{{ID: "v-new", State: berth.Released, Claim: own, Release: c.release}}
+		}
+		loss := diagnosis.LossOf([]cluster.Volume{v})
+		loss.Search([]cluster.Volume{v}, []cluster.Machine{{Inventory: inventory.Of(l), Object: &corev1.Node{}}})
+		g.Expect(loss).To(And(HaveField("OutOfSight", c.says == ""), HaveField("Advice", ContainSubstring(c.says))), name)
+	}
 }
 
 func TestWhichClaimsGetNoEmptyVolume(t *testing.T) {

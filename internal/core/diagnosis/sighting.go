@@ -3,7 +3,6 @@ package diagnosis
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
@@ -77,27 +76,7 @@ func (s Sightings) Moved(home *berth.DiskLedger, r *berth.Reservation) string {
 	if !moved {
 		return ""
 	}
-	arguments := []string{string(r.ID)}
-	if r.Claim.Task != "" {
-		// All of an instance's volumes in one command, so that it never starts on a mixture.
-		arguments = []string{"--to-task"}
-		for _, other := range cluster.Pointers(home.Spec.Reservations) {
-			if other.ID != r.ID && !siblings(other, r) {
-				continue
-			}
-			if _, moved := s.elsewhere(home.Name, other); moved {
-				arguments = append(arguments, string(other.ID))
-			}
-		}
-	}
 	const message = "is on a disk that was on %s and is now %s; " +
-		"put the disk or the node's name back, or run kubectl berth restore %s"
-	return fmt.Sprintf(message, home.Name, at, strings.Join(arguments, " "))
-}
-
-// siblings reports whether two reservations are different volumes of one instance.
-func siblings(a, b *berth.Reservation) bool {
-	x, y := a.Claim, b.Claim
-	sameInstance := x.Namespace == y.Namespace && x.Task == y.Task && x.Index == y.Index
-	return sameInstance && x.Volume != y.Volume && a.State == berth.Committed
+		"put the disk or the node's name back, or run kubectl berth relocate %s"
+	return fmt.Sprintf(message, home.Name, at, at.node)
 }

@@ -31,6 +31,15 @@ func VolumeTrouble(v cluster.Volume) *Cause {
 	}
 }
 
+// Moving says that a move keeps pods off a volume, or returns nil.
+func Moving(v cluster.Volume) *Cause {
+	closed := v.Reservation != nil && v.Report(v.Reservation.ID).State == berth.VolumeClosed
+	if !closed && !claims.Moving(v.Claim) {
+		return nil
+	}
+	return Because(berth.ReasonMoving, "claim %s is closed for the end of a move", v.Claim.Name)
+}
+
 // OverSize says by how much a task's volume exceeds its size, or returns nil.
 func OverSize(v cluster.Volume) *Cause {
 	if v.Reservation == nil {

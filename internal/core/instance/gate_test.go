@@ -61,7 +61,7 @@ var grounds = map[ground]struct {
 func atTheGate(t *testing.T, g ground, changes ...func(*scene, *cluster.Volume, *evidence)) (Order, ruling) {
 	s := newScene(t)
 	s.erasing()
-	_, v := s.run(0, "n1")
+	_, v := s.run(0)
 	e := evidence{task: s.Task, status: *s.status(0), now: now}
 	for _, change := range changes {
 		change(s, v, &e)
@@ -189,7 +189,7 @@ func TestWhatADeletedTaskTakesAlong(t *testing.T) {
 		t.Run(row.name, func(t *testing.T) {
 			g, s := NewWithT(t), newScene(t)
 			s.erasing()
-			s.run(0, "n1")
+			s.run(0)
 			s.Task.DeletionTimestamp, s.Task.Finalizers = deleted(), []string{berth.FinalizerRetention}
 			row.change(s)
 			w := s.world()

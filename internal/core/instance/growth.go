@@ -7,9 +7,11 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/placement"
 )
 
 // grow raises a claim's request only when its disk has the room, because Kubernetes never lets a
@@ -32,7 +34,8 @@ func (d *decider) growVolume(in *instance, v cluster.Volume, spec *berth.TaskVol
 			spec.Name, bytesize.Down(size), bytesize.Up(least)))
 		return
 	}
-	if _, err := v.Grow(v.Reservation, max(size, requested(v))); err != nil {
+	_, err := v.Grow(v.Reservation, max(size, requested(v)))
+	if err != nil && !d.growsByMoving(v, spec) {
 		advice := "It grows once that disk has the room; or write the old size again"
 		if errors.Is(err, inventory.ErrBeyondDisk) {
 			advice = "Write a size that the disk can hold"
@@ -52,4 +55,17 @@ func (d *decider) growVolume(in *instance, v cluster.Volume, spec *berth.TaskVol
 		d.growing[v.NodeName] = true
 		in.do(GrowClaim{v.Claim, spec.Size})
 	}
+}
+
+// growsByMoving reports whether the pool moves a volume that its disk cannot grow, and another disk has the room.
+func (d *decider) growsByMoving(v cluster.Volume, spec *berth.TaskVolume) bool {
+	pool, rev := d.Pools[v.Reservation.Pool], d.Revisions[d.Current]
+	if pool.DiskPool == nil || pool.Spec.Growth != berth.GrowthMove || rev == nil {
+		return false
+	}
+	request, err := claims.Request(v.Claim, spec.Name, pool.DiskPool)
+	request.Bytes = max(request.Bytes, new(spec.Size.DeepCopy()).Value())
+	nodes := cluster.Candidates(d.machines(), d.filterFor(rev), "")
+	_, refusal := cluster.Fit(nodes, []placement.Volume{request})
+	return v.Reservation.Leaving() || (err == nil && refusal == nil)
 }

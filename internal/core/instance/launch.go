@@ -107,8 +107,18 @@ func unmountable(v cluster.Volume) *diagnosis.Cause {
 	case v.Reservation != nil && v.Report(v.Reservation.ID).State == berth.VolumeHeld:
 		return diagnosis.OverSize(v)
 	default:
-		return nil
+		return diagnosis.Moving(v)
 	}
+}
+
+// stoppedForMove says that a move has closed one of an instance's volumes, or returns nil.
+func (in *instance) stoppedForMove() *diagnosis.Cause {
+	for _, v := range in.used {
+		if why := diagnosis.Moving(v); why != nil {
+			return why
+		}
+	}
+	return nil
 }
 
 // backingOff says why an instance's next pod has to wait. Every path that makes a pod asks it.

@@ -81,7 +81,7 @@ func TestALaunch(t *testing.T) {
 			s.ownSpread()
 			s.replicas(3)
 			s.spec.Spread = []berth.SpreadRule{{TopologyKey: corev1.LabelHostname, Max: 1}}
-			s.run(0, "n1")
+			s.run(0)
 		}, does: does("create db-1.data", "create db-1"), also: confinedTo(corev1.NodeSelectorOpIn, "n2", "n3")},
 		{name: "counts a stopped instance's data in spread", reason: berth.ReasonSpreadUnsatisfied, given: func(s *scene) {
 			s.spec.Spread = []berth.SpreadRule{{TopologyKey: corev1.LabelHostname, Max: 1}}
@@ -150,7 +150,7 @@ func TestALaunch(t *testing.T) {
 			s.job()
 			s.replicas(2)
 			s.spec.Parallelism = ptr.To[int32](1)
-			s.run(0, "n1")
+			s.run(0)
 		}},
 		{name: "backs off after a failure", reason: berth.ReasonBackOff, given: func(s *scene) {
 			s.status(0).Retry = &berth.RetryStatus{After: ago(-time.Minute)}
@@ -227,7 +227,7 @@ func TestAPlanAsksForWhatItNeeds(t *testing.T) {
 	s.Has = ReadFleet | ReadAdmitted
 	g.Expect(s.decide().Needs).To(Equal(ReadLive))
 	s.Has = 0
-	s.run(0, "n1")
+	s.run(0)
 	g.Expect(s.decide().Needs).To(BeZero(), "a task at rest")
 }
 

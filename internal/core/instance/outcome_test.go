@@ -108,13 +108,13 @@ func TestWhatTheEndOfAPodCosts(t *testing.T) {
 
 		{name: "a pod of a task that runs for good", reason: berth.ReasonBackOff, does: does("delete db-0"),
 			given: func(s *scene) {
-				pod, _ := s.run(0, "n1")
+				pod, _ := s.run(0)
 				pod.Status = recorded(t, "rejected").Status
 			}, also: func(g Gomega, p *Plan) { g.Expect(p.Status.Instances[0].Retry.Failures).To(BeEquivalentTo(1)) }},
 		{name: "one failure among instances that still run", reason: failed, does: erased("WhenFailed"),
 			given: erasingAfter("fails", func(s *scene) {
 				s.replicas(2)
-				s.run(1, "n1")
+				s.run(1)
 			}), also: func(g Gomega, p *Plan) {
 				g.Expect(meta.IsStatusConditionTrue(p.Status.Conditions, berth.ConditionReconciling)).To(BeTrue())
 			}},

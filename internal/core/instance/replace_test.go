@@ -31,7 +31,7 @@ func (s *scene) size(size string) { s.spec.Volumes[0].Size = resource.MustParse(
 func crowded(s *scene) {
 	s.size("60Mi")
 	s.addVolume("log", "10Mi")
-	s.run(0, "n1")
+	s.run(0)
 	s.node("n2", 100)
 }
 
@@ -40,7 +40,7 @@ func TestAReplacementThatWasAskedFor(t *testing.T) {
 	asking := func(before func(*scene)) func(*scene) {
 		return func(s *scene) {
 			before(s)
-			_, v := s.run(0, "n1")
+			_, v := s.run(0)
 			ask(v, "true")
 		}
 	}
@@ -74,7 +74,7 @@ func TestAReplacementThatWasAskedFor(t *testing.T) {
 		{name: "waits for the budget", reason: replacing, says: "waits for the other instances", given: func(s *scene) {
 			s.replicas(2)
 			asking(func(*scene) {})(s)
-			pod, _ := s.run(1, "n1")
+			pod, _ := s.run(1)
 			pod.Status.Conditions = nil
 		}},
 		{name: "waits for another's", reason: waiting, says: "Instance 0 gets its fresh volumes first",
@@ -82,7 +82,7 @@ func TestAReplacementThatWasAskedFor(t *testing.T) {
 				s.replicas(2)
 				s.spec.MaxUnavailable = 2
 				asking(func(*scene) {})(s)
-				_, v := s.run(1, "n1")
+				_, v := s.run(1)
 				ask(v, "true")
 			}, does: does("supersede db-0.data by 1 ()")},
 		{name: "does not wait for one that is queued behind it", reason: replacing, given: func(s *scene) {
@@ -111,7 +111,7 @@ func TestAReplacementThatWasAskedFor(t *testing.T) {
 			ask(s.made[0], berth.ReplaceIfNeeded)
 		}, does: does("supersede db-0.log by 1 ()")},
 		{name: "drops a consent that is left over", reason: berth.ReasonReady, given: func(s *scene) {
-			_, v := s.run(0, "n1")
+			_, v := s.run(0)
 			ask(v, berth.ReplaceIfNeeded)
 		}, does: does("annotate db-0.data map[berth.dev/replace:]")},
 	})
@@ -120,7 +120,7 @@ func TestAReplacementThatWasAskedFor(t *testing.T) {
 func TestAReplacementUnderWay(t *testing.T) {
 	decisions(t, []decision{
 		{name: "stops the old pod, and holds the room", reason: berth.ReasonStopping, given: func(s *scene) {
-			_, v := s.run(0, "n1")
+			_, v := s.run(0)
 			supersede(v, berth.CauseWhenReplaced)
 		}, does: does("evict db-0"), also: func(g Gomega, p *Plan) { g.Expect(p.InFlight).To(HaveLen(1)) }},
 		{name: "keeps the old data while the new volume is made", reason: berth.ReasonProvisioning,
@@ -151,7 +151,7 @@ func TestAReplacementUnderWay(t *testing.T) {
 		}, does: does("delete db-0.old (WhenReplaced)", "create db-0-r1"),
 			also: func(g Gomega, p *Plan) { g.Expect(p.Status.Instances[0].Replacing).To(BeFalse()) }},
 		{name: "goes on without a pod on a lost node", reason: berth.ReasonProvisioning, given: func(s *scene) {
-			_, v := s.run(0, "n1")
+			_, v := s.run(0)
 			supersede(v, "")
 			s.status(0).IP = "10.0.0.1"
 			s.loseFirstNode()
@@ -178,7 +178,7 @@ func lostLongAgo(then ...func(*scene)) func(*scene) {
 	return func(s *scene) {
 		s.erasing()
 		s.replaceAfterAnHour()
-		s.run(0, "n1")
+		s.run(0)
 		s.loseFirstNode()
 		s.node("n2", 100)
 		in := s.status(0)
@@ -222,11 +222,11 @@ func TestALoss(t *testing.T) {
 		})},
 		{name: "of many pauses", reason: berth.ReasonReplacementPaused, given: lostLongAgo(func(s *scene) {
 			s.replicas(2)
-			s.run(1, "n1")
+			s.run(1)
 		}), also: func(g Gomega, p *Plan) { g.Expect(p.Status.Instances).To(HaveEach(HaveField("Loss", BeNil()))) }},
 		{name: "keeps its claims until a replacement fits", reason: lost, says: "until a replacement fits",
 			given: lostLongAgo(func(s *scene) { s.cordon("n2") })},
-		{name: "is none if the disk is in another node", reason: lost, says: "restore --to-task v-00000000000000000000",
+		{name: "is none if the disk is in another node", reason: lost, says: "berth relocate",
 			given: lostLongAgo(func(s *scene) { s.ledgers["n2"].Status.Volumes = s.ledgers["n1"].Status.Volumes })},
 		{name: "is none if the disk is at another path", reason: berth.ReasonDiskMissing, says: "once that is done",
 			given: lostLongAgo(missing("was found at /mnt/q; mount it at /mnt/p again"))},
@@ -286,7 +286,7 @@ func TestClaimsFromABackup(t *testing.T) {
 			}},
 		{name: "do not displace a claim that has data", reason: berth.ReasonReady, given: func(s *scene) {
 			s.erasing()
-			s.run(0, "n1")
+			s.run(0)
 			stale := s.claim(0, 1, "data").Claim
 			stale.Labels[berth.LabelBoundAs], stale.Spec.VolumeName = "original", "pvc-original"
 		}},

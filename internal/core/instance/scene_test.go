@@ -185,8 +185,9 @@ func (s *scene) pod(index int32, age time.Duration) *corev1.Pod {
 	return pod
 }
 
-// run adds an instance that has long been ready on a node, and returns its pod and its first volume.
-func (s *scene) run(index int32, node string) (*corev1.Pod, *cluster.Volume) {
+// run adds an instance that has long been ready on n1, and returns its pod and its first volume.
+func (s *scene) run(index int32) (*corev1.Pod, *cluster.Volume) {
+	const node = "n1"
 	first := len(s.made)
 	for _, v := range s.spec.Volumes {
 		s.bind(s.claim(index, 0, v.Name), node)
@@ -200,7 +201,7 @@ func (s *scene) run(index int32, node string) (*corev1.Pod, *cluster.Volume) {
 
 // stopped is run without the pod.
 func (s *scene) stopped(index int32) *cluster.Volume {
-	_, v := s.run(index, "n1")
+	_, v := s.run(index)
 	s.Pods = s.Pods[:len(s.Pods)-1]
 	return v
 }
@@ -227,7 +228,7 @@ func recorded(t testing.TB, name string) *corev1.Pod {
 func (s *scene) ran(name string) (*corev1.Pod, *cluster.Volume) {
 	was := recorded(s.t, name)
 	s.spec.Template.Spec.RestartPolicy = was.Spec.RestartPolicy
-	pod, v := s.run(0, "n1")
+	pod, v := s.run(0)
 	pod.Status, pod.Generation = was.Status, was.Generation
 	pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = was.DeletionTimestamp, was.DeletionGracePeriodSeconds
 	return pod, v

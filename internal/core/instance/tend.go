@@ -28,6 +28,9 @@ func (d *decider) tend(in *instance) {
 	case pod.DeletionTimestamp != nil:
 		in.dropFinalizer(pod)
 		in.waitsFor(pod)
+		if why := in.stoppedForMove(); why != nil {
+			in.set(berth.InstanceStopping, why.Reason, why.Message)
+		}
 	case claims.Ended(pod):
 		restart(berth.ReasonBackOff, ending(pod)+"; it runs again on the same data")
 	case in.Retry != nil && in.Retry.Pod == pod.UID:
@@ -99,7 +102,7 @@ func (d *decider) running(in *instance) {
 	default:
 		in.set(berth.InstanceStarting, berth.ReasonStarting, "pod "+pod.Name+" is not ready"+waitingOn(pod))
 	}
-	if !claims.Started(pod) && d.timedOut(in) {
+	if !claims.Started(pod) && in.stoppedForMove() == nil && d.timedOut(in) {
 		return
 	}
 	in.syncSizes()

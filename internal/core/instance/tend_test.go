@@ -16,7 +16,7 @@ import (
 // running is a ready instance, after a change.
 func running(change func(*scene, *corev1.Pod, *cluster.Volume)) func(*scene) {
 	return func(s *scene) {
-		pod, v := s.run(0, "n1")
+		pod, v := s.run(0)
 		change(s, pod, v)
 	}
 }
@@ -47,7 +47,7 @@ func TestARunningInstance(t *testing.T) {
 		{name: "waits to grow", reason: berth.ReasonGrowing, says: "once that disk has the room",
 			given: changing(func(s *scene) {
 				s.replicas(2)
-				s.run(1, "n1")
+				s.run(1)
 				s.size("95Mi")
 			})},
 		{name: "is told that it never can", given: changing(func(s *scene) { s.size("1Gi") }),
@@ -91,7 +91,7 @@ func TestARollout(t *testing.T) {
 		return func(s *scene) {
 			s.replicas(3)
 			for i := range int32(3) {
-				s.run(i, "n1")
+				s.run(i)
 			}
 			s.newImage()
 			then(s)
@@ -110,7 +110,7 @@ func TestARollout(t *testing.T) {
 			reason: updating, does: does("delete db-0")},
 		{name: "leaves started work to finish", reason: berth.ReasonReady, given: func(s *scene) {
 			s.job()
-			s.run(0, "n1")
+			s.run(0)
 			s.newImage()
 		}},
 		{name: "is held if the pod could not run on its node", reason: held, says: "requests 64 of cpu",
@@ -157,7 +157,7 @@ func TestScalingDown(t *testing.T) {
 			})},
 		{name: "stops the last first under OrderedReady", reason: berth.ReasonStopping, does: does("delete db-1"),
 			given: changing(func(s *scene) {
-				s.run(1, "n1")
+				s.run(1)
 				s.replicas(0)
 				s.spec.PodManagementPolicy = berth.OrderedReady
 			})},
@@ -232,7 +232,7 @@ func TestEachNewReasonIsToldOnce(t *testing.T) {
 
 func TestARevisionIsTheUsersWordsAlone(t *testing.T) {
 	g, s := NewWithT(t), newScene(t)
-	pod, _ := s.run(0, "n1")
+	pod, _ := s.run(0)
 	first := s.revise()
 	g.Expect(first.TrialPod(s.Task).Spec).To(HaveField("Volumes", pod.Spec.Volumes))
 	s.size("20Mi")

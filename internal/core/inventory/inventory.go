@@ -3,12 +3,15 @@
 package inventory
 
 import (
+	"fmt"
+	"path"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 // Inventory is a ledger, indexed and added up. It shares the ledger's memory.
@@ -19,6 +22,8 @@ type Inventory struct {
 	Holdings []Holding
 	reports  map[berth.VolumeID]*berth.VolumeStatus
 	entries  map[berth.VolumeID]*berth.Reservation
+	// strays are the folders that lie on another disk than their reservations say.
+	strays []*berth.VolumeStatus
 	// Orphans are the volumes on disk that no reservation accounts for.
 	Orphans []berth.VolumeStatus
 }
@@ -47,13 +52,13 @@ func Of(l *berth.DiskLedger) *Inventory {
 		reports: make(map[berth.VolumeID]*berth.VolumeStatus, len(l.Status.Volumes)),
 		entries: make(map[berth.VolumeID]*berth.Reservation, len(l.Spec.Reservations)),
 	}
-	for i := range l.Status.Volumes {
-		inv.reports[l.Status.Volumes[i].ID] = &l.Status.Volumes[i]
-	}
 	for i := range l.Spec.Reservations {
 		inv.entries[l.Spec.Reservations[i].ID] = &l.Spec.Reservations[i]
 	}
 	inv.addDisks()
+	for i := range l.Status.Volumes {
+		inv.addReport(&l.Status.Volumes[i])
+	}
 	for i := range l.Spec.Reservations {
 		inv.addReservation(&l.Spec.Reservations[i])
 	}
@@ -97,6 +102,29 @@ func (inv *Inventory) addDisks() {
 	}
 }
 
+func (inv *Inventory) addReport(v *berth.VolumeStatus) {
+	r, disk := inv.entries[v.ID], inv.Node.Index(v.Disk)
+	if r == nil || r.Disk == v.Disk || disk < 0 {
+		inv.reports[v.ID] = v
+		return
+	}
+	inv.strays = append(inv.strays, v)
+	inv.Node.Book(disk, v.Bytes, false)
+	inv.Holdings[disk].Firm += v.Bytes
+}
+
+// Misplaced says where a Lost volume's folder has been put, in words that follow its name, or returns "".
+func (inv *Inventory) Misplaced(r *berth.Reservation) string {
+	for _, v := range inv.strays {
+		if v.ID == r.ID && inv.Report(r.ID).State == berth.VolumeLost {
+			folder := func(disk string) string { return path.Join(disk, volumes.Dir, string(r.ID)) }
+			return fmt.Sprintf("has its folder at %s on %s; move that back to %s",
+				folder(inv.Disk(v.Disk).Path), inv.Node.Name, folder(r.Path))
+		}
+	}
+	return ""
+}
+
 func (inv *Inventory) addReservation(r *berth.Reservation) {
 	i := inv.Node.Index(r.Disk)
 	if i < 0 {
@@ -107,6 +135,11 @@ func (inv *Inventory) addReservation(r *berth.Reservation) {
 	inv.Node.Book(i, r.Bytes, r.Revocable)
 	if covered := coveredExcess(report, r.Bytes); covered > 0 {
 		inv.refund(inv.Node, i, covered)
+	}
+	if r.Move != nil && r.Move.ShadowBytes > 0 {
+		inv.Node.Book(i, r.Move.ShadowBytes, false)
+		inv.Node.Slots++
+		h.Firm += r.Move.ShadowBytes
 	}
 	if r.State == berth.Released {
 		d.Leaving += r.Bytes
@@ -119,7 +152,10 @@ func (inv *Inventory) addReservation(r *berth.Reservation) {
 	if report.State == berth.VolumeTrashed {
 		h.Trash += r.Bytes
 	}
-	inv.lend(i, r.Bytes, max(report.UsedBytes, inv.Report(r.RestoreFrom).UsedBytes))
+	// A volume that is filling is about to use its space.
+	if r.State != berth.Filling || r.RestoreFrom != "" {
+		inv.lend(i, r.Bytes, max(report.UsedBytes, inv.Report(r.RestoreFrom).UsedBytes))
+	}
 }
 
 // addStatic books a volume that is not Berth's. It lends nothing, since its use is not known.
@@ -176,7 +212,7 @@ func (inv *Inventory) orphans() []berth.VolumeStatus {
 			continue
 		}
 		if !slices.ContainsFunc(inv.Ledger.Spec.Reservations, func(r berth.Reservation) bool {
-			return r.RestoreFrom == v.ID && r.State == berth.Reserved
+			return r.RestoreFrom == v.ID && (r.State == berth.Reserved || r.State == berth.Filling)
 		}) {
 			orphans = append(orphans, v)
 		}
@@ -184,10 +220,11 @@ func (inv *Inventory) orphans() []berth.VolumeStatus {
 	return orphans
 }
 
-// ForClaim finds the reservation that is, or is to become, a claim's volume.
+// ForClaim finds the reservation that is, or is to become, a claim's volume. The target of a move is not
+// until the move has ended.
 func (inv *Inventory) ForClaim(uid types.UID) *berth.Reservation {
 	for i := range inv.Ledger.Spec.Reservations {
-		if r := &inv.Ledger.Spec.Reservations[i]; r.Claim.UID == uid && r.State != berth.Released {
+		if r := &inv.Ledger.Spec.Reservations[i]; r.Claim.UID == uid && r.State != berth.Released && !r.Arriving() {
 			return r
 		}
 	}

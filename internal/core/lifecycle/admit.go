@@ -68,7 +68,7 @@ func (p *planner) grow() {
 	for i := range p.spec.Reservations {
 		r := &p.spec.Reservations[i]
 		c, pv := p.Claims[r.Claim.UID], p.own(r)
-		if r.State != berth.Committed || r.Revoked || c == nil || pv == nil || c.Status.Phase != corev1.ClaimBound {
+		if !settled(r) || r.Revoked || c == nil || pv == nil || c.Status.Phase != corev1.ClaimBound {
 			continue
 		}
 		if want := claims.Bytes(c); want > r.Bytes {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
@@ -25,7 +26,9 @@ func (p *planner) adopt() {
 		case bound >= 0 && listed:
 			p.readopt(&p.spec.Reservations[i], p.byID[id][bound])
 		case bound >= 0:
-			if pv := p.byID[id][bound]; p.confirmed(pv.Name, ClaimOf(pv)) {
+			// The folder of a volume that is being relocated has another reservation.
+			pv := p.byID[id][bound]
+			if passage, leaving := volumes.Leaving(pv); (!leaving || !passage.Relocation) && p.confirmed(pv.Name, ClaimOf(pv)) {
 				p.spec.Reservations = append(p.spec.Reservations, p.adopted(pv))
 			}
 		}
@@ -39,6 +42,7 @@ func (p *planner) bound(pv *corev1.PersistentVolume) bool {
 func (p *planner) readopt(r *berth.Reservation, pv *corev1.PersistentVolume) {
 	own := p.own(r)
 	switch {
+	case r.Move != nil, r.LeftByMove():
 	case r.State == berth.Reserved, pv == own && ClaimOf(pv).UID == r.Claim.UID:
 	case own != nil && own != pv && p.bound(own):
 	case r.State == berth.Released && (r.Release == nil || r.Release.Action == berth.ActionErase):
@@ -56,6 +60,10 @@ func (p *planner) adopted(pv *corev1.PersistentVolume) berth.Reservation {
 		Claim:         claims.Ref(p.Claims[ClaimOf(pv).UID]),
 		ReclaimPolicy: pv.Spec.PersistentVolumeReclaimPolicy,
 		Revocable:     pv.Annotations[berth.AnnotationRevocable] == "true",
+	}
+	if passage, leaving := volumes.Leaving(pv); leaving {
+		// It may have been given, so it stays closed until its move has been looked into.
+		r.Move = &berth.Move{Passage: passage, Phase: berth.MoveGiven, Since: p.now()}
 	}
 	p.apply(&r, Adopt, Manager)
 	return r
@@ -79,10 +87,29 @@ func (p *planner) sweep() {
 				if protected && pv.Status.Phase != corev1.VolumeBound && p.confirmed(pv.Name, ClaimOf(pv)) {
 					p.plan.Unprotect = append(p.plan.Unprotect, pv)
 				}
-			case r == nil && p.dangling(id, pv) && p.confirmed(pv.Name, ClaimOf(pv)):
+			case r == nil && !p.dangling(id, pv), r != nil && !r.LeftByMove():
+			case p.confirmed(pv.Name, ClaimOf(pv)):
 				p.plan.Discard = append(p.plan.Discard, pv)
 			}
 		}
+	}
+}
+
+// discardPartial gives up the copies that a move began and whose reservations are lost. Should one
+// turn out to be whole, it is kept.
+func (p *planner) discardPartial() {
+	for _, o := range p.reported.Orphans {
+		disk := p.reported.Disk(o.Disk)
+		if !o.Partial || disk == nil || !p.Ledger.Authentic() || len(p.byID[o.ID]) > 0 {
+			continue
+		}
+		r := berth.Reservation{
+			ID: o.ID, Pool: disk.Pool, Disk: disk.ID, Path: disk.Path, Bytes: o.Bytes,
+			Claim: ptr.Deref(o.Claim, berth.ClaimRef{}),
+		}
+		p.apply(&r, Discard, Manager)
+		p.recordRelease(&r, berth.ActionEraseIfEmpty, berth.CauseMoveUndone)
+		p.spec.Reservations = append(p.spec.Reservations, r)
 	}
 }
 

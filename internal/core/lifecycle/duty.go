@@ -8,6 +8,12 @@ type Folder struct {
 	Exists bool
 	// Whole says that it has its content: it is neither half made nor half erased.
 	Whole bool
+	// Given says that it was a move's source, and went to the trash when the target took its place.
+	Given bool
+	// Used says that it has been behind a claim, if it was made as a move's target.
+	Used bool
+	// FormerWhole says that the folder of RestoreFrom is there with its content.
+	FormerWhole bool
 	// Reported is the state in the agent's last report, or empty.
 	Reported berth.VolumeState
 }
@@ -28,10 +34,21 @@ const (
 	// may be committing it at this moment, so it must not be made a second time.
 	DutyReportVanished Duty = "ReportVanished"
 
+	// DutyFill copies from a move's source, and reports Filling.
+	DutyFill Duty = "Fill"
+	// DutyReportWhole reports Filling, with the token under which the copy ended.
+	DutyReportWhole Duty = "ReportWhole"
+	// DutyOpen lets pods at a whole copy, and reports Made.
+	DutyOpen Duty = "Open"
+
+	// DutyClose keeps new pods off a move's source, and reports Closed.
+	DutyClose Duty = "Close"
 	// DutyKeep holds the folder in step with its reservation, and reports Made or Held.
 	DutyKeep Duty = "Keep"
 	// DutyReportLost reports Lost. A Committed volume is never made again.
 	DutyReportLost Duty = "ReportLost"
+	// DutyReportGiven reports Lost for an old copy, which only objects from a backup can point at.
+	DutyReportGiven Duty = "ReportGiven"
 
 	// DutyErase erases the folder, and reports Erasing.
 	DutyErase Duty = "Erase"
@@ -52,11 +69,10 @@ func DutyFor(r *berth.Reservation, f Folder) Duty {
 	switch r.State {
 	case berth.Reserved:
 		return reservedDuty(r, f)
+	case berth.Filling:
+		return fillingDuty(r, f)
 	case berth.Committed:
-		if f.Whole {
-			return DutyKeep
-		}
-		return DutyReportLost
+		return committedDuty(r, f)
 	case berth.Released:
 		return releasedDuty(r, f)
 	default:
@@ -79,12 +95,47 @@ func reservedDuty(r *berth.Reservation, f Folder) Duty {
 	}
 }
 
+func fillingDuty(r *berth.Reservation, f Folder) Duty {
+	switch {
+	case r.Move == nil:
+		return DutyLeave
+	case f.Whole && r.Move.Phase == berth.MoveGiven:
+		return DutyOpen
+	case f.Whole:
+		return DutyReportWhole
+	case r.RestoreFrom != "" && f.FormerWhole:
+		return DutyTakeOver
+	case r.RestoreFrom != "":
+		return DutyReportLost
+	case r.Move.Phase == berth.MoveGiven:
+		return DutyReportVanished
+	default:
+		return DutyFill
+	}
+}
+
+func committedDuty(r *berth.Reservation, f Folder) Duty {
+	switch {
+	case !f.Whole:
+		return DutyReportLost
+	case f.Given:
+		return DutyReportGiven
+	case r.Leaving() && r.Move.Phase != berth.MoveCopying:
+		return DutyClose
+	default:
+		return DutyKeep
+	}
+}
+
 func releasedDuty(r *berth.Reservation, f Folder) Duty {
 	switch {
 	case !f.Exists:
 		return DutyReportGone
 	case r.Release == nil:
 		return DutyLeave
+	case r.Release.Cause == berth.CauseMoveUndone && f.Whole && f.Used:
+		// The ledger is behind the disk, as after etcd was restored: pods may have written here.
+		return DutyEraseIfEmpty
 	case r.Release.Action == berth.ActionErase:
 		return DutyErase
 	case r.Release.Action == berth.ActionEraseIfEmpty:

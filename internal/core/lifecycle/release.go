@@ -61,9 +61,13 @@ func (p *planner) own(r *berth.Reservation) *corev1.PersistentVolume {
 	return nil
 }
 
+// settled reports whether a volume is Committed and in no move. A move pins both of its ends, and what
+// became of their claim meanwhile is seen to when it ends.
+func settled(r *berth.Reservation) bool { return r.State == berth.Committed && r.Move == nil }
+
 // follow takes each Committed and Released volume one step on.
 func (p *planner) follow() {
-	for _, group := range Groups(p.spec, func(r *berth.Reservation) bool { return r.State == berth.Committed }) {
+	for _, group := range Groups(p.spec, settled) {
 		lost := false
 		for _, r := range group {
 			if pv := p.own(r); pv != nil {
@@ -176,8 +180,26 @@ func madeAtCommit(pv *corev1.PersistentVolume, r *berth.Reservation) bool {
 	return r.PV == "" && pv.CreationTimestamp.Sub(r.Since.Time).Abs() < time.Minute
 }
 
+// expired reports whether trash is to be erased now. What a move has left stays for as long as it may be
+// its claim's only copy.
+func (p *planner) expired(r *berth.Reservation) bool {
+	if at := r.Release.EraseAt; r.Release.Action != berth.ActionTrash || at == nil || !p.alarm.Due(at.Time) {
+		return false
+	}
+	if !r.LeftByMove() || p.Claims[r.Claim.UID] == nil {
+		return true
+	}
+	v := p.Successors[r.ID]
+	if v.Reservation != nil && v.Reservation.State == berth.Committed && v.InReach(v.Reservation.ID) {
+		return true
+	}
+	// Nothing here watches the other node.
+	p.alarm.Due(p.alarm.Now.Add(time.Minute))
+	return false
+}
+
 func (p *planner) followReleased(r *berth.Reservation) {
-	if at := r.Release.EraseAt; r.Release.Action == berth.ActionTrash && at != nil && p.alarm.Due(at.Time) {
+	if p.expired(r) {
 		p.apply(r, Expire, Manager)
 		r.Release.Action = berth.ActionErase
 	}
@@ -186,10 +208,11 @@ func (p *planner) followReleased(r *berth.Reservation) {
 		p.plan.Discard = append(p.plan.Discard, pv)
 		return
 	}
+	mayKeep := r.Release.Action == berth.ActionEraseIfEmpty || r.Release.Cause == berth.CauseMoveUndone
 	switch state := p.reported.Report(r.ID).State; {
 	case state == berth.VolumeGone:
 		p.apply(r, Finish, Agent)
-	case state == berth.VolumeKept && r.Release.Action == berth.ActionEraseIfEmpty:
+	case state == berth.VolumeKept && mayKeep:
 		p.apply(r, Finish, Agent)
 		p.tellAdmin(r, corev1.EventTypeWarning, berth.ReasonOrphaned,
 			"holds data and has no owner. It is kept until kubectl berth restore or purge.")

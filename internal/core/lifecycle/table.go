@@ -47,6 +47,11 @@ const (
 	HandOver Event = "HandOver"
 	Forget   Event = "Forget"
 	Distrust Event = "Distrust"
+	Move     Event = "Move"
+	Advance  Event = "Advance"
+	Leave    Event = "Leave"
+	Relocate Event = "Relocate"
+	Discard  Event = "Discard"
 )
 
 // Transition is one row of the table.
@@ -64,12 +69,21 @@ var Table = []Transition{
 	{Unlisted, Adopt, Manager, berth.Committed, "A bound PersistentVolume points at it"},
 	{Unlisted, Restore, Person, berth.Reserved, "It is to take over another volume's data"},
 	{Unlisted, Purge, Person, berth.Released, "An orphan is to be erased"},
+	{Unlisted, Move, Person, berth.Filling, "It is the target of a move, and fits"},
+	{Unlisted, Relocate, Person, berth.Filling, "It is to take over a volume whose disk is now here"},
+	{Unlisted, Discard, Manager, berth.Released, "It is a partial copy that no move has"},
 
 	{berth.Reserved, Commit, Agent, berth.Committed, "All of the pod's volumes are made"},
 	{berth.Reserved, Undo, Agent, berth.Released, "One of them could not be made"},
 	{berth.Reserved, Undo, Manager, berth.Released, "A claim is withdrawn, or the agent is silent"},
 	{berth.Reserved, Forget, Person, Unlisted, "Its node or disk is gone for good"},
 	{berth.Reserved, Distrust, Manager, Unlisted, "The ledger came from a backup"},
+
+	{berth.Filling, Advance, Manager, berth.Filling, "Its move takes a step"},
+	{berth.Filling, Revoke, Manager, berth.Filling, "The space that it borrowed is needed"},
+	{berth.Filling, Commit, Agent, berth.Committed, "It is whole, given and open"},
+	{berth.Filling, Undo, Manager, berth.Released, "Its move has failed or is cancelled"},
+	{berth.Filling, Distrust, Manager, Unlisted, "The ledger came from a backup"},
 
 	{berth.Committed, Publish, Manager, berth.Committed, "Its PersistentVolume is made"},
 	{berth.Committed, Rebind, Manager, berth.Committed, "It is bound again, by hand or from a backup"},
@@ -78,6 +92,10 @@ var Table = []Transition{
 	{berth.Committed, Revoke, Manager, berth.Committed, "The space that it borrowed is needed"},
 	{berth.Committed, Release, Manager, berth.Released, "Its claim is deleted, and its policy or a revocation says so"},
 	{berth.Committed, Disown, Manager, berth.Released, "It has no PersistentVolume, and can have none"},
+	{berth.Committed, Move, Person, berth.Committed, "It becomes the source of a move"},
+	{berth.Committed, Advance, Manager, berth.Committed, "Its move takes a step, ends, or is undone"},
+	{berth.Committed, Leave, Manager, berth.Released, "Its claim's PersistentVolume points at the target"},
+	{berth.Committed, Relocate, Person, Unlisted, "Its disk is now elsewhere, and its folder is taken over"},
 	{berth.Committed, HandOver, Person, Unlisted, "It was kept by `Retain`, and is restored"},
 	{berth.Committed, Forget, Person, Unlisted, "Its node or disk is gone for good"},
 	{berth.Committed, Distrust, Manager, Unlisted, "The ledger came from a backup"},
@@ -87,6 +105,7 @@ var Table = []Transition{
 	{berth.Released, Revoke, Manager, berth.Released, "It is trash, and the space that it borrowed is needed"},
 	{berth.Released, Purge, Person, berth.Released, "It is trash, and is to be erased now"},
 	{berth.Released, Finish, Agent, Unlisted, "Its data is gone, or is kept as an orphan"},
+	{berth.Released, Relocate, Person, berth.Released, "Its disk is now at another path of its node"},
 	{berth.Released, HandOver, Person, Unlisted, "It is trash, and is restored"},
 	{berth.Released, Forget, Person, Unlisted, "Its node or disk is gone for good"},
 	{berth.Released, Distrust, Manager, Unlisted, "The ledger came from a backup"},

@@ -28,6 +28,8 @@ type World struct {
 	Demands []*cluster.Demand
 	// InUse holds the revoked volumes that a pod still has.
 	InUse map[berth.VolumeID]bool
+	// Successors holds, for each copy that a move has left, what now stands behind its claim.
+	Successors map[berth.VolumeID]cluster.Volume
 	// Confirmed holds what has been read from the API server itself.
 	Confirmed map[Lookup]bool
 }
@@ -35,11 +37,12 @@ type World struct {
 // NewWorld returns a node's world with nothing in it.
 func NewWorld(node string) *World {
 	return &World{
-		Name:      node,
-		PVs:       map[string]*corev1.PersistentVolume{},
-		Claims:    map[types.UID]*corev1.PersistentVolumeClaim{},
-		InUse:     map[berth.VolumeID]bool{},
-		Confirmed: map[Lookup]bool{},
+		Name:       node,
+		PVs:        map[string]*corev1.PersistentVolume{},
+		Claims:     map[types.UID]*corev1.PersistentVolumeClaim{},
+		InUse:      map[berth.VolumeID]bool{},
+		Successors: map[berth.VolumeID]cluster.Volume{},
+		Confirmed:  map[Lookup]bool{},
 	}
 }
 

@@ -25,7 +25,7 @@ func OutOfReach(m cluster.Machine, disk *string) (ids []berth.VolumeID, err erro
 		}
 	}
 	add := func(id berth.VolumeID, on string) {
-		if (disk == nil || slices.Contains(disks, on)) && !InReach(m, id) && !slices.Contains(ids, id) {
+		if (disk == nil || slices.Contains(disks, on)) && !m.InReach(id) && !slices.Contains(ids, id) {
 			ids = append(ids, id)
 		}
 	}
@@ -63,7 +63,7 @@ func (w *World) CheckForget(m cluster.Machine, ids []berth.VolumeID) error {
 
 // claimOf is the claim of a volume, unless that is gone or being deleted.
 func (w *World) claimOf(m cluster.Machine, id berth.VolumeID) *corev1.PersistentVolumeClaim {
-	if r := m.Reservation(id); r != nil && r.State != berth.Released {
+	if r := m.Reservation(id); r != nil && r.State != berth.Released && !r.Arriving() {
 		if c := w.Claims[r.Claim.UID]; c != nil && c.DeletionTimestamp == nil {
 			return c
 		}
@@ -77,7 +77,7 @@ func (w *World) checkGone(m cluster.Machine, id berth.VolumeID) error {
 	if m.Reservation(id) == nil && m.Report(id).ID != id {
 		return fmt.Errorf("%s has no volume %s; see kubectl berth volumes", m.Node.Name, id)
 	}
-	if InReach(m, id) {
+	if m.InReach(id) {
 		return fmt.Errorf("%s is ready and %s is not missing, so it is not forgotten", m.Node.Name, id)
 	}
 	c := w.claimOf(m, id)
@@ -85,19 +85,18 @@ func (w *World) checkGone(m cluster.Machine, id berth.VolumeID) error {
 		return nil
 	}
 	ref := claims.Ref(c)
-	if d := m.Disk(diskOf(m, id)); d != nil && !eligible.Lost(m.Object) && strings.Contains(d.Message, "was found at ") {
+	if d := m.Disk(m.DiskID(id)); d != nil && !eligible.Lost(m.Object) && strings.Contains(d.Message, "was found at ") {
 		return fmt.Errorf("the data of claim %s is not gone: its disk on %s %s", ref, m.Node.Name, d.Message)
 	}
+	if where := m.Misplaced(m.Reservation(id)); where != "" {
+		return fmt.Errorf("the data of claim %s is not gone: its volume %s", ref, where)
+	}
 	for _, other := range w.Holders(id) {
-		if other.Node.Name == m.Node.Name || !InReach(other, id) {
+		if other.Node.Name == m.Node.Name || !other.InReach(id) {
 			continue
 		}
-		how := "--claim NAME"
-		if ref.Task != "" {
-			how = "--to-task"
-		}
-		return fmt.Errorf("the data of claim %s is not gone: it is on %s; first run: kubectl berth restore %s %s",
-			ref, other.Node.Name, id, how)
+		return fmt.Errorf("the data of claim %s is not gone: it is on %[2]s; first run: kubectl berth relocate %[2]s",
+			ref, other.Node.Name)
 	}
 	return nil
 }
@@ -105,6 +104,9 @@ func (w *World) checkGone(m cluster.Machine, id berth.VolumeID) error {
 // checkGivenUp refuses the claim of an instance that still waits for it: with that deleted behind its
 // back, a task would start an empty member as if it were the old one.
 func (w *World) checkGivenUp(m cluster.Machine, id berth.VolumeID) error {
+	if r := m.Reservation(id); r != nil && r.Move != nil {
+		return fmt.Errorf("%s is part of a move; cancel that, or wait for it to end: kubectl get volumeoperations", id)
+	}
 	c := w.claimOf(m, id)
 	if c == nil || !w.needed(claims.Ref(c)) {
 		return nil

@@ -1,6 +1,7 @@
 package operation
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -9,7 +10,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 )
 
 // Loose is a volume that no claim has: trash, an orphan, or one that reclaimPolicy Retain has kept.
@@ -20,6 +20,8 @@ type Loose struct {
 	WholeDisk bool
 	// Damage says why it cannot be restored.
 	Damage string
+	// Outdated says that a move has made a newer copy, in words that follow its name.
+	Outdated string
 }
 
 // Loose finds a loose volume on one node, or says what the volume is instead.
@@ -50,6 +52,7 @@ func (w *World) Loose(m cluster.Machine, id berth.VolumeID) (l Loose, err error)
 	if d := m.Disk(l.Disk); d != nil {
 		l.WholeDisk = d.Type == berth.DiskMount
 	}
+	l.Outdated = NewerCopy(w.Fleet, m.Report(id), l.Claim)
 	return l, nil
 }
 
@@ -61,7 +64,7 @@ func NotFound(id berth.VolumeID) error {
 // retained reports whether a volume has outlived its claim under reclaimPolicy Retain. A
 // PersistentVolume that someone has made Available again is not Released, and so is left to them.
 func (w *World) retained(m cluster.Machine, r *berth.Reservation) bool {
-	if r.State != berth.Committed || r.Revoked || w.Claims[r.Claim.UID] != nil {
+	if r.State != berth.Committed || r.Revoked || r.Move != nil || w.Claims[r.Claim.UID] != nil {
 		return false
 	}
 	return slices.ContainsFunc(w.pvsOn(m.Node.Name, r.ID), func(pv *corev1.PersistentVolume) bool {
@@ -82,17 +85,24 @@ func (w *World) Holders(id berth.VolumeID) (holders []cluster.Machine) {
 	return holders
 }
 
-// InReach reports whether a volume that a node's ledger has may still be there: the node is ready,
-// and its agent has not found the disk or the volume missing.
-func InReach(m cluster.Machine, id berth.VolumeID) bool {
-	disk := m.Disk(diskOf(m, id))
-	missing := disk != nil && disk.State == berth.DiskMissing
-	return !eligible.Lost(m.Object) && !missing && m.Report(id).State != berth.VolumeLost
-}
-
-func diskOf(m cluster.Machine, id berth.VolumeID) string {
-	if r := m.Reservation(id); r != nil {
-		return r.Disk
+// NewerCopy names a later copy of a volume that is within reach, in words that follow the volume's name.
+// It returns "" if there is none. A copy that was restored to another claim has gone its own way.
+func NewerCopy(fleet []cluster.Machine, old berth.VolumeStatus, claim berth.ClaimRef) (text string) {
+	lineage, newest := cmp.Or(old.Lineage, string(old.ID)), old.Generation
+	for _, m := range fleet {
+		for _, v := range m.Ledger.Status.Volumes {
+			if v.Lineage != lineage || v.Generation <= newest || v.State == berth.VolumeErasing || !m.InReach(v.ID) {
+				continue
+			}
+			other := ptr.Deref(v.Claim, berth.ClaimRef{})
+			if r := m.Reservation(v.ID); r != nil {
+				other = r.Claim
+			}
+			sameVolume := claim.Task != "" && sameInstance(other, claim) && other.Volume == claim.Volume
+			if sameVolume || other.String() == claim.String() {
+				newest, text = v.Generation, fmt.Sprintf("is an older copy of %s on %s", v.ID, m.Node.Name)
+			}
+		}
 	}
-	return m.Report(id).Disk
+	return text
 }

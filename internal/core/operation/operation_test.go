@@ -55,7 +55,7 @@ func TestWhatIsRefusedOrWaitsChangesNothing(t *testing.T) {
 		"forget what a new one needs": {forget, changes{nodeLost, noStatus}, refused, "replace -n ns db 0"},
 		"forget, spec unreadable":     {forget, changes{nodeLost, unreadable}, refused, "still waits"},
 		"forget a moved disk":         {forget, changes{seenOnB, diskMissing}, refused, "is on b; first run: kubectl"},
-		"forget a renamed node":       {forget, changes{seenOnB, nodeLost, noTask}, refused, "berth restore"},
+		"forget a renamed node":       {forget, changes{seenOnB, nodeLost, noTask}, refused, "berth relocate b"},
 		"forget a remounted disk":     {forget, changes{diskMissing, elsewhere, noTask}, refused, "/mnt/b"},
 		"forget as replace is asked":  {forget, changes{nodeLost, asked}, waits, "no replacement yet"},
 		"forget as replace begins":    {forget, changes{nodeLost, superseded}, waits, "no replacement yet"},

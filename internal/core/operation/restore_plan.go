@@ -29,6 +29,9 @@ func (w *World) PlanRestore(spec *berth.RestoreOperation) ([]Destination, error)
 		if err != nil {
 			return nil, err
 		}
+		if l.Outdated != "" && spec.Claim == "" {
+			return nil, fmt.Errorf("%s %s; use that one, or restore this one to another claim with --claim", l.ID, l.Outdated)
+		}
 		to, err := w.destination(l, spec)
 		if err != nil {
 			return nil, err

@@ -77,6 +77,8 @@ type Volume struct {
 	Match, Exclude *PathPattern
 	SeparateFrom   []string
 	Revocable      bool
+	// Spread prefers the disk with the most room to the tightest fit.
+	Spread bool
 	// On is the ID of the disk that holds the volume already. Such a volume takes no more space,
 	// and matters only to those that must be separate from it.
 	On string

@@ -161,14 +161,19 @@ func (s *search) order() {
 }
 
 // prefer orders disks: carved before whole, those that cost no borrower its volume, off the root
-// filesystem, and then the tightest fit, which keeps large gaps for large volumes.
+// filesystem, and then the tightest fit or the most room.
 func (s *search) prefer(a, b *Disk, v *Volume) int {
 	ra, rb := s.node.Room(a), s.node.Room(b)
+	tighter := cmp.Compare(s.node.Offer(a).forVolume(v), s.node.Offer(b).forVolume(v))
+	// A Mount disk is given whole, so a larger one leaves no more room for others.
+	if v.Spread && a.Type != berth.DiskMount {
+		tighter = -tighter
+	}
 	return cmp.Or(
 		falseFirst(a.Type == berth.DiskMount, b.Type == berth.DiskMount),
 		falseFirst(ra.Revocable < v.Bytes, rb.Revocable < v.Bytes),
 		falseFirst(a.Type == berth.DiskRoot, b.Type == berth.DiskRoot),
-		cmp.Compare(s.node.Offer(a).forVolume(v), s.node.Offer(b).forVolume(v)),
+		tighter,
 	)
 }
 

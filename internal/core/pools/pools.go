@@ -125,6 +125,26 @@ func DefaultTypes(p *berth.DiskPool) []berth.DiskType {
 	return []berth.DiskType{berth.DiskMount}
 }
 
+// Moves are a pool's limits on moves, with defaults filled in.
+type Moves struct {
+	MaxPerNode     int
+	MaxStop        time.Duration
+	BytesPerSecond int64
+}
+
+// MovesOf reads them. The pool may be nil.
+func MovesOf(p *berth.DiskPool) Moves {
+	limits := cmp.Or(p, &berth.DiskPool{}).Spec.Moves
+	m := Moves{MaxPerNode: int(cmp.Or(limits.MaxPerNode, 2)), MaxStop: 10 * time.Minute}
+	if limits.MaxStop != nil {
+		m.MaxStop = limits.MaxStop.Duration
+	}
+	if limits.MaxBytesPerSecond != nil {
+		m.BytesPerSecond = ptr.To(limits.MaxBytesPerSecond.DeepCopy()).Value()
+	}
+	return m
+}
+
 // EraseAfter is how long the pool's trash is kept. The pool may be nil.
 func EraseAfter(p *berth.DiskPool) time.Duration {
 	if p == nil || p.Spec.EraseAfter == nil {

@@ -70,7 +70,7 @@ func trimPod(pod *corev1.Pod, namespace string) {
 	}
 	meta := metav1.ObjectMeta{
 		Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
-		CreationTimestamp: pod.CreationTimestamp,
+		CreationTimestamp: pod.CreationTimestamp, Annotations: stoppedBy(pod),
 		DeletionTimestamp: pod.DeletionTimestamp, DeletionGracePeriodSeconds: pod.DeletionGracePeriodSeconds,
 	}
 	if pod.Namespace == namespace && pod.Labels[diagnosis.LabelName] == diagnosis.Name {
@@ -97,6 +97,9 @@ func trimPodSpec(pod *corev1.Pod) corev1.PodSpec {
 			source := corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}
 			spec.Volumes = append(spec.Volumes, corev1.Volume{Name: v.Name, VolumeSource: source})
 		}
+	}
+	if len(spec.Volumes) > 0 {
+		spec.TerminationGracePeriodSeconds = pod.Spec.TerminationGracePeriodSeconds
 	}
 	if len(spec.Volumes) == 0 || pod.Status.Phase != corev1.PodPending || spec.NodeName != "" {
 		return spec

@@ -5,9 +5,16 @@ package write
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
 )
 
 // Patch applies a change only if the object is still as it was read. The object itself is not touched.
@@ -31,24 +38,47 @@ func diff[T client.Object](object T, change func(T)) (T, client.Patch) {
 // Annotate sets annotations, and removes those given as empty. It tolerates other changes to the
 // object, but not another object.
 func Annotate(ctx context.Context, c client.Writer, object client.Object, values map[string]string) error {
-	var patch struct {
-		Metadata struct {
-			UID         types.UID          `json:"uid"`
-			Annotations map[string]*string `json:"annotations"`
-		} `json:"metadata"`
-	}
-	patch.Metadata.UID, patch.Metadata.Annotations = object.GetUID(), map[string]*string{}
+	return patchMetadata(ctx, c, object, metadata{Annotations: orNull(values)})
+}
+
+// Label is Annotate for one label.
+func Label(ctx context.Context, c client.Writer, object client.Object, key, value string) error {
+	return unlessReplaced(patchMetadata(ctx, c, object, metadata{Labels: orNull(map[string]string{key: value})}))
+}
+
+type metadata struct {
+	UID         types.UID          `json:"uid"`
+	Labels      map[string]*string `json:"labels,omitempty"`
+	Annotations map[string]*string `json:"annotations,omitempty"`
+}
+
+func orNull(values map[string]string) map[string]*string {
+	out := map[string]*string{}
 	for key, value := range values {
-		patch.Metadata.Annotations[key] = nil
-		if value != "" {
-			patch.Metadata.Annotations[key] = &value
+		if out[key] = nil; value != "" {
+			out[key] = &value
 		}
 	}
-	body, err := json.Marshal(patch)
+	return out
+}
+
+func patchMetadata(ctx context.Context, c client.Writer, object client.Object, change metadata) error {
+	change.UID = object.GetUID()
+	body, err := json.Marshal(map[string]metadata{"metadata": change})
 	if err != nil {
 		return err
 	}
 	return c.Patch(ctx, object.DeepCopyObject().(client.Object), client.RawPatch(types.MergePatchType, body))
+}
+
+// Ledger updates one only if it is still at the version that it carries.
+func Ledger(ctx context.Context, c client.Writer, l *berth.DiskLedger) error {
+	// One empty entry turns field tracking off. Nobody applies a ledger, and tracking it doubles its size.
+	l.ManagedFields = []metav1.ManagedFieldsEntry{{}}
+	if err := c.Update(ctx, l); err != nil {
+		return fmt.Errorf("updating the ledger of %s: %w", l.Name, err)
+	}
+	return nil
 }
 
 // Delete deletes that very object. One that is gone already is no error.
@@ -63,4 +93,18 @@ func DeleteUnchanged(ctx context.Context, c client.Writer, object client.Object)
 	uid, version := object.GetUID(), object.GetResourceVersion()
 	unchanged := client.Preconditions{UID: &uid, ResourceVersion: &version}
 	return client.IgnoreNotFound(c.Delete(ctx, object.DeepCopyObject().(client.Object), unchanged))
+}
+
+// Denied tells the API server's "no" from a lost race, and from a failure that may pass.
+func Denied(err error) bool {
+	var status apierrors.APIStatus
+	if !errors.As(err, &status) {
+		return false
+	}
+	switch code := status.Status().Code; code {
+	case http.StatusUnauthorized, http.StatusRequestTimeout, http.StatusConflict, http.StatusTooManyRequests:
+		return false
+	default:
+		return code >= http.StatusBadRequest && code < http.StatusInternalServerError
+	}
 }

@@ -90,8 +90,8 @@ func TestFormatOneIsRead(t *testing.T) {
 	d, err := f.host.Reopen("/mnt/d", "d-one")
 	f.Expect(err).NotTo(HaveOccurred())
 	defer d.Close()
-	record := Record{1, "p", 5, "n", "t-2-r3.v", "u", "t", 2, 3, "v"}
-	f.Expect(d.Volumes()).To(Equal(map[string]Volume{first: {first, true, Live, record}}))
+	record := Record{1, "p", 5, "n", "t-2-r3.v", "u", "t", 2, 3, "v", History{}}
+	f.Expect(d.Volumes()).To(Equal(map[string]Volume{first: {first, true, Live, record, false}}))
 }
 
 func TestADiskIsNeverGivenASecondIdentity(t *testing.T) {

@@ -20,6 +20,8 @@ const (
 	None Content = ""
 	Live Content = volumes.Data
 	Held Content = "held"
+	// fresh is the name of the directory until it is complete. No Volume is found with it.
+	fresh Content = "new"
 )
 
 // Record says whose a volume is. It lets a volume be accounted for and restored with no cluster.
@@ -34,6 +36,7 @@ type Record struct {
 	Index       int32  `json:"index,omitempty"`
 	Incarnation int32  `json:"incarnation,omitempty"`
 	Volume      string `json:"volume,omitempty"`
+	History
 }
 
 // Volume is a volume's folder as found on a disk.
@@ -43,6 +46,8 @@ type Volume struct {
 	Content Content
 	// Record is zero if the file is absent or unreadable.
 	Record Record
+	// HasScratch says that the copier has a directory in the folder.
+	HasScratch bool
 }
 
 var volumeID = regexp.MustCompile(`^v-[0-9a-f]{20}$`)
@@ -97,7 +102,11 @@ func (d *Disk) describe(v *Volume) error {
 			v.Content = content
 		}
 	}
-	err := readFile(d, path.Join(v.dir(), recordFile), &v.Record)
+	var err error
+	if v.HasScratch, err = d.hasScratch(*v); err != nil {
+		return err
+	}
+	err = readFile(d, path.Join(v.dir(), recordFile), &v.Record)
 	if errors.Is(err, ErrUnreadable) {
 		v.Record, err = Record{}, nil
 	}
@@ -107,6 +116,30 @@ func (d *Disk) describe(v *Volume) error {
 // Create makes a volume, or finishes one that a crash left half made. The data directory appears
 // last, with its owner and mode, so it is either right or absent.
 func (d *Disk) Create(id string, record Record, owner *int64) (Volume, error) {
+	v, err := d.makeFolder(id, record)
+	if err != nil {
+		return v, err
+	}
+	data := path.Join(v.dir(), string(fresh))
+	// Anyone may write, because an image can name a user that the pod does not. The 0700 folder
+	// above keeps the node's own users out.
+	err = d.change("chmod", func() error {
+		if err := d.root.Chmod(data, 0o777); err != nil || owner == nil {
+			return err
+		}
+		return d.root.Lchown(data, int(*owner), -1)
+	})
+	if err == nil {
+		err = d.rename(data, path.Join(v.dir(), string(Live)))
+	}
+	if err == nil {
+		v.Content = Live
+	}
+	return v, err
+}
+
+// makeFolder makes a volume's folder, with its record and a directory that is not yet for use.
+func (d *Disk) makeFolder(id string, record Record) (Volume, error) {
 	if !volumeID.MatchString(id) {
 		return Volume{}, fmt.Errorf("%q is not a volume ID", id)
 	}
@@ -120,25 +153,7 @@ func (d *Disk) Create(id string, record Record, owner *int64) (Volume, error) {
 	if err := d.SetRecord(&v, record); err != nil {
 		return v, err
 	}
-	fresh := path.Join(v.dir(), "new")
-	if err := d.mkdir(fresh); err != nil {
-		return v, err
-	}
-	// Anyone may write, because an image can name a user that the pod does not. The 0700 folder
-	// above keeps the node's own users out.
-	err := d.change("chmod", func() error {
-		if err := d.root.Chmod(fresh, 0o777); err != nil || owner == nil {
-			return err
-		}
-		return d.root.Lchown(fresh, int(*owner), -1)
-	})
-	if err == nil {
-		err = d.rename(fresh, path.Join(v.dir(), string(Live)))
-	}
-	if err == nil {
-		v.Content = Live
-	}
-	return v, err
+	return v, d.mkdir(path.Join(v.dir(), string(fresh)))
 }
 
 // SetRecord brings a volume's record up to date. One from a later format is left as it is.

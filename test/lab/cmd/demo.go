@@ -32,6 +32,13 @@ var scenes = []struct {
 		"kubectl wait --for=create pod/on-mount-0 && kubectl wait --for=condition=Ready pod/on-mount-0 --timeout=2m",
 		"kubectl exec on-mount-0 -- cat /data/note /data/log",
 	}},
+	{"Move a volume to another node while its pod runs", []string{
+		"kubectl exec on-path-0 -- sh -c 'head -c 50000000 /dev/urandom >/data/table; md5sum /data/table >/data/sum'",
+		"to=$(kubectl get pod on-path-0 -o jsonpath='{.spec.nodeName}' | tr 123 231); " +
+			"kubectl berth move on-path 0 --to-node $to",
+		"kubectl exec on-path-0 -- md5sum -c /data/sum",
+		"kubectl berth purge --trash --yes",
+	}},
 	{"Ask for more than any one disk has", []string{
 		"sed 's/on-root/too-big/; s/100Mi/20Gi/' config/samples/task-root.yaml | kubectl apply -f -",
 		"kubectl wait --for=condition=Admitted=False statefultask/too-big",

@@ -40,8 +40,9 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          VolumeOperation asks the manager to restore, purge or forget volumes, or to cordon a disk. It is
-          carried out once, goes on after any interruption, and is deleted a day after it has finished.
+          VolumeOperation asks the manager to restore, purge, forget or move volumes, or to cordon, drain or
+          relocate disks. It is carried out once, goes on after any interruption, and is deleted a day after it
+          has finished.
         properties:
           apiVersion:
             description: |-
@@ -83,6 +84,22 @@ spec:
                 - disk
                 - node
                 type: object
+              drain:
+                description: Cordons disks, and moves every volume off them. It owns
+                  the moves that it starts.
+                properties:
+                  disk:
+                    description: The disk's path or ID.
+                    maxLength: 4096
+                    type: string
+                  node:
+                    description: The node.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - node
+                type: object
               forget:
                 description: |-
                   Deletes the claims, PersistentVolumes and reservations of volumes whose node or disk is gone for
@@ -107,10 +124,57 @@ spec:
                 - node
                 - volumes
                 type: object
+              move:
+                description: Takes volumes to another disk or node, and stops their
+                  pods only for the end of the copy.
+                properties:
+                  claims:
+                    description: The claims, which must all be on one node.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: set
+                  grow:
+                    description: Whether each gets the size that its claim asks for,
+                      where that is more than it has.
+                    type: boolean
+                  namespace:
+                    description: The claims' namespace.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  toDisk:
+                    description: 'The path or ID of the disk to go to: on toNode,
+                      or else on their own node.'
+                    maxLength: 4096
+                    type: string
+                  toNode:
+                    description: The node to go to. By default it is their own if
+                      another disk there has room, or else the emptiest.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  volumes:
+                    description: The IDs that the claims' volumes must still have.
+                      A move changes them, so with this it happens once.
+                    items:
+                      description: VolumeID names a volume's folder. It is never reused.
+                      pattern: ^v-[0-9a-f]{20}$
+                      type: string
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: set
+                required:
+                - claims
+                - namespace
+                type: object
               notAfter:
                 description: |-
                   An operation that is created after this time fails, and a finished one is kept until then. So
-                  one that a tool applies again is never carried out again. Required for all but cordon.
+                  one that a tool applies again is never carried out again. Required for restore, purge and forget.
                 format: date-time
                 pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                 type: string
@@ -138,6 +202,22 @@ spec:
                 required:
                 - node
                 - volumes
+                type: object
+              relocate:
+                description: Points claims at the place where their disk is now, after
+                  it has changed path or node.
+                properties:
+                  disk:
+                    description: The disk's path or ID.
+                    maxLength: 4096
+                    type: string
+                  node:
+                    description: The node.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - node
                 type: object
               restore:
                 description: Brings back volumes that are trashed, orphaned, or kept
@@ -196,17 +276,21 @@ spec:
             x-kubernetes-validations:
             - message: an operation cannot be changed; delete it and create another
               rule: self == oldSelf
-            - message: write exactly one of restore, purge, forget and cordon
-              rule: '[has(self.restore), has(self.purge), has(self.forget), has(self.cordon)].exists_one(x,
+            - message: write exactly one of restore, purge, forget, cordon, move,
+                drain and relocate
+              rule: '[has(self.restore), has(self.purge), has(self.forget), has(self.cordon),
+                has(self.move), has(self.drain), has(self.relocate)].exists_one(x,
                 x)'
             - message: write notAfter, a time such as 2030-01-31T18:00:00Z, so that
                 applying this again later does nothing
-              rule: has(self.cordon) || has(self.notAfter)
+              rule: has(self.notAfter) || !(has(self.restore) || has(self.purge) ||
+                has(self.forget))
           status:
             description: VolumeOperationStatus is how far an operation has come.
             properties:
               action:
-                description: Restore, Purge, Forget, Cordon or Uncordon.
+                description: Restore, Purge, Forget, Cordon, Uncordon, Move, Drain
+                  or Relocate.
                 type: string
               claims:
                 description: For a restore, the claim of each volume, in the order
@@ -316,6 +400,170 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              drain:
+                description: For a drain.
+                properties:
+                  moved:
+                    description: The moves that are complete.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
+                  remaining:
+                    description: The volumes that are still there.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
+                  stuck:
+                    description: The first few that cannot be moved, each with the
+                      reason.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                required:
+                - moved
+                - remaining
+                type: object
+              move:
+                description: For a move or a relocation.
+                properties:
+                  copiedBytes:
+                    description: What the first pass has copied.
+                    format: int64
+                    maximum: 9000000000000000000
+                    minimum: -9000000000000000000
+                    type: integer
+                  failure:
+                    description: Why it is being undone.
+                    type: string
+                  pass:
+                    description: The pass that the slowest volume is in, from 1.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
+                  phase:
+                    description: Copying, Closing, Stopping, LastPass, Given or Resuming.
+                    type: string
+                  resumeTime:
+                    description: When as many were ready again.
+                    format: date-time
+                    pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                  stopTime:
+                    description: When that was.
+                    format: date-time
+                    pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                  stoppedPods:
+                    description: How many pods were ready when they were stopped.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
+                  totalBytes:
+                    description: What the volumes hold.
+                    format: int64
+                    maximum: 9000000000000000000
+                    minimum: -9000000000000000000
+                    type: integer
+                  volumes:
+                    description: The volumes.
+                    items:
+                      description: MovedVolume is one volume of a move.
+                      properties:
+                        claim:
+                          description: Its claim.
+                          properties:
+                            incarnation:
+                              description: The incarnation that the claim was made
+                                for.
+                              format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
+                              type: integer
+                            index:
+                              description: The instance's index.
+                              format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
+                              type: integer
+                            name:
+                              description: The claim's name.
+                              type: string
+                            namespace:
+                              description: The claim's namespace.
+                              type: string
+                            task:
+                              description: The claim's StatefulTask.
+                              type: string
+                            uid:
+                              description: The claim's UID.
+                              type: string
+                            volume:
+                              description: The volume's name in the task.
+                              type: string
+                          required:
+                          - name
+                          - namespace
+                          - uid
+                          type: object
+                        from:
+                          description: The source.
+                          properties:
+                            disk:
+                              description: The disk's ID.
+                              type: string
+                            node:
+                              description: The node.
+                              type: string
+                            path:
+                              description: The disk's path.
+                              type: string
+                            volume:
+                              description: The volume's ID there.
+                              pattern: ^v-[0-9a-f]{20}$
+                              type: string
+                          required:
+                          - disk
+                          - node
+                          - path
+                          - volume
+                          type: object
+                        to:
+                          description: The target.
+                          properties:
+                            disk:
+                              description: The disk's ID.
+                              type: string
+                            node:
+                              description: The node.
+                              type: string
+                            path:
+                              description: The disk's path.
+                              type: string
+                            volume:
+                              description: The volume's ID there.
+                              pattern: ^v-[0-9a-f]{20}$
+                              type: string
+                          required:
+                          - disk
+                          - node
+                          - path
+                          - volume
+                          type: object
+                      required:
+                      - claim
+                      - from
+                      - to
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                required:
+                - volumes
+                type: object
               reserved:
                 description: For a restore, whether every claim has had its reservation.
                 type: boolean

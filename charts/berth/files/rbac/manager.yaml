@@ -130,6 +130,7 @@ rules:
   resources:
   - volumeoperations
   verbs:
+  - create
   - delete
   - get
   - list

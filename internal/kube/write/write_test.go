@@ -1,4 +1,4 @@
-package operation
+package write
 
 import (
 	"errors"
@@ -20,8 +20,8 @@ func TestOnlyTheAPIServersNoIsADenial(t *testing.T) {
 		apierrors.NewInternalError(cause):             false,
 		cause:                                         false,
 	} {
-		if got := denied(fmt.Errorf("making a claim: %w", err)); got != want {
-			t.Errorf("denied(%v) = %t", err, got)
+		if got := Denied(fmt.Errorf("making a claim: %w", err)); got != want {
+			t.Errorf("Denied(%v) = %t", err, got)
 		}
 	}
 }

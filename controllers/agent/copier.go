@@ -1,0 +1,241 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/node/disk"
+	"berth.dev/berth/internal/node/transfer"
+)
+
+// maxGreetings bounds the connections whose peers are not known yet.
+const maxGreetings = 32
+
+// copier runs the agent's end of each move. A target connects to its source, which then leads the passes.
+type copier struct {
+	node     string
+	host     *disk.Host
+	interval time.Duration
+	// changed asks for a report now.
+	changed func()
+
+	listener net.Listener
+	address  string
+	identity *transfer.Identity
+
+	stopped context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	mu   sync.Mutex
+	ends map[berth.VolumeID]*end
+}
+
+// end is a source or a target. The copier's lock guards all that changes.
+type end struct {
+	order berth.Reservation
+	// closed is the token under which a source is closed.
+	closed string
+	status berth.CopyStatus
+	// news gets a value when the order changes.
+	news     chan struct{}
+	progress transfer.Progress
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	// workers counts the goroutines that have its folder open, and hangUp ends a source's.
+	workers int
+	hangUp  context.CancelFunc
+	// turn is held by the one that sends.
+	turn sync.Mutex
+}
+
+func newCopier(o Options, changed func()) *copier {
+	c := &copier{
+		node: o.Node, host: o.Host, interval: o.Interval, changed: changed, listener: o.Listener, address: o.Address,
+		ends: map[berth.VolumeID]*end{},
+	}
+	c.stopped, c.stop = context.WithCancel(context.Background())
+	return c
+}
+
+// listen gives the copier a key, and has it serve while the manager runs.
+func (c *copier) listen(mgr manager.Manager) (err error) {
+	if c.identity, err = transfer.NewIdentity(); err != nil {
+		return err
+	}
+	return mgr.Add(c)
+}
+
+// announce tells other agents how to reach this one.
+func (c *copier) announce(status *berth.DiskLedgerStatus) {
+	if c.identity != nil {
+		status.Features = append(status.Features, berth.FeatureMove)
+		if transfer.SeesTrusted() {
+			status.Features = append(status.Features, berth.FeatureTrustedAttributes)
+		}
+		status.Copier = berth.Peer{Address: c.address, Fingerprint: c.identity.Fingerprint}
+	}
+}
+
+// Start serves other agents until the manager ends.
+func (c *copier) Start(ctx context.Context) error {
+	defer context.AfterFunc(ctx, func() { _ = c.listener.Close() })()
+	greetings := semaphore.NewWeighted(maxGreetings)
+	for greetings.Acquire(ctx, 1) == nil {
+		raw, err := c.listener.Accept()
+		if err != nil {
+			greetings.Release(1)
+			pause(ctx, c.interval/5)
+			continue
+		}
+		go func() {
+			conn, request, err := c.identity.Answer(ctx, raw, c.knows, c.allows)
+			if greetings.Release(1); err != nil {
+				log.FromContext(ctx).V(1).Info("Refused a connection", "from", raw.RemoteAddr(), "error", err.Error())
+				return
+			}
+			c.serve(c.stopped, conn, request, nil)
+		}()
+	}
+	c.mu.Lock()
+	c.stop()
+	c.mu.Unlock()
+	awaitBriefly(&c.running)
+	return nil
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+func (c *copier) knows(fingerprint string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.ContainsFunc(slices.Collect(maps.Values(c.ends)), func(e *end) bool {
+		return e.order.Leaving() && e.order.Move.Peer.Fingerprint == fingerprint
+	})
+}
+
+func (c *copier) allows(request transfer.Request) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.sourceFor(request) != nil
+}
+
+// sourceFor finds the volume that a request is for, if this node's ledger names that peer for it.
+func (c *copier) sourceFor(request transfer.Request) *end {
+	e := c.ends[berth.VolumeID(request.From)]
+	if e == nil || !e.order.Leaving() || e.ctx.Err() != nil || e.status.Failure != "" {
+		return nil
+	}
+	m := e.order.Move
+	if string(m.To.Volume) != request.To || m.Peer.Fingerprint != request.Fingerprint || m.Phase == berth.MoveGiven {
+		return nil
+	}
+	return e
+}
+
+// follow takes in a reservation's order, and returns its end. The lock must be held.
+func (c *copier) follow(r berth.Reservation) *end {
+	e := c.ends[r.ID]
+	if e == nil || e.ctx.Err() != nil || e.order.Move.Passage != r.Move.Passage {
+		if e != nil {
+			if e.cancel(); e.workers > 0 {
+				// The earlier move's work must end first, and asks for a pass when it has.
+				return &end{order: r, ctx: e.ctx, status: berth.CopyStatus{To: r.Move.To.Volume}}
+			}
+		}
+		e = &end{order: r, news: make(chan struct{}, 1), status: berth.CopyStatus{To: r.Move.To.Volume}}
+		e.ctx, e.cancel = context.WithCancel(c.stopped)
+		c.ends[r.ID] = e
+	}
+	if e.order.Move.Phase != r.Move.Phase || e.order.Move.Peer != r.Move.Peer {
+		select {
+		case e.news <- struct{}{}:
+		default:
+		}
+	}
+	e.order = r
+	return e
+}
+
+func (e *end) report() *berth.CopyStatus {
+	status := e.status
+	status.Token, status.CoveredBytes, status.Steps = e.closed, e.progress.Covered.Load(), e.progress.Steps.Load()
+	return &status
+}
+
+// retain ends the work of every move that a ledger, which may be nil, no longer has.
+func (c *copier) retain(l *berth.DiskLedger) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for id, e := range c.ends {
+		stands := func(r berth.Reservation) bool { return r.ID == id && r.Move != nil }
+		if l != nil && slices.ContainsFunc(l.Spec.Reservations, stands) {
+			continue
+		}
+		if e.cancel(); e.workers == 0 {
+			delete(c.ends, id)
+			// A large directory leaves megabytes that the runtime would keep for minutes.
+			go debug.FreeOSMemory()
+		}
+	}
+}
+
+// busy reports whether the copier has a volume's folder open.
+func (c *copier) busy(id berth.VolumeID) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.ends[id] != nil && c.ends[id].workers > 0
+}
+
+// work runs a job on an end. The lock must be held.
+func (c *copier) work(e *end, job func()) {
+	e.workers++
+	c.running.Go(func() {
+		job()
+		c.update(func() { e.workers-- })
+	})
+}
+
+// update changes an end, and has that reported.
+func (c *copier) update(change func()) {
+	c.mu.Lock()
+	change()
+	c.mu.Unlock()
+	c.changed()
+}
+
+func (c *copier) orderOf(e *end) (order berth.Reservation, closed string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return e.order, e.closed
+}
+
+// note records why a connection ended, and reports whether another may do better.
+func (c *copier) note(ctx context.Context, e *end, err error) (passing bool) {
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return ctx.Err() != nil
+	case errors.Is(err, transfer.ErrConnection):
+		return true
+	}
+	c.update(func() { e.status.Failure = notice.Clip(err.Error(), 512) })
+	return false
+}

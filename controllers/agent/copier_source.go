@@ -1,0 +1,212 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/node/disk"
+	"berth.dev/berth/internal/node/transfer"
+)
+
+const (
+	// shortPass is one that no further pass is worth waiting for.
+	shortPass = time.Second
+	// maxCatchUpPasses ends the passes of a pod that writes nearly as fast as they copy.
+	maxCatchUpPasses = 8
+	// maxRest is the longest that a copy is left to age while its move waits.
+	maxRest = time.Minute
+)
+
+// caughtUp reports whether to stop the pods, after some passes of which the last two took so long.
+func caughtUp(passes int32, before, last time.Duration) bool {
+	noShorter := passes > 1 && last > before*8/10
+	return last < shortPass || noShorter || passes >= maxCatchUpPasses
+}
+
+// offer lets a move's target connect. closed is the token under which the volume is closed, if it is.
+func (c *copier) offer(r berth.Reservation, closed string) *berth.CopyStatus {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.follow(r)
+	e.closed = closed
+	return e.report()
+}
+
+// serve sends a volume over a connection, in place of any earlier one. It returns when that has ended.
+func (c *copier) serve(ctx context.Context, conn net.Conn, request transfer.Request, clones *transfer.Clones) {
+	defer func() { _ = conn.Close() }()
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	c.mu.Lock()
+	e := c.sourceFor(request)
+	if e == nil {
+		c.mu.Unlock()
+		return
+	}
+	if e.hangUp != nil {
+		e.hangUp()
+	}
+	e.hangUp = hangUp
+	defer context.AfterFunc(e.ctx, hangUp)()
+	c.work(e, func() {
+		defer hangUp()
+		e.turn.Lock()
+		defer e.turn.Unlock()
+		c.note(ctx, e, c.send(ctx, e, conn, clones))
+	})
+	c.mu.Unlock()
+	<-ctx.Done()
+}
+
+func (c *copier) send(ctx context.Context, e *end, conn net.Conn, clones *transfer.Clones) error {
+	order, _ := c.orderOf(e)
+	d, err := c.host.Reopen(order.Path, order.Disk)
+	if err != nil {
+		return err
+	}
+	defer d.Close()
+	vol, tree, err := openSource(d, order.ID)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tree.Close() }()
+	o := transfer.SendOptions{ShadowBytes: order.Move.ShadowBytes, Clones: clones, Progress: &e.progress}
+	if o.ShadowBytes > 0 {
+		// Without the directory, checksums find what has changed.
+		if o.Shadows, err = d.OpenScratch(vol); err == nil {
+			defer func() { _ = o.Shadows.Close() }()
+		}
+	}
+	sender, err := transfer.NewSender(conn, tree, o)
+	if err != nil {
+		return err
+	}
+	defer sender.Close()
+	return (&leader{copier: c, end: e, sender: sender, disk: d}).lead(ctx)
+}
+
+// openSource tries twice, since the volume may be closed or opened between the look and the open.
+func openSource(d *disk.Disk, id berth.VolumeID) (vol disk.Volume, tree *os.File, err error) {
+	for range 2 {
+		if vol, err = d.Find(string(id)); err == nil && vol.Content == disk.None {
+			err = os.ErrNotExist
+		} else if err == nil {
+			tree, err = d.OpenTree(vol)
+		}
+		if !os.IsNotExist(err) {
+			break
+		}
+	}
+	return vol, tree, err
+}
+
+// leader makes the passes of one connection.
+type leader struct {
+	copier *copier
+	end    *end
+	sender *transfer.Sender
+	disk   *disk.Disk
+	// took is the length of the last pass, and due when the next one is.
+	took time.Duration
+	due  time.Time
+}
+
+func (l *leader) lead(ctx context.Context) (err error) {
+	for sealed := false; err == nil && !sealed && ctx.Err() == nil; {
+		order, closed := l.copier.orderOf(l.end)
+		switch m := order.Move; {
+		case m.Phase == berth.MoveLastPass && closed == m.Token:
+			sealed, err = l.lastPasses(ctx, order)
+		case m.Phase == berth.MoveCopying && !time.Now().Before(l.due):
+			err = l.pass(ctx, m)
+		default:
+			l.rest(ctx, m.Phase == berth.MoveCopying)
+		}
+	}
+	return err
+}
+
+// rest waits for a new order, or for the next pass to be due.
+func (l *leader) rest(ctx context.Context, copying bool) {
+	wait := l.copier.interval / 5
+	if copying {
+		wait = time.Until(l.due)
+	}
+	select {
+	case <-ctx.Done():
+	case <-l.end.news:
+	case <-time.After(wait):
+	}
+}
+
+func (l *leader) pass(ctx context.Context, m *berth.Move) error {
+	start := time.Now()
+	summary, err := l.sender.Pass(ctx, transfer.PassOptions{BytesPerSecond: m.BytesPerSecond})
+	if err != nil {
+		return err
+	}
+	before, status := l.took, &l.end.status
+	l.took = time.Since(start)
+	l.copier.update(func() {
+		status.Passes++
+		status.PassMilliseconds = l.took.Milliseconds()
+		// The first pass of a later connection has none to be compared with.
+		done := caughtUp(status.Passes, before, l.took) && (before > 0 || l.took < shortPass)
+		if status.CaughtUp = !summary.Short && (done || status.CaughtUp); status.CaughtUp {
+			l.due = time.Now().Add(min(max(4*l.took, 2*l.copier.interval), maxRest))
+		}
+	})
+	return nil
+}
+
+// lastPasses seals the copy once nothing is open for writing, and a pass finds nothing changed since. It
+// reports false if the order changed first.
+func (l *leader) lastPasses(ctx context.Context, order berth.Reservation) (sealed bool, err error) {
+	// Where no kubelet has vouched for a stop, a process may write now and then with no file left open.
+	began, wary := time.Now(), len(order.Move.Pods) == 0 || order.Move.NotBefore != nil
+	for search := true; ; {
+		summary, err := l.sender.Pass(ctx, transfer.PassOptions{FindWriters: search})
+		if err != nil {
+			return false, err
+		}
+		newest := time.Unix(0, summary.Newest)
+		wary = wary || summary.Writer != "" || newest.After(began)
+		recent := time.Since(newest) < l.copier.interval
+		if summary.Steady() && (!wary || !recent) {
+			return true, l.seal(order)
+		}
+		// Whoever writes after a search that found nobody has to open the file, and moves its stamp.
+		search = wary || !search
+		if summary.Writer != "" || (wary && recent) {
+			l.waitForWriter(ctx, summary.Writer)
+		}
+		if now, closed := l.copier.orderOf(l.end); now.Move.Phase != berth.MoveLastPass || closed != order.Move.Token {
+			return false, nil
+		}
+	}
+}
+
+func (l *leader) waitForWriter(ctx context.Context, file string) {
+	why := "it was written to a moment ago"
+	if file != "" {
+		why = notice.Clip(fmt.Sprintf("%q is still open for writing", file), 256)
+	}
+	l.copier.mu.Lock()
+	l.end.status.Waiting = why
+	l.copier.mu.Unlock()
+	pause(ctx, l.copier.interval/5)
+}
+
+func (l *leader) seal(order berth.Reservation) error {
+	vol, err := l.disk.Find(string(order.ID))
+	if err != nil {
+		return err
+	}
+	next := vol.Successor()
+	return l.sender.Seal(transfer.Seal{Token: order.Move.Token, Lineage: next.Lineage, Generation: next.Generation})
+}

@@ -1,0 +1,128 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/delay"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/node/disk"
+	"berth.dev/berth/internal/node/transfer"
+)
+
+const (
+	dialTimeout = 10 * time.Second
+	// firstRedial is short, since a target often gets its order a moment before its source does.
+	firstRedial = 50 * time.Millisecond
+)
+
+// fill starts the copy into a move's target, unless that runs or has failed.
+func (c *copier) fill(r berth.Reservation, reflinks bool) *berth.CopyStatus {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.follow(r)
+	if e.workers == 0 && e.ctx.Err() == nil && e.status.Failure == "" && c.identity != nil {
+		c.work(e, func() { c.keepFilling(e, reflinks) })
+	}
+	return e.report()
+}
+
+// keepFilling connects again and again until the copy is sealed, fails or is called off.
+func (c *copier) keepFilling(e *end, reflinks bool) {
+	for tries := int32(1); e.ctx.Err() == nil; tries++ {
+		err := c.fillOnce(e, reflinks)
+		if !c.note(e.ctx, e, err) || err == nil {
+			return
+		}
+		if tries > 3 {
+			c.mu.Lock()
+			e.status.Waiting = notice.Clip(err.Error(), 256)
+			c.mu.Unlock()
+		}
+		select {
+		case <-e.ctx.Done():
+		case <-e.news:
+			tries = 0
+		case <-time.After(delay.Backoff(tries, firstRedial, c.interval)):
+		}
+	}
+}
+
+func (c *copier) fillOnce(e *end, reflinks bool) error {
+	order, _ := c.orderOf(e)
+	d, err := c.host.Reopen(order.Path, order.Disk)
+	if err != nil {
+		return err
+	}
+	defer d.Close()
+	vol, err := d.Find(string(order.ID))
+	if err != nil || vol.Content != disk.None {
+		return err
+	}
+	o := transfer.ReceiveOptions{Limit: order.Bytes, Gate: d.AwaitWrite, Progress: &e.progress}
+	if o.Tree, err = d.OpenTree(vol); err != nil {
+		return err
+	}
+	defer func() { _ = o.Tree.Close() }()
+	if o.Scratch, err = d.OpenScratch(vol); err != nil {
+		return err
+	}
+	defer func() { _ = o.Scratch.Close() }()
+	if from := order.Move.From; reflinks && from.Node == c.node {
+		o.Clones = c.clonesFrom(from, o.Scratch)
+	}
+	seal, err := c.receive(e, order.Move, o)
+	if errors.Is(err, transfer.ErrNoRoom) {
+		const why = "%w: the disk is full, or the volume holds more than the %s reserved"
+		return fmt.Errorf(why, err, bytesize.Up(order.Bytes))
+	} else if err != nil {
+		return err
+	}
+	return d.Seal(&vol, disk.History{Lineage: seal.Lineage, Generation: seal.Generation, Token: seal.Token})
+}
+
+func (c *copier) receive(e *end, m *berth.Move, o transfer.ReceiveOptions) (transfer.Seal, error) {
+	ctx, hangUp := context.WithCancel(e.ctx)
+	defer hangUp()
+	request := transfer.Request{From: string(m.From.Volume), To: string(m.To.Volume), Fingerprint: c.identity.Fingerprint}
+	var conn net.Conn
+	if m.From.Node == c.node {
+		var far net.Conn
+		conn, far = net.Pipe()
+		go c.serve(ctx, far, request, o.Clones)
+	} else {
+		raw, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", m.Peer.Address)
+		if err != nil {
+			const why = "%w: %w; does a NetworkPolicy keep the agents apart?"
+			return transfer.Seal{}, fmt.Errorf(why, transfer.ErrConnection, err)
+		}
+		if conn, err = c.identity.Ask(ctx, raw, m.Peer.Fingerprint, request.From, request.To); err != nil {
+			return transfer.Seal{}, err
+		}
+	}
+	c.mu.Lock()
+	e.status.Waiting = ""
+	c.mu.Unlock()
+	return transfer.Fill(ctx, conn, o)
+}
+
+// clonesFrom returns nil unless a source is on the same filesystem as a directory, and that has reflinks.
+func (c *copier) clonesFrom(source berth.VolumePlace, to *os.File) *transfer.Clones {
+	d, err := c.host.Reopen(source.Path, source.Disk)
+	if err != nil {
+		return nil
+	}
+	defer d.Close()
+	folder, err := d.OpenFolder()
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = folder.Close() }()
+	return transfer.NewClones(folder, to)
+}

@@ -1,0 +1,260 @@
+package move
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/move"
+	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
+)
+
+// observation is an operation's world, and what only the controller needs of it.
+type observation struct {
+	move.World
+	// from is the cache, or the API server itself.
+	from client.Reader
+	// started are a drain's moves.
+	started []*berth.VolumeOperation
+	// claims and pvs name all that the operation has a part in.
+	claims sets.Set[client.ObjectKey]
+	pvs    sets.Set[string]
+}
+
+func (r *reconciler) marked(ctx context.Context, o *observation, list client.ObjectList) error {
+	return r.view.List(ctx, list, client.MatchingFields{byOperation: string(o.UID)}, client.UnsafeDisableDeepCopy)
+}
+
+// observe finds an operation's objects in the cache, and reads all but the pods from one reader.
+func (r *reconciler) observe(ctx context.Context, from client.Reader, uid types.UID) (o *observation, err error) {
+	o = &observation{
+		World: move.World{UID: uid, Cluster: move.NewCluster()},
+		from:  from, claims: sets.New[client.ObjectKey](), pvs: sets.New[string](),
+	}
+	if o.Pools, err = r.view.Pools(ctx); err != nil {
+		return nil, err
+	}
+	if err := r.readOperation(ctx, o); err != nil {
+		return nil, err
+	}
+	if op := o.Operation; op != nil && op.Spec.Drain != nil {
+		return o, r.readNodes(ctx, o, []string{string(op.Spec.Drain.Node)})
+	}
+	nodes, err := r.findMarked(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.readNodes(ctx, o, nodes); err != nil {
+		return nil, err
+	}
+	o.Idle = r.idle.of(&o.World, time.Now())
+	return o, errors.Join(r.readVolumes(ctx, o), r.readCachedPods(ctx, o))
+}
+
+func (r *reconciler) readOperation(ctx context.Context, o *observation) (err error) {
+	var list berth.VolumeOperationList
+	err = r.marked(ctx, o, &list)
+	for _, op := range cluster.Pointers(list.Items) {
+		if op.UID != o.UID {
+			o.started = append(o.started, op)
+		} else if o.Operation, err = view.Find[berth.VolumeOperation](ctx, o.from, "", op.Name); err != nil {
+			return err
+		}
+	}
+	if o.Operation != nil && o.Operation.UID != o.UID {
+		o.Operation = nil
+	}
+	return err
+}
+
+// findMarked notes the claims and PersistentVolumes that name the operation, or that it names. It returns
+// the nodes that may have its records.
+func (r *reconciler) findMarked(ctx context.Context, o *observation) (nodes []string, err error) {
+	var (
+		ledgers berth.DiskLedgerList
+		pvs     corev1.PersistentVolumeList
+		claims  corev1.PersistentVolumeClaimList
+	)
+	err = errors.Join(r.marked(ctx, o, &ledgers), r.marked(ctx, o, &pvs), r.marked(ctx, o, &claims))
+	for _, l := range cluster.Pointers(ledgers.Items) {
+		nodes = append(nodes, l.Name)
+	}
+	for _, pv := range cluster.Pointers(pvs.Items) {
+		passage, _ := volumes.Leaving(pv)
+		nodes = append(nodes, passage.From.Node, passage.To.Node)
+		o.pvs.Insert(pv.Name)
+	}
+	for _, c := range cluster.Pointers(claims.Items) {
+		o.claims.Insert(client.ObjectKeyFromObject(c))
+	}
+	if op := o.Operation; op != nil && op.Status.Move != nil {
+		for _, v := range op.Status.Move.Volumes {
+			nodes = append(nodes, v.From.Node, v.To.Node)
+			o.claims.Insert(client.ObjectKey{Namespace: v.Claim.Namespace, Name: v.Claim.Name})
+		}
+	}
+	return nodes, err
+}
+
+// readNodes reads some nodes, and those at the other ends of the operation's records on them.
+func (r *reconciler) readNodes(ctx context.Context, o *observation, nodes []string) error {
+	o.Fleet = nil
+	for read := sets.New[string](); len(nodes) > 0; nodes = nodes[1:] {
+		if read.Has(nodes[0]) {
+			continue
+		}
+		read.Insert(nodes[0])
+		m, err := r.readNode(ctx, o, nodes[0])
+		if err != nil {
+			return err
+		}
+		if m.Inventory != nil {
+			o.Fleet = append(o.Fleet, m)
+			nodes = append(nodes, o.noteRecords(m.Ledger)...)
+		}
+	}
+	return nil
+}
+
+func (r *reconciler) readNode(ctx context.Context, o *observation, name string) (cluster.Machine, error) {
+	m, err := r.view.Machine(ctx, name)
+	if err != nil {
+		return m, err
+	}
+	ledger, err := view.Find[berth.DiskLedger](ctx, o.from, "", name)
+	if m.Inventory = nil; ledger != nil {
+		m.Inventory = inventory.Of(ledger)
+	}
+	return m, err
+}
+
+func (o *observation) noteRecords(l *berth.DiskLedger) (nodes []string) {
+	for _, res := range cluster.Pointers(l.Spec.Reservations) {
+		if m := res.Move; m != nil && m.Operation == o.UID {
+			nodes = append(nodes, m.From.Node, m.To.Node)
+			o.claims.Insert(client.ObjectKey{Namespace: res.Claim.Namespace, Name: res.Claim.Name})
+			if m.Saved != nil {
+				o.pvs.Insert(m.Saved.Name)
+			}
+		}
+	}
+	return nodes
+}
+
+// readVolumes comes after the ledgers, so that no PersistentVolume is older than the records about it.
+func (r *reconciler) readVolumes(ctx context.Context, o *observation) error {
+	for key := range o.claims {
+		c, err := view.Find[corev1.PersistentVolumeClaim](ctx, o.from, key.Namespace, key.Name)
+		if err != nil {
+			return err
+		}
+		if c != nil {
+			o.Claims[c.UID] = c
+			o.pvs.Insert(c.Spec.VolumeName)
+		}
+	}
+	for name := range o.pvs.Delete("") {
+		pv, err := view.Find[corev1.PersistentVolume](ctx, o.from, "", name)
+		if err != nil {
+			return err
+		}
+		if delete(o.PVs, name); pv != nil {
+			o.PVs[name] = pv
+		}
+	}
+	return nil
+}
+
+func (r *reconciler) readCachedPods(ctx context.Context, o *observation) error {
+	var held corev1.PodList
+	err := r.marked(ctx, o, &held)
+	o.Pods = cluster.Pointers(held.Items)
+	for key := range o.claims {
+		users, failed := r.view.Users(ctx, key.Namespace, key.Name)
+		for _, pod := range users {
+			if !slices.ContainsFunc(o.Pods, func(other *corev1.Pod) bool { return other.UID == pod.UID }) {
+				o.Pods = append(o.Pods, pod)
+			}
+		}
+		err = errors.Join(err, failed)
+	}
+	return err
+}
+
+// read makes the costly readings that a step has asked for.
+func (r *reconciler) read(ctx context.Context, o *observation, step *move.Step) error {
+	switch {
+	case step.Needs&move.ReadCluster != 0:
+		o.Has |= move.ReadCluster | move.ReadPods
+		return r.readCluster(ctx, o)
+	case step.Needs&move.ReadPods != 0:
+		o.Has |= move.ReadPods
+		return r.readPods(ctx, o)
+	default:
+		o.Has |= move.ReadEvictions
+		return r.tryEvictions(ctx, o, step.ToEvict)
+	}
+}
+
+func (r *reconciler) readPods(ctx context.Context, o *observation) error {
+	namespaces := sets.New[string]()
+	for key := range o.claims {
+		namespaces.Insert(key.Namespace)
+	}
+	o.Pods = slices.DeleteFunc(o.Pods, func(pod *corev1.Pod) bool { return namespaces.Has(pod.Namespace) })
+	for namespace := range namespaces {
+		pods, err := view.PodsForMove(ctx, r.live, namespace)
+		if err != nil {
+			return err
+		}
+		o.Pods = append(o.Pods, pods...)
+	}
+	return nil
+}
+
+func (r *reconciler) readCluster(ctx context.Context, o *observation) (err error) {
+	spec, namespace := o.Operation.Spec, ""
+	if spec.Move != nil {
+		namespace = spec.Move.Namespace
+	}
+	if spec.Drain != nil {
+		if o.started, err = view.MovesOf(ctx, r.live, o.Operation); err != nil {
+			return err
+		}
+	}
+	pvs := client.Reader(r.view)
+	if spec.Relocate != nil {
+		pvs = r.live
+	}
+	if o.Cluster, err = r.view.Through(r.live).ForMove(ctx, pvs, o.Pools, namespace); err != nil {
+		return err
+	}
+	if o.Unguarded, err = write.TryLosingClaim(ctx, r.client, o.Cluster); err != nil {
+		return err
+	}
+	// The cache may not have had records that were written a moment ago.
+	for _, m := range o.Fleet {
+		o.noteRecords(m.Ledger)
+	}
+	return r.readVolumes(ctx, o)
+}
+
+func (r *reconciler) tryEvictions(ctx context.Context, o *observation, pods []*corev1.Pod) (err error) {
+	for _, pod := range pods {
+		if o.Denied, err = write.TryEviction(ctx, r.client, pod); err != nil || o.Denied != "" {
+			return err
+		}
+	}
+	return nil
+}

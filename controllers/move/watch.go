@@ -1,0 +1,132 @@
+package move
+
+import (
+	"context"
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/move"
+	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/view"
+)
+
+const (
+	// byOperation indexes objects by the UIDs of the operations that they have a part in.
+	byOperation = "berth.operation"
+	// byMovedClaim indexes unfinished operations by their claims.
+	byMovedClaim = "berth.moved-claim"
+)
+
+func operationsOf(object client.Object) (uids []string) {
+	add := func(uid types.UID) {
+		if uid != "" {
+			uids = append(uids, string(uid))
+		}
+	}
+	switch o := object.(type) {
+	case *berth.VolumeOperation:
+		if operation.Moves(&o.Spec) {
+			add(o.UID)
+		}
+		if drain := metav1.GetControllerOf(o); drain != nil && drain.Kind == "VolumeOperation" {
+			add(drain.UID)
+		}
+	case *berth.DiskLedger:
+		for _, uid := range move.Operations(o) {
+			add(uid)
+		}
+	case *corev1.PersistentVolume:
+		passage, _ := volumes.Leaving(o)
+		add(passage.Operation)
+	case *corev1.PersistentVolumeClaim:
+		add(types.UID(o.Labels[berth.LabelMoving]))
+	case *corev1.Pod:
+		add(types.UID(o.Annotations[berth.AnnotationStoppedBy]))
+	}
+	return uids
+}
+
+func movedClaims(object client.Object) (names []string) {
+	if op := object.(*berth.VolumeOperation); op.Status.Move != nil && !operation.Finished(op) {
+		for _, v := range op.Status.Move.Volumes {
+			names = append(names, v.Claim.String())
+		}
+	}
+	return names
+}
+
+func markedKinds() []client.Object {
+	return []client.Object{
+		&berth.VolumeOperation{}, &berth.DiskLedger{},
+		&corev1.PersistentVolume{}, &corev1.PersistentVolumeClaim{}, &corev1.Pod{},
+	}
+}
+
+func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
+	err := indexer.IndexField(ctx, &berth.VolumeOperation{}, byMovedClaim, movedClaims)
+	for _, kind := range markedKinds() {
+		err = errors.Join(err, indexer.IndexField(ctx, kind, byOperation, operationsOf))
+	}
+	return err
+}
+
+func (r *reconciler) watch(b *builder.Builder) *builder.Builder {
+	for _, kind := range markedKinds() {
+		b = b.Watches(kind, handler.EnqueueRequestsFromMapFunc(r.concerned))
+	}
+	onNode := handler.EnqueueRequestsFromMapFunc(r.onNode)
+	return b.Watches(&corev1.Node{}, onNode, builder.WithPredicates(view.NodeChanged))
+}
+
+// concerned requests the operations whose marks an object has, and those that move its claims.
+func (r *reconciler) concerned(ctx context.Context, object client.Object) (requests []reconcile.Request) {
+	uids := operationsOf(object)
+	switch o := object.(type) {
+	case *corev1.Pod:
+		for _, name := range claims.Of(o) {
+			uids = append(uids, r.moving(ctx, o.Namespace, name)...)
+		}
+	case *corev1.PersistentVolumeClaim:
+		uids = append(uids, r.moving(ctx, o.Namespace, o.Name)...)
+	case *corev1.PersistentVolume:
+		if ref := o.Spec.ClaimRef; ref != nil {
+			uids = append(uids, r.moving(ctx, ref.Namespace, ref.Name)...)
+		}
+	}
+	for _, uid := range uids {
+		requests = append(requests, view.Key("", uid))
+	}
+	return requests
+}
+
+// moving finds the operations that move a claim. One that was deleted is found by the claim's label. The
+// reads are of a synced cache, which does not fail.
+func (r *reconciler) moving(ctx context.Context, namespace, claim string) (uids []string) {
+	var list berth.VolumeOperationList
+	_ = r.view.List(ctx, &list, client.MatchingFields{byMovedClaim: namespace + "/" + claim}, client.UnsafeDisableDeepCopy)
+	for _, op := range cluster.Pointers(list.Items) {
+		uids = append(uids, string(op.UID))
+	}
+	if c, _ := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, namespace, claim); c != nil {
+		uids = append(uids, operationsOf(c)...)
+	}
+	return uids
+}
+
+func (r *reconciler) onNode(ctx context.Context, node client.Object) []reconcile.Request {
+	if l, _ := view.Find[berth.DiskLedger](ctx, r.view, "", node.GetName()); l != nil {
+		return r.concerned(ctx, l)
+	}
+	return nil
+}

@@ -1,0 +1,59 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/operation"
+)
+
+// nodeDisks reads the arguments NODE [DISK].
+func nodeDisks(args []string) *berth.NodeDisks {
+	disks := &berth.NodeDisks{Node: berth.NodeName(args[0])}
+	if len(args) > 1 {
+		disks.Disk = args[1]
+	}
+	return disks
+}
+
+func (a *app) drain() *cobra.Command {
+	var o moveOptions
+	cmd := &cobra.Command{
+		Use: "drain NODE [DISK]", Short: "Cordon a node's disks, or one, and move every volume off them",
+		Example: "  kubectl berth drain node1\n  kubectl berth drain node1 /mnt/nvme1 --dry-run",
+		Args:    cobra.RangeArgs(1, 2), ValidArgsFunction: a.completing(nodesThenDisks),
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
+			return s.drain(ctx, nodeDisks(args), o)
+		}),
+	}
+	o.bind(cmd)
+	return cmd
+}
+
+func (s *session) drain(ctx context.Context, ask *berth.NodeDisks, o moveOptions) error {
+	c, err := s.forMove(ctx, "")
+	if err != nil {
+		return err
+	}
+	plan, err := c.PlanDrain(ask)
+	if err != nil {
+		return err
+	}
+	for _, planned := range plan.Moves {
+		s.describeRoute(planned.Route)
+	}
+	for _, why := range plan.Stuck {
+		s.printf("Cannot move %s\n", safe(why))
+	}
+	if plan.Waits {
+		s.printf("Some volumes are being made or moved, and are planned when that has ended.\n")
+	} else if len(plan.Moves)+len(plan.Stuck) == 0 {
+		s.printf("%s has no volume to move.\n", safe(operation.NameDisks(ask)))
+	}
+	if o.dryRun && len(plan.Stuck) > 0 {
+		return errNo
+	}
+	return s.start(ctx, "drain", berth.VolumeOperationSpec{Drain: ask}, o)
+}

@@ -1,0 +1,160 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/move"
+	"berth.dev/berth/internal/kube/write"
+)
+
+// moveOptions are the flags that move, drain and relocate share.
+type moveOptions struct{ dryRun, wait bool }
+
+func (o *moveOptions) bind(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "say what would happen, and change nothing; exit 1 if it cannot work")
+	cmd.Flags().BoolVar(&o.wait, "wait", true, "follow it to its end")
+}
+
+func (a *app) move() *cobra.Command {
+	var o moveOptions
+	var toNode, toDisk string
+	cmd := &cobra.Command{
+		Use:   "move (claim/NAME | pod/NAME | TASK INDEX)",
+		Short: "Move volumes to another disk or node, and stop their pod only for the end of the copy",
+		Example: "  kubectl berth move db 0\n  kubectl berth move pod/web-0 --to-node node2\n" +
+			"  kubectl berth move claim/data-web-0 --to-disk /mnt/nvme3 --dry-run",
+		Args: cobra.RangeArgs(1, 2), ValidArgsFunction: a.completing(movables),
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
+			ask := &berth.MoveOperation{Namespace: s.namespace, ToNode: berth.NodeName(toNode), ToDisk: toDisk}
+			return s.move(ctx, args, ask, o)
+		}),
+	}
+	o.bind(cmd)
+	cmd.Flags().StringVar(&toNode, "to-node", "", "the node to go to; by default Berth chooses")
+	cmd.Flags().StringVar(&toDisk, "to-disk", "", "the path or ID of the disk to go to, on --to-node or on the same node")
+	nodes := func(ctx context.Context, s *session, _ []string) []string { return nodesThenDisks(ctx, s, nil) }
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("to-node", a.completing(nodes)))
+	return cmd
+}
+
+func movables(ctx context.Context, s *session, args []string) []string {
+	if len(args) == 0 {
+		return subjects(ctx, s, args)
+	}
+	return tasksThenIndexes(ctx, s, args)
+}
+
+// forMove reads the cluster as the manager does before it chooses a target.
+func (s *session) forMove(ctx context.Context, namespace string) (*move.Cluster, error) {
+	if _, err := s.findBerth(ctx); err != nil {
+		return nil, err
+	}
+	pools, err := s.view.Pools(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c, err := s.view.ForMove(ctx, s, pools, namespace)
+	if err != nil {
+		return nil, err
+	}
+	c.Unguarded, err = write.TryLosingClaim(ctx, s, c)
+	return c, s.excuse(err)
+}
+
+func (s *session) move(ctx context.Context, args []string, ask *berth.MoveOperation, o moveOptions) error {
+	c, err := s.forMove(ctx, s.namespace)
+	if err != nil {
+		return err
+	}
+	if ask.Claims, err = s.claimsToMove(ctx, c, args); err != nil {
+		return err
+	}
+	route, err := c.Route(ask)
+	if err != nil && o.dryRun {
+		s.printf("It cannot be moved: %s\n", safe(err.Error()))
+		return errNo
+	} else if unlessPassing(err) != nil {
+		return err
+	}
+	if route != nil {
+		s.describeRoute(route)
+		for _, r := range cluster.Pointers(route.From.Ledger.Spec.Reservations) {
+			if r.State == berth.Committed && r.Claim.Namespace == ask.Namespace && slices.Contains(ask.Claims, r.Claim.Name) {
+				ask.Volumes = append(ask.Volumes, r.ID)
+			}
+		}
+	}
+	return s.start(ctx, "move", berth.VolumeOperationSpec{Move: ask}, o)
+}
+
+func (s *session) describeRoute(route *move.Route) {
+	for _, leg := range route.Legs {
+		r := leg.Source
+		s.printf("%s (%s): from %s on %s to %s on %s\n", r.Claim, bytesize.Down(leg.Bytes),
+			safe(r.Path), route.From.Node.Name, safe(route.To.Node.Disks[leg.Disk].Path), route.To.Node.Name)
+	}
+	for _, pod := range route.Pods {
+		s.printf("  pod %s runs during the copy, and restarts at its end\n", pod.Name)
+	}
+}
+
+func (s *session) claimsToMove(ctx context.Context, c *move.Cluster, args []string) (names []string, err error) {
+	kind, name, found := strings.Cut(args[0], "/")
+	switch kind = strings.TrimSuffix(strings.ToLower(kind), "s"); {
+	case len(args) == 2 && !found:
+		return claimsOfInstance(c, args[0], args[1])
+	case len(args) == 1 && found && slices.Contains([]string{"claim", "pvc", "persistentvolumeclaim"}, kind):
+		return []string{name}, nil
+	case len(args) == 1 && found && (kind == "pod" || kind == "po"):
+		var pod corev1.Pod
+		if err := s.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: name}, &pod); err != nil {
+			return nil, err
+		}
+		return claimsOfPod(c, &pod)
+	default:
+		return nil, errors.New("write claim/NAME, pod/NAME, or a task and an index such as db 0")
+	}
+}
+
+func claimsOfInstance(c *move.Cluster, task, index string) (names []string, err error) {
+	number, isNumber := claims.Number(index)
+	for _, claim := range c.Claims {
+		ref := claims.Ref(claim)
+		if isNumber && ref.Task == task && ref.Index == number && !claims.Superseded(claim) {
+			names = append(names, claim.Name)
+		}
+	}
+	if len(names) == 0 {
+		return nil, fmt.Errorf("no task %q has an instance %q with volumes; see kubectl get statefultasks", task, index)
+	}
+	slices.Sort(names)
+	return names, nil
+}
+
+func claimsOfPod(c *move.Cluster, pod *corev1.Pod) (names []string, err error) {
+	for _, claim := range c.Claims {
+		_, ours := c.Pools[claims.Pool(claim)]
+		for _, name := range claims.Of(pod) {
+			if name == claim.Name && ours && !claims.Ephemeral(pod, claim) {
+				names = append(names, name)
+			}
+		}
+	}
+	if len(names) == 0 {
+		return nil, fmt.Errorf("pod %s has no volume of Berth's that outlives it; an ephemeral claim cannot move", pod.Name)
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
+}

@@ -1,0 +1,73 @@
+package move
+
+import (
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/delay"
+	"berth.dev/berth/internal/core/operation"
+)
+
+// An operation that Berth asked for itself is tried again after so many times Options.Answer. One that
+// had begun may have stopped a pod, so it waits longer.
+const (
+	refusedAnswers = 2
+	abortedAnswers = 120
+)
+
+// Automatic decides which operations a node's annotation and its volumes' growth call for. existing finds
+// an operation by name.
+func (c *Cluster) Automatic(
+	m cluster.Machine, existing func(name string) *berth.VolumeOperation, o Options,
+) (actions []Action, alarm delay.Alarm) {
+	alarm.Now = o.Now
+	ensure := func(name string, spec berth.VolumeOperationSpec) {
+		op := existing(name)
+		if op == nil {
+			op = &berth.VolumeOperation{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}
+			actions = append(actions, CreateOperation{op})
+		} else if operation.Finished(op) && !operation.Succeeded(op) && alarm.Due(retryAt(op, o.Answer)) {
+			actions = append(actions, DeleteOperation{op})
+		}
+	}
+	drain := fmt.Sprintf("drain-node-%.240s", m.Node.Name)
+	if m.Object != nil && m.Object.Annotations[berth.AnnotationDrain] == "true" {
+		ensure(drain, berth.VolumeOperationSpec{Drain: &berth.NodeDisks{Node: berth.NodeName(m.Node.Name)}})
+	} else if op := existing(drain); op != nil {
+		actions = append(actions, DeleteOperation{op})
+	}
+	for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
+		if c.outgrown(m, r) {
+			ensure("grow-"+string(r.ID), berth.VolumeOperationSpec{Move: &berth.MoveOperation{
+				Namespace: r.Claim.Namespace, Claims: []string{r.Claim.Name}, Volumes: []berth.VolumeID{r.ID}, Grow: true,
+			}})
+		}
+	}
+	return actions, alarm
+}
+
+func retryAt(op *berth.VolumeOperation, answer time.Duration) time.Time {
+	if op.Status.StartTime == nil {
+		return op.Status.CompletionTime.Add(refusedAnswers * answer)
+	}
+	return op.Status.CompletionTime.Add(abortedAnswers * answer)
+}
+
+// outgrown reports whether a volume asks for more than its disk has, in a pool that moves such volumes.
+func (c *Cluster) outgrown(m cluster.Machine, r *berth.Reservation) bool {
+	pool, claim, disk := c.Pools[r.Pool], c.Claims[r.Claim.UID], m.Disk(r.Disk)
+	if pool.DiskPool == nil || pool.Spec.Growth != berth.GrowthMove || claim == nil || disk == nil {
+		return false
+	}
+	readable := m.Ledger.Scanned() && (disk.State == berth.DiskHealthy || disk.State == berth.DiskFull)
+	if !readable || r.State != berth.Committed || r.Move != nil || r.Ephemeral || claims.Bytes(claim) <= r.Bytes {
+		return false
+	}
+	_, err := m.Grow(r, claims.Bytes(claim))
+	return err != nil
+}

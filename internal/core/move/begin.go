@@ -1,0 +1,101 @@
+package move
+
+import (
+	"errors"
+	"time"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/operation"
+)
+
+// begin checks an operation, and puts it in the ledgers.
+func (s *stepper) begin() {
+	if s.lacks(ReadCluster) {
+		return
+	}
+	var err error
+	if spec := s.Operation.Spec; spec.Relocate != nil {
+		err = s.beginRelocation(spec.Relocate)
+	} else {
+		err = s.beginMove(spec.Move)
+	}
+	if wait, passing := errors.AsType[operation.Wait](err); passing {
+		s.say(berth.ReasonWaiting, "%s", wait)
+		s.wakeIn(s.pollAfter())
+	} else if err != nil {
+		s.step.Status = operation.Fail(s.Operation, s.Now, err)
+	}
+}
+
+// pollAfter is how soon to look again at something that is not watched. It grows with the wait.
+func (s *stepper) pollAfter() time.Duration {
+	return min(max(s.Now.Sub(s.Operation.CreationTimestamp.Time)/20, s.Answer/30), s.Answer)
+}
+
+// beginMove writes the source's ledger first, where only one move of a volume can get in.
+func (s *stepper) beginMove(ask *berth.MoveOperation) error {
+	route, err := s.Route(ask)
+	if err == nil {
+		err = s.busy(route)
+	}
+	if err != nil {
+		return err
+	}
+	from, to := route.From, route.To
+	for _, leg := range route.Legs {
+		r, disk := leg.Source, to.Node.Disks[leg.Disk]
+		p := &pair{ref: r.Claim, source: r, Passage: berth.Passage{
+			Operation: s.UID, Hostname: to.Ledger.Spec.Hostname, Bytes: leg.Bytes,
+			From: placeOf(from, r), To: berth.VolumePlace{Node: to.Node.Name, Disk: disk.ID, Path: disk.Path, Volume: s.NewID()},
+		}}
+		s.pairs = append(s.pairs, p)
+		s.change(p.From, lifecycle.Move, lifecycle.Person).Move = &berth.Move{
+			Passage: p.Passage, Phase: berth.MoveCopying, Since: s.now(), Peer: to.Ledger.Status.Copier,
+			BytesPerSecond: s.limits(r).BytesPerSecond / int64(len(route.Legs)), ShadowBytes: shadowRoom(route, r),
+			Pods: writersAmong(route.Pods),
+		}
+	}
+	for _, p := range s.pairs {
+		move := &berth.Move{Passage: p.Passage, Phase: berth.MoveCopying, Since: s.now(), Peer: from.Ledger.Status.Copier}
+		s.add(p.To.Node, s.successor(p, move), lifecycle.Move)
+	}
+	s.progress().Phase = berth.MoveCopying
+	s.say(berth.ReasonInProgress, "copying to %s", s.pairs[0].To)
+	return nil
+}
+
+func placeOf(m cluster.Machine, r *berth.Reservation) berth.VolumePlace {
+	return berth.VolumePlace{Node: m.Node.Name, Disk: r.Disk, Path: r.Path, Volume: r.ID}
+}
+
+// successor is the target's reservation, with no state yet.
+func (s *stepper) successor(p *pair, move *berth.Move) berth.Reservation {
+	r := p.source
+	return berth.Reservation{
+		ID: p.To.Volume, Since: s.now(), Pool: r.Pool, Disk: p.To.Disk, Path: p.To.Path, Bytes: p.Bytes, Move: move,
+		Claim: r.Claim, Owner: r.Owner, ReclaimPolicy: r.ReclaimPolicy, Revocable: r.Revocable, Ephemeral: r.Ephemeral,
+	}
+}
+
+// shadowRoom is what to reserve for reflinks on the source, or 0 for none. The pod may rewrite every block,
+// and the agent then counts the old ones as others' use too, so the disk needs twice that to spare. Where
+// use is enforced or lent, those blocks could cost someone a pod or a volume.
+func shadowRoom(route *Route, r *berth.Reservation) int64 {
+	node, disk := route.From.Node, route.From.Disk(r.Disk)
+	var needed int64
+	for _, leg := range route.Legs {
+		needed += 2 * leg.Source.Bytes
+		if route.To.Node.Name == node.Name && route.To.Ledger.Status.Disks[leg.Disk].Filesystem == disk.Filesystem {
+			return 0
+		}
+	}
+	room := node.Room(&node.Disks[node.Index(r.Disk)])
+	suitable := disk.Labels[berth.LabelFilesystem] == "xfs" && disk.State == berth.DiskHealthy &&
+		disk.Enforcement == berth.EnforcementReport && disk.OversubscriptionPercent == 0
+	if !suitable || min(room.Firm, room.Revocable) < needed {
+		return 0
+	}
+	return r.Bytes
+}

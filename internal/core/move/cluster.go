@@ -1,0 +1,171 @@
+// Package move decides how volumes change disk: where they go, each step of the way, and which moves a
+// drain or a growth starts. docs/moving.md describes the steps.
+package move
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/types"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/core/pools"
+)
+
+// Cluster is what decisions about moves rest on. Choosing a target takes all pods, and the claims and
+// tasks of the namespaces concerned.
+type Cluster struct {
+	Fleet  []cluster.Machine
+	Pools  map[string]cluster.Pool
+	Claims map[types.UID]*corev1.PersistentVolumeClaim
+	// PVs are by name.
+	PVs   map[string]*corev1.PersistentVolume
+	Pods  []*corev1.Pod
+	Tasks []*berth.StatefulTask
+	// Unguarded says why a claim could go Lost while its PersistentVolume is swapped; empty if it cannot.
+	Unguarded string
+
+	// planned holds the node that each claim goes to by a move that is planned and not begun.
+	planned map[string]string
+}
+
+// NewCluster returns one with nothing in it.
+func NewCluster() *Cluster {
+	return &Cluster{Claims: map[types.UID]*corev1.PersistentVolumeClaim{}, PVs: map[string]*corev1.PersistentVolume{}}
+}
+
+// machine has no inventory if the node has no ledger that can be relied on.
+func (c *Cluster) machine(node string) cluster.Machine {
+	for _, m := range c.Fleet {
+		if m.Node.Name == node && m.Ledger.Authentic() {
+			return m
+		}
+	}
+	return cluster.Machine{}
+}
+
+func (c *Cluster) ledgerOf(node berth.NodeName) (cluster.Machine, error) {
+	m := c.machine(string(node))
+	if m.Inventory == nil {
+		return m, fmt.Errorf("there is no ledger for %s; see kubectl get diskledgers", node)
+	}
+	return m, nil
+}
+
+// edit gives a node disks of its own in this fleet, for a plan to book.
+func (c *Cluster) edit(node string) *placement.Node {
+	m := &c.Fleet[slices.IndexFunc(c.Fleet, func(m cluster.Machine) bool { return m.Node.Name == node })]
+	inv := *m.Inventory
+	inv.Node, m.Inventory = inv.Node.Clone(), &inv
+	return inv.Node
+}
+
+func (c *Cluster) limits(r *berth.Reservation) pools.Moves {
+	return pools.MovesOf(c.Pools[r.Pool].DiskPool)
+}
+
+// volume is a claim with its place.
+type volume struct {
+	claim *corev1.PersistentVolumeClaim
+	on    cluster.Machine
+	*berth.Reservation
+}
+
+// volumeOf has no reservation if the claim has no volume of Berth's.
+func (c *Cluster) volumeOf(claim *corev1.PersistentVolumeClaim) volume {
+	for _, m := range c.Fleet {
+		for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
+			if r.Claim.UID == claim.UID && r.State == berth.Committed && m.Ledger.Authentic() {
+				return volume{claim, m, r}
+			}
+		}
+	}
+	return volume{claim: claim}
+}
+
+func (c *Cluster) claimNamed(namespace, name string) *corev1.PersistentVolumeClaim {
+	for _, claim := range c.Claims {
+		if claim.Namespace == namespace && claim.Name == name {
+			return claim
+		}
+	}
+	return nil
+}
+
+func uses(pod *corev1.Pod, claim berth.ClaimRef) bool {
+	for _, name := range claims.Of(pod) {
+		if name == claim.Name && pod.Namespace == claim.Namespace {
+			return true
+		}
+	}
+	return false
+}
+
+// users lists the pods that name any of some claims, and have not ended.
+func (c *Cluster) users(refs ...berth.ClaimRef) (pods []*corev1.Pod) {
+	for _, pod := range c.Pods {
+		if !claims.Ended(pod) && slices.ContainsFunc(refs, func(ref berth.ClaimRef) bool { return uses(pod, ref) }) {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
+
+func refsOf(volumes []volume) (refs []berth.ClaimRef) {
+	for _, v := range volumes {
+		refs = append(refs, v.Claim)
+	}
+	return refs
+}
+
+// linked adds to some volumes all others that have to be on the same node. A pod's ephemeral volumes are
+// not among them, since its successor gets new ones.
+func (c *Cluster) linked(volumes []volume) []volume {
+	all, home := slices.Clone(volumes), volumes[0].on
+	for i := 0; i < len(all); i++ {
+		pods := c.users(all[i].Claim)
+		for _, r := range cluster.Pointers(home.Ledger.Spec.Reservations) {
+			claim := c.Claims[r.Claim.UID]
+			known := slices.ContainsFunc(all, func(v volume) bool { return v.Claim.UID == r.Claim.UID })
+			if known || claim == nil || r.State != berth.Committed || r.Ephemeral {
+				continue
+			}
+			shared := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return uses(pod, r.Claim) })
+			if shared || sameInstance(all[i].claim, claim) || (len(pods) == 0 && sameReplica(all[i].claim, claim)) {
+				all = append(all, volume{claim, home, r})
+			}
+		}
+	}
+	return all
+}
+
+func sameInstance(a, b *corev1.PersistentVolumeClaim) bool {
+	x, y := claims.Ref(a), claims.Ref(b)
+	return x.Task != "" && x.Namespace == y.Namespace && x.Task == y.Task && x.Index == y.Index &&
+		!claims.Superseded(a) && !claims.Superseded(b)
+}
+
+// sameReplica recognizes the claims of a StatefulSet's replica that has no pod now. They have the set's
+// selector for labels, and end in one ordinal.
+func sameReplica(a, b *corev1.PersistentVolumeClaim) bool {
+	ordinal := func(c *corev1.PersistentVolumeClaim) string { return c.Name[strings.LastIndex(c.Name, "-")+1:] }
+	_, numbered := claims.Number(ordinal(a))
+	subset := equality.Semantic.DeepDerivative(a.Labels, b.Labels) || equality.Semantic.DeepDerivative(b.Labels, a.Labels)
+	return numbered && a.Namespace == b.Namespace && ordinal(a) == ordinal(b) &&
+		len(a.Labels) > 0 && len(b.Labels) > 0 && subset
+}
+
+func (c *Cluster) taskOf(namespace, name string) *berth.StatefulTask {
+	for _, t := range c.Tasks {
+		if t.Namespace == namespace && t.Name == name {
+			return t
+		}
+	}
+	return nil
+}

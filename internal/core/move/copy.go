@@ -1,0 +1,377 @@
+package move
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/volumes"
+)
+
+// stallAnswers is for how many times Options.Answer a copy may make no progress: time for a node to reboot.
+const stallAnswers = 20
+
+// advance takes a move that is in the ledgers one step on.
+func (s *stepper) advance() {
+	if s.any(given) {
+		s.handOver()
+		return
+	}
+	if s.any(func(p *pair) bool { return p.source == nil || p.target == nil }) {
+		// If the operation has not started, only its first write was made, and it begins again.
+		s.undo("a ledger has lost its record of the move")
+		return
+	}
+	s.noteProgress()
+	if why := s.failure(); why != "" {
+		s.undo(why)
+		return
+	}
+	s.introduce()
+	switch s.order().Phase {
+	case berth.MoveCopying:
+		s.copying()
+	case berth.MoveClosing:
+		s.closing()
+	case berth.MoveStopping:
+		s.stopping()
+	default:
+		s.lastPass()
+	}
+}
+
+func given(p *pair) bool {
+	is := func(r *berth.Reservation) bool { return r != nil && r.Move.Phase == berth.MoveGiven }
+	return is(p.source) || is(p.target)
+}
+
+// order is what all of the sources have in common.
+func (s *stepper) order() *berth.Move { return s.pairs[0].source.Move }
+
+func (s *stepper) noteProgress() {
+	status := s.progress()
+	status.Phase, status.Pass, status.CopiedBytes, status.TotalBytes = s.order().Phase, 0, 0, 0
+	for _, p := range s.pairs {
+		c := s.copyAt(p, p.From)
+		status.Pass = min(cmp.Or(status.Pass, c.Passes+1), c.Passes+1)
+		status.TotalBytes += c.TotalBytes
+		if c.Passes > 0 {
+			c.CoveredBytes = c.TotalBytes
+		}
+		status.CopiedBytes += min(c.CoveredBytes, c.TotalBytes)
+	}
+}
+
+// failure says why a move that has not been given cannot go on.
+func (s *stepper) failure() string {
+	if !s.wanted() {
+		return "it was cancelled"
+	}
+	if earlier := s.progress().Failure; earlier != "" {
+		return earlier
+	}
+	for _, p := range s.pairs {
+		if why := s.failureOf(p); why != "" {
+			return why
+		}
+	}
+	order, limit := s.order(), s.limits(s.pairs[0].source).MaxStop
+	if order.Phase != berth.MoveCopying && s.step.Alarm.Elapsed(order.Since.Time, limit) {
+		return fmt.Sprintf("it was closed for longer than maxStop (%s), in phase %s%s", limit, order.Phase, s.heldUpBy())
+	}
+	stall := stallAnswers * s.Answer
+	if order.Phase == berth.MoveCopying && !s.caughtUp() && s.step.Alarm.Due(s.Now.Add(stall-s.Idle)) {
+		return fmt.Sprintf("the copy made no progress for %s%s", stall, s.heldUpBy())
+	}
+	return ""
+}
+
+func (s *stepper) failureOf(p *pair) string {
+	from, to := s.machine(p.From.Node), s.machine(p.To.Node)
+	closed := p.source.Move.Phase != berth.MoveCopying
+	switch source, target := s.copyAt(p, p.From), s.copyAt(p, p.To); {
+	case p.claim == nil || p.claim.DeletionTimestamp != nil:
+		return fmt.Sprintf("claim %s was deleted", p.ref)
+	case !volumes.At(p.pv, p.From) || p.pv.DeletionTimestamp != nil:
+		return fmt.Sprintf("the PersistentVolume of claim %s was deleted", p.ref)
+	case p.source.Revoked || p.target.Revoked:
+		return fmt.Sprintf("the space that claim %s borrows is needed", p.ref)
+	case to.Object == nil || (closed && eligible.Lost(to.Object)):
+		return fmt.Sprintf("node %s is not ready or is gone", p.To.Node)
+	case from.Object == nil:
+		return fmt.Sprintf("node %s is gone", p.From.Node)
+	case s.report(p.From).State == berth.VolumeLost:
+		return fmt.Sprintf("the volume of claim %s is no longer on its disk", p.ref)
+	case source.Failure != "":
+		return fmt.Sprintf("claim %s could not be read from %s: %s", p.ref, p.From, source.Failure)
+	case target.Failure != "":
+		return fmt.Sprintf("claim %s could not be written to %s: %s", p.ref, p.To, target.Failure)
+	default:
+		return ""
+	}
+}
+
+// heldUpBy is what the agents wait for, to end a sentence with.
+func (s *stepper) heldUpBy() string {
+	for _, p := range s.pairs {
+		if why := cmp.Or(s.copyAt(p, p.From).Waiting, s.copyAt(p, p.To).Waiting); why != "" {
+			return ": " + why
+		}
+	}
+	return ""
+}
+
+// introduce keeps each end's order up with the other agent, whose key and address change when it restarts.
+func (s *stepper) introduce() {
+	for _, p := range s.pairs {
+		if peer := s.machine(p.To.Node).Ledger.Status.Copier; peer != p.source.Move.Peer {
+			s.change(p.From, lifecycle.Advance, lifecycle.Manager).Move.Peer = peer
+		}
+		if peer := s.machine(p.From.Node).Ledger.Status.Copier; peer != p.target.Move.Peer {
+			s.change(p.To, lifecycle.Advance, lifecycle.Manager).Move.Peer = peer
+		}
+	}
+}
+
+func (s *stepper) caughtUp() bool {
+	return !s.any(func(p *pair) bool { return !s.copyAt(p, p.From).CaughtUp })
+}
+
+func (s *stepper) copying() {
+	if !s.caughtUp() {
+		s.followPods()
+		s.tidy()
+		s.say(berth.ReasonInProgress, "copying to %s%s", s.pairs[0].To, s.heldUpBy())
+		return
+	}
+	if s.lacks(ReadPods) {
+		return
+	}
+	settled := s.followPods()
+	if why := s.whyNotClose(settled); why != "" {
+		s.tidy()
+		s.say(berth.ReasonWaiting, "the copy is kept up to date, and the pods run on: %s", why)
+		s.wakeIn(s.pollAfter())
+		return
+	}
+	if s.lacks(ReadCluster) {
+		return
+	}
+	if why := s.whyNever(); why != "" {
+		s.undo(why)
+		return
+	}
+	s.mark()
+	token := string(s.NewID())
+	s.changeSources(func(_ *pair, m *berth.Move) { m.Phase, m.Token, m.Since = berth.MoveClosing, token, s.now() })
+	s.say(berth.ReasonInProgress, "closing the source")
+}
+
+func (s *stepper) whyNotClose(settled bool) string {
+	first := s.pairs[0]
+	if err := cmp.Or(serves(s.machine(first.From.Node)), serves(s.machine(first.To.Node))); err != nil {
+		return err.Error()
+	}
+	if !settled {
+		return "a pod has just gone, and may still be running"
+	}
+	return s.evictionDenied()
+}
+
+func (s *stepper) evictionDenied() string {
+	s.step.ToEvict = slices.DeleteFunc(s.writers(), stopping)
+	if len(s.step.ToEvict) > 0 && s.lacks(ReadEvictions) {
+		return ""
+	}
+	return s.Denied
+}
+
+// whyNever repeats the first checks just before the pods are stopped, since a copy can take hours.
+func (s *stepper) whyNever() string {
+	var moving []volume
+	for _, p := range s.pairs {
+		took := time.Duration(s.copyAt(p, p.From).PassMilliseconds) * time.Millisecond
+		if limit := s.limits(p.source).MaxStop; took > limit {
+			return fmt.Sprintf("a pass over claim %s takes %s, more than maxStop (%s), and gets no shorter",
+				p.ref, took.Round(time.Second), limit)
+		}
+		moving = append(moving, volume{p.claim, s.machine(p.From.Node), p.source})
+	}
+	from, to := moving[0].on, s.machine(s.pairs[0].To.Node)
+	if all := s.linked(moving); from.Node.Name != to.Node.Name && len(all) > len(moving) {
+		return fmt.Sprintf("claim %s is now used together with it; move it again, and both go", all[len(moving)].Claim)
+	}
+	if err := s.checkPods(s.refs(), from, to); err != nil {
+		return err.Error()
+	}
+	return s.Unguarded
+}
+
+// writers are the pods that have, or may be getting, the volumes mounted.
+func (s *stepper) writers() []*corev1.Pod {
+	return slices.DeleteFunc(s.users(s.refs()...), func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" })
+}
+
+func writersAmong(pods []*corev1.Pod) (writers []berth.MovePod) {
+	for _, pod := range pods {
+		if pod.Spec.NodeName != "" {
+			grace := ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+			writers = append(writers, berth.MovePod{Name: pod.Name, UID: pod.UID, GraceSeconds: grace})
+		}
+	}
+	slices.SortFunc(writers, func(a, b berth.MovePod) int { return cmp.Compare(a.Name, b.Name) })
+	return writers
+}
+
+func (s *stepper) pod(p berth.MovePod) *corev1.Pod {
+	if i := slices.IndexFunc(s.Pods, func(pod *corev1.Pod) bool { return pod.UID == p.UID }); i >= 0 {
+		return s.Pods[i]
+	}
+	return nil
+}
+
+// Kubelets notice a deletion within killMargin. A grace period beyond maxGrace is left to the agent's own checks.
+const (
+	killMargin = 2 * time.Second
+	maxGrace   = 600
+)
+
+// mayRunUntil is until when a pod that has gone may still run. One that was deleted by force is gone at
+// once, and its kubelet then gives it its grace period.
+func (s *stepper) mayRunUntil(pods []berth.MovePod) *metav1.Time {
+	until := s.order().NotBefore
+	for _, p := range pods {
+		end := s.Now.Add(time.Duration(min(p.GraceSeconds, maxGrace))*time.Second + killMargin).Truncate(time.Second)
+		if s.pod(p) == nil && (until == nil || end.After(until.Time)) {
+			until = &metav1.Time{Time: end}
+		}
+	}
+	return until
+}
+
+// followPods records the pods that may be writing. It reports whether no other pod can be.
+func (s *stepper) followPods() (settled bool) {
+	if order := s.order(); !slices.Equal(order.Pods, writersAmong(s.writers())) && s.lacks(ReadPods) {
+		return false
+	}
+	return s.recordPods(writersAmong(s.writers()))
+}
+
+func (s *stepper) recordPods(pods []berth.MovePod) (settled bool) {
+	until := s.mayRunUntil(s.order().Pods)
+	if !slices.Equal(s.order().Pods, pods) || !equality.Semantic.DeepEqual(until, s.order().NotBefore) {
+		s.changeSources(func(_ *pair, m *berth.Move) { m.Pods, m.NotBefore = pods, until })
+	}
+	return until == nil || s.step.Alarm.Due(until.Time)
+}
+
+// mark prepares the claims and PersistentVolumes for a swap. It reports whether they were ready.
+func (s *stepper) mark() (ready bool) {
+	before := len(s.step.Actions)
+	for _, p := range s.pairs {
+		if p.claim != nil && p.claim.Labels[berth.LabelMoving] != string(s.UID) {
+			s.do(LabelClaim{p.claim, s.UID})
+		}
+		if !p.marked() {
+			s.do(MarkPV{p.pv, volumes.LeavingMark(p.Passage)})
+		}
+	}
+	return len(s.step.Actions) == before
+}
+
+func (p *pair) marked() bool {
+	passage, marked := volumes.Leaving(p.pv)
+	return marked && passage == p.Passage
+}
+
+// closing stops the pods once no other can start.
+func (s *stepper) closing() {
+	s.say(berth.ReasonInProgress, "closing the source%s", s.heldUpBy())
+	if s.any(func(p *pair) bool { return s.copyAt(p, p.From).Token != s.order().Token }) || s.lacks(ReadPods) {
+		return
+	}
+	writers := s.writers()
+	running := slices.DeleteFunc(slices.Clone(writers), stopping)
+	for _, pod := range running {
+		if err := remade(pod); err != nil {
+			s.undo(err.Error())
+			return
+		}
+	}
+	for _, pod := range running {
+		s.do(HoldPod{pod, s.UID})
+	}
+	s.recordPods(writersAmong(writers))
+	s.changeSources(func(_ *pair, m *berth.Move) { m.Phase = berth.MoveStopping })
+	s.evict(running)
+}
+
+func (s *stepper) evict(pods []*corev1.Pod) {
+	for _, pod := range pods {
+		s.do(EvictPod{pod})
+	}
+	if status := s.progress(); len(pods) > 0 && status.StopTime == nil {
+		status.StopTime, status.StoppedPods = &metav1.MicroTime{Time: s.Now}, countReady(pods)
+	}
+	s.say(berth.ReasonInProgress, "waiting for the pods to stop")
+}
+
+// stopping waits for the kubelet's word that each pod has ended.
+func (s *stepper) stopping() {
+	if s.lacks(ReadPods) {
+		return
+	}
+	present := slices.DeleteFunc(slices.Clone(s.order().Pods), func(p berth.MovePod) bool { return s.pod(p) == nil })
+	var running []*corev1.Pod
+	for _, p := range present {
+		if pod := s.pod(p); !claims.Ended(pod) {
+			running = append(running, pod)
+		}
+	}
+	if s.step.ToEvict = slices.DeleteFunc(slices.Clone(running), stopping); len(s.step.ToEvict) > 0 {
+		s.evictAgain(len(s.step.ToEvict) == len(s.order().Pods))
+		return
+	}
+	settled := s.recordPods(present)
+	s.say(berth.ReasonInProgress, "waiting for the pods to stop")
+	// The control plane marks the pods of a lost node as ended, whether or not they have.
+	if len(running) == 0 && settled && !eligible.Lost(s.machine(s.pairs[0].From.Node).Object) {
+		s.changeSources(func(_ *pair, m *berth.Move) { m.Phase = berth.MoveLastPass })
+		s.say(berth.ReasonInProgress, "copying what is left")
+	}
+}
+
+// evictAgain follows an eviction that failed. If no pod has been stopped, the source opens and the copy goes on.
+func (s *stepper) evictAgain(noneStopped bool) {
+	switch {
+	case s.lacks(ReadEvictions):
+	case s.Denied == "":
+		s.evict(s.step.ToEvict)
+	case noneStopped:
+		s.changeSources(func(_ *pair, m *berth.Move) { m.Phase, m.Token = berth.MoveCopying, "" })
+	default:
+		s.undo("its pods cannot all be stopped at once: " + s.Denied)
+	}
+}
+
+// lastPass gives the volumes once every target is whole under the token that stands.
+func (s *stepper) lastPass() {
+	s.say(berth.ReasonInProgress, "copying what is left%s", s.heldUpBy())
+	if s.any(func(p *pair) bool { return s.copyAt(p, p.To).Token != s.order().Token }) || !s.mark() {
+		return
+	}
+	s.changeSources(func(p *pair, m *berth.Move) {
+		m.Phase, m.Since, m.Saved, m.ShadowBytes = berth.MoveGiven, s.now(), volumes.Save(p.pv), 0
+	})
+	s.open(func(p *pair) *berth.SavedVolume { return volumes.Save(p.pv) })
+}

@@ -1,0 +1,293 @@
+package move
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/placement"
+)
+
+// Route is a move that would work as things stand.
+type Route struct {
+	From, To cluster.Machine
+	Legs     []Leg
+	// Pods are those that it stops.
+	Pods []*corev1.Pod
+}
+
+// Leg is one volume's part in a route.
+type Leg struct {
+	Source *berth.Reservation
+	// Disk indexes the disks of the route's target.
+	Disk  int
+	Bytes int64
+}
+
+// ErrMoving matches the refusal of a volume that is in a move already.
+var ErrMoving = errors.New("is being moved already; see kubectl get volumeoperations")
+
+// Route finds where volumes go, or says why they cannot.
+func (c *Cluster) Route(ask *berth.MoveOperation) (*Route, error) {
+	named, err := c.named(ask)
+	if err != nil {
+		return nil, err
+	}
+	all := c.linked(named)
+	if i := slices.IndexFunc(all, func(v volume) bool { return v.Move != nil }); i >= 0 {
+		return nil, fmt.Errorf("claim %s %w", all[i].Claim, ErrMoving)
+	}
+	if c.Unguarded != "" {
+		return nil, errors.New(c.Unguarded)
+	}
+	targets, err := c.targets(ask, named[0])
+	if err != nil {
+		return nil, err
+	}
+	var refusals []error
+	for _, to := range targets {
+		route, err := c.routeTo(to, ask, named, all)
+		if err == nil {
+			return route, nil
+		}
+		refusals = append(refusals, err)
+	}
+	return nil, bestRefusal(refusals)
+}
+
+// noRoom is the refusal of a node's disks.
+type noRoom struct{ error }
+
+// bestRefusal prefers what stands in the way on a node that has the room.
+func bestRefusal(refusals []error) error {
+	for _, err := range refusals {
+		if _, full := errors.AsType[noRoom](err); !full {
+			return err
+		}
+	}
+	if len(refusals) == 1 {
+		return refusals[0]
+	}
+	// The first is the volumes' own node, and the second the emptiest of the others.
+	return fmt.Errorf("no node has room: %w", refusals[1])
+}
+
+func (c *Cluster) named(ask *berth.MoveOperation) (named []volume, err error) {
+	for _, name := range ask.Claims {
+		claim := c.claimNamed(ask.Namespace, name)
+		if claim == nil {
+			return nil, fmt.Errorf("there is no claim %s/%s", ask.Namespace, name)
+		}
+		v := c.volumeOf(claim)
+		switch {
+		case v.Reservation == nil:
+			return nil, fmt.Errorf("claim %s/%s has no volume of Berth's; see kubectl berth volumes", ask.Namespace, name)
+		case len(ask.Volumes) > 0 && !slices.Contains(ask.Volumes, v.ID):
+			return nil, fmt.Errorf("claim %s has moved since this was asked, and is on %s (%s)", v.Claim, v.Path, v.on.Node.Name)
+		case v.Ephemeral:
+			return nil, fmt.Errorf("claim %s is ephemeral, and goes when its pod stops", v.Claim)
+		case ask.Grow && claims.Bytes(claim) <= v.Bytes:
+			return nil, fmt.Errorf("claim %s has the size that it asks for", v.Claim)
+		case len(named) > 0 && named[0].on.Node.Name != v.on.Node.Name:
+			return nil, fmt.Errorf("claims %s and %s are on different nodes; move them one by one", named[0].Claim, v.Claim)
+		}
+		named = append(named, v)
+	}
+	return named, nil
+}
+
+// targets lists the nodes to try: the volumes' own, and then the others, emptiest first.
+func (c *Cluster) targets(ask *berth.MoveOperation, v volume) ([]cluster.Machine, error) {
+	home := v.on.Node.Name
+	if ask.ToNode != "" || ask.ToDisk != "" {
+		m, err := c.ledgerOf(cmp.Or(ask.ToNode, berth.NodeName(home)))
+		return []cluster.Machine{m}, err
+	}
+	others := slices.DeleteFunc(slices.Clone(c.Fleet), func(m cluster.Machine) bool {
+		return m.Node.Name == home || !m.Ledger.Authentic()
+	})
+	slices.SortStableFunc(others, func(a, b cluster.Machine) int {
+		return cmp.Compare(b.Node.Largest(v.Pool).Firm, a.Node.Largest(v.Pool).Firm)
+	})
+	return append([]cluster.Machine{c.machine(home)}, others...), nil
+}
+
+func (c *Cluster) routeTo(to cluster.Machine, ask *berth.MoveOperation, named, all []volume) (*Route, error) {
+	route := &Route{From: named[0].on, To: to}
+	only, err := chosenDisk(to, ask.ToDisk)
+	if err != nil {
+		return nil, err
+	}
+	going := all
+	if to.Node.Name == route.From.Node.Name {
+		going = slices.DeleteFunc(slices.Clone(named), func(v volume) bool { return only != nil && v.Disk == only.ID })
+		if len(going) == 0 {
+			return nil, fmt.Errorf("claim %s is on %s (%s) already", named[0].Claim, only.Path, to.Node.Name)
+		}
+	}
+	if route.Legs, err = c.place(to, only, ask, going, all); err != nil {
+		return nil, err
+	}
+	route.Pods = c.users(refsOf(going)...)
+	for _, v := range going {
+		if err := movable(v); err != nil {
+			return nil, err
+		}
+	}
+	if err := cmp.Or(serves(route.From), serves(to)); err != nil {
+		return nil, err
+	}
+	return route, c.checkPods(refsOf(going), route.From, to)
+}
+
+func chosenDisk(m cluster.Machine, name string) (*placement.Disk, error) {
+	if name == "" {
+		return nil, nil
+	}
+	ids, err := operation.FindDisks(m, name)
+	if err != nil {
+		return nil, err
+	}
+	// A disk that was swapped shares its path with the one that is there now.
+	present := slices.IndexFunc(ids, func(id string) bool { return m.Disk(id).State != berth.DiskMissing })
+	return &m.Node.Disks[m.Node.Index(ids[max(present, 0)])], nil
+}
+
+// place admits the volumes that go, beside those that stay.
+func (c *Cluster) place(
+	to cluster.Machine, only *placement.Disk, ask *berth.MoveOperation, going, all []volume,
+) (legs []Leg, err error) {
+	node, requests := to.Node.Clone(), make([]placement.Volume, len(all))
+	for i, v := range all {
+		requests[i] = placement.Volume{Name: c.nameInPod(v), On: v.Disk, SeparateFrom: claims.SeparateFrom(v.claim)}
+		if !slices.Contains(going, v) {
+			continue
+		}
+		named := slices.Contains(ask.Claims, v.Claim.Name)
+		if requests[i], err = c.request(v, ask.Grow && named); err != nil {
+			return nil, err
+		}
+		if own := node.Index(v.Disk); own >= 0 {
+			node.Disks[own].Closed = cmp.Or(node.Disks[own].Closed, "holds the volume now")
+		}
+		if only != nil && named {
+			if node.Judge(only, &requests[i]) != placement.Fits {
+				return nil, fmt.Errorf("claim %s needs %s, and %s on %s %s",
+					v.Claim, bytesize.Up(requests[i].Bytes), only.Path, node.Name, node.Describe(only, &requests[i]))
+			}
+			if requests[i].Match, err = placement.CompilePath(regexp.QuoteMeta(only.Path)); err != nil {
+				return nil, err
+			}
+		}
+	}
+	grants, err := placement.Place(node, requests)
+	if err != nil {
+		why := placement.Explain([]*placement.Node{node}, requests, err)
+		return nil, noRoom{fmt.Errorf("on %s, %s", node.Name, why.Message)}
+	}
+	for _, g := range grants {
+		legs = append(legs, Leg{Source: all[g.Volume].Reservation, Disk: g.Disk, Bytes: g.Bytes})
+	}
+	return legs, nil
+}
+
+// nameInPod is what separateFrom knows a volume by.
+func (c *Cluster) nameInPod(v volume) string {
+	for _, pod := range c.users(v.Claim) {
+		for name, claim := range claims.Of(pod) {
+			if claim == v.Claim.Name {
+				return name
+			}
+		}
+	}
+	return cmp.Or(v.Claim.Volume, v.Claim.Name)
+}
+
+// request asks for the claim's own kind of disk, and for the larger of the volume's size and its use.
+func (c *Cluster) request(v volume, grow bool) (placement.Volume, error) {
+	pool, exists := c.Pools[v.Pool]
+	if !exists || pool.Closed() != "" {
+		return placement.Volume{}, fmt.Errorf("pool %q of claim %s is gone, or admits nothing", v.Pool, v.Claim)
+	}
+	request, err := claims.Request(v.claim, c.nameInPod(v), pool.DiskPool)
+	if err != nil {
+		return request, fmt.Errorf("claim %s: %w", v.Claim, err)
+	}
+	if !grow {
+		request.Bytes = 0
+	}
+	request.Bytes, request.Revocable = max(request.Bytes, v.Bytes), v.Revocable
+	if report := v.on.Report(v.ID); report.OverSize {
+		most := report.UsedBytes + inventory.UsageStep(v.Bytes, false)
+		request.Bytes = max(request.Bytes, (most+bytesize.Mi-1)/bytesize.Mi*bytesize.Mi)
+	}
+	return request, nil
+}
+
+// movable says why a volume cannot be read from, or is not worth it.
+func movable(v volume) error {
+	disk := v.on.Disk(v.Disk)
+	switch {
+	case v.claim.DeletionTimestamp != nil, v.Revoked:
+		return fmt.Errorf("claim %s is being deleted", v.Claim)
+	case v.PV == "" || v.claim.Status.Phase != corev1.ClaimBound:
+		return operation.Wait(fmt.Sprintf("claim %s is not bound yet", v.Claim))
+	case disk == nil || v.on.Report(v.ID).State == "":
+		return operation.Wait(fmt.Sprintf("the agent on %s has not reported on claim %s yet", v.on.Node.Name, v.Claim))
+	case disk.State == berth.DiskMissing, disk.State == berth.DiskHung:
+		return fmt.Errorf("the disk of claim %s (%s, %s) %s", v.Claim, v.on.Node.Name, v.Path, disk.Message)
+	case v.on.Report(v.ID).State == berth.VolumeLost:
+		return fmt.Errorf("the volume of claim %s is no longer on its disk", v.Claim)
+	default:
+		return nil
+	}
+}
+
+// serves says why a node cannot be an end of a move.
+func serves(m cluster.Machine) error {
+	switch name := m.Node.Name; {
+	case eligible.Lost(m.Object):
+		return fmt.Errorf("node %s is not ready or is gone", name)
+	case m.AgentDown:
+		return fmt.Errorf("the agent on %s is not running", name)
+	case !m.Ledger.Status.Has(berth.FeatureMove):
+		return fmt.Errorf("the agent on %s is too old to move volumes, or has no --copier-address; upgrade it", name)
+	default:
+		return nil
+	}
+}
+
+// busy says that a node of a route has as many moves as it may.
+func (c *Cluster) busy(route *Route) error {
+	limit := c.limits(route.Legs[0].Source).MaxPerNode
+	for _, m := range []cluster.Machine{route.From, route.To} {
+		if len(Operations(m.Ledger)) >= limit {
+			return operation.Wait(fmt.Sprintf("%s is in as many moves as maxPerNode (%d) allows", m.Node.Name, limit))
+		}
+	}
+	return nil
+}
+
+// Operations lists the moves that a ledger has a part in.
+func Operations(l *berth.DiskLedger) []types.UID {
+	found := sets.New[types.UID]()
+	for _, r := range cluster.Pointers(l.Spec.Reservations) {
+		if r.Move != nil {
+			found.Insert(r.Move.Operation)
+		}
+	}
+	return sets.List(found)
+}

@@ -1,0 +1,164 @@
+package move
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/claims"
+)
+
+func to(node berth.NodeName, disk string) func(*scene) {
+	return func(s *scene) { s.op.Spec.Move.ToNode, s.op.Spec.Move.ToDisk = node, disk }
+}
+
+func podSpec(change func(*corev1.PodSpec)) func(*scene) {
+	return func(s *scene) { change(&s.Pods[0].Spec) }
+}
+
+// likeWebOnB runs a pod on b that has web's labels and containers.
+func likeWebOnB(s *scene) { s.addPod("web", "b").Spec.Containers = s.Pods[0].Spec.Containers }
+
+var (
+	isWeb     = &metav1.LabelSelector{MatchLabels: map[string]string{"app": "web"}}
+	besideWeb = []corev1.PodAffinityTerm{{LabelSelector: isWeb, TopologyKey: corev1.LabelHostname}}
+	together  = podSpec(func(p *corev1.PodSpec) {
+		p.Affinity = &corev1.Affinity{
+			PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: besideWeb},
+		}
+	})
+	apart = podSpec(func(p *corev1.PodSpec) {
+		p.Affinity = &corev1.Affinity{
+			PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: besideWeb},
+		}
+	})
+	evenly = podSpec(func(p *corev1.PodSpec) {
+		p.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
+			MaxSkew: 1, TopologyKey: corev1.LabelHostname, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: isWeb,
+		}}
+	})
+	hungry = podSpec(func(p *corev1.PodSpec) {
+		p.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1500m")}
+	})
+	hostPort = podSpec(func(p *corev1.PodSpec) { p.Containers[0].Ports = []corev1.ContainerPort{{HostPort: 80}} })
+)
+
+// spreadTask makes the claim instance 0 of a task that has one instance to a node. Instance 1 is on b.
+func spreadTask(s *scene) {
+	t := &berth.StatefulTask{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "db"}}
+	t.Spec.Spread = []berth.SpreadRule{{TopologyKey: corev1.LabelHostname, Max: 1}}
+	s.Tasks, s.Pods = append(s.Tasks, t), nil
+	s.addVolume("b", "peer", 1)
+	for index, node := range []string{"a", "b"} {
+		r := &s.ledgers[node].Spec.Reservations[0]
+		made := claims.New("ns", claims.Instance{Task: "db", Index: int32(index)}, berth.TaskVolume{Name: "data"})
+		s.Claims[r.Claim.UID].Labels, r.Claim.Task, r.Claim.Index = made.Labels, "db", int32(index)
+	}
+}
+
+func TestWhereVolumesGo(t *testing.T) {
+	third := func(s *scene) { s.addNode("c"); s.addVolume("c", "other", 50) }
+	for name, c := range map[string]struct {
+		given changes
+		want  string
+	}{
+		"their own node first":     {changes{secondDisk}, "data 10Mi a2"},
+		"then the emptiest":        {changes{third}, "data 10Mi b1"},
+		"the node asked for":       {changes{third, to("c", "")}, "data 10Mi c1"},
+		"the disk asked for":       {changes{func(s *scene) { s.addDisk("b", "2") }, to("b", "/mnt/2")}, "data 10Mi b2"},
+		"where the pod can run":    {changes{third, apart, likeWebOnB}, "data 10Mi c1"},
+		"with the pod's others":    {changes{withLog}, "data 10Mi b1, log 10Mi b1"},
+		"alone, within their node": {changes{withLog, secondDisk}, "data 10Mi a2"},
+		"off a read-only disk":     {changes{func(s *scene) { s.disk(0).State = berth.DiskReadOnly }}, "data 10Mi b1"},
+		"the first of a group":     {changes{together, evenly, hungry, hostPort}, "data 10Mi b1"},
+		"with a replica's others, though it has no pod": {changes{func(s *scene) {
+			for _, name := range []string{"data-web-0", "log-web-0", "log-web-1"} {
+				s.addVolume("a", name, 1).Labels["app"] = "web"
+			}
+			s.op.Spec.Move.Claims = []string{"data-web-0"}
+		}}, "data-web-0 1Mi b1, log-web-0 1Mi b1"},
+		"with room for their use": {changes{func(s *scene) {
+			s.report("a").OverSize, s.report("a").UsedBytes = true, 20*bytesize.Mi
+		}}, "data 21Mi b1"},
+		"at their old size": {changes{func(s *scene) { s.claim().Spec.Resources.Requests = storage(30) }}, "data 10Mi b1"},
+		"grown": {changes{func(s *scene) {
+			s.claim().Spec.Resources.Requests, s.op.Spec.Move.Grow = storage(30), true
+		}}, "data 30Mi b1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g, s := NewWithT(t), newScene(c.given...)
+			route, err := s.observed().Route(s.op.Spec.Move)
+			g.Expect(err).NotTo(HaveOccurred())
+			var legs []string
+			for _, leg := range route.Legs {
+				disk := route.To.Node.Disks[leg.Disk]
+				legs = append(legs, fmt.Sprint(leg.Source.Claim.Name, " ", bytesize.Up(leg.Bytes), " ", disk.ID))
+			}
+			g.Expect(strings.Join(legs, ", ")).To(Equal(c.want))
+		})
+	}
+}
+
+func TestWhatIsRefusedBeforeAnythingIsCopied(t *testing.T) {
+	full := func(s *scene) { s.addVolume("b", "other", 95) }
+	naming := func(names ...string) func(*scene) { return func(s *scene) { s.op.Spec.Move.Claims = names } }
+	for says, given := range map[string]changes{
+		"no node has room":           {full},
+		"needs 10Mi, and /mnt/1":     {full, to("b", "/mnt/1")},
+		"no ledger for z":            {to("z", "")},
+		"is on /mnt/1 (a) already":   {to("", "/mnt/1")},
+		"there is no claim ns/x":     {naming("x")},
+		"are on different nodes":     {full, naming("data", "other")},
+		"has no volume of Berth's":   {func(s *scene) { s.ledgers["a"].Spec.Reservations = nil }},
+		"has moved since":            {func(s *scene) { s.op.Spec.Move.Volumes = []berth.VolumeID{"v-old"} }},
+		"is ephemeral":               {func(s *scene) { s.source().Ephemeral = true }},
+		"has the size that it asks":  {func(s *scene) { s.op.Spec.Move.Grow = true }},
+		"is being moved already":     {func(s *scene) { s.source().Move = &berth.Move{} }},
+		"no policy":                  {func(s *scene) { s.Unguarded = "no policy" }},
+		"is gone, or admits nothing": {func(s *scene) { s.pool.DeletionTimestamp = &metav1.Time{} }},
+		"is being deleted":           {func(s *scene) { s.claim().DeletionTimestamp = &metav1.Time{} }},
+		"is not bound yet":           {func(s *scene) { s.claim().Status.Phase = corev1.ClaimPending }},
+		"no longer on its disk":      {func(s *scene) { s.report("a").State = berth.VolumeLost }},
+		"the disk of claim ns/data":  {func(s *scene) { s.disk(0).State = berth.DiskHung }},
+		"node a is not ready":        {notReady("a")},
+		"agent on b is not running":  {func(s *scene) { s.down["b"] = true }},
+		"agent on a is too old":      {func(s *scene) { s.ledgers["a"].Status.Features = nil }},
+		"nothing would make it":      {func(s *scene) { s.Pods[0].OwnerReferences = nil }},
+		"is a Job's":                 {func(s *scene) { s.Pods[0].OwnerReferences[0].Kind = "Job" }},
+		"node selector or affinity":  {podSpec(func(p *corev1.PodSpec) { p.NodeSelector = map[string]string{"x": "y"} })},
+		"1500m of cpu, and 500m":     {hungry, likeWebOnB},
+		"host port 80/TCP":           {hostPort, likeWebOnB},
+		"pod anti-affinity":          {apart, likeWebOnB},
+		"pod affinity finds no pod":  {together, func(s *scene) { s.addPod("web", "a") }},
+		"its topology spread":        {evenly, likeWebOnB},
+		"its task's spread":          {spreadTask},
+		"a pod of claim ns/data could not run on b: that node has the taint": {noPods, func(s *scene) {
+			s.nodes["b"].Spec.Taints = []corev1.Taint{{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}}
+		}},
+		"trusted.* attributes": {podSpec(func(p *corev1.PodSpec) {
+			p.Containers[0].SecurityContext = &corev1.SecurityContext{Privileged: new(true)}
+			p.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "data"}}
+		})},
+		"sets nodeName": {func(s *scene) {
+			s.Pods[0].ManagedFields = []metav1.ManagedFieldsEntry{{FieldsV1: metav1.NewFieldsV1(`{"f:spec":{"f:nodeName":{}}}`)}}
+		}},
+		"another provisioner's": {withLog, func(s *scene) {
+			s.PVs["pvc-log"].Spec.Local, s.PVs["pvc-log"].Annotations = nil, nil
+			s.ledgers["a"].Spec.Reservations = s.ledgers["a"].Spec.Reservations[:1]
+		}},
+	} {
+		t.Run(says, func(t *testing.T) {
+			g, s := NewWithT(t), newScene(given...)
+			step := s.decide(g)
+			g.Expect(step.Actions).To(BeEmpty())
+			g.Expect(step.Status.Conditions).To(ContainElement(HaveField("Message", ContainSubstring(says))))
+		})
+	}
+}

@@ -1,0 +1,284 @@
+package move
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/pools"
+	"berth.dev/berth/internal/core/volumes"
+)
+
+// minTrash is the least time for which a move keeps the copy that it leaves.
+const minTrash = time.Hour
+
+// handOver sees a given move through, or takes the one way back.
+//
+// Either ledger may have been lost, so the PersistentVolume has the last word. No pod can reach the target
+// until that is replaced, it is replaced only while it has the mark, and the source opens only once the
+// mark is off.
+func (s *stepper) handOver() {
+	s.progress().Phase = berth.MoveGiven
+	s.say(berth.ReasonInProgress, "putting the target behind the claim")
+	swapped := func(p *pair) bool { return p.pv != nil && !volumes.At(p.pv, p.From) }
+	unmarked := func(p *pair) bool { return p.pv != nil && !p.marked() }
+	switch {
+	case s.any(swapped):
+		s.swap()
+	case s.any(func(p *pair) bool { return p.target == nil }):
+		s.goBack("the target's ledger has lost its record of the move")
+	case s.any(unmarked):
+		s.goBack("its PersistentVolume has lost the mark of the move")
+	case s.any(func(p *pair) bool { return p.target.State == berth.Committed }):
+		s.swap()
+	case s.any(func(p *pair) bool { return p.target.Move.Phase != berth.MoveGiven }):
+		s.resumeGive()
+	default:
+		s.awaitOpen()
+	}
+}
+
+// resumeGive follows a crash between the two writes of a give, or the loss of the source's ledger before it.
+func (s *stepper) resumeGive() {
+	if s.any(func(p *pair) bool { return p.source == nil || p.source.Move.Token == "" }) {
+		s.goBack("the source's ledger has lost its record of the move")
+		return
+	}
+	s.open((*pair).saved)
+}
+
+func (s *stepper) open(saved func(*pair) *berth.SavedVolume) {
+	for _, p := range s.pairs {
+		m := s.change(p.To, lifecycle.Advance, lifecycle.Manager).Move
+		m.Phase, m.Since, m.Saved = berth.MoveGiven, s.now(), saved(p)
+	}
+}
+
+// awaitOpen commits the targets on their agent's word, which also shows that it has outlived the give.
+func (s *stepper) awaitOpen() {
+	for _, p := range s.pairs {
+		switch report := s.report(p.To); {
+		case report.State == berth.VolumeMade:
+			continue
+		case p.Relocation && report.State == berth.VolumeLost:
+			// It was lost before, and must not hold up the disk's other volumes.
+			continue
+		case p.Relocation && s.wanted():
+			// Folders may have been renamed, and nothing renames them back.
+			s.say(berth.ReasonWaiting, "the agent on %s has not taken claim %s over yet. %s", p.To.Node, p.ref, report.Message)
+		case report.State == berth.VolumeFailed:
+			s.goBack(fmt.Sprintf("%s could not be opened: %s", p.To, report.Message))
+		case eligible.Lost(s.machine(p.To.Node).Object), s.step.Alarm.Elapsed(p.target.Move.Since.Time, s.Answer):
+			s.goBack(fmt.Sprintf("the agent on %s did not open the target", p.To.Node))
+		}
+		return
+	}
+	s.dropRelocated()
+	for _, p := range s.pairs {
+		s.change(p.To, lifecycle.Commit, lifecycle.Agent).Since = s.now()
+	}
+	s.swap()
+}
+
+// swap replaces each PersistentVolume by one of the same name at the target.
+func (s *stepper) swap() {
+	done := true
+	for _, p := range s.pairs {
+		switch {
+		case p.pv != nil && !volumes.At(p.pv, p.From):
+			// Until the binder has seen it, the claim still needs its label.
+			done = done && (p.claim == nil || p.pv.Status.Phase == corev1.VolumeBound || !volumes.At(p.pv, p.To))
+		case p.pv != nil || p.saved() != nil:
+			s.replace(p, p.To, p.Hostname, p.Bytes)
+			done = false
+		}
+	}
+	if done && !s.lacks(ReadPods) {
+		s.finish()
+	}
+}
+
+// replace makes a pair's PersistentVolume anew at one of its ends. What it carries over is in the ledgers
+// before the old one goes.
+func (s *stepper) replace(p *pair, at berth.VolumePlace, hostname string, bytes int64) {
+	saved := p.saved()
+	if p.claim != nil && p.claim.Labels[berth.LabelMoving] != string(s.UID) {
+		s.do(LabelClaim{p.claim, s.UID})
+	}
+	if p.pv != nil {
+		saved = volumes.Save(p.pv)
+		for place, r := range p.ends {
+			if !equality.Semantic.DeepEqual(r.Move.Saved, saved) && !s.released(place) {
+				s.change(place, lifecycle.Advance, lifecycle.Manager).Move.Saved = saved
+			}
+		}
+		s.do(RemovePV{p.pv})
+	}
+	s.do(CreatePV{volumes.Successor(saved, p.ref, at, hostname, bytes)})
+}
+
+// ends yields the reservations that a pair has.
+func (p *pair) ends(yield func(berth.VolumePlace, *berth.Reservation) bool) {
+	_ = (p.source == nil || yield(p.From, p.source)) && (p.target == nil || yield(p.To, p.target))
+}
+
+// released reports whether this step has taken a reservation out of the move.
+func (s *stepper) released(at berth.VolumePlace) bool {
+	draft := s.drafts[at.Node]
+	return draft != nil && slices.ContainsFunc(draft.Spec.Reservations, func(r berth.Reservation) bool {
+		return r.ID == at.Volume && r.Move == nil
+	})
+}
+
+// finish ends a move whose PersistentVolumes are in place.
+func (s *stepper) finish() {
+	s.deleteStrandedPods()
+	for _, p := range s.pairs {
+		if p.source != nil {
+			s.release(s.change(p.From, lifecycle.Leave, lifecycle.Manager), berth.ActionTrash, berth.CauseMoved)
+		}
+	}
+	for _, p := range s.pairs {
+		if p.target == nil {
+			continue
+		}
+		if p.target.State == berth.Filling {
+			// It is the second try of a move that began twice, and the first has ended.
+			s.release(s.change(p.To, lifecycle.Undo, lifecycle.Manager), berth.ActionEraseIfEmpty, berth.CauseMoveUndone)
+			continue
+		}
+		r := s.change(p.To, lifecycle.Advance, lifecycle.Manager)
+		if r.Move = nil; volumes.At(p.pv, p.To) {
+			r.PV = p.pv.UID
+		}
+		s.tell(p.ref, corev1.EventTypeNormal, berth.ReasonMoved, "its volume has moved from %s to %s", p.From, p.To)
+	}
+	s.tidy()
+	s.progress().Phase = berth.MoveResuming
+}
+
+// deleteStrandedPods deletes those that were given the old PersistentVolume, and would wait on it for good.
+func (s *stepper) deleteStrandedPods() {
+	for _, pod := range s.writers() {
+		stranded := func(p *pair) bool {
+			if !uses(pod, p.ref) || p.pv == nil || pod.Spec.NodeName != p.To.Node {
+				return uses(pod, p.ref) && p.pv != nil
+			}
+			// A running pod has a relocated folder still. A moved one it can have only if the source is read-only.
+			keeps := p.Relocation && pod.Status.Phase == corev1.PodRunning
+			return p.From.Node == p.To.Node && !keeps && !pod.CreationTimestamp.After(p.pv.CreationTimestamp.Time)
+		}
+		// No kubelet is left to end a pod whose disk has been taken out of its lost node.
+		force := s.pairs[0].Relocation && eligible.Lost(s.machine(pod.Spec.NodeName).Object)
+		if s.any(stranded) && (force || !stopping(pod)) {
+			s.do(DeletePod{pod, force})
+		}
+	}
+}
+
+func (s *stepper) release(r *berth.Reservation, action berth.ReleaseAction, cause berth.ReleaseCause) {
+	r.Move, r.PV, r.Since, r.Inspect, r.Trim = nil, "", s.now(), "", false
+	r.Release = &berth.Release{Action: action, Cause: cause}
+	if action == berth.ActionTrash && r.Revoked {
+		r.Release.Action = berth.ActionErase
+	} else if action == berth.ActionTrash {
+		keep := max(pools.EraseAfter(s.Pools[r.Pool].DiskPool), minTrash)
+		r.Release.EraseAt = &metav1.Time{Time: s.Now.Add(keep + time.Second).Truncate(time.Second)}
+	}
+}
+
+// undo ends a move that has not been given. The source's write comes first, since it races with a give.
+func (s *stepper) undo(why string) {
+	s.reopenSources()
+	s.releaseTargets()
+	s.noteFailure(why)
+}
+
+// goBack ends a move that may have been given. The source opens last.
+func (s *stepper) goBack(why string) {
+	s.releaseTargets()
+	restored := true
+	for _, p := range s.pairs {
+		switch {
+		case p.pv != nil && p.pv.DeletionTimestamp == nil:
+			if p.pv.Annotations[berth.AnnotationLeaving] != "" {
+				s.do(MarkPV{PV: p.pv})
+				restored = false
+			}
+		case p.source != nil && (p.pv != nil || p.saved() != nil):
+			s.replace(p, p.From, s.machine(p.From.Node).Ledger.Spec.Hostname, p.source.Bytes)
+			restored = false
+		}
+		restored = restored && (p.pv == nil || p.claim == nil || p.pv.Status.Phase == corev1.VolumeBound)
+	}
+	// In a step of its own, since on one node the write that releases the target comes before the others.
+	if restored {
+		s.reopenSources()
+	}
+	s.noteFailure(why)
+}
+
+func (s *stepper) reopenSources() {
+	for _, p := range s.pairs {
+		if p.source == nil {
+			continue
+		}
+		r := s.change(p.From, lifecycle.Advance, lifecycle.Manager)
+		if r.Move = nil; given(p) && volumes.At(p.pv, p.From) {
+			r.PV = p.pv.UID
+		}
+	}
+}
+
+// releaseTargets erases a partial copy. A whole one goes to the trash if its source is known to be there,
+// and is otherwise kept.
+func (s *stepper) releaseTargets() {
+	for _, p := range s.pairs {
+		if p.target == nil {
+			continue
+		}
+		action, event := berth.ActionEraseIfEmpty, lifecycle.Undo
+		if s.sourceInSight(p) {
+			action = berth.ActionTrash
+		}
+		if p.target.State == berth.Committed {
+			event = lifecycle.Disown
+		}
+		s.release(s.change(p.To, event, lifecycle.Manager), action, berth.CauseMoveUndone)
+	}
+}
+
+// sourceInSight reports whether a source is on a healthy disk, and in the very ledger that began the move.
+func (s *stepper) sourceInSight(p *pair) bool {
+	m := s.machine(p.From.Node)
+	if p.Relocation || m.Inventory == nil || serves(m) != nil {
+		return false
+	}
+	r, disk := m.Reservation(p.From.Volume), m.Disk(p.From.Disk)
+	if r == nil || r.State != berth.Committed || disk == nil || disk.State != berth.DiskHealthy {
+		return false
+	}
+	// A record that was adopted from the mark has no peer.
+	original := p.source != nil && p.source.Move.Peer != berth.Peer{}
+	sameLedger := original || m.Ledger.CreationTimestamp.Before(&p.target.Since)
+	return sameLedger && m.Report(r.ID).State != berth.VolumeLost
+}
+
+func (s *stepper) noteFailure(why string) {
+	if status := s.step.Status.Move; status != nil && status.Failure == "" {
+		for _, p := range s.pairs {
+			s.tell(p.ref, corev1.EventTypeWarning, berth.ReasonMoveFailed, "its volume stays on %s: %s", p.From, why)
+		}
+	}
+	if status := s.step.Status.Move; status != nil {
+		status.Failure = cmp.Or(status.Failure, why)
+	}
+}

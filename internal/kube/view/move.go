@@ -1,0 +1,107 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/move"
+)
+
+const podsPerPage = 500
+
+// ForMove reads what choosing a target rests on, with the claims and tasks of one namespace, or of all.
+// The view must read from the API server itself; pvs and pools may come from a cache.
+func (v *View) ForMove(
+	ctx context.Context, pvs client.Reader, pools map[string]cluster.Pool, namespace string,
+) (c *move.Cluster, err error) {
+	c = move.NewCluster()
+	c.Pools = pools
+	if c.Pods, err = PodsForMove(ctx, v, ""); err != nil {
+		return nil, err
+	}
+	var (
+		claims  corev1.PersistentVolumeClaimList
+		tasks   berth.StatefulTaskList
+		volumes corev1.PersistentVolumeList
+	)
+	in := client.InNamespace(namespace)
+	err = errors.Join(v.List(ctx, &claims, in), v.List(ctx, &tasks, in),
+		pvs.List(ctx, &volumes, client.UnsafeDisableDeepCopy))
+	if err != nil {
+		return nil, err
+	}
+	for _, claim := range cluster.Pointers(claims.Items) {
+		c.Claims[claim.UID] = claim
+	}
+	for _, pv := range cluster.Pointers(volumes.Items) {
+		c.PVs[pv.Name] = pv
+	}
+	c.Tasks = cluster.Pointers(tasks.Items)
+	// Last, so that the ledgers are as fresh as can be when they are written.
+	c.Fleet, err = v.Fleet(ctx)
+	return c, err
+}
+
+// PodsForMove lists the pods of a namespace, or of all, from the API server. It keeps only what says where
+// a pod can run and whether it does, since there may be very many.
+func PodsForMove(ctx context.Context, live client.Reader, namespace string) (pods []*corev1.Pod, err error) {
+	for next := ""; ; {
+		var page corev1.PodList
+		err := live.List(ctx, &page, client.InNamespace(namespace), client.Limit(podsPerPage), client.Continue(next))
+		if err != nil {
+			return nil, err
+		}
+		for _, pod := range page.Items {
+			pods = append(pods, schedulingPart(pod))
+		}
+		if next = page.Continue; next == "" {
+			return pods, nil
+		}
+	}
+}
+
+func schedulingPart(pod corev1.Pod) *corev1.Pod {
+	pod.Spec.Volumes = trimPodSpec(&pod).Volumes
+	if len(pod.Spec.Volumes) == 0 {
+		pod.Status = corev1.PodStatus{Phase: pod.Status.Phase}
+	}
+	if len(pod.Spec.Volumes) == 0 || !move.Pinned(&pod) {
+		pod.ManagedFields = nil
+	}
+	pod.Annotations = stoppedBy(&pod)
+	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i, c := range containers {
+			containers[i] = corev1.Container{
+				Name: c.Name, Resources: c.Resources, Ports: c.Ports, RestartPolicy: c.RestartPolicy,
+			}
+			if move.Privileged(&c) {
+				containers[i].SecurityContext, containers[i].VolumeMounts = c.SecurityContext, c.VolumeMounts
+			}
+		}
+	}
+	return &pod
+}
+
+// stoppedBy is the one annotation that a move reads on a pod.
+func stoppedBy(pod *corev1.Pod) map[string]string {
+	if uid := pod.Annotations[berth.AnnotationStoppedBy]; uid != "" {
+		return map[string]string{berth.AnnotationStoppedBy: uid}
+	}
+	return nil
+}
+
+// MovesOf lists the moves that a drain has started.
+func MovesOf(ctx context.Context, from client.Reader, drain *berth.VolumeOperation) ([]*berth.VolumeOperation, error) {
+	var list berth.VolumeOperationList
+	err := from.List(ctx, &list)
+	return slices.DeleteFunc(cluster.Pointers(list.Items), func(op *berth.VolumeOperation) bool {
+		return op.Spec.Move == nil || !metav1.IsControlledBy(op, drain)
+	}), err
+}
