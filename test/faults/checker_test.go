@@ -34,6 +34,7 @@ type checker struct {
 	// promised holds what live PersistentVolumes promise, by disk and name.
 	promised map[string]map[string]int64
 	largest  map[string]int64
+	homes    homes
 }
 
 type canary struct {
@@ -65,12 +66,14 @@ func newChecker(cluster *sim.Cluster) (*checker, error) {
 		cluster: cluster, violations: map[string][]string{}, canaries: map[string]map[string]canary{},
 		forfeit: map[string][]string{},
 		writers: map[string]types.UID{}, promised: map[string]map[string]int64{}, largest: map[string]int64{},
+		homes: newHomes(),
 	}
 	cluster.Kubelet.OnStart, cluster.Kubelet.OnStop = c.started, c.stopped
 	ctx := context.Background()
 	return c, errors.Join(
 		watch(ctx, cluster, &berth.DiskLedger{}, c.ledger),
 		watch(ctx, cluster, &corev1.PersistentVolume{}, c.volume),
+		watch(ctx, cluster, &corev1.PersistentVolumeClaim{}, c.claim),
 		watch(ctx, cluster, &corev1.Pod{}, func(before, after *corev1.Pod) {
 			if before != nil && after == nil {
 				c.stopped(before.UID)
@@ -102,10 +105,11 @@ func (c *checker) ledger(before, after *berth.DiskLedger) {
 		old, known := was[r.ID]
 		if is[r.ID] = r; !r.Revocable {
 			firm[r.Disk] += r.Bytes
-			admitted := !known && r.State == berth.Reserved && r.RestoreFrom == ""
+			admitted := !known && (r.State == berth.Reserved || r.State == berth.Filling) && r.RestoreFrom == ""
 			asked[r.Disk] = asked[r.Disk] || admitted || (known && r.Bytes > old.Bytes)
 		}
 		count[r.Disk]++
+		c.checkGive(world, old, r)
 		if r.Group != "" {
 			groups[r.Group] = append(groups[r.Group], r)
 		}
@@ -146,6 +150,9 @@ func (c *checker) volume(before, after *corev1.PersistentVolume) {
 	}
 	world, disk := after.Labels[berth.LabelPool], after.Annotations[berth.AnnotationDiskID]
 	node := c.cluster.Kubelet.Node(after.Annotations[berth.AnnotationNode])
+	if before == nil && node != nil {
+		c.checkSwap(world, after, node.Dir+after.Spec.Local.Path)
+	}
 	if before == nil && node != nil && !c.mayGo(world, after.Spec.ClaimRef.Name) {
 		if _, err := os.Stat(node.Dir + filepath.Dir(after.Spec.Local.Path)); err != nil && c.stillWanted(after) {
 			c.violate(world, "exists before use: %v", err)
@@ -183,6 +190,7 @@ func (c *checker) started(m sim.Mount) {
 		c.violate(world, "one writer: a second pod started on %s", m.Claim.Name)
 	}
 	c.writers[m.Dir] = m.Pod.UID
+	c.checkHome(m)
 	if c.canaries[world] == nil {
 		c.canaries[world] = map[string]canary{}
 	}
@@ -200,6 +208,7 @@ func (c *checker) started(m sim.Mount) {
 func (c *checker) stopped(pod types.UID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.writeLast(pod)
 	for dir, writer := range c.writers {
 		if writer == pod {
 			delete(c.writers, dir)
@@ -239,7 +248,7 @@ func (c *checker) audit(world string) []string {
 	defer c.mu.Unlock()
 	for text, planted := range c.canaries[world] {
 		// A volume that is moved to the trash at this moment can slip past one look, but not past three.
-		look := func(int) bool { return hasCanary(planted.node, text) }
+		look := func(int) bool { return hasCanary(planted.node, text) || c.hasMoved(world, text) }
 		if !c.mayGo(world, planted.claim) && !slices.ContainsFunc(make([]int, 3), look) {
 			c.violate(world, "lost canary: the data of %s is gone", planted.claim)
 		}

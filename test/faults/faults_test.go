@@ -86,7 +86,7 @@ func run(t *testing.T, in *injector, s schedule) *trap {
 	name, tr := fmt.Sprintf("w%05d", worlds.Add(1)), newTrap(s)
 	t.Run(s.String(), func(t *testing.T) {
 		in.traps.Store(name, tr)
-		p := &play{cluster.NewWorld(NewWithT(t), name), check, tr}
+		p := &play{World: cluster.NewWorld(NewWithT(t), name), check: check, trap: tr}
 		p.Patience, p.Poll = *patience, 100*time.Millisecond
 		p.Options = sim.NodeOptions{Intercept: in.intercept(agent), Interval: time.Second}
 		defer func() {
@@ -95,15 +95,16 @@ func run(t *testing.T, in *injector, s schedule) *trap {
 			}
 			if t.Failed() {
 				out, _ := cluster.Kubectl("", "get", "statefultasks,pods,pvc,events", "-n", name)
-				ledger, _ := cluster.Kubectl("", "get", "diskledger", name+"-n0",
-					"-o", "jsonpath={.spec.reservations}{.status.volumes}")
+				operations, _ := cluster.Kubectl("", "get", "volumeoperations", "-o", "wide")
+				ledger, _ := cluster.Kubectl("", "get", "diskledger", name+"-n0", name+"-n1", "--ignore-not-found",
+					"-o", "jsonpath={..reservations}{..volumes}")
 				fates, _ := cluster.Kubectl("", "get", "events", "--field-selector", "involvedObject.name="+name+"-n0")
-				t.Log(out, ledger, fates)
+				t.Log(out, regexp.MustCompile(".*"+name+".*\n").FindAllString(operations, -1), ledger, fates)
 			}
 			p.Close()
 		}()
 		scenarios[s.scenario](p)
-		p.finish(s.scenario == "recreate" || s.scenario == "forget")
+		p.finish(s.scenario == "recreate" || s.scenario == "forget" || s.keepsCopy())
 	})
 	return tr
 }
@@ -132,7 +133,7 @@ func TestFaults(t *testing.T) {
 	wanted := regexp.MustCompile(*only)
 	for _, counted := range runAll(t, in, clean) {
 		for _, target := range []string{manager, agent, disk} {
-			for _, mode := range modes[target] {
+			for _, mode := range modesOf(counted.scenario, target) {
 				for step := range counted.counts[target].Load() {
 					if s := (schedule{counted.scenario, target, mode, step + 1}); wanted.MatchString(s.String()) {
 						schedules = append(schedules, s)

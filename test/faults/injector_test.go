@@ -7,6 +7,8 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -29,6 +31,19 @@ var modes = map[string][]string{
 	disk:    {"crash", "ENOSPC", "EROFS", "EIO"},
 }
 
+// moveModes can also happen in a scenario that moves volumes. Node 0 is the source and node 1 the target.
+var moveModes = map[string][]string{
+	manager: {"source-ledger-deleted", "target-ledger-deleted", "target-off", "cancel"},
+	disk:    {"cut"},
+}
+
+func modesOf(scenario, target string) []string {
+	if strings.HasPrefix(scenario, "move") {
+		return slices.Concat(modes[target], moveModes[target])
+	}
+	return modes[target]
+}
+
 var errnos = map[string]error{"ENOSPC": syscall.ENOSPC, "EROFS": syscall.EROFS, "EIO": syscall.EIO}
 
 // staleFor is how long watches are held back.
@@ -49,6 +64,8 @@ type trap struct {
 	schedule
 	armed, fired atomic.Bool
 	counts       map[string]*atomic.Int32
+	// strike brings about one of moveModes.
+	strike func()
 }
 
 func newTrap(s schedule) *trap {
@@ -121,6 +138,10 @@ func (in *injector) intercept(target string) sim.Interceptor {
 		if !t.springs(target) {
 			return next.RoundTrip(req)
 		}
+		if slices.Contains(moveModes[target], t.mode) {
+			t.strike()
+			return next.RoundTrip(req)
+		}
 		switch t.mode {
 		case "fail-before":
 			return nil, errFault
@@ -176,8 +197,11 @@ func (t *trap) diskFault(n *sim.Node) func(step, path string) error {
 		if !changes || !t.springs(disk) {
 			return nil
 		}
-		if t.mode == "crash" {
+		switch t.mode {
+		case "crash":
 			n.Agent.Crash()
+		case "cut":
+			t.strike()
 		}
 		return errnos[t.mode]
 	}

@@ -3,6 +3,7 @@ package faults
 import (
 	"fmt"
 	"os"
+	"sync"
 	"time"
 
 	. "github.com/onsi/gomega"
@@ -20,11 +21,17 @@ type play struct {
 	*sim.World
 	check *checker
 	trap  *trap
+	// booting counts the nodes that a fault has switched off.
+	booting sync.WaitGroup
 }
 
 // open builds the world, and only then lets the fault count.
 func (p *play) open(nodes ...sim.Disks) {
 	p.Open(nodes...)
+	p.arm()
+}
+
+func (p *play) arm() {
 	for _, n := range p.Nodes {
 		n.SetFault(p.trap.diskFault(n))
 	}
@@ -175,6 +182,9 @@ var scenarios = map[string]func(*play){
 		p.Must(os.Remove(dir + "/bulk"))
 		borrower.Await(berth.ReasonReady)
 	},
+
+	"move":     moveTask,
+	"move-set": moveSet,
 
 	// The task, the ledger and the PersistentVolume are each deleted and made again under their names.
 	"recreate": func(p *play) {

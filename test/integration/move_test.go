@@ -1,0 +1,378 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/cli"
+	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/test/kit"
+	"berth.dev/berth/test/sim"
+)
+
+// setClaim is that of the StatefulSet that runSet makes.
+const setClaim = "data-web-0"
+
+func runSet() *appsv1.StatefulSet {
+	set := w.NewStatefulSet("web", 1, w.NewClaim("data", "10Mi"))
+	w.Make(set)
+	w.Pod("web-0")
+	return set
+}
+
+// addNode waits until the new node offers its disks.
+func addNode(disks sim.Disks) *sim.Node {
+	n := w.Add(disks)
+	for path := range disks {
+		w.AwaitDisk(n.Name, path, HaveField("CapacityBytes", BeNumerically(">", 0)))
+	}
+	return n
+}
+
+// begin starts a command that makes an operation, and does not wait for it.
+func begin(args ...string) *berth.VolumeOperation {
+	GinkgoHelper()
+	name := regexp.MustCompile(`volumeoperation/(\S+)`).FindStringSubmatch(w.Berth(append(args, "--wait=false")...))
+	return kit.Await[berth.VolumeOperation](w.Kit, "/"+name[1])
+}
+
+// says waits for an operation's reason and message.
+func says(op *berth.VolumeOperation, reason, text string) {
+	GinkgoHelper()
+	*op = *kit.Await(w.Kit, "/"+op.Name, func(g Gomega, now *berth.VolumeOperation) {
+		g.Expect(now.Status.Conditions).To(ContainElement(And(
+			HaveField("Reason", reason), HaveField("Message", ContainSubstring(text)),
+		)), operation.Message(now))
+	})
+}
+
+// forbidEvictions holds a move of some pods between its copy and their stop.
+func forbidEvictions() *policyv1.PodDisruptionBudget {
+	budget := &policyv1.PodDisruptionBudget{ObjectMeta: w.Meta("none"), Spec: policyv1.PodDisruptionBudgetSpec{
+		MinAvailable: new(intstr.FromInt32(9)), Selector: &metav1.LabelSelector{},
+	}}
+	w.Make(budget)
+	return budget
+}
+
+func homeOf(claim string) string {
+	at := w.PV(claim).Annotations
+	return at[berth.AnnotationNode] + ":" + at[berth.AnnotationDiskPath]
+}
+
+func refused(text string, args ...string) {
+	GinkgoHelper()
+	out, code := w.Plugin("", append(args, "-n", w.Namespace)...)
+	Expect(out).To(ContainSubstring(text))
+	Expect(code).To(Equal(cli.ExitError))
+}
+
+// expectInOrder waits until the audit has nothing to say of this world. Earlier ones have left their nodes behind.
+func expectInOrder() {
+	GinkgoHelper()
+	w.Soon(func(g Gomega) {
+		out, code := w.Plugin("", "audit", "--wait=0s")
+		g.Expect(code).NotTo(Equal(cli.ExitError), out)
+		g.Expect(out).NotTo(MatchRegexp(`\b%s[-/]`, w.Namespace))
+	})
+}
+
+func awaitVacant(n *sim.Node) {
+	GinkgoHelper()
+	ledgerOf(n, func(g Gomega, l *berth.DiskLedger) {
+		g.Expect(l.Spec.Reservations).To(BeEmpty())
+		g.Expect(n.VolumeDirs()).To(BeEmpty())
+	})
+}
+
+var _ = Describe("A move", func() {
+	var source *sim.Node
+	BeforeEach(func() { source = w.Open(sim.Disks{"/mnt/p": 100}).Nodes[0] })
+
+	It("takes an instance's volumes to another node together, and keeps the old copies for an hour", func() {
+		editPool(func(p *berth.DiskPoolSpec) { p.EraseAfter = kit.Span(0) })
+		t := w.Task("db").Volume("data", "10Mi").Volume("log", "10Mi").Run()
+		claim, tenant, old := w.Claim("db-0.data"), w.Tenant("db-0.data"), w.VolumeID("db-0.data")
+		target := addNode(sim.Disks{"/mnt/p": 100})
+		Expect(w.Berth("move", "claim/db-0.data", "--dry-run")).To(ContainSubstring("db-0.log (10Mi): from /mnt/p"))
+		Expect(target.VolumeDirs()).To(BeEmpty())
+
+		Expect(w.Berth("move", "claim/db-0.data")).To(MatchRegexp(`the pod was stopped for [0-9.]+m?s`))
+		t.Await(berth.ReasonReady)
+		Expect([]string{homeOf("db-0.data"), homeOf("db-0.log")}).To(HaveEach(target.Name + ":/mnt/p"))
+		Expect(w.Tenant("db-0.data")).To(Equal(tenant))
+		Expect(w.Claim("db-0.data")).To(And(HaveField("UID", claim.UID), HaveField("Spec", claim.Spec)))
+		w.AwaitVolume(old, berth.VolumeTrashed)
+		Expect(ledgerOf(source).Spec.Reservations).To(HaveEach(And(
+			HaveField("Release.Cause", berth.CauseMoved),
+			HaveField("Release.EraseAt.Time", BeTemporally(">", time.Now().Add(55*time.Minute))),
+		)))
+		refused("is an older copy of "+w.VolumeID("db-0.data"), "restore", "--to-task", "--yes", old)
+		expectInOrder()
+	})
+
+	It("takes a StatefulSet's volume to another disk, with what was set on its PersistentVolume", func() {
+		runSet()
+		w.Must(source.SetDisk("/mnt/p2", 100))
+		w.AwaitDisk(source.Name, "/mnt/p2", HaveField("CapacityBytes", BeNumerically(">", 0)))
+		kit.Edit(w.Kit, w.PV(setClaim), func(pv *corev1.PersistentVolume) {
+			pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+			pv.Labels["team"], pv.Annotations["note"] = "shop", "keep"
+		})
+		w.Berth("move", "pod/web-0", "--to-disk", "/mnt/p2")
+		Expect(w.PV(setClaim)).To(And(
+			HaveField("Spec.Local.Path", HavePrefix("/mnt/p2/")),
+			HaveField("Spec.PersistentVolumeReclaimPolicy", corev1.PersistentVolumeReclaimRetain),
+			HaveField("Labels", HaveKeyWithValue("team", "shop")), HaveField("Annotations", HaveKeyWithValue("note", "keep")),
+		))
+		refused("already", "move", "pod/web-0", "--to-disk", "/mnt/p2")
+	})
+
+	It("is refused, with the pod running on, where it cannot work", func() {
+		runSet()
+		pod := w.Pod("web-0")
+		w.Make(w.NewClaim("bare", "10Mi"), w.NewPod("bare", "bare"), w.NewJob("job", "sleep 9", w.NewClaim("tmp", "1Mi")))
+		w.Pod("bare")
+		addNode(sim.Disks{"/mnt/p": 5})
+		refused(`volume "data" needs 10Mi of type Root or Path; the most free on one such disk is 5Mi`, "move", "pod/web-0")
+		target := addNode(sim.Disks{"/mnt/p": 100})
+		refused("nothing would make it again", "move", "pod/bare")
+		w.Soon(func(g Gomega) { g.Expect(w.Holdings()).To(HaveLen(3)) })
+		refused("is ephemeral", "move", "claim/"+w.Claims()[2])
+		kubectl("cordon", target.Name)
+		refused("that node is cordoned", "move", "pod/web-0")
+		kubectl("uncordon", target.Name)
+
+		By("without the policy that keeps the claim Bound")
+		binding := kit.Await[admissionv1.ValidatingAdmissionPolicyBinding](w.Kit, "/berth-moving-claim")
+		w.Remove(binding)
+		DeferCleanup(func() {
+			binding.ObjectMeta = metav1.ObjectMeta{Name: binding.Name}
+			w.Make(binding)
+			w.Soon(func(g Gomega) {
+				g.Expect(w.Plugin("", "move", "pod/web-0", "--dry-run", "-n", w.Namespace)).To(ContainSubstring("restarts"))
+			})
+		})
+		answersNo(ContainSubstring("berth-moving-claim is not in force"), "move", "pod/web-0", "--dry-run")
+		_, err := applyOperation("move: {namespace: %s, claims: [%s]}", w.Namespace, setClaim)
+		w.Must(err)
+		says(awaitOperation(berth.ConditionFailed), berth.ReasonRefused, "is not in force")
+		Expect(w.Pod("web-0").UID).To(Equal(pod.UID))
+		Expect(target.VolumeDirs()).To(BeEmpty())
+	})
+
+	Describe("that the disruption budget holds up", func() {
+		var (
+			target *sim.Node
+			budget *policyv1.PodDisruptionBudget
+			op     *berth.VolumeOperation
+			set    *appsv1.StatefulSet
+		)
+		BeforeEach(func() {
+			set, budget, target = runSet(), forbidEvictions(), addNode(sim.Disks{"/mnt/p": 100})
+			op = begin("move", "pod/web-0")
+			says(op, berth.ReasonWaiting, "pod web-0 cannot be evicted")
+		})
+
+		It("keeps its copy fresh, leaves the pod free to restart, and grows the claim afterwards", func() {
+			w.Must(os.WriteFile(w.Dir(setClaim)+"/late", []byte("late"), 0o600))
+			w.Soon(func(g Gomega) { g.Expect(target.VolumeDirs()[0] + "/new/late").To(BeARegularFile()) })
+			w.Remove(w.Pod("web-0"))
+			Expect(w.Pod("web-0").Spec.NodeName).To(Equal(source.Name))
+			refused("is being moved already", "move", "pod/web-0")
+			kit.Edit(w.Kit, w.Claim(setClaim), func(c *corev1.PersistentVolumeClaim) {
+				c.Spec.Resources.Requests[corev1.ResourceStorage] = resource.MustParse("20Mi")
+			})
+			w.Delete(budget)
+			says(op, berth.ReasonDone, "moved to")
+			kit.Await(w.Kit, setClaim, func(g Gomega, c *corev1.PersistentVolumeClaim) {
+				g.Expect(c.Status.Capacity.Storage().String()).To(Equal("20Mi"))
+			})
+			Expect(ledgerOf(source).Spec.Reservations).To(ConsistOf(HaveField("Bytes", BeEquivalentTo(10*sim.Mi))))
+		})
+
+		It("is cancelled by deleting it", func() {
+			pod := w.Pod("web-0")
+			w.Remove(op)
+			awaitVacant(target)
+			Expect(w.Pod("web-0").UID).To(Equal(pod.UID))
+			expectInOrder()
+		})
+
+		DescribeTable("ends, and the data goes where it would have gone", func(deleted func()) {
+			id := w.VolumeID(setClaim)
+			deleted()
+			says(op, berth.ReasonAborted, "was deleted")
+			awaitVacant(target)
+			w.AwaitVolume(id, berth.VolumeTrashed)
+			Expect(ledgerOf(source).Spec.Reservations).To(ConsistOf(HaveField("Release.Cause", berth.CauseClaimDeleted)))
+		},
+			Entry("when its claim is deleted", func() { w.Delete(set, w.Claim(setClaim)) }),
+			Entry("when its namespace is", func() { kubectl("delete", "namespace", w.Namespace, "--wait=false") }),
+		)
+
+		It("ends when the target node is deleted", func() {
+			kubectl("delete", "node", target.Name)
+			says(op, berth.ReasonAborted, "is not ready or is gone. The data stays on /mnt/p on "+source.Name)
+			w.Soon(func(g Gomega) { g.Expect(target.VolumeDirs()).To(BeEmpty()) })
+			w.Pod("web-0")
+		})
+
+		It("ends with no stop if the pod can no longer run on the target", func() {
+			pod := w.Pod("web-0")
+			kubectl("taint", "node", target.Name, "example.com/reserved:NoSchedule")
+			w.Delete(budget)
+			says(op, berth.ReasonAborted, "has the taint example.com/reserved")
+			Expect(w.Pod("web-0").UID).To(Equal(pod.UID))
+		})
+	})
+
+	Describe("of a claim that two pods share", func() {
+		var target *sim.Node
+		BeforeEach(func() {
+			set := w.NewStatefulSet("web", 2, w.NewClaim("shared", "10Mi"))
+			set.Spec.VolumeClaimTemplates, set.Spec.Template.Spec = nil, w.NewPod("", "shared").Spec
+			w.Make(w.NewClaim("shared", "10Mi"), set)
+			w.Pod("web-0")
+			w.Pod("web-1")
+			target = addNode(sim.Disks{"/mnt/p": 100})
+		})
+
+		It("stops and starts both", func() {
+			w.Berth("move", "claim/shared")
+			Expect([]string{w.Pod("web-0").Spec.NodeName, w.Pod("web-1").Spec.NodeName}).To(HaveEach(target.Name))
+		})
+
+		It("opens the source again if the budget lets only one stop", func() {
+			budget := forbidEvictions()
+			kit.Edit(w.Kit, budget, func(b *policyv1.PodDisruptionBudget) { b.Spec.MinAvailable = new(intstr.FromInt32(1)) })
+			refused("its pods cannot all be stopped at once", "move", "claim/shared")
+			Expect([]string{w.Pod("web-0").Spec.NodeName, w.Pod("web-1").Spec.NodeName}).To(HaveEach(source.Name))
+			awaitVacant(target)
+		})
+	})
+
+	It("gives nothing while a process still writes, and keeps maxStop", func() {
+		editPool(func(p *berth.DiskPoolSpec) { p.Moves.MaxStop = kit.Span(3 * time.Second) })
+		runSet()
+		target := addNode(sim.Disks{"/mnt/p": 100})
+		log, err := os.Create(w.Dir(setClaim) + "/log")
+		w.Must(err)
+		refused(`longer than maxStop (3s), in phase LastPass: "log" is still open for writing`, "move", "pod/web-0")
+		Expect(w.Pod("web-0").Spec.NodeName).To(Equal(source.Name))
+		awaitVacant(target)
+
+		editPool(func(p *berth.DiskPoolSpec) { p.Moves.MaxStop = nil })
+		op := begin("move", "pod/web-0")
+		says(op, berth.ReasonInProgress, "is still open for writing")
+		_, err = log.WriteString("last words")
+		w.Must(errors.Join(err, log.Close()))
+		says(op, berth.ReasonDone, "moved to")
+		Expect(os.ReadFile(w.Dir(setClaim) + "/log")).To(BeEquivalentTo("last words"))
+	})
+
+	It("ends its passes though the pod writes faster than the copy runs, and loses no write", func() {
+		editPool(func(p *berth.DiskPoolSpec) { p.Moves.MaxBytesPerSecond = new(resource.MustParse("512Ki")) })
+		runSet()
+		addNode(sim.Disks{"/mnt/p": 100})
+		dir, err := os.OpenRoot(w.Dir(setClaim))
+		w.Must(err)
+		var last atomic.Int32
+		ctx, stop := context.WithCancel(w.Ctx)
+		defer stop()
+		stopped := make(chan struct{})
+		// The simulated kubelet does not wait for this writer, so its open log stands for its process.
+		log, err := dir.Create("log")
+		w.Must(err)
+		go func() {
+			defer close(stopped)
+			defer func() { _ = log.Close() }()
+			for ticks := time.Tick(20 * time.Millisecond); ctx.Err() == nil; <-ticks {
+				_ = dir.WriteFile("hot", slices.Repeat([]byte{byte(last.Add(1))}, sim.Mi), 0o600)
+			}
+		}()
+		op := begin("move", "pod/web-0")
+		says(op, berth.ReasonInProgress, "copying what is left")
+		stop()
+		<-stopped
+		says(op, berth.ReasonDone, "moved to")
+		Expect(op.Status.Move.Pass).To(BeNumerically(">", 2))
+		Expect(os.ReadFile(w.Dir(setClaim) + "/hot")).To(And(HaveLen(sim.Mi), HaveEach(byte(last.Load()))))
+	})
+
+	DescribeTable("works from a disk that takes no write", func(errno error, failing ...string) {
+		runSet()
+		tenant, target := w.Tenant(setClaim), addNode(sim.Disks{"/mnt/p": 100})
+		source.SetFault(func(step, _ string) error {
+			if slices.Contains(failing, step) {
+				return errno
+			}
+			return nil
+		})
+		w.AwaitDisk(source.Name, "/mnt/p", Not(HaveField("State", berth.DiskHealthy)))
+		w.Berth("move", "pod/web-0")
+		Expect(w.Pod("web-0").Spec.NodeName).To(Equal(target.Name))
+		Expect(w.Tenant(setClaim)).To(Equal(tenant))
+	},
+		Entry("because it is read-only", syscall.EROFS, "probe", "write", "rename", "mkdir", "unlink"),
+		Entry("because it is full", syscall.ENOSPC, "probe", "write", "mkdir"),
+	)
+
+	It("follows a growth that does not fit, under growth: Move", func() {
+		editPool(func(p *berth.DiskPoolSpec) { p.Growth = berth.GrowthMove })
+		t := w.Task("db").Volume("data", "10Mi").Run()
+		tenant := w.Tenant("db-0.data")
+		Expect(t.Change(kit.SetSize(0, "150Mi")).Await(berth.ReasonGrowing)).To(ContainSubstring("cannot grow"))
+		target := addNode(sim.Disks{"/mnt/p": 200})
+		w.Soon(func(g Gomega) { g.Expect(w.Claim("db-0.data").Status.Capacity.Storage().String()).To(Equal("150Mi")) })
+		t.Await(berth.ReasonReady)
+		Expect(homeOf("db-0.data")).To(HavePrefix(target.Name))
+		Expect(w.Tenant("db-0.data")).To(Equal(tenant))
+	})
+})
+
+var _ = Describe("placement: Spread", func() {
+	It("takes the disk with the most room", func() {
+		w.DiskPool.Spec.Placement = berth.PlacementSpread
+		n := w.Open(sim.Disks{"/mnt/p1": 100, "/mnt/p2": 90}).Nodes[0]
+		for i, want := range []string{"/mnt/p1", "/mnt/p2", "/mnt/p1"} {
+			used(fmt.Sprint("c", i), "20Mi")
+			Expect(homeOf(fmt.Sprint("c", i))).To(Equal(n.Name + ":" + want))
+		}
+	})
+})
+
+var _ = Describe("A volume's folder that is moved by hand to the node's other disk", func() {
+	It("is named by the task, volumes and audit, and is not given up", func() {
+		n := w.Open(sim.Disks{"/mnt/p1": 100, "/mnt/p2": 200}).Nodes[0]
+		t := w.Task("db").Volume("data", "10Mi").Run()
+		folder, there := filepath.Dir(w.Dir("db-0.data")), "/mnt/p2/.berth/volumes/"+w.VolumeID("db-0.data")
+		w.Must(os.Rename(folder, n.Dir+there))
+		where := ContainSubstring("has its folder at " + there)
+		t.AwaitInstance(0, HaveField("Message", where))
+		Expect(w.Berth("volumes", "-o", "wide")).To(where)
+		answersNo(where, "audit", "--wait=1ms")
+		refused(there, "forget", n.Name, "--yes")
+		w.Must(os.Rename(n.Dir+there, folder))
+		t.Await(berth.ReasonReady)
+	})
+})
