@@ -18,36 +18,21 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/test/image"
 	"berth.dev/berth/test/kit"
+	"berth.dev/berth/test/postgres"
 	"berth.dev/berth/test/tools"
 )
 
 // The samples are applied as they are. Their images are packed from local programs, under the samples' names.
-func load(b *image.Builder, name, tag string) {
-	archive := filepath.Join(GinkgoT().TempDir(), name+".tar")
-	k.Must(b.Write(archive, tag, runtime.GOARCH))
+func loadEtcd() {
+	archive := filepath.Join(GinkgoT().TempDir(), "etcd.tar")
+	etcd := image.New().Shell().Program("/bin/etcd", tools.Path("etcd")).Program("/bin/etcdctl", tools.Path("etcdctl"))
+	k.Must(etcd.Write(archive, "registry.example.com/etcd-with-shell:3.6", runtime.GOARCH))
 	k.Must(l.Import(ctx, archive))
-}
-
-func postgresImage() *image.Builder {
-	homes, _ := filepath.Glob("/usr/lib/postgresql/*/bin/postgres")
-	Expect(homes).NotTo(BeEmpty(), "install PostgreSQL")
-	home := filepath.Dir(filepath.Dir(homes[0]))
-	b := image.New().Shell().File("/etc/passwd", []byte("postgres:x:999:999::/tmp:/bin/sh\n"))
-	const files = "bin/postgres bin/initdb bin/pg_ctl bin/psql bin/pg_isready lib/plpgsql.so lib/dict_snowball.so"
-	for _, file := range strings.Fields(files) {
-		b.Program(home+"/"+file, home+"/"+file)
-	}
-	share := "/usr/share/postgresql/" + filepath.Base(home)
-	for _, dir := range []string{share, "/usr/share/zoneinfo/Etc", "/usr/share/zoneinfo/UTC"} {
-		b.Copy(dir, dir)
-	}
-	b.Config.Env = []string{"PATH=/bin:" + home + "/bin"}
-	return b
 }
 
 var _ = Describe("PostgreSQL", func() {
 	It("keeps its rows through a pod deletion, a reboot, a rolling update, a growth, and a reinstall of Berth", func() {
-		load(postgresImage(), "postgres", "postgres:15")
+		postgres.Server{Lab: l, Kit: k}.ImportImage(GinkgoT().TempDir())
 		kubectl("cordon", "node1", "node3")
 		kubectl("create", "secret", "generic", "postgres", "--from-literal=password=only-for-this-test")
 		kubectl("apply", "-f", tools.In("config", "samples", "postgres.yaml"))
@@ -101,8 +86,7 @@ var _ = Describe("PostgreSQL", func() {
 
 var _ = Describe("etcd", func() {
 	It("forms through peer DNS, keeps every write through a rollout and a drain, and takes in a replaced member", func() {
-		etcd := image.New().Shell().Program("/bin/etcd", tools.Path("etcd")).Program("/bin/etcdctl", tools.Path("etcdctl"))
-		load(etcd, "etcd", "registry.example.com/etcd-with-shell:3.6")
+		loadEtcd()
 		kubectl("apply", "-f", tools.In("config", "samples", "etcd.yaml"))
 		t := k.Existing("etcd")
 		t.Await(berth.ReasonReady)

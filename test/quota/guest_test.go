@@ -46,6 +46,7 @@ func keepOnly(names string) error {
 	numbers := map[string]int{
 		"CHOWN": unix.CAP_CHOWN, "DAC_OVERRIDE": unix.CAP_DAC_OVERRIDE,
 		"FOWNER": unix.CAP_FOWNER, "SYS_ADMIN": unix.CAP_SYS_ADMIN,
+		"FSETID": unix.CAP_FSETID, "SETFCAP": unix.CAP_SETFCAP, "LEASE": unix.CAP_LEASE,
 	}
 	var data [2]unix.CapUserData
 	for name := range strings.SplitSeq(names, ",") {
@@ -134,6 +135,7 @@ func TestFirstBoot(t *testing.T) {
 		g.Expect(d.Move(&made[2], id(2), true)).To(Succeed())
 		g.Expect(d.Erase(t.Context(), made[2])).To(Succeed())
 	})
+	onBoth(t, copyNearlyFull)
 }
 
 func TestAfterReboot(t *testing.T) {

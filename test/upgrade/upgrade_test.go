@@ -67,6 +67,8 @@ var _ = Describe("An upgrade from "+release, Ordered, func() {
 
 		liveAndDie("under-old-agents")
 		restore(newPlugin, "trash-a", "orphan-a")
+		refusal, _ := k.Plugin("", "move", "pod/set-0", "-n", k.Namespace)
+		Expect(refusal).To(ContainSubstring("is too old to move volumes"))
 		Expect(images("agent")).To(And(HaveLen(len(l.Nodes)), HaveEach(HaveSuffix(release))))
 		expectUnharmed()
 	})
@@ -116,6 +118,11 @@ var _ = Describe("An upgrade from "+release, Ordered, func() {
 		By("replacing an instance with the old plugin")
 		oldPlugin.do("replace", "stranded", "0", "--yes")
 		Expect(in("stranded-0-r1", "ls -A /data")).To(BeEmpty())
+
+		By("moving a volume that the release made")
+		newPlugin.do("move", "pod/set-0", "--to-node=node2")
+		Expect(k.Pod("set-0").Spec.NodeName).To(Equal("node2"))
+		Expect(in("set-0", "cat /data/canary")).To(Equal("data-set-0"))
 
 		oldPlugin.do("audit", "--wait=1m")
 		newPlugin.do("audit", "--wait=1m")
