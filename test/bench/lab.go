@@ -148,7 +148,8 @@ func openLab(ctx context.Context, l *lab.Lab) rig {
 	return r
 }
 
-func benchLab(ctx context.Context, results *table) {
+// withLab uses the lab that is up, or else one of its own.
+func withLab(ctx context.Context, work func(rig, *lab.Lab)) {
 	l := lab.Open(os.Stderr)
 	if !l.Running() {
 		defer func() { must(l.Down()) }()
@@ -156,7 +157,15 @@ func benchLab(ctx context.Context, results *table) {
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	base, samples := openLab(ctx, l), map[string][]float64{}
+	work(openLab(ctx, l), l)
+}
+
+func benchLab(ctx context.Context, results *table) {
+	withLab(ctx, func(r rig, l *lab.Lab) { measureLab(r, l, results) })
+}
+
+func measureLab(base rig, l *lab.Lab, results *table) {
+	samples := map[string][]float64{}
 	note := func(measure, class string, seconds float64) {
 		samples[measure+class] = append(samples[measure+class], seconds)
 	}
@@ -221,13 +230,18 @@ func agentMemory(r rig, n *lab.Node) float64 {
 		pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/never"}}
 	}), r.bound(200))
 	for ticks := time.Tick(5 * time.Second); len(sizes) < *runs; <-ticks {
-		out, err := n.Run(r.Ctx, `for p in /proc/[0-9]*; do
-			if grep -qa '^/berth.agent' $p/cmdline; then awk '/VmRSS/ {print $2}' $p/status; fi
-		done`)
-		must(err)
-		kib, err := strconv.ParseFloat(out, 64)
-		must(err)
-		sizes = append(sizes, kib/1024)
+		sizes = append(sizes, agentMebibytes(r.Ctx, n, "VmRSS"))
 	}
 	return median(sizes)
+}
+
+// agentMebibytes reads one of the kernel's figures on a node's agent.
+func agentMebibytes(ctx context.Context, n *lab.Node, figure string) float64 {
+	out, err := n.Run(ctx, `for p in /proc/[0-9]*; do
+		if grep -qa '^/berth.agent' $p/cmdline; then awk '/`+figure+`/ {print $2}' $p/status; fi
+	done`)
+	must(err)
+	kibibytes, err := strconv.ParseFloat(out, 64)
+	must(err)
+	return kibibytes / 1024
 }
