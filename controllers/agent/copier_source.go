@@ -169,7 +169,9 @@ func (l *leader) pass(ctx context.Context, m *berth.Move) error {
 func (l *leader) lastPasses(ctx context.Context, order berth.Reservation) (sealed bool, err error) {
 	// Where no kubelet has vouched for a stop, a process may write now and then with no file left open.
 	began, wary := time.Now(), len(order.Move.Pods) == 0 || order.Move.NotBefore != nil
-	for search := true; ; {
+	// cleared says that the pass before found no writer. Whoever has written since has moved a stamp.
+	for cleared := false; ; {
+		search := wary || !cleared
 		summary, err := l.sender.Pass(ctx, transfer.PassOptions{FindWriters: search})
 		if err != nil {
 			return false, err
@@ -177,11 +179,10 @@ func (l *leader) lastPasses(ctx context.Context, order berth.Reservation) (seale
 		newest := time.Unix(0, summary.Newest)
 		wary = wary || summary.Writer != "" || newest.After(began)
 		recent := time.Since(newest) < l.copier.interval
-		if summary.Steady() && (!wary || !recent) {
+		if cleared && summary.Steady() && (!wary || !recent) {
 			return true, l.seal(order)
 		}
-		// Whoever writes after a search that found nobody has to open the file, and moves its stamp.
-		search = wary || !search
+		cleared = search && summary.Writer == ""
 		if summary.Writer != "" || (wary && recent) {
 			l.waitForWriter(ctx, summary.Writer)
 		}

@@ -98,7 +98,7 @@ func TestDataInPlainSightIsNotGivenUp(t *testing.T) {
 }
 
 func TestDataUnderAnotherIDIsNotGivenUp(t *testing.T) {
-	v := taskVolume(func(v *cluster.Volume, _ *berth.DiskLedgerStatus) { v.Object = nil })
+	v := taskVolume(func(v *cluster.Volume, s *berth.DiskLedgerStatus) { v.Object, s.Volumes[0].Generation = nil, 2 })
 	own := berth.ClaimRef{Namespace: v.Claim.Namespace, Name: v.Claim.Name, UID: v.Claim.UID}
 	earlier := berth.ClaimRef{Namespace: own.Namespace, Name: own.Name, UID: "earlier"}
 	moved := &berth.Release{Action: berth.ActionTrash, Cause: berth.CauseMoved}
@@ -107,8 +107,11 @@ func TestDataUnderAnotherIDIsNotGivenUp(t *testing.T) {
 		release *berth.Release
 		says    string
 	}{
-		"renamed by a relocation":   {report: berth.VolumeStatus{Claim: &own}, says: "restore --to-task v-new"},
-		"moved after a backup":      {report: berth.VolumeStatus{Claim: &earlier, Lineage: "v"}, says: "--to-task v-new"},
+		"renamed by a relocation": {report: berth.VolumeStatus{Claim: &own, Generation: 2}, says: "--to-task v-new"},
+		"an older copy":           {report: berth.VolumeStatus{Claim: &own}, says: "lack all later writes"},
+		"moved after a backup": {
+			report: berth.VolumeStatus{Claim: &earlier, Lineage: "v", Generation: 4}, says: "--to-task v-new",
+		},
 		"left by a move":            {release: moved, says: "left copies on n2"},
 		"a partial copy":            {report: berth.VolumeStatus{Claim: &own, Partial: true}},
 		"an earlier claim's orphan": {report: berth.VolumeStatus{Claim: &earlier}},

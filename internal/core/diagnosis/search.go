@@ -34,14 +34,18 @@ func (l *Loss) Search(lost []cluster.Volume, fleet []cluster.Machine) {
 		for _, v := range lost {
 			at, placed := volumes.Locate(v.PV)
 			for _, orphan := range m.Orphans {
-				if placed && at.ID == orphan.ID {
+				switch {
+				case placed && at.ID == orphan.ID:
 					same.add(m.Node.Name, orphan.ID)
-				} else if wasOf(orphan, v, placed) {
+				case !wasOf(orphan, v, placed):
+				case v.Reservation != nil && v.Report(v.Reservation.ID).Generation > orphan.Generation:
+					left.add(m.Node.Name, orphan.ID)
+				default:
 					renamed.add(m.Node.Name, orphan.ID)
 				}
 			}
 			for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
-				if r.Claim.UID == v.Claim.UID && r.LeftByMove() && r.Release.Action == berth.ActionTrash && m.InReach(r.ID) {
+				if r.Claim.UID == v.Claim.UID && r.LeftByMove() && r.Release.Action == berth.ActionTrash {
 					left.add(m.Node.Name, r.ID)
 				}
 			}

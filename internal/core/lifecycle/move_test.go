@@ -29,6 +29,10 @@ func TestWhatAMoveLeftStaysWhileItMayBeTheOnlyCopy(t *testing.T) {
 		"its disk is missing": {func(_, target *scene) {
 			target.Ledger.Status.Disks[0].State = berth.DiskMissing
 		}, berth.ActionTrash},
+		"its disk hangs": {func(_, target *scene) {
+			target.Ledger.Status.Disks[0].State = berth.DiskHung
+		}, berth.ActionTrash},
+		"nothing is reported": {func(_, target *scene) { target.Ledger.Status.Volumes = nil }, berth.ActionTrash},
 		"its folder is gone": {func(_, target *scene) {
 			target.Ledger.Status.Volumes[0].State = berth.VolumeLost
 		}, berth.ActionTrash},

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/pools"
 	"berth.dev/berth/internal/core/volumes"
 )
@@ -186,16 +187,22 @@ func (p *planner) expired(r *berth.Reservation) bool {
 	if at := r.Release.EraseAt; r.Release.Action != berth.ActionTrash || at == nil || !p.alarm.Due(at.Time) {
 		return false
 	}
-	if !r.LeftByMove() || p.Claims[r.Claim.UID] == nil {
-		return true
-	}
-	v := p.Successors[r.ID]
-	if v.Reservation != nil && v.Reservation.State == berth.Committed && v.InReach(v.Reservation.ID) {
+	if !r.LeftByMove() || p.Claims[r.Claim.UID] == nil || sound(p.Successors[r.ID]) {
 		return true
 	}
 	// Nothing here watches the other node.
 	p.alarm.Due(p.alarm.Now.Add(time.Minute))
 	return false
+}
+
+// sound reports whether a running agent says that a volume is on a disk that works.
+func sound(v cluster.Volume) bool {
+	r := v.Reservation
+	if r == nil || r.State != berth.Committed || v.AgentDown || !v.Ledger.Scanned() || !v.InReach(r.ID) {
+		return false
+	}
+	disk := v.Disk(r.Disk)
+	return v.Report(r.ID).State != "" && disk != nil && (disk.State == berth.DiskHealthy || disk.State == berth.DiskFull)
 }
 
 func (p *planner) followReleased(r *berth.Reservation) {

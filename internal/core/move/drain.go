@@ -147,6 +147,11 @@ func (s *stepper) drain(ask *berth.NodeDisks, started []*berth.VolumeOperation) 
 	} else if err != nil {
 		return err
 	}
+	if !m.Ledger.Scanned() || m.AgentDown {
+		// With no report, the node would seem to have nothing on it.
+		s.say(berth.ReasonWaiting, "waiting for the agent on %s to report", ask.Node)
+		return nil
+	}
 	disks, err := disksOf(m, ask)
 	if err != nil {
 		return err
@@ -202,7 +207,12 @@ func (s *stepper) startMoves(m cluster.Machine, disks []string, started []*berth
 	status.Stuck = status.Stuck[:min(len(status.Stuck), maxStuck)]
 	s.step.Status.Drain = status
 	moving := slices.ContainsFunc(left, func(r *berth.Reservation) bool { return r.Move != nil })
-	s.reportDrain(m, disks, running > 0 || plan.Waits || moving)
+	// Until its agent has looked into it, such a volume may yet become an orphan.
+	undecided := slices.ContainsFunc(m.Ledger.Spec.Reservations, func(r berth.Reservation) bool {
+		inDoubt := r.Release != nil && r.Release.Action == berth.ActionEraseIfEmpty
+		return inDoubt && slices.Contains(disks, r.Disk) && m.InReach(r.ID)
+	})
+	s.reportDrain(m, disks, running > 0 || plan.Waits || moving || undecided)
 	return nil
 }
 

@@ -72,7 +72,11 @@ func TestWhetherADrainedDiskCanBePulled(t *testing.T) {
 		"but 10Mi of orphans":             func(s *scene) { s.ledgers["a"].Spec.Reservations = nil },
 		"has no claim; restore it":        func(s *scene) { clear(s.Claims) },
 		"volumes left: 1":                 func(s *scene) { s.source().State = berth.Reserved },
-		"there is no ledger for a":        func(s *scene) { delete(s.ledgers, "a") },
+		"waiting for the agent on a":      func(s *scene) { s.ledgers["a"].Status = berth.DiskLedgerStatus{} },
+		"volumes left: 0": func(s *scene) {
+			s.source().State, s.source().Release = berth.Released, &berth.Release{Action: berth.ActionEraseIfEmpty}
+		},
+		"there is no ledger for a": func(s *scene) { delete(s.ledgers, "a") },
 		"can be pulled. It still has 10Mi of trash": func(s *scene) {
 			s.source().State, s.source().Release = berth.Released, &berth.Release{Action: berth.ActionTrash}
 		},
