@@ -73,9 +73,10 @@ var _ = Describe("A user confined to one namespace", func() {
 		}
 		user.Make(forged, user.NewClaim("thief", "10Mi", berth.AnnotationRestoredFrom, trash), user.NewPod("thief", "thief"))
 		t := user.Task("db").Volume("data", "10Mi").With(erasing).Run()
-		user.AwaitGone(forged)
 		w.AwaitEvent(user.Namespace, berth.ReasonProvisioning, "waits for kubectl berth restore")
 		user.Remove(t.StatefulTask)
+		Expect(user.Claims()).To(ContainElement(forged.Name), "no policy takes a claim that the task did not make")
+		user.Remove(forged)
 		user.Soon(func(g Gomega) { g.Expect(user.Holdings()).To(BeEmpty()) })
 
 		Expect(w.PV("db-0.data").Annotations).To(Equal(victim.Annotations))
