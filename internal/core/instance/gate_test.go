@@ -52,7 +52,7 @@ var grounds = map[ground]struct {
 		e.status.Loss = &berth.LossStatus{Since: ago(time.Hour)}
 	}, berth.CauseWhenReplaced},
 	displacedByRestore: {func(s *scene, _ *cluster.Volume, e *evidence) {
-		s.bind(s.claim(0, 1, "data"), "n1").Claim.Annotations[berth.AnnotationRestoredFrom] = "v-1"
+		s.bind(s.claim(0, 1, "data")).Claim.Annotations[berth.AnnotationRestoredFrom] = "v-1"
 		e.displacedBy = s.world().Volumes[1]
 	}, berth.CauseClaimDeleted},
 }

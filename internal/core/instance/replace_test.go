@@ -137,7 +137,7 @@ func TestAReplacementUnderWay(t *testing.T) {
 			}, does: does("delete db-0.data (WhenReplaced)")},
 		{name: "erases it once the new volume is bound", reason: berth.ReasonStarting, given: func(s *scene) {
 			supersede(s.stopped(0), berth.CauseWhenReplaced)
-			s.bind(s.claim(0, 1, "data"), "n1")
+			s.bind(s.claim(0, 1, "data"))
 		}, does: does("delete db-0.data (WhenReplaced)", "create db-0-r1")},
 		{name: "keeps it while the instance is scaled away", reason: berth.ReasonReady, given: func(s *scene) {
 			supersede(s.stopped(0), berth.CauseWhenReplaced)
@@ -163,7 +163,7 @@ func TestAReplacementUnderWay(t *testing.T) {
 		{name: "trashes a claim that a restore has displaced", reason: berth.ReasonStarting, given: func(s *scene) {
 			s.erasing()
 			s.stopped(0)
-			s.bind(s.claim(0, 1, "data"), "n1").Claim.Annotations[berth.AnnotationRestoredFrom] = "v-1"
+			s.bind(s.claim(0, 1, "data")).Claim.Annotations[berth.AnnotationRestoredFrom] = "v-1"
 		}, does: does("supersede db-0.data by 1 (ClaimDeleted)", "create db-0-r1")},
 		{name: "keeps that claim until the restore has worked", reason: berth.ReasonProvisioning, says: "to be restored",
 			given: func(s *scene) {

@@ -138,7 +138,8 @@ func (s *scene) claim(index, incarnation int32, name string) *cluster.Volume {
 }
 
 // bind gives a claim its volume on a node.
-func (s *scene) bind(v *cluster.Volume, node string) *cluster.Volume {
+func (s *scene) bind(v *cluster.Volume) *cluster.Volume {
+	const node = "n1"
 	l, c := s.ledgers[node], v.Claim
 	r := berth.Reservation{
 		ID: berth.VolumeID(fmt.Sprintf("v-%020d", slices.Index(s.made, v))), State: berth.Committed, Claim: claims.Ref(c),
@@ -190,7 +191,7 @@ func (s *scene) run(index int32) (*corev1.Pod, *cluster.Volume) {
 	const node = "n1"
 	first := len(s.made)
 	for _, v := range s.spec.Volumes {
-		s.bind(s.claim(index, 0, v.Name), node)
+		s.bind(s.claim(index, 0, v.Name))
 	}
 	pod := s.pod(index, time.Hour)
 	pod.Spec.NodeName, pod.Status.Phase = node, corev1.PodRunning

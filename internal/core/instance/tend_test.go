@@ -130,7 +130,7 @@ func TestARollout(t *testing.T) {
 			rename(s)
 		}, also: func(g Gomega, p *Plan) { g.Expect(createdPod(p).Spec.Volumes).To(ConsistOf(HaveField("Name", "data"))) }},
 		{name: "and makes none if only the claim remembers", reason: held, given: func(s *scene) {
-			s.bind(s.claim(0, 0, "data"), "n1")
+			s.bind(s.claim(0, 0, "data"))
 			rename(s)
 		}},
 		{name: "is not held for a volume at another path", reason: updating, does: does("evict db-0"),
