@@ -18,7 +18,7 @@ type DiskLedgerStatus struct {
 	// +listType=atomic
 	// +optional
 	Features []AgentFeature `json:"features,omitempty"`
-	// Where the agent serves volumes that move.
+	// Where the agent serves volumes, while it has a part in a move.
 	// +optional
 	Copier Peer `json:"copier,omitzero"`
 	// Ready.

@@ -173,7 +173,7 @@ func (a *Agent) pass(ctx context.Context, l *berth.DiskLedger) (berth.DiskLedger
 	a.visitAll(ctx, l, sites)
 	readings := a.meters.update(ctx, sites, a.pace(l))
 	status := report(l, sites, append(unseen, refused...), readings)
-	a.copier.announce(&status)
+	a.copier.announce(l, &status)
 	setReady(l, &status, a.manager.verdict())
 	return status, nil
 }

@@ -79,13 +79,17 @@ func (c *copier) listen(mgr manager.Manager) (err error) {
 	return mgr.Add(c)
 }
 
-// announce tells other agents how to reach this one.
-func (c *copier) announce(status *berth.DiskLedgerStatus) {
-	if c.identity != nil {
-		status.Features = append(status.Features, berth.FeatureMove)
-		if transfer.SeesTrusted() {
-			status.Features = append(status.Features, berth.FeatureTrustedAttributes)
-		}
+// announce says that this agent can move volumes. How to reach it changes with each start, so that is
+// said only during a move, and a restart at rest writes nothing.
+func (c *copier) announce(l *berth.DiskLedger, status *berth.DiskLedgerStatus) {
+	if c.identity == nil {
+		return
+	}
+	status.Features = append(status.Features, berth.FeatureMove)
+	if transfer.SeesTrusted() {
+		status.Features = append(status.Features, berth.FeatureTrustedAttributes)
+	}
+	if slices.ContainsFunc(l.Spec.Reservations, func(r berth.Reservation) bool { return r.Move != nil }) {
 		status.Copier = berth.Peer{Address: c.address, Fingerprint: c.identity.Fingerprint}
 	}
 }

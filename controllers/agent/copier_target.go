@@ -56,6 +56,9 @@ func (c *copier) keepFilling(e *end, reflinks bool) {
 
 func (c *copier) fillOnce(e *end, reflinks bool) error {
 	order, _ := c.orderOf(e)
+	if order.Move.Peer.Address == "" {
+		return fmt.Errorf("%w: the agent on %s has not answered yet", transfer.ErrConnection, order.Move.From.Node)
+	}
 	d, err := c.host.Reopen(order.Path, order.Disk)
 	if err != nil {
 		return err

@@ -142,9 +142,9 @@ func loseCluster() {
 }
 
 var _ = Describe("After etcd is lost in a move", func() {
-	// The ledgers' writes are: two to begin, one each to close, stop and make the last pass, two to give,
-	// one to commit, and two to end.
-	for step := range int32(10) {
+	// The ledgers' writes are: two to begin, two to introduce the agents, one each to close, stop and make the
+	// last pass, two to give, one to commit, and two to end.
+	for step := range int32(12) {
 		It(fmt.Sprintf("restore gives the newest whole copy, when it was lost after write %d", step+1), func() {
 			w.Open(sim.Disks{"/mnt/p": 100})
 			w.Task("db").Volume("data", "10Mi").Run()

@@ -641,7 +641,8 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               copier:
-                description: Where the agent serves volumes that move.
+                description: Where the agent serves volumes, while it has a part in
+                  a move.
                 properties:
                   address:
                     description: Its host and port.
