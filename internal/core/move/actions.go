@@ -11,7 +11,7 @@ import (
 type Action interface{ isAction() }
 
 type (
-	// UpdateLedger is conditional on the version that it was decided from.
+	// UpdateLedger is conditional on the spec that it was decided from.
 	UpdateLedger struct{ Ledger *berth.DiskLedger }
 	// LabelClaim sets berth.LabelMoving, or with no operation removes it.
 	LabelClaim struct {
