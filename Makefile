@@ -56,7 +56,7 @@ lint: ## Run golangci-lint, go vet, helm lint and actionlint
 	actionlint
 
 test: cover ## Run the unit, property, API server and fault suites; needs no root
-	@hack/fetch-tool $(ENVTEST) helm rsync
+	@hack/fetch-tool $(ENVTEST) helm rsync snapshot-controller
 	go test -p 1 -timeout 30m $$(go list ./... | grep -v /internal/core/)
 
 cover: ## Test internal/core, and fail if that covers under 90% of its statements
@@ -66,24 +66,24 @@ cover: ## Test internal/core, and fail if that covers under 90% of its statement
 		print "internal/core is " total " covered, and needs 90%"; exit (total + 0 < 90) }'
 
 race: ## Test the packages whose goroutines share state, and a busy manager, for data races; needs a C compiler
-	@hack/fetch-tool $(ENVTEST) rsync
+	@hack/fetch-tool $(ENVTEST) rsync snapshot-controller
 	CGO_ENABLED=1 go test -race -p 1 -timeout 15m $(CONCURRENT)
 	CGO_ENABLED=1 go test -race -timeout 15m ./test/faults -run TestBusyForever
 
 test-oldest: ## Run the API server suite on the oldest Kubernetes that Berth supports
-	@K8S_VERSION=$(OLDEST) hack/fetch-tool kubernetes && hack/fetch-tool kubernetes etcd helm
+	@K8S_VERSION=$(OLDEST) hack/fetch-tool kubernetes && hack/fetch-tool kubernetes etcd helm $(if $(FOCUS),,snapshot-controller)
 	KUBEBUILDER_ASSETS=$(CURDIR)/.tools/kubernetes-$(OLDEST)/bin go test -count 1 -timeout 20m ./test/integration $(SPECS)
 
 faults: ## Run 1,200 fault schedules, or SCHEDULES=all
-	@hack/fetch-tool $(ENVTEST)
+	@hack/fetch-tool $(ENVTEST) snapshot-controller
 	GOGC=400 go test -v -count 1 -timeout 3h ./test/faults -run TestFaults -schedules $(or $(SCHEDULES),1200)
 
 soak: ## Run 3,000 short tasks on 30 simulated nodes, with time-outs, failed writes and restarts
-	@hack/fetch-tool $(ENVTEST)
+	@hack/fetch-tool $(ENVTEST) snapshot-controller
 	GOGC=400 go test -v -count 1 -timeout 60m ./test/faults -run TestBusyForever -tasks 3000 -nodes 30
 
 mutants: ## Remove ten safeguards, one at a time, and see a test catch each
-	@hack/fetch-tool $(ENVTEST)
+	@hack/fetch-tool $(ENVTEST) snapshot-controller
 	hack/mutants
 
 fuzz: ## Fuzz the copier's receiver for two minutes
@@ -111,7 +111,7 @@ downloads:
 	@$(ROOT) hack/fetch-debs
 
 e2e: lab-tools downloads ## Run the end-to-end suite in the lab, and the quota tests in QEMU; needs root
-	@hack/fetch-tool etcdctl
+	@hack/fetch-tool etcdctl snapshot-controller
 	go test -c -tags lab -o .tools/bin/quota.test ./test/quota
 	go test -c -tags lab -o .tools/bin/e2e.test ./test/e2e
 	go test -c -tags lab -o .tools/bin/transfer.test ./internal/node/transfer
@@ -128,6 +128,7 @@ upgrade: released lab-tools ## Upgrade the last release to the working tree, in 
 	$(ROOT) .tools/bin/upgrade.test -test.run TestUpgrade -test.timeout 20m -ginkgo.v $(if $(RECORD),-record)
 
 bench: lab-tools downloads ## Measure Berth in the lab and at scale, beside its baselines; needs root
+	@hack/fetch-tool snapshot-controller
 	go build -tags bench -o .tools/bin/berth-bench ./test/bench
 	go test -c -o .tools/bin/placement.test ./internal/core/placement
 	$(ROOT) .tools/bin/berth-bench $(BENCH)

@@ -10,6 +10,7 @@ import (
 
 	"berth.dev/berth/controllers/boundmark"
 	"berth.dev/berth/controllers/capacity"
+	"berth.dev/berth/controllers/copies"
 	"berth.dev/berth/controllers/enforce"
 	"berth.dev/berth/controllers/handback"
 	"berth.dev/berth/controllers/ledger"
@@ -17,6 +18,8 @@ import (
 	"berth.dev/berth/controllers/nodemark"
 	"berth.dev/berth/controllers/operation"
 	"berth.dev/berth/controllers/pool"
+	"berth.dev/berth/controllers/rollback"
+	"berth.dev/berth/controllers/snapshot"
 	"berth.dev/berth/controllers/task"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/kube/view"
@@ -54,6 +57,9 @@ func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error)
 		ledger.Setup(ctx, refusals.OfLedgers(mgr), v, lifecycle.Timing{Create: o.CreateTimeout, Backoff: o.Backoff}),
 		operation.Setup(mgr, v),
 		move.Setup(ctx, mgr, v, o.CreateTimeout),
+		copies.Setup(mgr, v, o.CreateTimeout),
+		snapshot.Setup(ctx, mgr, v, o.CreateTimeout),
+		rollback.Setup(ctx, mgr, v, o.CreateTimeout),
 		capacity.Setup(ctx, mgr, v, o.Namespace, refusals.OfCapacity),
 		handback.Setup(mgr, v, o.Backoff),
 		task.Setup(mgr, v, o.Backoff),

@@ -76,6 +76,10 @@ type DiskLedgerSpec struct {
 	// +listType=atomic
 	// +optional
 	Forgotten []VolumeID `json:"forgotten,omitempty"`
+	// Paths of Foreign Mount disks that are to get an identity, so that they can be imported.
+	// +listType=set
+	// +optional
+	Identify []string `json:"identify,omitempty"`
 }
 
 // StaticVolume is another's promise of space on a disk. Berth counts it, and never touches it.
@@ -106,7 +110,7 @@ type ReservationState string
 const (
 	// Reserved holds the space while the agent makes the volume. It can time out.
 	Reserved ReservationState = "Reserved"
-	// Filling holds the space while a move copies into it. No pod can use it.
+	// Filling holds the space while a move or a copy fills it. No pod can use it.
 	Filling ReservationState = "Filling"
 	// Committed is made and confirmed. It never times out, and is never made again.
 	Committed ReservationState = "Committed"
@@ -169,6 +173,25 @@ type Reservation struct {
 	// The move that it is the source or the target of.
 	// +optional
 	Move *Move `json:"move,omitempty"`
+	// What it is being filled from, if it is a copy.
+	// +optional
+	Fill *Fill `json:"fill,omitempty"`
+	// The copies that read from it.
+	// +listType=atomic
+	// +optional
+	Readers []Reader `json:"readers,omitempty"`
+	// Set if it is a snapshot.
+	// +optional
+	Snapshot *Snapshot `json:"snapshot,omitempty"`
+	// The directory that it takes over.
+	// +optional
+	Import *Import `json:"import,omitempty"`
+	// Whether it only holds the space, until a populator's own claim takes it.
+	// +optional
+	AwaitsPopulator bool `json:"awaitsPopulator,omitempty"`
+	// While a populator's own claim has it, the UID of the claim that it is to be handed to.
+	// +optional
+	Populates types.UID `json:"populates,omitempty"`
 	// The recorded release, without which nothing is erased.
 	// +optional
 	Release *Release `json:"release,omitempty"`
@@ -215,23 +238,26 @@ const (
 type ReleaseCause string
 
 const (
-	CauseCreateFailed  ReleaseCause = "CreateFailed"
-	CauseAgentSilent   ReleaseCause = "AgentSilent"
-	CauseWithdrawn     ReleaseCause = "Withdrawn"
-	CauseLostRace      ReleaseCause = "LostRace"
-	CauseUnowned       ReleaseCause = "Unowned"
-	CauseClaimDeleted  ReleaseCause = "ClaimDeleted"
-	CauseEphemeral     ReleaseCause = "EphemeralClaimDeleted"
-	CauseStartTimeout  ReleaseCause = "StartTimeout"
-	CauseWhenFailed    ReleaseCause = "WhenFailed"
-	CauseWhenSucceeded ReleaseCause = "WhenSucceeded"
-	CauseWhenScaled    ReleaseCause = "WhenScaled"
-	CauseWhenDeleted   ReleaseCause = "WhenDeleted"
-	CauseWhenReplaced  ReleaseCause = "WhenReplaced"
-	CauseRevoked       ReleaseCause = "Revoked"
-	CauseMoved         ReleaseCause = "Moved"
-	CauseMoveUndone    ReleaseCause = "MoveUndone"
-	CausePurged        ReleaseCause = "Purged"
+	CauseCreateFailed    ReleaseCause = "CreateFailed"
+	CauseAgentSilent     ReleaseCause = "AgentSilent"
+	CauseWithdrawn       ReleaseCause = "Withdrawn"
+	CauseLostRace        ReleaseCause = "LostRace"
+	CauseUnowned         ReleaseCause = "Unowned"
+	CauseClaimDeleted    ReleaseCause = "ClaimDeleted"
+	CauseEphemeral       ReleaseCause = "EphemeralClaimDeleted"
+	CauseStartTimeout    ReleaseCause = "StartTimeout"
+	CauseWhenFailed      ReleaseCause = "WhenFailed"
+	CauseWhenSucceeded   ReleaseCause = "WhenSucceeded"
+	CauseWhenScaled      ReleaseCause = "WhenScaled"
+	CauseWhenDeleted     ReleaseCause = "WhenDeleted"
+	CauseWhenReplaced    ReleaseCause = "WhenReplaced"
+	CauseRevoked         ReleaseCause = "Revoked"
+	CauseMoved           ReleaseCause = "Moved"
+	CauseMoveUndone      ReleaseCause = "MoveUndone"
+	CauseCopyUndone      ReleaseCause = "CopyUndone"
+	CauseRolledBack      ReleaseCause = "RolledBack"
+	CauseSnapshotDeleted ReleaseCause = "SnapshotDeleted"
+	CausePurged          ReleaseCause = "Purged"
 )
 
 // Release is the record that allows a volume to be erased.

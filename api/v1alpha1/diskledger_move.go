@@ -1,6 +1,8 @@
 package v1alpha1
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -53,6 +55,9 @@ type Passage struct {
 	// Whether the two are one folder, on a disk that is now somewhere else. Nothing is copied.
 	// +optional
 	Relocation bool `json:"relocation,omitempty"`
+	// For a rollback, the request that it answers. The target is then filled from a snapshot.
+	// +optional
+	Rollback string `json:"rollback,omitempty"`
 }
 
 // Move is on the reservations of both the source and the target. Neither is released or grown meanwhile.
@@ -142,13 +147,17 @@ func (r *Reservation) Arriving() bool { return r.Move != nil && r.Move.To.Volume
 // LeftByMove reports whether a reservation is the copy that a move has left behind, whether it ended or
 // was undone. No claim may be bound to it, since a newer one exists.
 func (r *Reservation) LeftByMove() bool {
-	return r.Release != nil && (r.Release.Cause == CauseMoved || r.Release.Cause == CauseMoveUndone)
+	causes := []ReleaseCause{CauseMoved, CauseMoveUndone, CauseRolledBack}
+	return r.Release != nil && slices.Contains(causes, r.Release.Cause)
 }
 
-// CopyStatus is an agent's word on its end of a move.
+// CopyStatus is an agent's word on its end of a move or a copy.
 type CopyStatus struct {
 	// The target's ID, which tells this move from an earlier one.
 	To VolumeID `json:"to"`
+	// The attempt that this is about.
+	// +optional
+	Attempt int32 `json:"attempt,omitempty"`
 	// On the source, the token under which it is closed. On the target, that under which it is whole.
 	// +optional
 	Token string `json:"token,omitempty"`

@@ -18,7 +18,7 @@ type DiskLedgerStatus struct {
 	// +listType=atomic
 	// +optional
 	Features []AgentFeature `json:"features,omitempty"`
-	// Where the agent serves volumes, while it has a part in a move.
+	// Where the agent serves volumes, while it has a part in a move or a copy.
 	// +optional
 	Copier Peer `json:"copier,omitzero"`
 	// Ready.
@@ -53,6 +53,11 @@ const (
 	FeatureTrim AgentFeature = "Trim"
 	// FeatureMove is being the source or the target of a move.
 	FeatureMove AgentFeature = "Move"
+	// FeatureCopy is being the source or the target of a clone, a snapshot or a rollback, and holding
+	// space for a populator.
+	FeatureCopy AgentFeature = "Copy"
+	// FeatureImport is taking over a directory.
+	FeatureImport AgentFeature = "Import"
 	// FeatureTrustedAttributes is moving the extended attributes that only a privileged container can set.
 	FeatureTrustedAttributes AgentFeature = "TrustedAttributes"
 )
@@ -166,9 +171,9 @@ const (
 	VolumeLost VolumeState = "Lost"
 	// VolumeHeld is over its size under Evict, and no pod can start on it.
 	VolumeHeld VolumeState = "Held"
-	// VolumeFilling is the target of a move, and is not open yet.
+	// VolumeFilling is the target of a move or a copy, and is not open yet.
 	VolumeFilling VolumeState = "Filling"
-	// VolumeClosed is the source of a move, and no pod can start on it.
+	// VolumeClosed is the source of a move or a copy, and no pod can start on it.
 	VolumeClosed VolumeState = "Closed"
 	// VolumeTrashed waits in the trash.
 	VolumeTrashed VolumeState = "Trashed"
@@ -222,9 +227,19 @@ type VolumeStatus struct {
 	// Of two copies with one lineage, the one with the higher generation is the newer.
 	// +optional
 	Generation int64 `json:"generation,omitempty"`
-	// How far its move's copy has come.
+	// How far its move, or the copy into it, has come.
 	// +optional
 	Copy *CopyStatus `json:"copy,omitempty"`
+	// How far each of its readers has come.
+	// +listType=atomic
+	// +optional
+	Reads []CopyStatus `json:"reads,omitempty"`
+	// For an orphan, the snapshot that its ownership record names.
+	// +optional
+	Snapshot *Snapshot `json:"snapshot,omitempty"`
+	// The size that a snapshot or an import needs, once its files are measured.
+	// +optional
+	NeedsBytes int64 `json:"needsBytes,omitempty"`
 	// The inspect token that `empty` answers.
 	// +optional
 	Inspected string `json:"inspected,omitempty"`

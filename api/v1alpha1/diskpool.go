@@ -125,6 +125,20 @@ type DiskPoolSpec struct {
 	// Limits on moving the pool's volumes.
 	// +optional
 	Moves MoveLimits `json:"moves,omitzero"`
+
+	// Limits on the snapshots of the pool's volumes.
+	// +optional
+	Snapshots SnapshotLimits `json:"snapshots,omitzero"`
+}
+
+// SnapshotLimits bound what a ResourceQuota does not count.
+type SnapshotLimits struct {
+	// The most that one namespace's snapshots reserve, those in the trash included. By default there is no limit.
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=24
+	// +kubebuilder:validation:XValidation:rule="type(self) in [string] && self.matches('^[0-9]{1,6}([.][0-9]{1,3})?(Ki|Mi|Gi|Ti|k|M|G|T)$')",message="write a size with a unit, such as 500Gi"
+	// +optional
+	MaxBytesPerNamespace *resource.Quantity `json:"maxBytesPerNamespace,omitempty"`
 }
 
 // MoveLimits bound what moves cost the work around them.
@@ -142,7 +156,7 @@ type MoveLimits struct {
 	// +optional
 	MaxStop *metav1.Duration `json:"maxStop,omitempty"`
 
-	// The most that one move sends in a second while its pods run. By default there is no limit.
+	// The most that one move, clone or snapshot sends in a second while its pods run. By default there is no limit.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=24
 	// +kubebuilder:validation:XValidation:rule="type(self) in [string] && self.matches('^[0-9]{1,6}([.][0-9]{1,3})?(Ki|Mi|Gi|k|M|G)$') && quantity(self).isGreaterThan(quantity('63Ki'))",message="write a size of at least 64Ki with a unit, such as 100Mi"
@@ -252,6 +266,9 @@ type DiskPoolStatus struct {
 	// What orphans hold.
 	// +optional
 	OrphanBytes int64 `json:"orphanBytes"`
+	// What snapshots hold, outside the trash.
+	// +optional
+	SnapshotBytes int64 `json:"snapshotBytes,omitempty"`
 	// The same figures, rounded for kubectl's columns.
 	// +optional
 	Display PoolDisplay `json:"display,omitzero"`

@@ -190,6 +190,47 @@ type TaskVolume struct {
 	// Lets it borrow space that others have reserved. It is erased when they need that space.
 	// +optional
 	Revocable bool `json:"revocable,omitempty"`
+
+	// The access mode of new claims. ReadWriteOncePod, the default, lets one pod have the volume at a time.
+	// ReadWriteOnce lets a backup pod on the same node mount it too.
+	// +kubebuilder:validation:Enum=ReadWriteOncePod;ReadWriteOnce
+	// +optional
+	AccessMode corev1.PersistentVolumeAccessMode `json:"accessMode,omitempty"`
+
+	// Labels and annotations for its claims. One that is removed here stays on the claims that have it.
+	// +optional
+	ClaimMetadata ClaimMetadata `json:"claimMetadata,omitzero"`
+
+	// What a new volume of an instance's first incarnation is filled from. A replacement starts empty.
+	// +optional
+	From *TaskVolumeSource `json:"from,omitempty"`
+}
+
+// ClaimMetadata may have no key of Berth's, nor of Kubernetes' volume binding.
+type ClaimMetadata struct {
+	// The labels.
+	// +kubebuilder:validation:MaxProperties=16
+	// +optional
+	Labels map[string]string `json:"labels,omitempty"`
+	// The annotations.
+	// +kubebuilder:validation:MaxProperties=16
+	// +optional
+	Annotations map[string]string `json:"annotations,omitempty"`
+}
+
+// TaskVolumeSource is a snapshot or a claim in the task's namespace.
+// +kubebuilder:validation:XValidation:rule="!has(self.consistency) || self.kind == 'PersistentVolumeClaim'",message="a snapshot does not change: remove consistency"
+type TaskVolumeSource struct {
+	// VolumeSnapshot or PersistentVolumeClaim.
+	// +kubebuilder:validation:Enum=VolumeSnapshot;PersistentVolumeClaim
+	Kind string `json:"kind"`
+	// Its name, in which $(BERTH_INDEX) stands for the instance's index.
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^([-.a-z0-9]|\$\(BERTH_INDEX\))+$`
+	Name string `json:"name"`
+	// For a claim: Quiet, the default, Stop or PerFile.
+	// +optional
+	Consistency Consistency `json:"consistency,omitempty"`
 }
 
 // DiskPathFilter holds RE2 expressions, each matched against a disk's whole path.

@@ -2,9 +2,9 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// VolumeOperation asks the manager to restore, purge, forget or move volumes, or to cordon, drain or
-// relocate disks. It is carried out once, goes on after any interruption, and is deleted a day after it
-// has finished.
+// VolumeOperation asks the manager to restore, purge, forget, move or import volumes, or to cordon, drain
+// or relocate disks. It is carried out once, goes on after any interruption, and is deleted a day after
+// it has finished.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=berth
@@ -26,11 +26,11 @@ type VolumeOperation struct {
 }
 
 // VolumeOperationSpec holds exactly one action.
-// +kubebuilder:validation:XValidation:rule="[has(self.restore), has(self.purge), has(self.forget), has(self.cordon), has(self.move), has(self.drain), has(self.relocate)].exists_one(x, x)",message="write exactly one of restore, purge, forget, cordon, move, drain and relocate"
-// +kubebuilder:validation:XValidation:rule="has(self.notAfter) || !(has(self.restore) || has(self.purge) || has(self.forget))",message="write notAfter, a time such as 2030-01-31T18:00:00Z, so that applying this again later does nothing"
+// +kubebuilder:validation:XValidation:rule="[has(self.restore), has(self.purge), has(self.forget), has(self.cordon), has(self.move), has(self.drain), has(self.relocate), has(self.__import__)].exists_one(x, x)",message="write exactly one of restore, purge, forget, cordon, move, drain, relocate and import"
+// +kubebuilder:validation:XValidation:rule="has(self.notAfter) || !(has(self.restore) || has(self.purge) || has(self.forget) || has(self.__import__))",message="write notAfter, a time such as 2030-01-31T18:00:00Z, so that applying this again later does nothing"
 type VolumeOperationSpec struct {
 	// An operation that is created after this time fails, and a finished one is kept until then. So
-	// one that a tool applies again is never carried out again. Required for restore, purge and forget.
+	// one that a tool applies again is never carried out again. Required for restore, purge, forget and import.
 	// +kubebuilder:validation:XValidation:rule="self > timestamp('2000-01-01T00:00:00Z')",message="write a time such as 2030-01-31T18:00:00Z"
 	// +optional
 	NotAfter *metav1.Time `json:"notAfter,omitempty"`
@@ -56,6 +56,9 @@ type VolumeOperationSpec struct {
 	// Points claims at the place where their disk is now, after it has changed path or node.
 	// +optional
 	Relocate *NodeDisks `json:"relocate,omitempty"`
+	// Gives a claim a directory that is on a pool's disk already, and copies nothing.
+	// +optional
+	Import *ImportOperation `json:"import,omitempty"`
 }
 
 // MaxVolumesPerOperation is the most that one VolumeOperation can name.
@@ -128,7 +131,7 @@ type VolumeOperationStatus struct {
 	// +listMapKey=type
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
-	// Restore, Purge, Forget, Cordon, Uncordon, Move, Drain or Relocate.
+	// Restore, Purge, Forget, Cordon, Uncordon, Move, Rollback, Drain, Relocate or Import.
 	// +optional
 	Action string `json:"action,omitempty"`
 	// What it acts on, for kubectl's columns.
@@ -153,6 +156,9 @@ type VolumeOperationStatus struct {
 	// For a drain.
 	// +optional
 	Drain *DrainStatus `json:"drain,omitempty"`
+	// For an import.
+	// +optional
+	Import *ImportStatus `json:"import,omitempty"`
 }
 
 // VolumeOperationList is a list of VolumeOperations.

@@ -30,6 +30,26 @@ type MoveOperation struct {
 	// Whether each gets the size that its claim asks for, where that is more than it has.
 	// +optional
 	Grow bool `json:"grow,omitempty"`
+	// Fills the claims' targets from snapshots, and not from their present data. Berth writes this for the
+	// annotation berth.dev/rollback-to.
+	// +kubebuilder:validation:MaxItems=16
+	// +listType=map
+	// +listMapKey=claim
+	// +optional
+	Rollbacks []Rollback `json:"rollbacks,omitempty"`
+}
+
+// Rollback takes one of a move's claims back to a snapshot.
+type Rollback struct {
+	// The claim.
+	// +kubebuilder:validation:MaxLength=253
+	Claim string `json:"claim"`
+	// The snapshot's handle.
+	Handle VolumeID `json:"handle"`
+	// The value of the claim's annotation.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=320
+	Request string `json:"request"`
 }
 
 // NodeDisks names all of a node's disks, or one.

@@ -40,8 +40,17 @@ agent:
   podLabels: {}
 
 networkPolicy:
-  # Lets only agents reach the port on which an agent serves volumes that move.
+  # Lets only agents reach the port on which an agent serves volumes that are moved or copied.
   enabled: false
+
+# VolumeSnapshotClasses to add. They need the upstream snapshot CRDs and controller. With any, the built-in
+# roles view, edit and admin also cover VolumeSnapshots.
+snapshotClasses: []
+#  - name: berth
+#    default: true
+#    deletionPolicy: Delete    # or Retain
+#    consistency: Quiet        # or Stop, or PerFile
+#    keepOn: Nearest           # or OtherDisk, or OtherNode
 
 metrics:
   # These two need the Prometheus Operator's CRDs.

@@ -114,11 +114,22 @@ spec:
                 description: The value of the node's hostname label, by which PersistentVolumes
                   select it.
                 type: string
+              identify:
+                description: Paths of Foreign Mount disks that are to get an identity,
+                  so that they can be imported.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: set
               reservations:
                 description: Every promise of space on this node.
                 items:
                   description: Reservation is a promise of space on one disk.
                   properties:
+                    awaitsPopulator:
+                      description: Whether it only holds the space, until a populator's
+                        own claim takes it.
+                      type: boolean
                     bytes:
                       description: The size granted.
                       format: int64
@@ -166,6 +177,82 @@ spec:
                     ephemeral:
                       description: Whether the claim is a pod's ephemeral one.
                       type: boolean
+                    fill:
+                      description: What it is being filled from, if it is a copy.
+                      properties:
+                        attempt:
+                          description: How many attempts have failed.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
+                          type: integer
+                        consistency:
+                          description: Quiet, Stop or PerFile.
+                          enum:
+                          - Quiet
+                          - Stop
+                          - PerFile
+                          type: string
+                        failure:
+                          description: Why the last attempt failed. Nothing is copied
+                            while this is set.
+                          type: string
+                        from:
+                          description: The source.
+                          properties:
+                            disk:
+                              description: The disk's ID.
+                              type: string
+                            node:
+                              description: The node.
+                              type: string
+                            path:
+                              description: The disk's path.
+                              type: string
+                            volume:
+                              description: The volume's ID there.
+                              pattern: ^v-[0-9a-f]{20}$
+                              type: string
+                          required:
+                          - disk
+                          - node
+                          - path
+                          - volume
+                          type: object
+                        instant:
+                          description: Shared by copies that are of one instant.
+                          type: string
+                        members:
+                          description: How many those are.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
+                          type: integer
+                        peer:
+                          description: The source's agent.
+                          properties:
+                            address:
+                              description: Its host and port.
+                              maxLength: 300
+                              type: string
+                            fingerprint:
+                              description: The SHA-256 of its certificate.
+                              maxLength: 64
+                              type: string
+                          required:
+                          - address
+                          - fingerprint
+                          type: object
+                        retryAt:
+                          description: When the next attempt starts. A failure without
+                            it is one that only another source or target mends.
+                          format: date-time
+                          pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                          type: string
+                      required:
+                      - consistency
+                      - from
+                      type: object
                     group:
                       description: Shared by reservations that are committed together
                         or not at all.
@@ -174,6 +261,27 @@ spec:
                       description: The volume's ID.
                       pattern: ^v-[0-9a-f]{20}$
                       type: string
+                    import:
+                      description: The directory that it takes over.
+                      properties:
+                        admitted:
+                          description: Whether the reservation has its size.
+                          type: boolean
+                        operation:
+                          description: The VolumeOperation's name.
+                          type: string
+                        path:
+                          description: The directory, relative to the disk. "." is
+                            all that a Mount disk holds.
+                          type: string
+                        persistentVolume:
+                          description: The PersistentVolume that had the directory.
+                            Its promise ends with the admission.
+                          type: string
+                      required:
+                      - operation
+                      - path
+                      type: object
                     inspect:
                       description: A token that asks the agent whether the volume
                         is empty.
@@ -277,6 +385,10 @@ spec:
                           description: Whether the two are one folder, on a disk that
                             is now somewhere else. Nothing is copied.
                           type: boolean
+                        rollback:
+                          description: For a rollback, the request that it answers.
+                            The target is then filled from a snapshot.
+                          type: string
                         saved:
                           description: Once Given, what the new PersistentVolume takes
                             over from the old.
@@ -385,10 +497,118 @@ spec:
                     pool:
                       description: The pool that admitted it.
                       type: string
+                    populates:
+                      description: While a populator's own claim has it, the UID of
+                        the claim that it is to be handed to.
+                      type: string
                     pv:
                       description: The UID of its own PersistentVolume. No other can
                         release it.
                       type: string
+                    readers:
+                      description: The copies that read from it.
+                      items:
+                        description: 'Reader is on the source of a copy, and pins
+                          it: the source is not released or moved meanwhile.'
+                        properties:
+                          attempt:
+                            description: How many attempts have failed.
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                          bytesPerSecond:
+                            description: The most to send in a second while pods run;
+                              0 for no limit.
+                            format: int64
+                            maximum: 9000000000000000000
+                            minimum: -9000000000000000000
+                            type: integer
+                          consistency:
+                            description: Quiet, Stop or PerFile.
+                            enum:
+                            - Quiet
+                            - Stop
+                            - PerFile
+                            type: string
+                          failure:
+                            description: Why they cannot be.
+                            type: string
+                          instant:
+                            description: Shared by copies that are of one instant.
+                            type: string
+                          members:
+                            description: How many those are.
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                          peer:
+                            description: The target's agent.
+                            properties:
+                              address:
+                                description: Its host and port.
+                                maxLength: 300
+                                type: string
+                              fingerprint:
+                                description: The SHA-256 of its certificate.
+                                maxLength: 64
+                                type: string
+                            required:
+                            - address
+                            - fingerprint
+                            type: object
+                          phase:
+                            description: Copying. Under Stop, then Closing, Stopping
+                              and LastPass, as in a move.
+                            type: string
+                          pods:
+                            description: The pods that are stopped.
+                            items:
+                              description: |-
+                                UID is a type that holds unique ID values, including UUIDs.  Because we
+                                don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                                intent and helps make sure that UIDs and names do not get conflated.
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          since:
+                            description: When the source was closed.
+                            format: date-time
+                            pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                            type: string
+                          to:
+                            description: The target.
+                            properties:
+                              disk:
+                                description: The disk's ID.
+                                type: string
+                              node:
+                                description: The node.
+                                type: string
+                              path:
+                                description: The disk's path.
+                                type: string
+                              volume:
+                                description: The volume's ID there.
+                                pattern: ^v-[0-9a-f]{20}$
+                                type: string
+                            required:
+                            - disk
+                            - node
+                            - path
+                            - volume
+                            type: object
+                          waiting:
+                            description: Why the pods are not stopped yet.
+                            type: string
+                        required:
+                        - consistency
+                        - phase
+                        - to
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
                     reclaimPolicy:
                       description: The reclaim policy that its PersistentVolume starts
                         with.
@@ -433,6 +653,49 @@ spec:
                       format: date-time
                       pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
+                    snapshot:
+                      description: Set if it is a snapshot.
+                      properties:
+                        claim:
+                          description: The claim that it is of.
+                          type: string
+                        content:
+                          description: The VolumeSnapshotContent that it was taken
+                            for.
+                          type: string
+                        handle:
+                          description: The ID that it had first. A VolumeSnapshotContent
+                            names it by this, wherever it is.
+                          pattern: ^v-[0-9a-f]{20}$
+                          type: string
+                        keepOn:
+                          description: Nearest, OtherDisk or OtherNode.
+                          type: string
+                        name:
+                          description: The VolumeSnapshot that it was taken for.
+                          type: string
+                        replaces:
+                          description: The copy whose place it takes, since that one's
+                            disk is drained.
+                          pattern: ^v-[0-9a-f]{20}$
+                          type: string
+                        restoreBytes:
+                          description: The smallest claim that it can fill.
+                          format: int64
+                          maximum: 9000000000000000000
+                          minimum: -9000000000000000000
+                          type: integer
+                        retained:
+                          description: Whether no VolumeSnapshotContent names it any
+                            more. It can then be restored or purged.
+                          type: boolean
+                      required:
+                      - claim
+                      - handle
+                      - keepOn
+                      - name
+                      - restoreBytes
+                      type: object
                     state:
                       description: How far it has come.
                       enum:
@@ -642,7 +905,7 @@ spec:
                 x-kubernetes-list-type: map
               copier:
                 description: Where the agent serves volumes, while it has a part in
-                  a move.
+                  a move or a copy.
                 properties:
                   address:
                     description: Its host and port.
@@ -883,8 +1146,14 @@ spec:
                       - uid
                       type: object
                     copy:
-                      description: How far its move's copy has come.
+                      description: How far its move, or the copy into it, has come.
                       properties:
+                        attempt:
+                          description: The attempt that this is about.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
+                          type: integer
                         caughtUp:
                           description: Whether further passes would get no shorter.
                           type: boolean
@@ -974,6 +1243,13 @@ spec:
                     message:
                       description: The last error.
                       type: string
+                    needsBytes:
+                      description: The size that a snapshot or an import needs, once
+                        its files are measured.
+                      format: int64
+                      maximum: 9000000000000000000
+                      minimum: -9000000000000000000
+                      type: integer
                     overSize:
                       description: Whether it holds more than its size.
                       type: boolean
@@ -981,6 +1257,115 @@ spec:
                       description: For an orphan, whether it is a copy that was never
                         finished. It is then erased.
                       type: boolean
+                    reads:
+                      description: How far each of its readers has come.
+                      items:
+                        description: CopyStatus is an agent's word on its end of a
+                          move or a copy.
+                        properties:
+                          attempt:
+                            description: The attempt that this is about.
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                          caughtUp:
+                            description: Whether further passes would get no shorter.
+                            type: boolean
+                          coveredBytes:
+                            description: The data that the present pass has been through.
+                            format: int64
+                            maximum: 9000000000000000000
+                            minimum: -9000000000000000000
+                            type: integer
+                          failure:
+                            description: Why the copy cannot go on.
+                            type: string
+                          passMilliseconds:
+                            description: How long the last of them took.
+                            format: int64
+                            maximum: 9000000000000000000
+                            minimum: -9000000000000000000
+                            type: integer
+                          passes:
+                            description: The passes that have ended.
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                          steps:
+                            description: Rises with any work.
+                            format: int64
+                            maximum: 9000000000000000000
+                            minimum: -9000000000000000000
+                            type: integer
+                          to:
+                            description: The target's ID, which tells this move from
+                              an earlier one.
+                            pattern: ^v-[0-9a-f]{20}$
+                            type: string
+                          token:
+                            description: On the source, the token under which it is
+                              closed. On the target, that under which it is whole.
+                            type: string
+                          totalBytes:
+                            description: What the volume holds.
+                            format: int64
+                            maximum: 9000000000000000000
+                            minimum: -9000000000000000000
+                            type: integer
+                          waiting:
+                            description: What holds the copy up for now.
+                            type: string
+                        required:
+                        - to
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    snapshot:
+                      description: For an orphan, the snapshot that its ownership
+                        record names.
+                      properties:
+                        claim:
+                          description: The claim that it is of.
+                          type: string
+                        content:
+                          description: The VolumeSnapshotContent that it was taken
+                            for.
+                          type: string
+                        handle:
+                          description: The ID that it had first. A VolumeSnapshotContent
+                            names it by this, wherever it is.
+                          pattern: ^v-[0-9a-f]{20}$
+                          type: string
+                        keepOn:
+                          description: Nearest, OtherDisk or OtherNode.
+                          type: string
+                        name:
+                          description: The VolumeSnapshot that it was taken for.
+                          type: string
+                        replaces:
+                          description: The copy whose place it takes, since that one's
+                            disk is drained.
+                          pattern: ^v-[0-9a-f]{20}$
+                          type: string
+                        restoreBytes:
+                          description: The smallest claim that it can fill.
+                          format: int64
+                          maximum: 9000000000000000000
+                          minimum: -9000000000000000000
+                          type: integer
+                        retained:
+                          description: Whether no VolumeSnapshotContent names it any
+                            more. It can then be restored or purged.
+                          type: boolean
+                      required:
+                      - claim
+                      - handle
+                      - keepOn
+                      - name
+                      - restoreBytes
+                      type: object
                     state:
                       description: Made, Failed, Lost, Held, Filling, Closed, Trashed,
                         Erasing, Gone, Kept or Orphan.

@@ -4558,6 +4558,31 @@ spec:
                 items:
                   description: TaskVolume is one volume of each instance.
                   properties:
+                    accessMode:
+                      description: |-
+                        The access mode of new claims. ReadWriteOncePod, the default, lets one pod have the volume at a time.
+                        ReadWriteOnce lets a backup pod on the same node mount it too.
+                      enum:
+                      - ReadWriteOncePod
+                      - ReadWriteOnce
+                      type: string
+                    claimMetadata:
+                      description: Labels and annotations for its claims. One that
+                        is removed here stays on the claims that have it.
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: The annotations.
+                          maxProperties: 16
+                          type: object
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: The labels.
+                          maxProperties: 16
+                          type: object
+                      type: object
                     diskPath:
                       description: What its disk's path must look like.
                       properties:
@@ -4616,6 +4641,36 @@ spec:
                           type: object
                       type: object
                       x-kubernetes-map-type: atomic
+                    from:
+                      description: What a new volume of an instance's first incarnation
+                        is filled from. A replacement starts empty.
+                      properties:
+                        consistency:
+                          description: 'For a claim: Quiet, the default, Stop or PerFile.'
+                          enum:
+                          - Quiet
+                          - Stop
+                          - PerFile
+                          type: string
+                        kind:
+                          description: VolumeSnapshot or PersistentVolumeClaim.
+                          enum:
+                          - VolumeSnapshot
+                          - PersistentVolumeClaim
+                          type: string
+                        name:
+                          description: Its name, in which $(BERTH_INDEX) stands for
+                            the instance's index.
+                          maxLength: 253
+                          pattern: ^([-.a-z0-9]|\$\(BERTH_INDEX\))+$
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: 'a snapshot does not change: remove consistency'
+                        rule: '!has(self.consistency) || self.kind == ''PersistentVolumeClaim'''
                     maxDiskSize:
                       anyOf:
                       - type: integer

@@ -40,9 +40,9 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          VolumeOperation asks the manager to restore, purge, forget or move volumes, or to cordon, drain or
-          relocate disks. It is carried out once, goes on after any interruption, and is deleted a day after it
-          has finished.
+          VolumeOperation asks the manager to restore, purge, forget, move or import volumes, or to cordon, drain
+          or relocate disks. It is carried out once, goes on after any interruption, and is deleted a day after
+          it has finished.
         properties:
           apiVersion:
             description: |-
@@ -124,6 +124,52 @@ spec:
                 - node
                 - volumes
                 type: object
+              import:
+                description: Gives a claim a directory that is on a pool's disk already,
+                  and copies nothing.
+                properties:
+                  bytes:
+                    description: The volume's size. By default it is that of fromClaim,
+                      and at least a tenth more than the files hold.
+                    format: int64
+                    maximum: 1125899906842624
+                    minimum: 0
+                    type: integer
+                  claim:
+                    description: The new claim's name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  fromClaim:
+                    description: |-
+                      Another provisioner's claim in that namespace, which has the directory now. It is deleted, and the new
+                      one may have its name.
+                    maxLength: 253
+                    type: string
+                  namespace:
+                    description: The new claim's namespace.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  node:
+                    description: The node.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  path:
+                    description: 'The directory: one inside a Root or Path disk, or
+                      a Mount disk''s own path.'
+                    maxLength: 256
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write an absolute path with no '..', such as /mnt/data
+                      rule: self.startsWith('/') && !self.contains('/../') && !self.endsWith('/..')
+                required:
+                - claim
+                - namespace
+                - node
+                - path
+                type: object
               move:
                 description: Takes volumes to another disk or node, and stops their
                   pods only for the end of the copy.
@@ -146,6 +192,37 @@ spec:
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
+                  rollbacks:
+                    description: |-
+                      Fills the claims' targets from snapshots, and not from their present data. Berth writes this for the
+                      annotation berth.dev/rollback-to.
+                    items:
+                      description: Rollback takes one of a move's claims back to a
+                        snapshot.
+                      properties:
+                        claim:
+                          description: The claim.
+                          maxLength: 253
+                          type: string
+                        handle:
+                          description: The snapshot's handle.
+                          pattern: ^v-[0-9a-f]{20}$
+                          type: string
+                        request:
+                          description: The value of the claim's annotation.
+                          maxLength: 320
+                          minLength: 1
+                          type: string
+                      required:
+                      - claim
+                      - handle
+                      - request
+                      type: object
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - claim
+                    x-kubernetes-list-type: map
                   toDisk:
                     description: 'The path or ID of the disk to go to: on toNode,
                       or else on their own node.'
@@ -174,7 +251,7 @@ spec:
               notAfter:
                 description: |-
                   An operation that is created after this time fails, and a finished one is kept until then. So
-                  one that a tool applies again is never carried out again. Required for restore, purge and forget.
+                  one that a tool applies again is never carried out again. Required for restore, purge, forget and import.
                 format: date-time
                 pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                 type: string
@@ -277,20 +354,20 @@ spec:
             - message: an operation cannot be changed; delete it and create another
               rule: self == oldSelf
             - message: write exactly one of restore, purge, forget, cordon, move,
-                drain and relocate
+                drain, relocate and import
               rule: '[has(self.restore), has(self.purge), has(self.forget), has(self.cordon),
-                has(self.move), has(self.drain), has(self.relocate)].exists_one(x,
+                has(self.move), has(self.drain), has(self.relocate), has(self.__import__)].exists_one(x,
                 x)'
             - message: write notAfter, a time such as 2030-01-31T18:00:00Z, so that
                 applying this again later does nothing
               rule: has(self.notAfter) || !(has(self.restore) || has(self.purge) ||
-                has(self.forget))
+                has(self.forget) || has(self.__import__))
           status:
             description: VolumeOperationStatus is how far an operation has come.
             properties:
               action:
-                description: Restore, Purge, Forget, Cordon, Uncordon, Move, Drain
-                  or Relocate.
+                description: Restore, Purge, Forget, Cordon, Uncordon, Move, Rollback,
+                  Drain, Relocate or Import.
                 type: string
               claims:
                 description: For a restore, the claim of each volume, in the order
@@ -425,6 +502,37 @@ spec:
                 required:
                 - moved
                 - remaining
+                type: object
+              import:
+                description: For an import.
+                properties:
+                  bytes:
+                    description: Its size.
+                    format: int64
+                    maximum: 9000000000000000000
+                    minimum: -9000000000000000000
+                    type: integer
+                  fromClaim:
+                    description: The UID of fromClaim.
+                    type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Its labels, which the new claim gets.
+                    type: object
+                  persistentVolume:
+                    description: Its PersistentVolume.
+                    type: string
+                  reclaimPolicy:
+                    description: Its PersistentVolume's reclaim policy. The new one
+                      keeps a Retain.
+                    type: string
+                  volume:
+                    description: The new volume's ID.
+                    pattern: ^v-[0-9a-f]{20}$
+                    type: string
+                required:
+                - volume
                 type: object
               move:
                 description: For a move or a relocation.

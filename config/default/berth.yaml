@@ -117,12 +117,14 @@ spec:
     - name: had
       expression: >-
         oldObject.?spec.?staticVolumes.hasValue() || oldObject.?spec.?forgotten.hasValue() ||
-        oldObject.?spec.?reservations.orValue([]).exists(r, has(r.trim) || has(r.move)) ||
+        oldObject.?spec.?reservations.orValue([]).exists(r, has(r.trim) || has(r.move) || has(r.fill) || has(r.readers) ||
+        has(r.snapshot) || has(r.__import__) || has(r.awaitsPopulator) || has(r.populates)) ||
         oldObject.?spec.?rules.orValue([]).exists(r, has(r.noHeadroom) || has(r.requireMountPoint) || has(r.allowFilesystems))
     - name: has
       expression: >-
         object.?spec.?staticVolumes.hasValue() || object.?spec.?forgotten.hasValue() ||
-        object.?spec.?reservations.orValue([]).exists(r, has(r.trim) || has(r.move)) ||
+        object.?spec.?reservations.orValue([]).exists(r, has(r.trim) || has(r.move) || has(r.fill) || has(r.readers) ||
+        has(r.snapshot) || has(r.__import__) || has(r.awaitsPopulator) || has(r.populates)) ||
         object.?spec.?rules.orValue([]).exists(r, has(r.noHeadroom) || has(r.requireMountPoint) || has(r.allowFilesystems))
     # The agent reports the rest of a status anew, but not the limits of a disk that has lost its rule.
     - name: dropsLimits

@@ -179,9 +179,9 @@ func (a *Agent) pass(ctx context.Context, l *berth.DiskLedger) (berth.DiskLedger
 }
 
 // pace quickens while space is lent, because then a late look can cost an owner its space, and
-// while a volume moves, because someone watches its progress.
+// while a volume is moved or copied, because someone watches its progress.
 func (a *Agent) pace(l *berth.DiskLedger) time.Duration {
-	if slices.ContainsFunc(l.Spec.Reservations, isRevocable) || slices.ContainsFunc(l.Spec.Reservations, isMoving) {
+	if slices.ContainsFunc(l.Spec.Reservations, isRevocable) || slices.ContainsFunc(l.Spec.Reservations, isCopying) {
 		return a.Interval / 5
 	}
 	return a.Interval
@@ -189,3 +189,4 @@ func (a *Agent) pace(l *berth.DiskLedger) time.Duration {
 
 func isRevocable(r berth.Reservation) bool { return r.Revocable }
 func isMoving(r berth.Reservation) bool    { return r.Move != nil }
+func isCopying(r berth.Reservation) bool   { return r.Move != nil || r.Fill != nil || r.Pinned() }

@@ -132,9 +132,9 @@ func (a *assigner) readable(s sighting) {
 	}
 	if rule != nil && rule.Type == berth.DiskMount && s.stranger != "" {
 		st.status.State = berth.DiskForeign
-		st.status.Message = fmt.Sprintf("holds files that are not Berth's, such as %q; empty it, or use a Path rule",
-			s.stranger)
-		st.reachable = s.id != ""
+		st.status.Message = fmt.Sprintf("holds files that are not Berth's, such as %q; "+
+			"empty it, use a Path rule, or run kubectl berth import", s.stranger)
+		st.reachable = s.id != "" || slices.Contains(a.ledger.Spec.Identify, s.path)
 	}
 	if s.id != "" {
 		a.seenAt[s.id] = s.path

@@ -76,6 +76,6 @@ func wholeDisk(s *site) int64 {
 	case known:
 		return last
 	default:
-		return min(promised(s), s.fs.Total)
+		return wholeMebibytes(min(promised(s), s.fs.Total))
 	}
 }

@@ -23,9 +23,8 @@ import (
 // maxGreetings bounds the connections whose peers are not known yet.
 const maxGreetings = 32
 
-// copier runs the agent's end of each move. A target connects to its source, which then leads the passes.
+// copier runs the agent's end of each move and each copy. A target connects to its source, which then leads the passes.
 type copier struct {
-	node     string
 	host     *disk.Host
 	interval time.Duration
 	// changed asks for a report now.
@@ -39,13 +38,14 @@ type copier struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
-	mu   sync.Mutex
-	ends map[berth.VolumeID]*end
+	mu       sync.Mutex
+	ends     map[endKey]*end
+	instants map[string]*instant
 }
 
 // end is a source or a target. The copier's lock guards all that changes.
 type end struct {
-	order berth.Reservation
+	order order
 	// closed is the token under which a source is closed.
 	closed string
 	status berth.CopyStatus
@@ -64,8 +64,8 @@ type end struct {
 
 func newCopier(o Options, changed func()) *copier {
 	c := &copier{
-		node: o.Node, host: o.Host, interval: o.Interval, changed: changed, listener: o.Listener, address: o.Address,
-		ends: map[berth.VolumeID]*end{},
+		host: o.Host, interval: o.Interval, changed: changed, listener: o.Listener, address: o.Address,
+		ends: map[endKey]*end{}, instants: map[string]*instant{},
 	}
 	c.stopped, c.stop = context.WithCancel(context.Background())
 	return c
@@ -79,17 +79,18 @@ func (c *copier) listen(mgr manager.Manager) (err error) {
 	return mgr.Add(c)
 }
 
-// announce says that this agent can move volumes. How to reach it changes with each start, so that is
-// said only during a move, and a restart at rest writes nothing.
+// announce says that this agent can move and copy volumes. How to reach it changes with each start, so
+// that is said only while another agent needs it, and a restart at rest writes nothing.
 func (c *copier) announce(l *berth.DiskLedger, status *berth.DiskLedgerStatus) {
 	if c.identity == nil {
 		return
 	}
-	status.Features = append(status.Features, berth.FeatureMove)
+	status.Features = append(status.Features, berth.FeatureMove, berth.FeatureCopy)
 	if transfer.SeesTrusted() {
 		status.Features = append(status.Features, berth.FeatureTrustedAttributes)
 	}
-	if slices.ContainsFunc(l.Spec.Reservations, func(r berth.Reservation) bool { return r.Move != nil }) {
+	crosses := slices.ContainsFunc(slices.Collect(maps.Values(ordersIn(l))), order.remote)
+	if crosses || slices.ContainsFunc(l.Spec.Reservations, isMoving) {
 		status.Copier = berth.Peer{Address: c.address, Fingerprint: c.identity.Fingerprint}
 	}
 }
@@ -132,7 +133,7 @@ func (c *copier) knows(fingerprint string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.ContainsFunc(slices.Collect(maps.Values(c.ends)), func(e *end) bool {
-		return e.order.Leaving() && e.order.Move.Peer.Fingerprint == fingerprint
+		return e.order.sends && e.order.peer.Fingerprint == fingerprint
 	})
 }
 
@@ -144,39 +145,49 @@ func (c *copier) allows(request transfer.Request) bool {
 
 // sourceFor finds the volume that a request is for, if this node's ledger names that peer for it.
 func (c *copier) sourceFor(request transfer.Request) *end {
-	e := c.ends[berth.VolumeID(request.From)]
-	if e == nil || !e.order.Leaving() || e.ctx.Err() != nil || e.status.Failure != "" {
+	e := c.ends[endKey{berth.VolumeID(request.To), true}]
+	if e == nil || e.ctx.Err() != nil || e.status.Failure != "" {
 		return nil
 	}
-	m := e.order.Move
-	if string(m.To.Volume) != request.To || m.Peer.Fingerprint != request.Fingerprint || m.Phase == berth.MoveGiven {
+	o, peer := e.order, e.order.peer.Fingerprint
+	if !o.remote() {
+		peer = c.identity.Fingerprint
+	}
+	if string(o.from.Volume) != request.From || peer != request.Fingerprint || o.phase == berth.MoveGiven {
 		return nil
 	}
 	return e
 }
 
-// follow takes in a reservation's order, and returns its end. The lock must be held.
-func (c *copier) follow(r berth.Reservation) *end {
-	e := c.ends[r.ID]
-	if e == nil || e.ctx.Err() != nil || e.order.Move.Passage != r.Move.Passage {
+// follow takes in an order, and returns its end. The lock must be held.
+func (c *copier) follow(o order) *end {
+	e := c.ends[o.endKey]
+	if e == nil || e.ctx.Err() != nil || e.order.terms != o.terms {
 		if e != nil {
 			if e.cancel(); e.workers > 0 {
-				// The earlier move's work must end first, and asks for a pass when it has.
-				return &end{order: r, ctx: e.ctx, status: berth.CopyStatus{To: r.Move.To.Volume}}
+				// The earlier attempt's work must end first, and asks for a pass when it has.
+				return &end{order: o, ctx: e.ctx, status: o.blank()}
 			}
 		}
-		e = &end{order: r, news: make(chan struct{}, 1), status: berth.CopyStatus{To: r.Move.To.Volume}}
+		e = &end{order: o, news: make(chan struct{}, 1), status: o.blank()}
 		e.ctx, e.cancel = context.WithCancel(c.stopped)
-		c.ends[r.ID] = e
-	}
-	if e.order.Move.Phase != r.Move.Phase || e.order.Move.Peer != r.Move.Peer {
-		select {
-		case e.news <- struct{}{}:
-		default:
+		c.ends[o.endKey] = e
+		if target := c.ends[endKey{o.target, false}]; o.sends && target != nil {
+			target.wake()
 		}
 	}
-	e.order = r
+	if e.order.phase != o.phase || e.order.peer != o.peer {
+		e.wake()
+	}
+	e.order = o
 	return e
+}
+
+func (e *end) wake() {
+	select {
+	case e.news <- struct{}{}:
+	default:
+	}
 }
 
 func (e *end) report() *berth.CopyStatus {
@@ -185,20 +196,22 @@ func (e *end) report() *berth.CopyStatus {
 	return &status
 }
 
-// retain ends the work of every move that a ledger, which may be nil, no longer has.
+// retain ends the work of every order that a ledger, which may be nil, no longer has.
 func (c *copier) retain(l *berth.DiskLedger) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for id, e := range c.ends {
-		stands := func(r berth.Reservation) bool { return r.ID == id && r.Move != nil }
-		if l != nil && slices.ContainsFunc(l.Spec.Reservations, stands) {
-			continue
+	orders, had, instants := ordersIn(l), len(c.ends), map[string]bool{}
+	for key, e := range c.ends {
+		if _, stands := orders[key]; stands {
+			instants[e.order.terms.Instant] = true
+		} else if e.cancel(); e.workers == 0 {
+			delete(c.ends, key)
 		}
-		if e.cancel(); e.workers == 0 {
-			delete(c.ends, id)
-			// A large directory leaves megabytes that the runtime would keep for minutes.
-			go debug.FreeOSMemory()
-		}
+	}
+	maps.DeleteFunc(c.instants, func(name string, _ *instant) bool { return !instants[name] })
+	if len(c.ends) < had {
+		// A large directory leaves megabytes that the runtime would keep for minutes.
+		go debug.FreeOSMemory()
 	}
 }
 
@@ -206,7 +219,12 @@ func (c *copier) retain(l *berth.DiskLedger) {
 func (c *copier) busy(id berth.VolumeID) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.ends[id] != nil && c.ends[id].workers > 0
+	for _, e := range c.ends {
+		if e.workers > 0 && e.order.volume() == id {
+			return true
+		}
+	}
+	return false
 }
 
 // work runs a job on an end. The lock must be held.
@@ -226,7 +244,7 @@ func (c *copier) update(change func()) {
 	c.changed()
 }
 
-func (c *copier) orderOf(e *end) (order berth.Reservation, closed string) {
+func (c *copier) orderOf(e *end) (o order, closed string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return e.order, e.closed

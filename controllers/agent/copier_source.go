@@ -28,11 +28,11 @@ func caughtUp(passes int32, before, last time.Duration) bool {
 	return last < shortPass || noShorter || passes >= maxCatchUpPasses
 }
 
-// offer lets a move's target connect. closed is the token under which the volume is closed, if it is.
-func (c *copier) offer(r berth.Reservation, closed string) *berth.CopyStatus {
+// offer lets a target connect. closed is the token under which the volume is closed, if it is.
+func (c *copier) offer(o order, closed string) *berth.CopyStatus {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	e := c.follow(r)
+	e := c.follow(o)
 	e.closed = closed
 	return e.report()
 }
@@ -65,17 +65,17 @@ func (c *copier) serve(ctx context.Context, conn net.Conn, request transfer.Requ
 
 func (c *copier) send(ctx context.Context, e *end, conn net.Conn, clones *transfer.Clones) error {
 	order, _ := c.orderOf(e)
-	d, err := c.host.Reopen(order.Path, order.Disk)
+	d, err := c.host.Reopen(order.from.Path, order.from.Disk)
 	if err != nil {
 		return err
 	}
 	defer d.Close()
-	vol, tree, err := openSource(d, order.ID)
+	vol, tree, err := openSource(d, order.from.Volume)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = tree.Close() }()
-	o := transfer.SendOptions{ShadowBytes: order.Move.ShadowBytes, Clones: clones, Progress: &e.progress}
+	o := transfer.SendOptions{ShadowBytes: order.shadowBytes, Clones: clones, Progress: &e.progress}
 	if o.ShadowBytes > 0 {
 		// Without the directory, checksums find what has changed.
 		if o.Shadows, err = d.OpenScratch(vol); err == nil {
@@ -119,13 +119,16 @@ type leader struct {
 func (l *leader) lead(ctx context.Context) (err error) {
 	for sealed := false; err == nil && !sealed && ctx.Err() == nil; {
 		order, closed := l.copier.orderOf(l.end)
-		switch m := order.Move; {
-		case m.Phase == berth.MoveLastPass && closed == m.Token:
+		switch consistency, last := order.terms.Consistency, order.phase == berth.MoveLastPass; {
+		case consistency == berth.ConsistencyPerFile, consistency == berth.ConsistencyQuiet,
+			consistency == berth.ConsistencyStop && last:
+			return l.copy(ctx, order)
+		case last && closed == order.token:
 			sealed, err = l.lastPasses(ctx, order)
-		case m.Phase == berth.MoveCopying && !time.Now().Before(l.due):
-			err = l.pass(ctx, m)
+		case order.phase == berth.MoveCopying && !time.Now().Before(l.due):
+			err = l.pass(ctx, order)
 		default:
-			l.rest(ctx, m.Phase == berth.MoveCopying)
+			l.rest(ctx, order.phase == berth.MoveCopying)
 		}
 	}
 	return err
@@ -144,9 +147,9 @@ func (l *leader) rest(ctx context.Context, copying bool) {
 	}
 }
 
-func (l *leader) pass(ctx context.Context, m *berth.Move) error {
+func (l *leader) pass(ctx context.Context, o order) error {
 	start := time.Now()
-	summary, err := l.sender.Pass(ctx, transfer.PassOptions{BytesPerSecond: m.BytesPerSecond})
+	summary, err := l.sender.Pass(ctx, transfer.PassOptions{BytesPerSecond: o.bytesPerSecond})
 	if err != nil {
 		return err
 	}
@@ -166,9 +169,9 @@ func (l *leader) pass(ctx context.Context, m *berth.Move) error {
 
 // lastPasses seals the copy once nothing is open for writing, and a pass finds nothing changed since. It
 // reports false if the order changed first.
-func (l *leader) lastPasses(ctx context.Context, order berth.Reservation) (sealed bool, err error) {
+func (l *leader) lastPasses(ctx context.Context, o order) (sealed bool, err error) {
 	// Where no kubelet has vouched for a stop, a process may write now and then with no file left open.
-	began, wary := time.Now(), len(order.Move.Pods) == 0 || order.Move.NotBefore != nil
+	began, wary := time.Now(), o.unwitnessed
 	// cleared says that the pass before found no writer. Whoever has written since has moved a stamp.
 	for cleared := false; ; {
 		search := wary || !cleared
@@ -180,13 +183,13 @@ func (l *leader) lastPasses(ctx context.Context, order berth.Reservation) (seale
 		wary = wary || summary.Writer != "" || newest.After(began)
 		recent := time.Since(newest) < l.copier.interval
 		if cleared && summary.Steady() && (!wary || !recent) {
-			return true, l.seal(order)
+			return true, l.seal(o)
 		}
 		cleared = search && summary.Writer == ""
 		if summary.Writer != "" || (wary && recent) {
 			l.waitForWriter(ctx, summary.Writer)
 		}
-		if now, closed := l.copier.orderOf(l.end); now.Move.Phase != berth.MoveLastPass || closed != order.Move.Token {
+		if now, closed := l.copier.orderOf(l.end); now.phase != berth.MoveLastPass || closed != o.token {
 			return false, nil
 		}
 	}
@@ -203,11 +206,11 @@ func (l *leader) waitForWriter(ctx context.Context, file string) {
 	pause(ctx, l.copier.interval/5)
 }
 
-func (l *leader) seal(order berth.Reservation) error {
-	vol, err := l.disk.Find(string(order.ID))
+func (l *leader) seal(o order) error {
+	vol, err := l.disk.Find(string(o.from.Volume))
 	if err != nil {
 		return err
 	}
 	next := vol.Successor()
-	return l.sender.Seal(transfer.Seal{Token: order.Move.Token, Lineage: next.Lineage, Generation: next.Generation})
+	return l.sender.Seal(transfer.Seal{Token: o.token, Lineage: next.Lineage, Generation: next.Generation})
 }

@@ -22,11 +22,11 @@ const (
 	firstRedial = 50 * time.Millisecond
 )
 
-// fill starts the copy into a move's target, unless that runs or has failed.
-func (c *copier) fill(r berth.Reservation, reflinks bool) *berth.CopyStatus {
+// fill starts the copy into a target, unless that runs or has failed.
+func (c *copier) fill(o order, reflinks bool) *berth.CopyStatus {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	e := c.follow(r)
+	e := c.follow(o)
 	if e.workers == 0 && e.ctx.Err() == nil && e.status.Failure == "" && c.identity != nil {
 		c.work(e, func() { c.keepFilling(e, reflinks) })
 	}
@@ -56,19 +56,19 @@ func (c *copier) keepFilling(e *end, reflinks bool) {
 
 func (c *copier) fillOnce(e *end, reflinks bool) error {
 	order, _ := c.orderOf(e)
-	if order.Move.Peer.Address == "" {
-		return fmt.Errorf("%w: the agent on %s has not answered yet", transfer.ErrConnection, order.Move.From.Node)
+	if order.remote() && order.peer.Address == "" {
+		return fmt.Errorf("%w: the agent on %s has not answered yet", transfer.ErrConnection, order.from.Node)
 	}
-	d, err := c.host.Reopen(order.Path, order.Disk)
+	d, err := c.host.Reopen(order.to.Path, order.to.Disk)
 	if err != nil {
 		return err
 	}
 	defer d.Close()
-	vol, err := d.Find(string(order.ID))
+	vol, err := d.Find(string(order.target))
 	if err != nil || vol.Content != disk.None {
 		return err
 	}
-	o := transfer.ReceiveOptions{Limit: order.Bytes, Gate: d.AwaitWrite, Progress: &e.progress}
+	o := transfer.ReceiveOptions{Limit: order.limit, Gate: d.AwaitWrite, Progress: &e.progress}
 	if o.Tree, err = d.OpenTree(vol); err != nil {
 		return err
 	}
@@ -77,35 +77,40 @@ func (c *copier) fillOnce(e *end, reflinks bool) error {
 		return err
 	}
 	defer func() { _ = o.Scratch.Close() }()
-	if from := order.Move.From; reflinks && from.Node == c.node {
-		o.Clones = c.clonesFrom(from, o.Scratch)
+	if reflinks && !order.remote() {
+		o.Clones = c.clonesFrom(order.from, o.Scratch)
 	}
-	seal, err := c.receive(e, order.Move, o)
+	if o.Clones != nil {
+		if err := d.MarkReflinked(&vol); err != nil {
+			return err
+		}
+	}
+	seal, err := c.receive(e, order, o)
 	if errors.Is(err, transfer.ErrNoRoom) {
 		const why = "%w: the disk is full, or the volume holds more than the %s reserved"
-		return fmt.Errorf(why, err, bytesize.Up(order.Bytes))
+		return fmt.Errorf(why, err, bytesize.Up(order.limit))
 	} else if err != nil {
 		return err
 	}
 	return d.Seal(&vol, disk.History{Lineage: seal.Lineage, Generation: seal.Generation, Token: seal.Token})
 }
 
-func (c *copier) receive(e *end, m *berth.Move, o transfer.ReceiveOptions) (transfer.Seal, error) {
+func (c *copier) receive(e *end, m order, o transfer.ReceiveOptions) (transfer.Seal, error) {
 	ctx, hangUp := context.WithCancel(e.ctx)
 	defer hangUp()
-	request := transfer.Request{From: string(m.From.Volume), To: string(m.To.Volume), Fingerprint: c.identity.Fingerprint}
+	request := transfer.Request{From: string(m.from.Volume), To: string(m.target), Fingerprint: c.identity.Fingerprint}
 	var conn net.Conn
-	if m.From.Node == c.node {
+	if !m.remote() {
 		var far net.Conn
 		conn, far = net.Pipe()
 		go c.serve(ctx, far, request, o.Clones)
 	} else {
-		raw, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", m.Peer.Address)
+		raw, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", m.peer.Address)
 		if err != nil {
 			const why = "%w: %w; does a NetworkPolicy keep the agents apart?"
 			return transfer.Seal{}, fmt.Errorf(why, transfer.ErrConnection, err)
 		}
-		if conn, err = c.identity.Ask(ctx, raw, m.Peer.Fingerprint, request.From, request.To); err != nil {
+		if conn, err = c.identity.Ask(ctx, raw, m.peer.Fingerprint, request.From, request.To); err != nil {
 			return transfer.Seal{}, err
 		}
 	}

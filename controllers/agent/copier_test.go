@@ -30,9 +30,9 @@ func TestWhenThePassesEnd(t *testing.T) {
 func TestAVolumeIsServedOnlyToThePeerThatItWasGivenTo(t *testing.T) {
 	g, c := NewWithT(t), newCopier(Options{}, func() {})
 	offer := func(from, to berth.VolumeID, peer string, phase berth.MovePhase) {
-		passage := berth.Passage{From: berth.VolumePlace{Volume: from}, To: berth.VolumePlace{Volume: to}}
+		passage := berth.Passage{From: berth.VolumePlace{Node: "here", Volume: from}, To: berth.VolumePlace{Volume: to}}
 		move := &berth.Move{Passage: passage, Phase: phase, Peer: berth.Peer{Fingerprint: peer}}
-		c.offer(berth.Reservation{ID: from, Move: move}, "")
+		c.offer(leavingOrder(&berth.Reservation{ID: from, Move: move}), "")
 	}
 	offer("a", "a2", "first", berth.MoveCopying)
 	offer("b", "b2", "second", berth.MoveCopying)

@@ -40,7 +40,7 @@ func atRest(l *berth.DiskLedger) bool {
 	}
 	pending := func(r berth.Reservation) bool {
 		waitsInTrash := trashed[r.ID] && r.Release != nil && r.Release.Action == berth.ActionTrash
-		return r.Move != nil || (r.State != berth.Committed && !waitsInTrash)
+		return isCopying(r) || (r.State != berth.Committed && !waitsInTrash)
 	}
 	return l.Status.ObservedGeneration == l.Generation && !slices.ContainsFunc(l.Spec.Reservations, pending)
 }

@@ -66,6 +66,7 @@ func (m *meters) update(ctx context.Context, sites []*site, interval time.Durati
 	readings := map[string]reading{}
 	for id, group := range groups {
 		if mt := m.byID[id]; !mt.at.IsZero() {
+			mt.expect(group)
 			mt.resize(group)
 			readings[id] = mt.read(group[0].fs, promised(group...), time.Now(), interval)
 		}
@@ -144,7 +145,7 @@ func (mt *meter) record(result scan, group []*site, interval time.Duration) {
 		failed = failed || use.failed
 	}
 	// Within the range, nothing shows that others' use has moved.
-	low, high := result.unaccounted(own)
+	low, high := result.unaccounted(max(0, own-result.overcount))
 	mt.others = max(0, min(max(mt.others, low), high))
 	switch {
 	case !exclusive(group) || mt.volumeLeaves(result, group[0]):
@@ -171,7 +172,7 @@ func hasVolumeIn(s *site, state berth.VolumeState) bool {
 }
 
 func (mt *meter) findHidden(result scan, s *site, interval time.Duration) {
-	accounted := overhead(result.after)
+	accounted := overhead(result.after) - result.overcount
 	for _, use := range result.usage {
 		accounted += use.Bytes
 	}
@@ -179,6 +180,20 @@ func (mt *meter) findHidden(result scan, s *site, interval time.Duration) {
 	mt.hidden = mt.hidden.next(low, high, hiddenNoise(s))
 	mt.hidden = mt.hidden.lapse(hasVolumeIn(s, berth.VolumeHeld), result.at, stalePasses*interval)
 	attribute(mt.hidden.bytes, s.volumes, result.usage)
+}
+
+// expect lists the imports that no scan has covered as volumes of no size. All that they hold has been
+// counted as others' use, as an excess is.
+func (mt *meter) expect(group []*site) {
+	for _, s := range group {
+		for id, usage := range s.incoming {
+			if _, scanned := mt.usage[id]; !scanned {
+				all := map[berth.VolumeID]volumeUse{id: {Usage: usage}}
+				maps.Copy(all, mt.usage)
+				mt.usage = all
+			}
+		}
+	}
 }
 
 // resize stops counting as others' the excess of a volume that has grown since it was scanned. Its

@@ -22,14 +22,21 @@ func (v *visit) carryOut(ctx context.Context, r berth.Reservation) (berth.Volume
 	status := berth.VolumeStatus{ID: r.ID, Disk: r.Disk, Bytes: r.Bytes, State: berth.VolumeMade}
 	vol, exists := v.found[string(r.ID)]
 	folder := lifecycle.Folder{
-		Exists: exists, Whole: vol.Content != disk.None, Reported: last.State,
+		Exists: exists, Whole: vol.Content != disk.None && !vol.Record.Gathering, Reported: last.State,
 		Given: vol.Trashed && vol.Record.Offered, Used: vol.Record.Token == "",
-		FormerWhole: v.found[string(r.RestoreFrom)].Content != disk.None,
+		FormerWhole:   v.found[string(r.RestoreFrom)].Content != disk.None,
+		ReportedWhole: last.State == berth.VolumeMade || (last.Copy != nil && last.Copy.Token != ""),
 	}
 	var err error
 	switch duty := lifecycle.DutyFor(&r, folder); duty {
 	case lifecycle.DutyRepeatFailure:
 		return last, true
+	case lifecycle.DutyWait:
+		return status, false
+	case lifecycle.DutyMeasure:
+		err = v.measureImport(ctx, r, &status)
+	case lifecycle.DutyImport:
+		err = v.takeIn(ctx, r, &vol, &status)
 	case lifecycle.DutyCreate:
 		err = v.create(ctx, r, &vol)
 	case lifecycle.DutyTakeOver:
@@ -47,9 +54,12 @@ func (v *visit) carryOut(ctx context.Context, r berth.Reservation) (berth.Volume
 	case lifecycle.DutyClose:
 		err = v.offer(r, &vol, &status, true)
 	case lifecycle.DutyKeep:
-		if err = v.keep(ctx, r, &vol, &status); r.Leaving() {
-			err = errors.Join(err, v.offer(r, &vol, &status, false))
+		if r.Snapshot != nil {
+			err = v.keepSnapshot(ctx, r, &vol, &status)
+		} else {
+			err = v.keep(ctx, r, &vol, &status)
 		}
+		err = errors.Join(err, v.offer(r, &vol, &status, false))
 	case lifecycle.DutyReportLost:
 		status.State = berth.VolumeLost
 	case lifecycle.DutyReportGiven:
@@ -59,12 +69,14 @@ func (v *visit) carryOut(ctx context.Context, r berth.Reservation) (berth.Volume
 	case lifecycle.DutyReportGone:
 		status.State = berth.VolumeGone
 		v.memory.limits.Delete(r.ID)
+		v.memory.measured.Delete(r.ID)
 	default:
 		err = fmt.Errorf("it is %s with no order that this agent knows, and is left as it is", r.State)
 	}
 	if errors.Is(err, errLater) {
 		return status, false
 	}
+	v.noteIncoming(r)
 	if vol.ID == string(r.ID) {
 		v.found[vol.ID] = vol
 		v.sweepScratch(ctx, r, vol, status.State)
@@ -102,10 +114,10 @@ func (v *visit) takeOver(r berth.Reservation, vol *disk.Volume) error {
 	return nil
 }
 
-// confirm gives a new volume its quota. A restored one is whole whatever else fails, and keep sees
-// to it once it is Committed.
+// confirm gives a new volume its quota. A restored or imported one is whole whatever else fails, and keep
+// sees to it once it is Committed.
 func (v *visit) confirm(ctx context.Context, r berth.Reservation, vol disk.Volume) error {
-	if _, set := v.memory.limits.Load(r.ID); set || !v.quotas() || r.RestoreFrom != "" {
+	if _, set := v.memory.limits.Load(r.ID); set || !v.quotas() || r.RestoreFrom != "" || r.Import != nil {
 		return nil
 	}
 	if err := v.disk.SetQuota(ctx, vol, r.Bytes); err != nil {

@@ -9,12 +9,29 @@ import (
 
 func recordOf(r berth.Reservation) disk.Record {
 	c := r.Claim
-	return disk.Record{Pool: r.Pool, Bytes: r.Bytes, Namespace: c.Namespace, Claim: c.Name, ClaimUID: string(c.UID),
+	record := disk.Record{Pool: r.Pool, Bytes: r.Bytes, Namespace: c.Namespace, Claim: c.Name, ClaimUID: string(c.UID),
 		Task: c.Task, Index: c.Index, Incarnation: c.Incarnation, Volume: c.Volume}
+	if s := r.Snapshot; s != nil {
+		record.Snapshot = disk.Snapshot{
+			Handle: string(s.Handle), Name: s.Name, Claim: s.Claim, KeepOn: string(s.KeepOn), RestoreBytes: s.RestoreBytes,
+		}
+	}
+	return record
+}
+
+func snapshotOf(r disk.Record) *berth.Snapshot {
+	s := r.Snapshot
+	if !disk.ValidID(s.Handle) {
+		return nil
+	}
+	return &berth.Snapshot{
+		Handle: berth.VolumeID(s.Handle), Name: s.Name, Claim: s.Claim, KeepOn: berth.KeepOn(s.KeepOn),
+		RestoreBytes: s.RestoreBytes,
+	}
 }
 
 func claimOf(r disk.Record) *berth.ClaimRef {
-	if r.Claim == "" {
+	if r.Claim == "" && r.Snapshot.Handle == "" {
 		return nil
 	}
 	return &berth.ClaimRef{Namespace: r.Namespace, Name: r.Claim, UID: types.UID(r.ClaimUID),

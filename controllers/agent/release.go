@@ -57,14 +57,15 @@ func (v *visit) release(
 func (v *visit) erase(ctx context.Context, r berth.Reservation, vol disk.Volume) error {
 	ledger, events := v.ledger, v.agent.events
 	done, err := v.background(ctx, "erase "+vol.ID, func(ctx context.Context, d *disk.Disk) error {
-		log.FromContext(ctx).Info("Erasing volume", "volume", r.ID, "claim", r.Claim.String(), "disk", r.Path,
+		log.FromContext(ctx).Info("Erasing volume", "volume", r.ID, "claim", r.Holder(), "disk", r.Path,
 			"orderedBy", r.Release.Cause, "action", r.Release.Action)
 		if err := d.Erase(ctx, vol); err != nil {
 			return err
 		}
 		write.Event(events, notice.Notice{
-			Regarding: ledger, Related: notice.Claim(r.Claim), Type: corev1.EventTypeNormal, Reason: berth.ReasonErased,
-			Message: fmt.Sprintf("erased volume %s of claim %s from %s, ordered by %s", r.ID, r.Claim, r.Path, r.Release.Cause),
+			Regarding: ledger, Related: notice.Holder(&r), Type: corev1.EventTypeNormal, Reason: berth.ReasonErased,
+			Message: fmt.Sprintf("erased volume %s of %s from %s, ordered by %s",
+				r.ID, notice.Whose(&r), r.Path, r.Release.Cause),
 		})
 		return nil
 	})

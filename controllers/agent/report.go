@@ -14,7 +14,7 @@ import (
 const maxRefusals = 256
 
 // features lists what this agent can do that some earlier ones cannot.
-var features = []berth.AgentFeature{berth.FeatureRequireMountPoint, berth.FeatureTrim}
+var features = []berth.AgentFeature{berth.FeatureRequireMountPoint, berth.FeatureTrim, berth.FeatureImport}
 
 // report turns a pass into a status. The same state of the disks always gives the same status.
 func report(

@@ -39,12 +39,18 @@ type scan struct {
 	// before and after are the filesystem at its start and end.
 	before, after disk.Filesystem
 	usage         map[berth.VolumeID]volumeUse
+	// overcount is by how much those figures add up to more than the volumes take, since they share blocks.
+	overcount int64
 }
 
 // scan measures the volumes on a filesystem. last holds their figures from the scan before.
 func (m *meters) scan(ctx context.Context, group []*site, last map[berth.VolumeID]volumeUse) (scan, error) {
 	start := time.Now()
 	result := scan{before: group[0].fs, usage: map[berth.VolumeID]volumeUse{}}
+	var shared *disk.Sharing
+	if reflinked(group) {
+		shared = &disk.Sharing{}
+	}
 	for _, s := range group {
 		d, err := m.host.Reopen(s.status.Path, s.status.ID)
 		if err != nil {
@@ -52,7 +58,7 @@ func (m *meters) scan(ctx context.Context, group []*site, last map[berth.VolumeI
 		}
 		for _, v := range s.volumes {
 			if _, exists := s.found[string(v.ID)]; exists {
-				use := m.measure(ctx, d, s, v, last[v.ID])
+				use := m.measure(ctx, d, s, v, last[v.ID], shared)
 				use.size = v.Bytes
 				result.usage[v.ID] = use
 			}
@@ -64,19 +70,33 @@ func (m *meters) scan(ctx context.Context, group []*site, last map[berth.VolumeI
 		}
 		result.after = d.FS
 	}
-	result.at, result.took = time.Now(), time.Since(start)
+	result.at, result.took, result.overcount = time.Now(), time.Since(start), shared.Overcount()
 	return result, nil
 }
 
-func (m *meters) measure(ctx context.Context, d *disk.Disk, s *site, v berth.VolumeStatus, last volumeUse) volumeUse {
+// reflinked reports whether Berth has made any volume of a filesystem share blocks with another.
+func reflinked(group []*site) bool {
+	for _, s := range group {
+		for _, vol := range s.found {
+			if vol.Record.Reflinked {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (m *meters) measure(
+	ctx context.Context, d *disk.Disk, s *site, v berth.VolumeStatus, last volumeUse, shared *disk.Sharing,
+) volumeUse {
 	if s.status.Type == berth.DiskMount && len(s.found) == 1 {
 		// A Mount disk's one volume is all that its filesystem holds, so no walk is needed.
 		return volumeUse{Usage: disk.Usage{Bytes: max(0, v.Bytes-s.fs.Free), Inodes: s.fs.Inodes - s.fs.FreeInodes}}
 	}
-	usage, err := d.Measure(ctx, s.found[string(v.ID)], m.limit)
+	usage, err := d.Measure(ctx, s.found[string(v.ID)], m.limit, shared)
 	if err != nil {
 		// A pod that moves a deep directory can cut one walk short.
-		usage, err = d.Measure(ctx, s.found[string(v.ID)], m.limit)
+		usage, err = d.Measure(ctx, s.found[string(v.ID)], m.limit, shared)
 	}
 	switch {
 	case v.State == berth.VolumeErasing:

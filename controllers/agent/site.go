@@ -22,6 +22,8 @@ type site struct {
 	fs      disk.Filesystem
 	found   map[string]disk.Volume
 	volumes []berth.VolumeStatus
+	// incoming holds what the directories of imports hold, renamed or not.
+	incoming map[berth.VolumeID]disk.Usage
 }
 
 // enforces reports whether the disk's volumes are under an enforcement. A Mount disk is its own limit.
@@ -56,7 +58,8 @@ func measurable(sites []*site) map[string][]*site {
 func promised(group ...*site) (bytes int64) {
 	for _, s := range group {
 		for _, v := range s.volumes {
-			if _, exists := s.found[string(v.ID)]; exists {
+			_, exists := s.found[string(v.ID)]
+			if _, imported := s.incoming[v.ID]; exists || imported {
 				bytes += v.Bytes
 			}
 		}

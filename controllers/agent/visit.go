@@ -23,6 +23,8 @@ type memory struct {
 	probe    error
 	// limits holds the quota last set on each volume, by ID. Background jobs write it too.
 	limits sync.Map
+	// measured holds the measurement of each snapshot and import, by ID.
+	measured sync.Map
 	// terms are those that the disk is known to have a copy of.
 	terms disk.Terms
 	// slots admit the disk's background jobs.
@@ -92,7 +94,7 @@ func carryOver(s *site, last map[berth.VolumeID]berth.VolumeStatus) []berth.Volu
 	for _, r := range s.orders {
 		if v, reported := last[r.ID]; reported {
 			volumes[r.ID] = v
-		} else if r.State == berth.Reserved {
+		} else if r.State == berth.Reserved && !r.AwaitsPopulator {
 			volumes[r.ID] = berth.VolumeStatus{
 				ID: r.ID, Disk: r.Disk, Bytes: r.Bytes, State: berth.VolumeFailed, Message: "the disk " + s.status.Message,
 			}
@@ -118,6 +120,7 @@ func (v *visit) run(ctx context.Context, progress func()) (err error) {
 	if v.found, err = v.disk.Volumes(); err != nil {
 		return readError{err}
 	}
+	v.finishImports()
 	for _, r := range v.orders {
 		if status, known := v.carryOut(ctx, r); known {
 			v.volumes = append(v.volumes, status)
@@ -179,9 +182,12 @@ func (v *visit) listOrphans() {
 		status := berth.VolumeStatus{
 			ID: berth.VolumeID(id), Disk: v.status.ID, State: berth.VolumeOrphan,
 			Bytes: vol.Record.Bytes, Claim: claimOf(vol.Record), Partial: vol.Partial(),
+			Snapshot: snapshotOf(vol.Record),
 		}
 		if vol.Content == disk.None {
 			status.Message = "it is half made or half erased, and cannot be restored"
+		} else if vol.Record.Gathering {
+			status.Message = "it has a part of an imported disk, and the rest cannot be renamed; move its files back by hand"
 		}
 		v.volumes = append(v.volumes, status)
 	}

@@ -32,7 +32,7 @@ type verdict struct {
 }
 
 func judge(inv *inventory.Inventory, r *berth.Reservation) verdict {
-	if r.State != berth.Committed {
+	if r.State != berth.Committed || r.Snapshot != nil {
 		return verdict{}
 	}
 	w := warningFor(r, inv.Report(r.ID), inv.Ledger.Status.Has(berth.FeatureTrim))

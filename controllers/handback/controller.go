@@ -113,6 +113,11 @@ func (r *reconciler) observe(ctx context.Context, key client.ObjectKey, now time
 		if w.Chosen, err = r.view.Machine(ctx, node); err != nil {
 			return nil, err
 		}
+		selecting, err := r.view.Selecting(ctx, node)
+		if err != nil {
+			return nil, err
+		}
+		w.Prime = claims.StandsIn(c, selecting)
 	}
 	pod, err := r.view.Consumer(ctx, c)
 	if pod == nil {

@@ -10,8 +10,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/kube/view"
 )
 
@@ -70,6 +72,13 @@ func (r *reconciler) observeReservations(ctx context.Context, w *world) error {
 				return err
 			}
 		}
+		if res.Measuring() {
+			op, err := view.Find[berth.VolumeOperation](ctx, r.view, "", res.Import.Operation)
+			if err != nil {
+				return err
+			}
+			w.Importing[res.Import.Operation] = op != nil && !operation.Finished(op)
+		}
 		if res.Revoked {
 			pods, err := r.view.Users(ctx, res.Claim.Namespace, res.Claim.Name)
 			if err != nil {
@@ -87,6 +96,14 @@ func (r *reconciler) observeDemands(ctx context.Context, w *world) error {
 		return err
 	}
 	for _, c := range selecting {
+		if claims.StandsIn(c, selecting) {
+			source, err := r.view.Source(ctx, c)
+			if err != nil {
+				return err
+			}
+			w.Primes = append(w.Primes, cluster.Prime{Claim: c, Source: source})
+			continue
+		}
 		pod, err := r.view.Consumer(ctx, c)
 		if err != nil {
 			return err

@@ -5,12 +5,10 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/move"
-	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
 )
 
@@ -28,7 +26,7 @@ func (r *reconciler) do(ctx context.Context, action move.Action) error {
 	c := r.client
 	switch a := action.(type) {
 	case move.UpdateLedger:
-		return r.updateSpec(ctx, a.Ledger)
+		return write.LedgerSpec(ctx, c, r.live, a.Ledger)
 	case move.LabelClaim:
 		return client.IgnoreNotFound(write.Label(ctx, c, a.Claim, berth.LabelMoving, string(a.Operation)))
 	case move.MarkPV:
@@ -59,21 +57,5 @@ func (r *reconciler) do(ctx context.Context, action move.Action) error {
 		return write.Delete(ctx, c, a.Operation)
 	default:
 		return fmt.Errorf("unknown action %T", action)
-	}
-}
-
-// updateSpec is conditional on the ledger's spec alone. A copying agent reports so often that a step which
-// takes long to decide would otherwise never get its write in.
-func (r *reconciler) updateSpec(ctx context.Context, l *berth.DiskLedger) error {
-	for tries := 1; ; tries++ {
-		err := write.Ledger(ctx, r.client, l)
-		if !apierrors.IsConflict(err) || tries == 3 {
-			return err
-		}
-		now, failed := view.Find[berth.DiskLedger](ctx, r.live, "", l.Name)
-		if failed != nil || now == nil || now.UID != l.UID || now.Generation != l.Generation {
-			return err
-		}
-		l.ObjectMeta = now.ObjectMeta
 	}
 }

@@ -144,6 +144,9 @@ func (o *observation) noteRecords(l *berth.DiskLedger) (nodes []string) {
 		if m := res.Move; m != nil && m.Operation == o.UID {
 			nodes = append(nodes, m.From.Node, m.To.Node)
 			o.claims.Insert(client.ObjectKey{Namespace: res.Claim.Namespace, Name: res.Claim.Name})
+			if res.Fill != nil {
+				nodes = append(nodes, res.Fill.From.Node)
+			}
 			if m.Saved != nil {
 				o.pvs.Insert(m.Saved.Name)
 			}

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/kube/write"
 )
@@ -22,6 +23,12 @@ func (r *reconciler) act(ctx context.Context, step *operation.Step) error {
 		})
 		if client.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("retaining PersistentVolume %s: %w", pv.Name, err)
+		}
+	}
+	for _, pv := range step.Imported {
+		err := write.Annotate(ctx, r.client, pv, map[string]string{berth.AnnotationImported: "true"})
+		if client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("marking PersistentVolume %s: %w", pv.Name, err)
 		}
 	}
 	if err := deleteAll(ctx, r.client, "claim", step.DeleteClaims); err != nil {

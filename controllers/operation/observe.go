@@ -13,6 +13,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/kube/view"
@@ -49,6 +50,12 @@ func (r *reconciler) observe(
 	if err := readPVs(ctx, from, w); err != nil {
 		return nil, err
 	}
+	if ask := op.Spec.Import; ask != nil && op.Status.StartTime == nil {
+		// The cache has no hostPath volumes.
+		if w.OnNode, err = view.PodsOn(ctx, r.live, string(ask.Node)); err != nil {
+			return nil, err
+		}
+	}
 	// Again, or a busy ledger would always have changed by the time that it is written.
 	return w, readNodes(ctx, from, w, op)
 }
@@ -84,6 +91,8 @@ func readPVs(ctx context.Context, from client.Reader, w *operation.World) error 
 	for _, pv := range cluster.Pointers(list.Items) {
 		if at, ours := volumes.Locate(pv); ours {
 			w.PVs[at.ID] = append(w.PVs[at.ID], pv)
+		} else if lifecycle.StaticPath(pv) != "" {
+			w.Static = append(w.Static, pv)
 		}
 	}
 	return err

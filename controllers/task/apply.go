@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/kube/view"
@@ -41,6 +42,10 @@ func apply(ctx context.Context, c client.Client, action instance.Action) (what s
 		})
 	case instance.AnnotateClaim:
 		return annotate("claim", a.Claim, a.Values)
+	case instance.MarkClaim:
+		return "label claim " + a.Claim.Name, write.Patch(ctx, c, a.Claim, func(claim *corev1.PersistentVolumeClaim) {
+			claims.AddMetadata(claim, a.Metadata)
+		})
 	case instance.WithdrawOrder:
 		return annotate("PersistentVolume", a.PV, map[string]string{berth.AnnotationReleaseOrder: ""})
 	case instance.CreatePod:

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/core/inventory"
@@ -93,11 +94,14 @@ func (r *reconciler) readObjects(
 			return err
 		}
 	}
-	claims, err := view.TaskClaims(ctx, from, o.key, ofTask)
+	own, err := view.TaskClaims(ctx, from, o.key, ofTask)
 	if err != nil {
 		return err
 	}
-	if o.Volumes, err = r.view.Volumes(ctx, claims); err != nil {
+	if o.Volumes, err = r.view.Volumes(ctx, own); err != nil {
+		return err
+	}
+	if err := r.readSharers(ctx, o); err != nil {
 		return err
 	}
 	// Only a deleted task's claims hang on whether its namespace is going.
@@ -107,6 +111,27 @@ func (r *reconciler) readObjects(
 	namespace, err := view.Find[corev1.Namespace](ctx, from, "", o.key.Namespace)
 	o.NamespaceEnding = namespace != nil && namespace.DeletionTimestamp != nil
 	return err
+}
+
+func (r *reconciler) readSharers(ctx context.Context, o *observation) error {
+	o.Sharers = nil
+	for _, pod := range o.Pods {
+		if pod.Spec.NodeName != "" {
+			continue
+		}
+		for _, name := range claims.Of(pod) {
+			users, err := r.view.Users(ctx, pod.Namespace, name)
+			if err != nil {
+				return err
+			}
+			for _, user := range users {
+				if user.Labels[berth.LabelTask] != o.key.Name {
+					o.Sharers = append(o.Sharers, user)
+				}
+			}
+		}
+	}
+	return nil
 }
 
 // readLiveNodes reads every volume's node again, not only the lost ones: a cache that is behind can

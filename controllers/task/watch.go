@@ -158,7 +158,7 @@ func tasksChanged(this, other *inventory.Inventory, everyone bool) (requests []r
 
 func sameReservation(a, b *berth.Reservation) bool {
 	return b != nil && a.State == b.State && a.Bytes == b.Bytes && a.PV == b.PV && a.Revoked == b.Revoked &&
-		(a.Move == nil) == (b.Move == nil)
+		(a.Move == nil) == (b.Move == nil) && equality.Semantic.DeepEqual(a.Fill, b.Fill)
 }
 
 func sameReport(a, b berth.VolumeStatus) bool {

@@ -32,6 +32,8 @@ var (
 
 	volumeSize = newGauge("berth_volume_size_bytes", "The size granted to a volume.",
 		"node", "pool", "volume", "claim_namespace", "claim")
+	snapshotSize = newGauge("berth_snapshot_size_bytes", "What a snapshot reserves.",
+		"node", "pool", "volume", "snapshot_namespace", "snapshot")
 	releases = newGauge("berth_releases_pending",
 		"Released volumes whose data should be gone and is not yet. Trash is not counted.", "node")
 	stranded = newGauge("berth_task_stranded_instances", "Instances that cannot reach their data.",
@@ -72,7 +74,7 @@ type collector struct {
 func (c *collector) Describe(ch chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		diskCapacity, diskReserved, diskLent, diskOrphans, diskState, volumeSize, releases, stranded, managerUp, agentUp,
-		movePhase, moveCopied, moveSize,
+		movePhase, moveCopied, moveSize, snapshotSize,
 	} {
 		ch <- desc
 	}
@@ -128,7 +130,9 @@ func collectNode(m cluster.Machine, gauge func(*prometheus.Desc, int64, ...strin
 	}
 	var pending int64
 	for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
-		if r.State == berth.Committed {
+		if r.State == berth.Committed && r.Snapshot != nil {
+			gauge(snapshotSize, r.Bytes, node, r.Pool, string(r.ID), r.Claim.Namespace, r.Snapshot.Name)
+		} else if r.State == berth.Committed {
 			gauge(volumeSize, r.Bytes, node, r.Pool, string(r.ID), r.Claim.Namespace, r.Claim.Name)
 		} else if r.Release != nil && r.Release.Action != berth.ActionTrash {
 			pending++

@@ -16,6 +16,7 @@ import (
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -32,7 +33,7 @@ var findingColumns = []column[finding]{
 }
 
 // audit compares ledgers, PersistentVolumes, claims and the agents' reports.
-func (s *snapshot) audit() []finding {
+func (s *census) audit() []finding {
 	var findings []finding
 	reserved, published := map[berth.VolumeID]bool{}, map[string]bool{}
 	for _, m := range s.fleet {
@@ -63,7 +64,7 @@ func (s *snapshot) audit() []finding {
 	return findings
 }
 
-func (s *snapshot) auditNode(m cluster.Machine) (findings []finding) {
+func (s *census) auditNode(m cluster.Machine) (findings []finding) {
 	note := func(subject, problem string) {
 		if problem != "" {
 			findings = append(findings, finding{m.Node.Name, subject, problem})
@@ -86,7 +87,7 @@ func (s *snapshot) auditNode(m cluster.Machine) (findings []finding) {
 		note(string(o.ID), cmp.Or(s.reservedElsewhere(o), "is on disk with no reservation; restore or purge it"))
 	}
 	for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
-		note(fmt.Sprintf("%s (%s)", r.ID, r.Claim), cmp.Or(s.moved(m, r), m.Misplaced(r), s.auditVolume(m, r)))
+		note(fmt.Sprintf("%s (%s)", r.ID, r.Holder()), cmp.Or(s.moved(m, r), m.Misplaced(r), s.auditVolume(m, r)))
 	}
 	return findings
 }
@@ -104,10 +105,15 @@ func auditAgent(m cluster.Machine) string {
 	}
 }
 
-func (s *snapshot) auditVolume(m cluster.Machine, r *berth.Reservation) string {
+func (s *census) auditVolume(m cluster.Machine, r *berth.Reservation) string {
 	own := slices.IndexFunc(s.pvs[r.ID], func(pv *corev1.PersistentVolume) bool { return pv.UID == r.PV })
 	switch state := s.volumeState(m, r); {
+	case r.Fill != nil && r.Fill.Failure != "":
+		return "could not be filled: " + r.Fill.Failure
 	case state == "Trashed", r.Move != nil && r.Move.Phase == berth.MoveCopying:
+		return ""
+	case r.Move == nil && (r.Fill != nil || r.AwaitsPopulator || r.Measuring()):
+		// These may take any time.
 		return ""
 	case r.Move != nil:
 		return "is closed for a move; see kubectl get volumeoperations"
@@ -115,6 +121,13 @@ func (s *snapshot) auditVolume(m cluster.Machine, r *berth.Reservation) string {
 		return "is on a disk that " + m.Disk(r.Disk).Message
 	case state == "Creating", state == "Releasing", state == "Lost":
 		return fmt.Sprintf("is %s %s", state, m.Report(r.ID).Message)
+	case lifecycle.Closed(r):
+		return "is closed for the last pass of a snapshot or a clone"
+	case r.Snapshot != nil && r.Snapshot.Retained:
+		return "is a snapshot that no VolumeSnapshotContent names; make one with the handle " +
+			string(r.Snapshot.Handle) + ", or restore or purge it"
+	case r.Snapshot != nil:
+		return ""
 	case own < 0:
 		return "has no PersistentVolume of its own"
 	case len(s.pvs[r.ID]) > 1:
@@ -127,7 +140,7 @@ func (s *snapshot) auditVolume(m cluster.Machine, r *berth.Reservation) string {
 	case pv.Spec.Capacity.Storage().Value() != r.Bytes:
 		const problem = "has %s in the ledger and %s in its PersistentVolume"
 		return fmt.Sprintf(problem, bytesize.Down(r.Bytes), pv.Spec.Capacity.Storage())
-	case c == nil && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete:
+	case c == nil && !r.Pinned() && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete:
 		return "has no claim, and has not been released"
 	case c != nil && c.Spec.VolumeName != pv.Name:
 		return "has a claim that is not bound to its PersistentVolume"
@@ -146,12 +159,12 @@ func (s *session) lastingFindings(ctx context.Context, patience time.Duration) (
 	var fleet []cluster.Machine
 	first, deadline := true, time.Now().Add(patience)
 	err = wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-		snap, err := s.snapshot(ctx)
+		all, err := s.census(ctx)
 		if err != nil {
 			return false, err
 		}
 		isNew := func(now finding) bool { return !first && !slices.Contains(lasting, now) }
-		lasting, fleet = slices.DeleteFunc(snap.audit(), isNew), snap.fleet
+		lasting, fleet = slices.DeleteFunc(all.audit(), isNew), all.fleet
 		first = false
 		if len(lasting) == 0 || time.Now().After(deadline) {
 			return true, nil

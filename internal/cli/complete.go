@@ -90,12 +90,12 @@ func volumesOfTask(ctx context.Context, s *session, args []string) []string {
 }
 
 func looseVolumes(ctx context.Context, s *session, _ []string) (ids []string) {
-	snap, err := s.snapshot(ctx)
+	all, err := s.census(ctx)
 	if err != nil {
 		return nil
 	}
-	w := snap.world()
-	for _, m := range snap.fleet {
+	w := all.world()
+	for _, m := range all.fleet {
 		for _, v := range m.Ledger.Status.Volumes {
 			if _, err := w.Loose(m, v.ID); err == nil {
 				ids = append(ids, string(v.ID))

@@ -120,7 +120,7 @@ func (s *explainer) refine(ctx context.Context, t *berth.StatefulTask, e *explan
 			return nil
 		}
 	}
-	if e.Reason != berth.ReasonUnschedulable {
+	if e.Reason != berth.ReasonUnschedulable && e.Reason != berth.ReasonFilling {
 		return nil
 	}
 	pods, err := s.podsIn(ctx, t.Namespace)
@@ -129,6 +129,9 @@ func (s *explainer) refine(ctx context.Context, t *berth.StatefulTask, e *explan
 			of, err := s.explainPod(ctx, pod)
 			if err == nil && !of.OK && of.Reason != berth.ReasonProvisioning {
 				e.Reason, e.Message, e.NextStep = of.Reason, "pod "+pod.Name+": "+of.Message, of.NextStep
+				if of.Reason == berth.ReasonFilling {
+					e.Message = strings.Join(append([]string{e.Message}, of.Details...), "; ")
+				}
 			}
 			return err
 		}
@@ -201,6 +204,7 @@ func (s *explainer) explainClaim(ctx context.Context, c *corev1.PersistentVolume
 		return explanation{}, cmp.Or(err, notOurs(c))
 	}
 	e := explanation{Subject: "claim/" + c.Name, OK: true, Message: "it fits, and gets its volume when a pod uses it"}
+	refusal = cmp.Or(refusal, v.NoSource)
 	s.try(&e, &cluster.Demand{Pod: &corev1.Pod{}, Volumes: []placement.Volume{request}, Refusal: refusal})
 	return e, nil
 }
@@ -215,6 +219,11 @@ func (s *explainer) explainVolume(v cluster.Volume) explanation {
 	e := explanation{Subject: "claim/" + v.Claim.Name, OK: true}
 	e.Message = fmt.Sprintf("its volume %s is on %s (%s)", r.ID, r.Path, v.NodeName)
 	e.refuse(diagnosis.OfClaim(v, s.sightings))
+	if fill := r.Fill; fill != nil && fill.Failure == "" {
+		if i := slices.IndexFunc(s.fleet, func(m cluster.Machine) bool { return m.Node.Name == fill.From.Node }); i >= 0 {
+			e.Details = []string{diagnosis.FillProgress(s.fleet[i], r)}
+		}
+	}
 	if e.Reason == berth.ReasonInsufficientCapacity {
 		e.Details = []string{"the disk is held by " + diagnosis.FirstFew(diagnosis.Holders(v.Inventory, r.Disk))}
 	}
@@ -253,12 +262,12 @@ func (s *explainer) explainPod(ctx context.Context, pod *corev1.Pod) (explanatio
 	}
 	var home *corev1.Node
 	for i, c := range d.Claims {
-		if d.Volumes[i].On == "" {
-			continue
-		}
 		v, err := s.view.Volume(ctx, c)
 		if err != nil {
 			return e, err
+		}
+		if d.Volumes[i].On == "" && (v.Reservation == nil || diagnosis.Unfilled(v) == nil) {
+			continue
 		}
 		home = v.Object
 		if v.Reservation != nil && diagnosis.OfClaim(v, s.sightings) != nil {

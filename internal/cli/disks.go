@@ -30,6 +30,8 @@ type diskRow struct {
 	CapacityBytes int64             `json:"capacityBytes"`
 	ReservedBytes int64             `json:"reservedBytes"`
 	FreeBytes     int64             `json:"freeBytes"`
+	// SnapshotBytes is a part of ReservedBytes.
+	SnapshotBytes int64 `json:"snapshotBytes,omitempty"`
 	// Holders are oldest first.
 	Holders []holder `json:"holders"`
 }
@@ -60,6 +62,7 @@ func diskRows(fleet []cluster.Machine) (rows []diskRow) {
 				CapacityBytes: d.CapacityBytes,
 				ReservedBytes: m.Holdings[i].Firm + m.Holdings[i].Revocable,
 				FreeBytes:     m.Node.Offer(disk).Firm,
+				SnapshotBytes: m.Holdings[i].Snapshots,
 				Holders:       holdersOf(m, d.ID),
 			})
 		}
@@ -71,7 +74,7 @@ func holdersOf(m cluster.Machine, disk string) []holder {
 	holders := []holder{}
 	for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
 		if r.Disk == disk {
-			holders = append(holders, holder{r.ID, r.Claim.String(), cmp.Or(passingState(m, r), settled), r.Bytes, &r.Since})
+			holders = append(holders, holder{r.ID, r.Holder(), cmp.Or(passingState(m, r), settled), r.Bytes, &r.Since})
 		}
 	}
 	for _, o := range m.Orphans {

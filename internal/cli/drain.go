@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/operation"
 )
 
@@ -44,12 +45,16 @@ func (s *session) drain(ctx context.Context, ask *berth.NodeDisks, o moveOptions
 	for _, planned := range plan.Moves {
 		s.describeRoute(planned.Route)
 	}
+	for _, p := range plan.Snapshots {
+		s.printf("%s (%s): from %s to %s on %s\n", safe(p.From.Holder()), bytesize.Down(p.Bytes),
+			safe(p.From.At().String()), safe(p.To.Node.Disks[p.Disk].Path), p.To.Node.Name)
+	}
 	for _, why := range plan.Stuck {
 		s.printf("Cannot move %s\n", safe(why))
 	}
 	if plan.Waits {
 		s.printf("Some volumes are being made or moved, and are planned when that has ended.\n")
-	} else if len(plan.Moves)+len(plan.Stuck) == 0 {
+	} else if len(plan.Moves)+len(plan.Snapshots)+len(plan.Stuck) == 0 {
 		s.printf("%s has no volume to move.\n", safe(operation.NameDisks(ask)))
 	}
 	if o.dryRun && len(plan.Stuck) > 0 {

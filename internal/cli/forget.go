@@ -32,11 +32,11 @@ func (a *app) forget() *cobra.Command {
 }
 
 func (s *session) forget(ctx context.Context, node string, disk *string, yes bool) error {
-	snap, err := s.snapshot(ctx)
+	all, err := s.census(ctx)
 	if err != nil {
 		return err
 	}
-	w := snap.world()
+	w := all.world()
 	m, err := w.Machine(node)
 	if err != nil {
 		return err
@@ -45,14 +45,14 @@ func (s *session) forget(ctx context.Context, node string, disk *string, yes boo
 	if err != nil {
 		return err
 	}
-	all := &berth.NodeVolumes{Node: berth.NodeName(node), Volumes: ids}
-	if err := s.readTasks(ctx, w, berth.VolumeOperationSpec{Forget: all}); err != nil {
+	every := &berth.NodeVolumes{Node: berth.NodeName(node), Volumes: ids}
+	if err := s.readTasks(ctx, w, berth.VolumeOperationSpec{Forget: every}); err != nil {
 		return err
 	}
 	if err := unlessPassing(w.CheckForget(m, ids)); err != nil {
 		return err
 	}
-	rows := slices.DeleteFunc(snap.volumeRows(), func(r volumeRow) bool {
+	rows := slices.DeleteFunc(all.volumeRows(), func(r volumeRow) bool {
 		return r.Node != node || !slices.Contains(ids, r.ID)
 	})
 	if err := show(s.app, "", rows, volumeColumns, "It holds no volumes."); err != nil {
@@ -62,7 +62,7 @@ func (s *session) forget(ctx context.Context, node string, disk *string, yes boo
 		return err
 	}
 	for batch := range slices.Chunk(ids, berth.MaxVolumesPerOperation) {
-		spec := berth.VolumeOperationSpec{Forget: &berth.NodeVolumes{Node: all.Node, Volumes: batch}}
+		spec := berth.VolumeOperationSpec{Forget: &berth.NodeVolumes{Node: every.Node, Volumes: batch}}
 		if err := s.perform(ctx, "forget", spec); err != nil {
 			return err
 		}

@@ -15,10 +15,10 @@ import (
 	"berth.dev/berth/internal/core/operation"
 )
 
-// world is a snapshot as an operation's checks see it, with no tasks yet.
-func (s *snapshot) world() *operation.World {
+// world is a census as an operation's checks see it, with no tasks yet.
+func (s *census) world() *operation.World {
 	return &operation.World{
-		Fleet: s.fleet, PVs: s.pvs, Claims: s.claims, Users: s.users,
+		Fleet: s.fleet, PVs: s.pvs, Claims: s.claims, Users: s.users, Static: s.static,
 		Tasks: map[types.NamespacedName]*berth.StatefulTask{},
 	}
 }
@@ -60,15 +60,15 @@ func (c *chooser) bind(cmd *cobra.Command, a *app) {
 }
 
 // locate finds every volume before anything is done with one.
-func (c chooser) locate(a *app, snap *snapshot, ids []string) (found []located, err error) {
-	w := snap.world()
+func (c chooser) locate(a *app, all *census, ids []string) (found []located, err error) {
+	w := all.world()
 	for _, text := range slices.Compact(slices.Sorted(slices.Values(ids))) {
 		id := berth.VolumeID(text)
 		holders := w.Holders(id)
 		if len(holders) == 0 {
 			return nil, operation.NotFound(id)
 		}
-		m, err := c.choose(a, snap, id, holders)
+		m, err := c.choose(a, all, id, holders)
 		if err != nil {
 			return nil, err
 		}
@@ -77,14 +77,14 @@ func (c chooser) locate(a *app, snap *snapshot, ids []string) (found []located, 
 	return found, nil
 }
 
-func (c chooser) choose(a *app, snap *snapshot, id berth.VolumeID, holders []cluster.Machine) (cluster.Machine, error) {
+func (c chooser) choose(a *app, all *census, id berth.VolumeID, holders []cluster.Machine) (cluster.Machine, error) {
 	node := c.node
 	if node == "" && len(holders) == 1 {
 		return holders[0], nil
 	}
 	if node == "" {
 		var err error
-		if node, err = c.ask(a, snap, id, holders); err != nil {
+		if node, err = c.ask(a, all, id, holders); err != nil {
 			return cluster.Machine{}, err
 		}
 	}
@@ -96,9 +96,9 @@ func (c chooser) choose(a *app, snap *snapshot, id berth.VolumeID, holders []clu
 }
 
 // ask shows every copy of a volume, and returns the node that is meant.
-func (c chooser) ask(a *app, snap *snapshot, id berth.VolumeID, holders []cluster.Machine) (string, error) {
+func (c chooser) ask(a *app, all *census, id berth.VolumeID, holders []cluster.Machine) (string, error) {
 	a.printf("%s is on more than one node, so its disk was copied or moved:\n", id)
-	rows := slices.DeleteFunc(snap.volumeRows(), func(r volumeRow) bool { return r.ID != id })
+	rows := slices.DeleteFunc(all.volumeRows(), func(r volumeRow) bool { return r.ID != id })
 	if err := show(a, "", rows, volumeColumns, ""); err != nil {
 		return "", err
 	}

@@ -115,7 +115,7 @@ func (s *session) claimsToMove(ctx context.Context, c *move.Cluster, args []stri
 	switch kind = strings.TrimSuffix(strings.ToLower(kind), "s"); {
 	case len(args) == 2 && !found:
 		return claimsOfInstance(c, args[0], args[1])
-	case len(args) == 1 && found && slices.Contains([]string{"claim", "pvc", "persistentvolumeclaim"}, kind):
+	case len(args) == 1 && found && isClaimKind(kind):
 		return []string{name}, nil
 	case len(args) == 1 && found && (kind == "pod" || kind == "po"):
 		var pod corev1.Pod

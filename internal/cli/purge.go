@@ -33,25 +33,25 @@ func (a *app) purge() *cobra.Command {
 
 // purge erases the volumes that are named, or with none the trash.
 func (s *session) purge(ctx context.Context, ids []string, which chooser) error {
-	snap, err := s.snapshot(ctx)
+	all, err := s.census(ctx)
 	if err != nil {
 		return err
 	}
-	found, err := which.locate(s.app, snap, ids)
+	found, err := which.locate(s.app, all, ids)
 	if len(ids) == 0 {
-		found, err = s.trash(snap, which.node)
+		found, err = s.trash(all, which.node)
 	}
 	if err != nil {
 		return err
 	}
-	w, byNode := snap.world(), map[string][]berth.VolumeID{}
+	w, byNode := all.world(), map[string][]berth.VolumeID{}
 	for _, v := range found {
 		if _, err := w.Purgeable(v.on, v.id); err != nil {
 			return err
 		}
 		byNode[v.on.Node.Name] = append(byNode[v.on.Node.Name], v.id)
 	}
-	rows := slices.DeleteFunc(snap.volumeRows(), func(r volumeRow) bool { return !slices.Contains(byNode[r.Node], r.ID) })
+	rows := slices.DeleteFunc(all.volumeRows(), func(r volumeRow) bool { return !slices.Contains(byNode[r.Node], r.ID) })
 	if err := show(s.app, "", rows, volumeColumns, "The trash is empty."); err != nil || len(found) == 0 {
 		return err
 	}
@@ -62,13 +62,13 @@ func (s *session) purge(ctx context.Context, ids []string, which chooser) error 
 }
 
 // trash leaves orphans out. One may be all that is left of a lost cluster, so each must be named.
-func (s *session) trash(snap *snapshot, node string) (found []located, err error) {
+func (s *session) trash(all *census, node string) (found []located, err error) {
 	if node != "" {
-		if _, err := snap.world().Machine(node); err != nil {
+		if _, err := all.world().Machine(node); err != nil {
 			return nil, err
 		}
 	}
-	for _, m := range snap.fleet {
+	for _, m := range all.fleet {
 		for _, r := range m.Ledger.Spec.Reservations {
 			trashed := r.Release != nil && r.Release.Action == berth.ActionTrash
 			if trashed && s.covers(r.Claim.Namespace) && (node == "" || node == m.Node.Name) {

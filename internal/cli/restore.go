@@ -48,15 +48,15 @@ func (s *session) restore(ctx context.Context, ids []string, o restoreOptions) e
 	if o.claim != "" && len(ids) > 1 {
 		return errors.New("--claim names one claim, so restore one volume at a time")
 	}
-	snap, err := s.snapshot(ctx)
+	all, err := s.census(ctx)
 	if err != nil {
 		return err
 	}
-	found, err := o.locate(s.app, snap, ids)
+	found, err := o.locate(s.app, all, ids)
 	if err != nil {
 		return err
 	}
-	w := snap.world()
+	w := all.world()
 	spec := berth.VolumeOperationSpec{Restore: &berth.RestoreOperation{ToTask: o.toTask, Claim: o.claim}}
 	for _, v := range found {
 		l, err := w.Loose(v.on, v.id)

@@ -16,7 +16,7 @@ import (
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
 		a.disks(), a.volumes(), a.explain(), a.audit(),
-		a.move(), a.drain(), a.relocate(),
+		a.move(), a.drain(), a.relocate(), a.snapshot(), a.rollback(), a.importing(),
 		a.restore(), a.purge(), a.replace(), a.forget(), a.cordon(true), a.cordon(false), a.convert(),
 	}
 }

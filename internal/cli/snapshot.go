@@ -4,87 +4,153 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
+	"time"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/component-helpers/storage/volume"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/core/snapshots"
 )
 
-// snapshot is every object that has a say in where volumes are.
-type snapshot struct {
-	fleet     []cluster.Machine
-	pvs       map[berth.VolumeID][]*corev1.PersistentVolume
-	sightings diagnosis.Sightings
-	// others names the PersistentVolumes that Berth did not make.
-	others sets.Set[string]
-	claims map[types.UID]*corev1.PersistentVolumeClaim
-	// users holds the pods that name each claim, by namespace and name.
-	users map[string][]*corev1.Pod
+type snapshotOptions struct {
+	name, class string
+	wait        bool
 }
 
-func (s *session) snapshot(ctx context.Context) (*snapshot, error) {
-	fleet, err := s.view.Fleet(ctx)
+func (a *app) snapshot() *cobra.Command {
+	var o snapshotOptions
+	cmd := &cobra.Command{
+		Use: "snapshot (claim/NAME | TASK [INDEX])", Short: "Take VolumeSnapshots of a claim, or of instances",
+		Long: "Take a VolumeSnapshot of a claim, or one of each volume of a task's instances.\n" +
+			"An instance's volumes are taken at one instant, and named NAME-VOLUME-INDEX.",
+		Example: "  kubectl berth snapshot db --name nightly\n  kubectl berth snapshot claim/data-web-0 --class stop",
+		Args:    cobra.RangeArgs(1, 2), ValidArgsFunction: a.completing(movables),
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error { return s.snapshot(ctx, args, o) }),
+	}
+	cmd.Flags().StringVar(&o.name, "name", "", "the name; by default the claim's or the task's, and the time")
+	cmd.Flags().StringVar(&o.class, "class", "", "the VolumeSnapshotClass; by default Berth's default or only one")
+	cmd.Flags().BoolVar(&o.wait, "wait", true, "wait until each is ready or has failed")
+	return cmd
+}
+
+func (s *session) snapshot(ctx context.Context, args []string, o snapshotOptions) error {
+	sets, err := s.claimSets(ctx, args)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	var pvs corev1.PersistentVolumeList
-	var all corev1.PersistentVolumeClaimList
-	var pods corev1.PodList
-	if err := errors.Join(s.List(ctx, &pvs), s.List(ctx, &all), s.List(ctx, &pods)); err != nil {
-		return nil, err
+	if o.class, err = s.snapshotClass(ctx, o.class); err != nil {
+		return err
 	}
-	snap := &snapshot{
-		fleet: fleet, sightings: diagnosis.Sight(fleet),
-		pvs:    map[berth.VolumeID][]*corev1.PersistentVolume{},
-		others: sets.New[string](),
-		claims: map[types.UID]*corev1.PersistentVolumeClaim{},
-		users:  map[string][]*corev1.Pod{},
+	if o.name == "" {
+		o.name = fmt.Sprintf("%.150s-%s", args[0][strings.Index(args[0], "/")+1:], time.Now().UTC().Format("20060102-150405"))
 	}
-	for _, pv := range cluster.Pointers(pvs.Items) {
-		if at, ours := volumes.Locate(pv); ours {
-			snap.pvs[at.ID] = append(snap.pvs[at.ID], pv)
-		} else if pv.Annotations[volume.AnnDynamicallyProvisioned] != berth.Provisioner {
-			snap.others.Insert(pv.Name)
+	var all []*snapshots.Snapshot
+	for _, set := range sets {
+		for _, c := range set.claims {
+			if other := c.Annotations[volume.AnnStorageProvisioner]; other != "" && other != berth.Provisioner {
+				return fmt.Errorf("claim %s is of the provisioner %s, and not Berth's", c.Name, other)
+			}
+			all = append(all, newSnapshot(set, c, o))
 		}
 	}
-	for _, c := range cluster.Pointers(all.Items) {
-		snap.claims[c.UID] = c
-	}
-	for _, pod := range cluster.Pointers(pods.Items) {
-		for _, name := range claims.Of(pod) {
-			snap.users[pod.Namespace+"/"+name] = append(snap.users[pod.Namespace+"/"+name], pod)
+	// A dry run first, so that a name that is taken does not leave half of a set.
+	for _, options := range [][]client.CreateOption{{client.DryRunAll}, nil} {
+		for _, snapshot := range all {
+			if err := s.Create(ctx, snapshot.DeepCopy(), options...); err != nil {
+				return withoutCRDs(err)
+			}
 		}
 	}
-	return snap, nil
+	var failures []error
+	for _, snapshot := range all {
+		if o.wait {
+			failures = append(failures, s.awaitSnapshot(ctx, snapshot))
+		} else {
+			s.printf("volumesnapshot/%s is being taken\n", snapshot.Name)
+		}
+	}
+	return errors.Join(failures...)
 }
 
-// moved is Sightings.Moved for a volume that has a claim to lose. Where the agent is down, the
-// disk may still be in its place, and the other one a copy.
-func (s *snapshot) moved(m cluster.Machine, r *berth.Reservation) string {
-	if r.State != berth.Committed || m.AgentDown {
-		return ""
+func withoutCRDs(err error) error {
+	if meta.IsNoMatchError(err) {
+		return errors.New(snapshots.NoCRDs)
 	}
-	return s.sightings.Moved(m.Ledger, r)
+	return err
 }
 
-// reservedElsewhere says that an orphan is a claim's volume on another node's ledger, or returns "".
-func (s *snapshot) reservedElsewhere(orphan berth.VolumeStatus) string {
-	for _, m := range s.fleet {
-		r := m.Reservation(orphan.ID)
-		if r == nil || r.State != berth.Committed {
-			continue
-		}
-		if moved := s.moved(m, r); moved != "" {
-			return moved
-		}
-		return fmt.Sprintf("may be a copy of the volume of claim %s on %s", r.Claim, m.Node.Name)
+// snapshotClass checks a class, or chooses one. For a user who may not list them, the manager does that.
+func (s *session) snapshotClass(ctx context.Context, name string) (string, error) {
+	var classes snapshotv1.VolumeSnapshotClassList
+	if err := s.List(ctx, &classes); apierrors.IsForbidden(err) {
+		return name, nil
+	} else if err != nil {
+		return "", withoutCRDs(err)
 	}
-	return ""
+	class, err := snapshots.ClassFor(name, cluster.Pointers(classes.Items))
+	if err != nil {
+		return "", err
+	}
+	return class.Name, nil
+}
+
+func newSnapshot(set claimSet, c *corev1.PersistentVolumeClaim, o snapshotOptions) *snapshots.Snapshot {
+	name := func(c *corev1.PersistentVolumeClaim) string { return set.snapshotName(o.name, c) }
+	snapshot := &snapshots.Snapshot{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: name(c)}}
+	snapshot.Spec.Source.PersistentVolumeClaimName = &c.Name
+	if o.class != "" {
+		snapshot.Spec.VolumeSnapshotClassName = &o.class
+	}
+	if with := set.list(name); with != "" {
+		snapshot.Annotations = map[string]string{berth.AnnotationTakenWith: with}
+	}
+	if ref := claims.Ref(c); ref.Task != "" {
+		snapshot.Labels = map[string]string{
+			berth.LabelTask: ref.Task, berth.LabelIndex: c.Labels[berth.LabelIndex], berth.LabelVolume: ref.Volume,
+		}
+	}
+	return snapshot
+}
+
+func (s *session) awaitSnapshot(ctx context.Context, snapshot *snapshots.Snapshot) error {
+	began, told := time.Now(), ""
+	err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		var now snapshots.Snapshot
+		if err := s.Get(ctx, client.ObjectKeyFromObject(snapshot), &now); err != nil || snapshots.Ready(&now) {
+			return true, err
+		}
+		var trouble string
+		if now.Status != nil {
+			trouble = snapshots.Trouble(now.Status.Error)
+		}
+		switch why, failed := strings.CutPrefix(trouble, berth.PrefixFailed); {
+		case failed:
+			return false, errors.New(why)
+		case snapshots.Untaken(&now) && time.Since(began) > patience:
+			return false, errors.New("it has no content yet; is the upstream snapshot controller running? " +
+				"kubectl describe volumesnapshot shows what Berth says of it")
+		case strings.HasPrefix(trouble, berth.PrefixWaiting) && trouble != told:
+			s.warnf("volumesnapshot/%s: %s", snapshot.Name, trouble)
+			told = trouble
+		}
+		return false, nil
+	})
+	if ctx.Err() != nil {
+		return fmt.Errorf("volumesnapshot/%s goes on by itself; deleting it stops it", snapshot.Name)
+	} else if err != nil {
+		return fmt.Errorf("volumesnapshot/%s: %w", snapshot.Name, err)
+	}
+	s.printf("volumesnapshot/%s of claim %s is ready\n", snapshot.Name, *snapshot.Spec.Source.PersistentVolumeClaimName)
+	return nil
 }

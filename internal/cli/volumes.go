@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"path"
 	"slices"
 	"time"
@@ -24,27 +25,28 @@ import (
 const orphaned = "Orphaned"
 
 type volumeRow struct {
-	ID        berth.VolumeID `json:"id"`
-	Claim     berth.ClaimRef `json:"claim"`
-	Node      string         `json:"node"`
-	Disk      string         `json:"disk"`
-	HostPath  string         `json:"hostPath,omitempty"`
-	Bytes     int64          `json:"bytes"`
-	UsedBytes int64          `json:"usedBytes"`
-	State     string         `json:"state"`
-	Since     *metav1.Time   `json:"since,omitempty"`
-	EraseAt   *metav1.Time   `json:"eraseAt,omitempty"`
-	Message   string         `json:"message,omitempty"`
+	ID        berth.VolumeID  `json:"id"`
+	Claim     berth.ClaimRef  `json:"claim"`
+	Node      string          `json:"node"`
+	Disk      string          `json:"disk"`
+	HostPath  string          `json:"hostPath,omitempty"`
+	Bytes     int64           `json:"bytes"`
+	UsedBytes int64           `json:"usedBytes"`
+	State     string          `json:"state"`
+	Since     *metav1.Time    `json:"since,omitempty"`
+	EraseAt   *metav1.Time    `json:"eraseAt,omitempty"`
+	Message   string          `json:"message,omitempty"`
+	Snapshot  *berth.Snapshot `json:"snapshot,omitempty"`
 }
 
-func (s *snapshot) volumeRows() (rows []volumeRow) {
+func (s *census) volumeRows() (rows []volumeRow) {
 	for _, m := range s.fleet {
 		for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
 			report := m.Report(r.ID)
 			row := volumeRow{
 				ID: r.ID, Claim: r.Claim, Node: m.Node.Name, Disk: r.Path, HostPath: hostPath(r.Path, report, r.ID),
 				Bytes: r.Bytes, UsedBytes: report.UsedBytes,
-				State: s.volumeState(m, r), Since: &r.Since,
+				State: s.volumeState(m, r), Since: &r.Since, Snapshot: r.Snapshot,
 				Message: cmp.Or(s.moved(m, r), m.Misplaced(r), report.Message, s.history(r, report)),
 			}
 			if r.Release != nil && r.Release.Action == berth.ActionTrash {
@@ -55,7 +57,7 @@ func (s *snapshot) volumeRows() (rows []volumeRow) {
 		for _, o := range m.Orphans {
 			row := volumeRow{
 				ID: o.ID, Claim: ptr.Deref(o.Claim, berth.ClaimRef{}), Node: m.Node.Name,
-				Bytes: o.Bytes, UsedBytes: o.UsedBytes, State: orphaned,
+				Bytes: o.Bytes, UsedBytes: o.UsedBytes, State: orphaned, Snapshot: o.Snapshot,
 			}
 			row.Message = cmp.Or(o.Message, s.reservedElsewhere(o), operation.NewerCopy(s.fleet, o, row.Claim))
 			if d := m.Disk(o.Disk); d != nil {
@@ -67,13 +69,21 @@ func (s *snapshot) volumeRows() (rows []volumeRow) {
 	return rows
 }
 
-// history says what a move has to do with a volume.
-func (s *snapshot) history(r *berth.Reservation, report berth.VolumeStatus) string {
+// history says what a move or a copy has to do with a volume.
+func (s *census) history(r *berth.Reservation, report berth.VolumeStatus) string {
 	switch {
 	case r.Leaving():
 		return "is moving to " + r.Move.To.String()
+	case r.Fill != nil && r.Fill.Failure != "":
+		return "could not be filled: " + r.Fill.Failure
+	case r.Fill != nil:
+		return "is filled from " + r.Fill.From.String()
 	case r.Arriving():
 		return "is filled from " + r.Move.From.String()
+	case r.Release != nil && r.Release.Cause == berth.CauseRolledBack:
+		return "is what its claim had before a rollback"
+	case r.Snapshot != nil:
+		return fmt.Sprintf("is of claim %s, and has the handle %s", r.Snapshot.Claim, r.Snapshot.Handle)
 	case r.State == berth.Released:
 		return operation.NewerCopy(s.fleet, report, r.Claim)
 	default:
@@ -93,7 +103,7 @@ func passingState(m cluster.Machine, r *berth.Reservation) string {
 	switch {
 	case r.State == berth.Reserved:
 		return "Creating"
-	case r.Arriving():
+	case r.Arriving(), r.State == berth.Filling:
 		return "Filling"
 	case r.Leaving():
 		return "Moving"
@@ -106,7 +116,7 @@ func passingState(m cluster.Machine, r *berth.Reservation) string {
 	}
 }
 
-func (s *snapshot) volumeState(m cluster.Machine, r *berth.Reservation) string {
+func (s *census) volumeState(m cluster.Machine, r *berth.Reservation) string {
 	report, disk, claim := m.Report(r.ID), m.Disk(r.Disk), s.claims[r.Claim.UID]
 	inUse := false
 	for _, pod := range s.users[r.Claim.String()] {
@@ -119,6 +129,8 @@ func (s *snapshot) volumeState(m cluster.Machine, r *berth.Reservation) string {
 		return "Missing"
 	case report.State == berth.VolumeLost:
 		return "Lost"
+	case r.Snapshot != nil && !r.Snapshot.Retained:
+		return "Snapshot"
 	case r.Revoked:
 		return "Revoked"
 	case claim != nil && claim.DeletionTimestamp != nil:
@@ -134,7 +146,12 @@ func (s *snapshot) volumeState(m cluster.Machine, r *berth.Reservation) string {
 
 var volumeColumns = []column[volumeRow]{
 	{"ID", false, func(r volumeRow) string { return string(r.ID) }},
-	{"CLAIM", false, func(r volumeRow) string { return path.Join(r.Claim.Namespace, r.Claim.Name) }},
+	{"CLAIM", false, func(r volumeRow) string {
+		if r.Snapshot != nil {
+			return (&berth.Reservation{Claim: r.Claim, Snapshot: r.Snapshot}).Holder()
+		}
+		return path.Join(r.Claim.Namespace, r.Claim.Name)
+	}},
 	{"TASK", false, func(r volumeRow) string { return r.Claim.Task }},
 	{"NODE", false, func(r volumeRow) string { return r.Node }},
 	{"DISK", false, func(r volumeRow) string { return r.Disk }},
@@ -162,17 +179,17 @@ func (a *app) volumes() *cobra.Command {
 	var everywhere bool
 	cmd := &cobra.Command{
 		Use: "volumes", Args: cobra.NoArgs,
-		Short: "List volumes of every namespace, with those retained, trashed and orphaned",
+		Short: "List volumes of every namespace, with snapshots and those retained, trashed and orphaned",
 		RunE: a.connected(func(ctx context.Context, s *session, _ []string) error {
 			if _, err := s.findBerth(ctx); err != nil {
 				return err
 			}
-			snap, err := s.snapshot(ctx)
+			all, err := s.census(ctx)
 			if err != nil {
 				return err
 			}
 			elsewhere := func(r volumeRow) bool { return !everywhere && !s.covers(r.Claim.Namespace) }
-			rows := slices.DeleteFunc(snap.volumeRows(), elsewhere)
+			rows := slices.DeleteFunc(all.volumeRows(), elsewhere)
 			return show(a, f, rows, volumeColumns, "No volumes.")
 		}),
 	}

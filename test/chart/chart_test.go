@@ -26,8 +26,10 @@ func TestExtrasAppearOnlyWhenAsked(t *testing.T) {
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(plain).NotTo(MatchRegexp("privileged|hostNetwork|hostPID"))
 	for setting, text := range map[string]string{
-		"agent.quota=true":                    "SYS_ADMIN",
-		"networkPolicy.enabled=true":          "kind: NetworkPolicy",
+		"agent.quota=true":             "SYS_ADMIN",
+		"networkPolicy.enabled=true":   "kind: NetworkPolicy",
+		"snapshotClasses[0].name=fast": "kind: VolumeSnapshotClass",
+		"snapshotClasses[0].name=far,snapshotClasses[0].keepOn=OtherNode": "keepOn: OtherNode",
 		"manager.replicas=2":                  "replicas: 2",
 		"image.tag=42":                        "localhost/berth:42",
 		"imagePullSecrets[0].name=registry":   "name: registry",
@@ -44,10 +46,11 @@ func TestExtrasAppearOnlyWhenAsked(t *testing.T) {
 func TestBadValuesAreRefusedByName(t *testing.T) {
 	g := NewWithT(t)
 	for setting, name := range map[string]string{
-		"agent.hostFolders={/}":           "hostFolders",
-		"agent.hostFolders={/mnt/../etc}": "hostFolders",
-		"agent.hostfolders={/mnt}":        "hostfolders",
-		"manager.replicas=many":           "replicas",
+		"agent.hostFolders={/}":                                    "hostFolders",
+		"agent.hostFolders={/mnt/../etc}":                          "hostFolders",
+		"agent.hostfolders={/mnt}":                                 "hostfolders",
+		"snapshotClasses[0].name=a,snapshotClasses[0].keepOn=Moon": "keepOn",
+		"manager.replicas=many":                                    "replicas",
 	} {
 		out, err := render(setting)
 		g.Expect(err).To(HaveOccurred(), setting)

@@ -20,7 +20,7 @@ import (
 
 // controlPlane names its daemons, in the order in which they are stopped.
 var controlPlane = []string{
-	"prometheus", "coredns", "kube-scheduler", "kube-controller-manager", "kube-apiserver", "etcd",
+	"snapshot-controller", "prometheus", "coredns", "kube-scheduler", "kube-controller-manager", "kube-apiserver", "etcd",
 }
 
 func (l *Lab) createControlPlane(ctx context.Context) error {
@@ -108,6 +108,21 @@ func (l *Lab) startControlPlane(ctx context.Context) error {
 		l.daemon("kube-scheduler", inside, "--leader-elect=false", "--secure-port=0"),
 		l.daemon("coredns", "-conf", "Corefile"),
 	)
+}
+
+// AddSnapshots installs the upstream snapshot CRDs, and runs their controller unless it runs.
+func (l *Lab) AddSnapshots(ctx context.Context) error {
+	if l.pid("snapshot-controller") != 0 {
+		return nil
+	}
+	if _, err := l.Kubectl(ctx, "apply", "-f", tools.In(".tools", "snapshot-crds.yaml")); err != nil {
+		return err
+	}
+	if _, err := l.Kubectl(ctx, "wait", "--for=condition=Established", "crd", "--all"); err != nil {
+		return err
+	}
+	// Its own limit of five requests a second would set the pace.
+	return l.daemon("snapshot-controller", "--kubeconfig=kubeconfig.inside", "--kube-api-qps=100", "--kube-api-burst=200")
 }
 
 // Rebuild loses etcd with no backup, and brings up an empty cluster on the same machines and disks.

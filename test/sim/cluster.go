@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -41,11 +42,12 @@ type Cluster struct {
 	Kubeconfig string
 	Kubelet    *Kubelet
 
-	dir     string
-	ctx     context.Context
-	cancel  context.CancelFunc
-	env     *envtest.Environment
-	daemons []*exec.Cmd
+	dir          string
+	ctx          context.Context
+	cancel       context.CancelFunc
+	env          *envtest.Environment
+	daemons      []*exec.Cmd
+	hasSnapshots atomic.Bool
 }
 
 // Start brings a cluster up, with more flags for the controller manager if given. BERTH_TEST_LOG=1
@@ -134,14 +136,35 @@ func (c *Cluster) startControllers(flags []string) error {
 				"disruption,statefulset,job,ephemeral-volume,resourcequota,clusterrole-aggregation",
 		}, flags...),
 	} {
-		cmd := exec.Command(tools.Path(command[0]), append(command[1:], common...)...)
-		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-		if err := cmd.Start(); err != nil {
+		if err := c.startDaemon(command[0], append(command[1:], common...)...); err != nil {
 			return err
 		}
-		c.daemons = append(c.daemons, cmd)
 	}
 	return nil
+}
+
+func (c *Cluster) startDaemon(program string, args ...string) error {
+	cmd := exec.Command(tools.Path(program), args...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	c.daemons = append(c.daemons, cmd)
+	return nil
+}
+
+// AddSnapshots installs the upstream snapshot CRDs, and runs their controller.
+func (c *Cluster) AddSnapshots() error {
+	tools.Need("snapshot-controller")
+	for _, args := range [][]string{
+		{"apply", "-f", tools.In(".tools", "snapshot-crds.yaml")}, {"wait", "--for=condition=Established", "crd", "--all"},
+	} {
+		if out, err := c.Kubectl("", args...); err != nil {
+			return fmt.Errorf("%w: %s", err, out)
+		}
+	}
+	c.hasSnapshots.Store(true)
+	return c.startDaemon("snapshot-controller", "--kubeconfig="+c.Kubeconfig, "--kube-api-qps=2000", "--kube-api-burst=2000")
 }
 
 // Stop ends every process and removes every file.

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/snapshots"
 	"berth.dev/berth/test/kit"
 )
 
@@ -114,6 +115,9 @@ func (w *World) DeleteAll() {
 	in := client.InNamespace(w.Namespace)
 	w.Must(w.Client.DeleteAllOf(w.Ctx, &appsv1.StatefulSet{}, in))
 	w.Must(w.Client.DeleteAllOf(w.Ctx, &berth.StatefulTask{}, in))
+	if w.Cluster.hasSnapshots.Load() {
+		w.Must(w.Client.DeleteAllOf(w.Ctx, &snapshots.Snapshot{}, in))
+	}
 	w.Soon(func(g gomega.Gomega) {
 		g.Expect(w.Names(&berth.StatefulTaskList{})).To(gomega.BeEmpty())
 		g.Expect(w.Client.DeleteAllOf(w.Ctx, &corev1.Pod{}, in)).To(gomega.Succeed())

@@ -35,3 +35,6 @@ func format(n int64, up bool) string {
 	}
 	return strconv.FormatFloat(float64(tenths)/10, 'f', -1, 64) + suffix
 }
+
+// WholeMi rounds up to whole mebibytes.
+func WholeMi(bytes int64) int64 { return (bytes + Mi - 1) / Mi * Mi }

@@ -73,16 +73,16 @@ func Superseded(c *corev1.PersistentVolumeClaim) bool {
 }
 
 // New builds an instance's claim. It has no owner, so that nothing but a retention policy deletes
-// it, and takes no label or annotation from the task, so that no tool prunes it along with the task.
+// it. It takes no label or annotation but its claimMetadata, so that no tool prunes it along with the task.
 func New(namespace string, i Instance, v berth.TaskVolume) *corev1.PersistentVolumeClaim {
 	labels := i.Labels()
 	labels[berth.LabelVolume] = v.Name
-	return &corev1.PersistentVolumeClaim{
+	c := &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: namespace, Name: i.ClaimName(v.Name), Labels: labels, Annotations: requirements(v),
 		},
 		Spec: corev1.PersistentVolumeClaimSpec{
-			AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod},
+			AccessModes:      []corev1.PersistentVolumeAccessMode{cmp.Or(v.AccessMode, corev1.ReadWriteOncePod)},
 			StorageClassName: ptr.To(v.Pool),
 			Selector:         selectorFor(v),
 			Resources: corev1.VolumeResourceRequirements{
@@ -90,11 +90,21 @@ func New(namespace string, i Instance, v berth.TaskVolume) *corev1.PersistentVol
 			},
 		},
 	}
+	if CheckMetadata(v.ClaimMetadata) == nil {
+		AddMetadata(c, v.ClaimMetadata)
+	}
+	if v.From != nil && i.Incarnation == 0 {
+		setSource(c, v.From, i.Index)
+	}
+	return c
 }
 
 // anyDisk holds for every disk, and for no hand-made PersistentVolume of a pool's class. It keeps
 // Kubernetes from binding one of those to a task's claim.
 var anyDisk = metav1.LabelSelectorRequirement{Key: berth.LabelType, Operator: metav1.LabelSelectorOpExists}
+
+// AnyDisk is a selector with only that.
+func AnyDisk() *metav1.LabelSelector { return selectorFor(berth.TaskVolume{}) }
 
 func selectorFor(v berth.TaskVolume) *metav1.LabelSelector {
 	selector := cmp.Or(v.DiskSelector.DeepCopy(), &metav1.LabelSelector{})

@@ -27,7 +27,7 @@ func NeedsBoundMark(c *corev1.PersistentVolumeClaim) bool {
 	return Ref(c).Task != "" || c.Annotations[berth.AnnotationRestoredFrom] != ""
 }
 
-// Restored reports whether kubectl berth restore made this very claim. On a copy the mark is stale.
+// Restored reports whether kubectl berth restore or import made this very claim. On a copy the mark is stale.
 func Restored(c *corev1.PersistentVolumeClaim) bool {
 	return c.Annotations[berth.AnnotationRestoredFrom] != "" && !FromBackup(c)
 }
@@ -56,6 +56,15 @@ const RestoreHelper = "restore-wait"
 func BeingRefilled(pod *corev1.Pod) bool {
 	isHelper := func(c corev1.Container) bool { return c.Name == RestoreHelper }
 	return pod != nil && slices.ContainsFunc(pod.Spec.InitContainers, isHelper)
+}
+
+// Refilled reports whether that tool fills one of the pod's volumes. The claim comes back with the data
+// source that it first had, whose data is older than the backup's.
+func Refilled(pod *corev1.Pod, volume string) bool {
+	mounts := func(m corev1.VolumeMount) bool { return m.Name == volume }
+	return pod != nil && slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool {
+		return c.Name == RestoreHelper && slices.ContainsFunc(c.VolumeMounts, mounts)
+	})
 }
 
 // Moving reports whether a move has closed a claim's volume, or is about to. Its PersistentVolume may

@@ -1,10 +1,12 @@
 package claims
 
 import (
+	"fmt"
 	"iter"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/storage/ephemeral"
 )
 
@@ -75,4 +77,18 @@ func Sidecars(pod *corev1.Pod) (sidecars []corev1.Container) {
 		}
 	}
 	return sidecars
+}
+
+// Remade says why a pod must not be stopped for a move or a copy.
+func Remade(pod *corev1.Pod) error {
+	switch owner := metav1.GetControllerOf(pod); {
+	case pod.DeletionTimestamp != nil:
+		return nil
+	case owner == nil:
+		return fmt.Errorf("pod %s has no controller, so nothing would make it again; delete it first", pod.Name)
+	case owner.Kind == "Job":
+		return fmt.Errorf("pod %s is a Job's, which would count the stop as a failure; let it end first", pod.Name)
+	default:
+		return nil
+	}
 }

@@ -39,6 +39,12 @@ var forDisks = []string{
 	berth.AnnotationSeparateFrom, berth.AnnotationRevocable,
 }
 
+// forCopies are those that ask for a copy, or report on one.
+var forCopies = []string{
+	berth.AnnotationConsistency, berth.AnnotationFrom, berth.AnnotationRollbackTo, berth.AnnotationRollbackWith,
+	berth.AnnotationRollbacks, berth.AnnotationRollbackStatus,
+}
+
 // Pool is the name of the claim's StorageClass.
 func Pool(c *corev1.PersistentVolumeClaim) string { return volume.GetPersistentVolumeClaimClass(c) }
 
@@ -142,18 +148,16 @@ func supported(c *corev1.PersistentVolumeClaim) error {
 	case slices.Contains(c.Spec.AccessModes, corev1.ReadWriteMany),
 		slices.Contains(c.Spec.AccessModes, corev1.ReadOnlyMany):
 		return errors.New("a local volume is on one node; write accessModes ReadWriteOnce or ReadWriteOncePod")
-	case c.Spec.DataSource != nil, c.Spec.DataSourceRef != nil:
-		return errors.New("a volume cannot be filled from a dataSource, and would start empty; remove it")
 	case ptr.Deref(c.Spec.VolumeAttributesClassName, "") != "":
 		return errors.New("a volume has no attributes class; remove volumeAttributesClassName")
 	}
-	return nil
+	return checkSource(c)
 }
 
 func checkAnnotations(c *corev1.PersistentVolumeClaim) error {
 	for _, key := range slices.Sorted(maps.Keys(c.Annotations)) {
 		switch {
-		case !strings.HasPrefix(key, "berth.dev/"), slices.Contains(forTasks, key):
+		case !strings.HasPrefix(key, "berth.dev/"), slices.Contains(forTasks, key), slices.Contains(forCopies, key):
 		case !slices.Contains(forDisks, key):
 			return fmt.Errorf("annotation %s is unknown; those for disks are %s", key, strings.Join(forDisks, ", "))
 		case len(c.Annotations[key]) > maxAnnotation:
@@ -190,21 +194,28 @@ func maxDiskSize(c *corev1.PersistentVolumeClaim, v *placement.Volume) (int64, e
 	if !set {
 		return 0, nil
 	}
-	// An exponent such as 1e999999999 would take the parser minutes.
-	q, err := resource.Quantity{}, errors.New("no unit")
-	if sizeWithUnit.MatchString(text) {
-		q, err = resource.ParseQuantity(text)
-	}
+	bytes, err := ParseSize(text)
 	switch {
 	case err != nil:
-		return 0, fmt.Errorf("%s is %q; write a size with a unit, such as 1Ti", berth.AnnotationMaxDiskSize, text)
+		return 0, fmt.Errorf("%s is %q; %w", berth.AnnotationMaxDiskSize, text, err)
 	case !slices.Contains(v.Types, berth.DiskMount):
 		return 0, fmt.Errorf("%s is for Mount disks; set %s to Mount, or remove it",
 			berth.AnnotationMaxDiskSize, berth.AnnotationTypes)
-	case clamp(q) < v.Bytes:
+	case bytes < v.Bytes:
 		return 0, fmt.Errorf("%s is %s, below the %s asked for", berth.AnnotationMaxDiskSize, text, bytesize.Up(v.Bytes))
 	}
-	return clamp(q), nil
+	return bytes, nil
+}
+
+// ParseSize reads a size that has a unit.
+func ParseSize(text string) (int64, error) {
+	// An exponent such as 1e999999999 would take the parser minutes.
+	if sizeWithUnit.MatchString(text) {
+		if q, err := resource.ParseQuantity(text); err == nil {
+			return clamp(q), nil
+		}
+	}
+	return 0, errors.New("write a size with a unit, such as 1Ti")
 }
 
 var sizeWithUnit = regexp.MustCompile(`^[0-9.]{1,24}([KMGTP]i|[kMGTP])$`)
@@ -212,7 +223,8 @@ var sizeWithUnit = regexp.MustCompile(`^[0-9.]{1,24}([KMGTP]i|[kMGTP])$`)
 // SameRequest reports whether two claims ask for the same.
 func SameRequest(a, b *corev1.PersistentVolumeClaim) bool {
 	differs := func(key string) bool { return a.Annotations[key] != b.Annotations[key] }
-	return Pool(a) == Pool(b) && Bytes(a) == Bytes(b) &&
+	return Pool(a) == Pool(b) && Bytes(a) == Bytes(b) && slices.Equal(a.Spec.AccessModes, b.Spec.AccessModes) &&
+		describeSource(a) == describeSource(b) && !differs(berth.AnnotationConsistency) &&
 		equality.Semantic.DeepEqual(a.Spec.Selector, b.Spec.Selector) &&
 		!slices.ContainsFunc(forDisks, differs)
 }

@@ -89,9 +89,9 @@ func TestRequestRefusesAndNamesTheCause(t *testing.T) {
 		}), "write volumeMode: Filesystem"},
 		{"many writers", changedClaim(func(s *claimSpec) { s.AccessModes[0] = corev1.ReadWriteMany }), "on one node"},
 		{"many readers", changedClaim(func(s *claimSpec) { s.AccessModes[0] = corev1.ReadOnlyMany }), "on one node"},
-		{"a data source", changedClaim(func(s *claimSpec) {
-			s.DataSourceRef = &corev1.TypedObjectReference{}
-		}), "would start empty"},
+		{"another namespace's data", changedClaim(func(s *claimSpec) {
+			s.DataSourceRef = &corev1.TypedObjectReference{Namespace: new("other")}
+		}), "another namespace"},
 		{"an attributes class", changedClaim(func(s *claimSpec) {
 			s.VolumeAttributesClassName = ptr.To("fast")
 		}), "remove volumeAttributesClassName"},

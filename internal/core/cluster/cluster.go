@@ -8,6 +8,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/placement"
 )
 
 // Pointers addresses a list's items.
@@ -35,6 +36,8 @@ type Volume struct {
 	NodeName string
 	Machine
 	Reservation *berth.Reservation
+	// NoSource says why a clone that has no reservation cannot be filled.
+	NoSource *placement.Refusal
 }
 
 // InReach reports whether a volume that the node's ledger has may still be there: the node is ready,

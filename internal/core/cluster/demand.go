@@ -18,6 +18,8 @@ type Demand struct {
 	// Claims are the pod's claims on Berth's pools, and Volumes what each needs.
 	Claims  []*corev1.PersistentVolumeClaim
 	Volumes []placement.Volume
+	// Sources holds those of the claims that are clones, by the claim's name.
+	Sources map[string]Source
 	// Node is where its existing volumes are, if it has any.
 	Node string
 	// Unbound are all of the pod's claims that have no volume, whoever provisions them.
@@ -60,4 +62,12 @@ func (d *Demand) On(inv *inventory.Inventory) []placement.Volume {
 		}
 	}
 	return out
+}
+
+// Populating reports whether a populator may have taken up the selected node of one of the pod's claims.
+// It does so once, so the pod stays with that node.
+func (d *Demand) Populating() bool {
+	return slices.ContainsFunc(d.Unbound, func(c *corev1.PersistentVolumeClaim) bool {
+		return slices.Contains(d.Claims, c) && claims.Populated(c) && claims.SelectedNode(c) != ""
+	})
 }

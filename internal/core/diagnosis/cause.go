@@ -31,7 +31,8 @@ const (
 func SeverityOf(reason string) Severity {
 	switch reason {
 	case "", berth.ReasonReady, berth.ReasonCompleted, berth.ReasonQueued, berth.ReasonProvisioning, berth.ReasonStarting,
-		berth.ReasonStopping, berth.ReasonUpdating, berth.ReasonReplacing, berth.ReasonPoolNotReady, berth.ReasonMoving:
+		berth.ReasonStopping, berth.ReasonUpdating, berth.ReasonReplacing, berth.ReasonPoolNotReady, berth.ReasonMoving,
+		berth.ReasonFilling:
 		return Passing
 	case berth.ReasonPoolNotFound, berth.ReasonNoMatchingDisk, berth.ReasonInvalidSpec, berth.ReasonTooComplex,
 		berth.ReasonNameConflict, berth.ReasonOrphanFound, berth.ReasonVolumeLost, berth.ReasonVolumesApart,

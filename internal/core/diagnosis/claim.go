@@ -23,6 +23,9 @@ func OfClaim(v cluster.Volume, seen Sightings) *Answer {
 	if answer := Unreachable(v, seen); answer != nil {
 		return answer
 	}
+	if why := Unfilled(v); why != nil {
+		return Advise(why)
+	}
 	if r.State == berth.Reserved {
 		return Advise(Because(berth.ReasonProvisioning, "its volume is being made on %s (%s)", r.Path, v.NodeName))
 	}

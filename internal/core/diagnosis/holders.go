@@ -29,7 +29,7 @@ func Holders(inv *inventory.Inventory, disk string) []string {
 		}
 	}
 	for _, r := range cluster.Pointers(inv.Ledger.Spec.Reservations) {
-		add(r.Disk, holder{r.Claim.String(), reservationNote(inv, r), r.Bytes})
+		add(r.Disk, holder{r.Holder(), reservationNote(inv, r), r.Bytes})
 	}
 	for _, o := range inv.Orphans {
 		add(o.Disk, holder{string(o.ID), ", Orphaned", o.Bytes})

@@ -38,15 +38,23 @@ func Unscheduled(d *cluster.Demand, home *corev1.Node, neighbours []*corev1.Pod)
 
 func claimTaken(d *cluster.Demand, neighbours []*corev1.Pod) *Answer {
 	for _, c := range d.Claims {
-		if !slices.Contains(c.Spec.AccessModes, corev1.ReadWriteOncePod) {
-			continue
+		if answer := Taken(c, d.Pod, neighbours); answer != nil {
+			return answer
 		}
-		for _, other := range neighbours {
-			if other.UID != d.Pod.UID && other.Spec.NodeName != "" && !claims.Ended(other) && Uses(other, c.Name) {
-				const message = "claim %s is ReadWriteOncePod, and pod %s has it"
-				return Because(berth.ReasonUnschedulable, message, c.Name, other.Name).
-					then("Stop pod " + other.Name + ", or wait for it to end.")
-			}
+	}
+	return nil
+}
+
+// Taken says that another pod has a claim that only one may have, or returns nil.
+func Taken(c *corev1.PersistentVolumeClaim, pod *corev1.Pod, neighbours []*corev1.Pod) *Answer {
+	if !slices.Contains(c.Spec.AccessModes, corev1.ReadWriteOncePod) {
+		return nil
+	}
+	for _, other := range neighbours {
+		if other.UID != pod.UID && other.Spec.NodeName != "" && !claims.Ended(other) && Uses(other, c.Name) {
+			const message = "claim %s is ReadWriteOncePod, and pod %s has it"
+			return Because(berth.ReasonUnschedulable, message, c.Name, other.Name).
+				then("Stop pod " + other.Name + ", or wait for it to end.")
 		}
 	}
 	return nil

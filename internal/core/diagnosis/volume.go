@@ -31,11 +31,14 @@ func VolumeTrouble(v cluster.Volume) *Cause {
 	}
 }
 
-// Moving says that a move keeps pods off a volume, or returns nil.
+// Moving says that a move or a copy keeps pods off a volume, or returns nil.
 func Moving(v cluster.Volume) *Cause {
 	closed := v.Reservation != nil && v.Report(v.Reservation.ID).State == berth.VolumeClosed
 	if !closed && !claims.Moving(v.Claim) {
 		return nil
+	}
+	if closed && v.Reservation.Pinned() {
+		return Because(berth.ReasonFilling, "claim %s is closed for the last pass of a snapshot or a clone", v.Claim.Name)
 	}
 	return Because(berth.ReasonMoving, "claim %s is closed for the end of a move", v.Claim.Name)
 }
@@ -63,9 +66,11 @@ func OverSize(v cluster.Volume) *Cause {
 func StandsForData(c *corev1.PersistentVolumeClaim, pod *corev1.Pod) *Cause {
 	switch {
 	case claims.Restored(c):
-		return Because(berth.ReasonProvisioning, "it waits for kubectl berth restore, and gets no empty volume; "+
-			"run that again if it was interrupted, or remove its annotation %s to start empty", berth.AnnotationRestoredFrom)
-	case claims.FromBackup(c) && claims.Ref(c).Task != "" && !claims.BeingRefilled(pod):
+		return Because(berth.ReasonProvisioning,
+			"it waits for kubectl berth restore or import, and gets no empty volume; "+
+				"run that again if it was interrupted, or remove its annotation %s to start empty",
+			berth.AnnotationRestoredFrom)
+	case claims.FromBackup(c) && claims.Ref(c).Task != "" && !claims.BeingRefilled(pod) && !claims.GivenSource(c):
 		loss := WithoutData(c.Name)
 		return &Cause{Reason: loss.Reason, Message: loss.String()}
 	default:

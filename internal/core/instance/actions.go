@@ -26,6 +26,11 @@ type (
 		Claim  *corev1.PersistentVolumeClaim
 		Values map[string]string
 	}
+	// MarkClaim adds labels and annotations.
+	MarkClaim struct {
+		Claim    *corev1.PersistentVolumeClaim
+		Metadata berth.ClaimMetadata
+	}
 	// WithdrawOrder takes a release order off a PersistentVolume.
 	WithdrawOrder struct{ PV *corev1.PersistentVolume }
 
@@ -58,6 +63,7 @@ type (
 func (CreateClaim) needsLiveRead() bool   { return true }
 func (GrowClaim) needsLiveRead() bool     { return true }
 func (AnnotateClaim) needsLiveRead() bool { return true }
+func (MarkClaim) needsLiveRead() bool     { return true }
 func (WithdrawOrder) needsLiveRead() bool { return true }
 func (CreatePod) needsLiveRead() bool     { return true }
 func (DeletePod) needsLiveRead() bool     { return true }

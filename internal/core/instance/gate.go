@@ -87,6 +87,10 @@ func gate(v cluster.Volume, g ground, e evidence) (Order, ruling) {
 		return Order{}, keep
 	}
 	cause, policy := releaseFor(v, g, e.task.Spec.Retention)
+	if cause != "" && g != neverStarted && copied(v) {
+		// The task did not make all that is in it, and its source may be gone by now.
+		cause = berth.CauseClaimDeleted
+	}
 	mayGo := unplaced(v) || (policy == berth.Delete && claims.MadeBy(v.Claim, e.task))
 	if g.supersedes() {
 		// The claim's fate is fixed now, so that a later change of policy erases nothing.

@@ -26,7 +26,7 @@ func (d *decider) lossOf(in *instance) *diagnosis.Loss {
 
 // withoutData reports whether a claim stands for data that did not come with it.
 func (d *decider) withoutData(v cluster.Volume) bool {
-	if bound(v) || terminating(v) || v.Reservation != nil || restored(v) {
+	if bound(v) || terminating(v) || v.Reservation != nil || restored(v) || claims.GivenSource(v.Claim) {
 		return false
 	}
 	// A backup of the first release has neither label, but its claims are older than the restored task.

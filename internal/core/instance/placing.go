@@ -6,6 +6,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/eligible"
 )
 
@@ -20,12 +22,24 @@ const (
 // taken back with its empty claims and placed again.
 func (d *decider) placing(in *instance) {
 	in.set(berth.InstancePlacing, berth.ReasonProvisioning, provisioning)
-	rev := d.Revisions[in.Revision]
-	if rev == nil || !in.has(unplaced) {
+	rev, age := d.Revisions[in.Revision], d.Alarm.Now.Sub(in.pod.CreationTimestamp.Time)
+	for _, v := range in.used {
+		if why := diagnosis.Unfilled(v); why != nil && diagnosis.SeverityOf(in.Reason) == diagnosis.Passing {
+			in.Reason, in.Message = why.Reason, why.Message
+		}
+	}
+	lacksSource := in.has(func(v cluster.Volume) bool { return v.NoSource != nil })
+	if !lacksSource && (rev == nil || !in.has(unplaced)) {
 		return
 	}
-	age := d.Alarm.Now.Sub(in.pod.CreationTimestamp.Time)
 	d.wakeIn(clamp(age/2, schedulerLag, time.Minute))
+	if lacksSource {
+		// It takes no room meanwhile, and so keeps none from others.
+		if d.outdatedClaims(in) {
+			in.withdrawPod()
+		}
+		return
+	}
 	scheduled := condition(in.pod, corev1.PodScheduled)
 	turnedDown := scheduled.Status == corev1.ConditionFalse && age > schedulerLag
 	if turnedDown {

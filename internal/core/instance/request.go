@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -59,7 +60,7 @@ func (d *decider) request(spec berth.TaskVolume) (placement.Volume, *diagnosis.C
 	}
 	claim := claims.New(d.Task.Namespace, claims.Instance{Task: d.Task.Name}, spec)
 	request, err := claims.Request(claim, spec.Name, pool.DiskPool)
-	if err != nil {
+	if err = cmp.Or(err, claims.CheckMetadata(spec.ClaimMetadata)); err != nil {
 		return none, &diagnosis.Cause{Reason: berth.ReasonInvalidSpec, Message: err.Error()}
 	}
 	d.room.requests[spec.Name] = request

@@ -98,7 +98,7 @@ func (d *decider) running(in *instance) {
 			in.Retry = nil
 		}
 	case pod.Spec.NodeName == "" && scheduled.Reason == corev1.PodReasonUnschedulable:
-		in.set(berth.InstanceStarting, berth.ReasonUnschedulable, whyUnscheduled(in, scheduled.Message))
+		in.set(berth.InstanceStarting, berth.ReasonUnschedulable, d.whyUnscheduled(in, scheduled.Message))
 	default:
 		in.set(berth.InstanceStarting, berth.ReasonStarting, "pod "+pod.Name+" is not ready"+waitingOn(pod))
 	}
@@ -111,12 +111,29 @@ func (d *decider) running(in *instance) {
 	for _, v := range in.claims() {
 		in.clearMarks(v)
 		d.syncMountPaths(in, v)
+		d.syncMetadata(in, v)
 	}
 }
 
+// syncMetadata gives a claim what its volume's claimMetadata has gained.
+func (d *decider) syncMetadata(in *instance, v cluster.Volume) {
+	spec := d.volumeSpec(nameOf(v))
+	if spec == nil || terminating(v) || claims.HasMetadata(v.Claim, spec.ClaimMetadata) {
+		return
+	}
+	if err := claims.CheckMetadata(spec.ClaimMetadata); err != nil {
+		in.block(diagnosis.Because(berth.ReasonInvalidSpec, "volume %q: %v", spec.Name, err))
+		return
+	}
+	in.do(MarkClaim{v.Claim, spec.ClaimMetadata})
+}
+
 // whyUnscheduled prefers what is wrong with the instance's own node to the scheduler's word on all nodes.
-func whyUnscheduled(in *instance, scheduler string) string {
+func (d *decider) whyUnscheduled(in *instance, scheduler string) string {
 	for _, v := range in.used {
+		if answer := diagnosis.Taken(v.Claim, in.pod, d.Sharers); answer != nil {
+			return answer.Text() + " A backup pod can share a volume whose accessMode is ReadWriteOnce."
+		}
 		if answer := diagnosis.HomeBarred(in.pod, v.Object); answer != nil {
 			return answer.Message + ". " + answer.NextStep
 		}

@@ -21,6 +21,11 @@ func unplaced(v cluster.Volume) bool {
 	return unbound(v) && v.NodeName == "" && !restored(v) && !claims.FromBackup(v.Claim)
 }
 
+// copied volumes began as a clone, or have gone back to a snapshot.
+func copied(v cluster.Volume) bool {
+	return claims.Cloned(v.Claim) || (v.PV != nil && v.PV.Annotations[berth.AnnotationRollbacks] != "")
+}
+
 func requested(v cluster.Volume) int64 { return claims.Bytes(v.Claim) }
 
 func granted(v cluster.Volume) int64 {

@@ -30,8 +30,8 @@ type Inventory struct {
 
 // Holding is what holds a disk's space.
 type Holding struct {
-	// Firm includes Trash, Orphans and Static.
-	Firm, Revocable, Trash, Orphans int64
+	// Firm includes Trash, Orphans, Snapshots and Static.
+	Firm, Revocable, Trash, Orphans, Snapshots int64
 	// Static is what PersistentVolumes that Berth did not make have been promised.
 	Static int64
 }
@@ -71,7 +71,9 @@ func Of(l *berth.DiskLedger) *Inventory {
 			inv.Node.Book(d, v.Bytes, false)
 			inv.Holdings[d].Firm += v.Bytes
 			inv.Holdings[d].Orphans += v.Bytes
-			inv.lend(d, v.Bytes, v.UsedBytes)
+			if v.Snapshot == nil {
+				inv.lend(d, v.Bytes, v.UsedBytes)
+			}
 		}
 	}
 	for i := range inv.Node.Disks {
@@ -152,8 +154,11 @@ func (inv *Inventory) addReservation(r *berth.Reservation) {
 	if report.State == berth.VolumeTrashed {
 		h.Trash += r.Bytes
 	}
-	// A volume that is filling is about to use its space.
-	if r.State != berth.Filling || r.RestoreFrom != "" {
+	if r.Snapshot != nil && r.State != berth.Released {
+		h.Snapshots += r.Bytes
+	}
+	// A volume that is filling is about to use its space, and a snapshot reserves only what it holds.
+	if r.Snapshot == nil && (r.State != berth.Filling || r.RestoreFrom != "") {
 		inv.lend(i, r.Bytes, max(report.UsedBytes, inv.Report(r.RestoreFrom).UsedBytes))
 	}
 }
@@ -222,11 +227,15 @@ func (inv *Inventory) orphans() []berth.VolumeStatus {
 
 // ForClaim finds the reservation that is, or is to become, a claim's volume. The target of a move is not
 // until the move has ended.
-func (inv *Inventory) ForClaim(uid types.UID) *berth.Reservation {
+func (inv *Inventory) ForClaim(uid types.UID) (populated *berth.Reservation) {
 	for i := range inv.Ledger.Spec.Reservations {
-		if r := &inv.Ledger.Spec.Reservations[i]; r.Claim.UID == uid && r.State != berth.Released && !r.Arriving() {
+		switch r := &inv.Ledger.Spec.Reservations[i]; {
+		case uid == "", r.State == berth.Released, r.Arriving():
+		case r.Claim.UID == uid:
 			return r
+		case r.Populates == uid:
+			populated = r
 		}
 	}
-	return nil
+	return populated
 }

@@ -1,6 +1,10 @@
 package lifecycle
 
 import (
+	"fmt"
+	"slices"
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -12,11 +16,17 @@ import (
 	"berth.dev/berth/internal/core/placement"
 )
 
+// lookAgain is how soon a plan is made again for something that nothing here watches.
+const lookAgain = time.Second
+
 // admit reserves each waiting pod's volumes, all or none. A pod that does not fit is left to the
 // handback controller.
 func (p *planner) admit() {
 	var inv *inventory.Inventory
 	for _, demand := range p.Demands {
+		if demand.Refusal != nil && len(demand.Sources) > 0 {
+			p.alarm.Due(p.alarm.Now.Add(lookAgain))
+		}
 		// selected-node outlives the pod that it was written for, so the present pod is checked too.
 		if demand.Refusal != nil || !demand.Chosen(p.Name) || !eligible.For(&demand.Pod.Spec).Selects(p.Node) {
 			continue
@@ -29,30 +39,46 @@ func (p *planner) admit() {
 		if err != nil || len(grants) == 0 {
 			continue
 		}
-		group := ""
+		first := len(p.spec.Reservations)
 		for _, g := range grants {
-			r := p.reservation(demand, g, &inv.Node.Disks[g.Disk])
-			if len(grants) > 1 && group == "" {
-				group = string(r.ID)
-			}
-			r.Group = group
-			p.apply(&r, Admit, Manager)
-			p.spec.Reservations = append(p.spec.Reservations, r)
+			p.spec.Reservations = append(p.spec.Reservations, p.reservation(demand, g, &inv.Node.Disks[g.Disk]))
 		}
+		group(p.spec.Reservations[first:])
 		inv = nil
+	}
+}
+
+// group ties together a pod's new volumes. One that awaits a populator is made later, by itself.
+func group(admitted []berth.Reservation) {
+	members := slices.DeleteFunc(cluster.Pointers(admitted), func(r *berth.Reservation) bool { return r.AwaitsPopulator })
+	if len(members) > 1 {
+		for _, r := range members {
+			r.Group = string(members[0].ID)
+		}
 	}
 }
 
 func (p *planner) reservation(demand *cluster.Demand, g placement.Grant, disk *placement.Disk) berth.Reservation {
 	c, v := demand.Claims[g.Volume], demand.Volumes[g.Volume]
-	return berth.Reservation{
+	r := berth.Reservation{
 		ID: p.newID(), Since: p.now(), Pool: v.Pool, Disk: disk.ID, Path: disk.Path, Bytes: g.Bytes,
-		Claim:         claims.Ref(c),
-		Owner:         claims.Owner(demand.Pod, v.Name),
-		ReclaimPolicy: p.Pools[v.Pool].Spec.ReclaimPolicy,
-		Ephemeral:     claims.Ephemeral(demand.Pod, c),
-		Revocable:     v.Revocable,
+		Claim:           claims.Ref(c),
+		Owner:           claims.Owner(demand.Pod, v.Name),
+		ReclaimPolicy:   p.Pools[v.Pool].Spec.ReclaimPolicy,
+		Ephemeral:       claims.Ephemeral(demand.Pod, c),
+		Revocable:       v.Revocable,
+		Fill:            demand.Sources[c.Name].Fill(),
+		AwaitsPopulator: claims.Populated(c),
 	}
+	if r.Fill == nil {
+		p.apply(&r, Admit, Manager)
+		return r
+	}
+	p.apply(&r, Copy, Manager)
+	kind, name := claims.Source(c)
+	p.tellClaim(&r, corev1.EventTypeNormal, berth.ReasonFilling,
+		fmt.Sprintf("its volume on %s (%s) is being filled from %s %s", r.Path, p.Name, kind, name))
+	return r
 }
 
 // Resize brings a PersistentVolume and its claim's status up to the size granted.

@@ -42,13 +42,13 @@ func (p *planner) bound(pv *corev1.PersistentVolume) bool {
 func (p *planner) readopt(r *berth.Reservation, pv *corev1.PersistentVolume) {
 	own := p.own(r)
 	switch {
-	case r.Move != nil, r.LeftByMove():
+	case r.Move != nil, r.LeftByMove(), r.Snapshot != nil, r.State == berth.Filling:
 	case r.State == berth.Reserved, pv == own && ClaimOf(pv).UID == r.Claim.UID:
 	case own != nil && own != pv && p.bound(own):
 	case r.State == berth.Released && (r.Release == nil || r.Release.Action == berth.ActionErase):
 	case p.confirmed(pv.Name, ClaimOf(pv)):
 		p.apply(r, Rebind, Manager)
-		r.Release, r.PV, r.Claim = nil, pv.UID, claims.Ref(p.Claims[ClaimOf(pv).UID])
+		r.Release, r.PV, r.Populates, r.Claim = nil, pv.UID, "", claims.Ref(p.Claims[ClaimOf(pv).UID])
 	}
 }
 
@@ -95,7 +95,7 @@ func (p *planner) sweep() {
 	}
 }
 
-// discardPartial gives up the copies that a move began and whose reservations are lost. Should one
+// discardPartial gives up the copies that were begun and whose reservations are lost. Should one
 // turn out to be whole, it is kept.
 func (p *planner) discardPartial() {
 	for _, o := range p.reported.Orphans {

@@ -39,12 +39,28 @@ func Groups(spec *berth.DiskLedgerSpec, keep func(*berth.Reservation) bool) [][]
 	return all
 }
 
-// commit moves each Reserved group on as a whole: to Committed once the agent has made every
-// volume, or to Released.
+// beingMade reports whether a reservation is a claim's new volume, which its agent is to make or to fill.
+func beingMade(r *berth.Reservation) bool {
+	if r.State == berth.Filling {
+		return r.Move == nil && r.Snapshot == nil
+	}
+	return r.State == berth.Reserved && !r.AwaitsPopulator && !r.Measuring()
+}
+
+// takesOver reports whether a reservation is for data that exists. It has no selected node, and never times out.
+func takesOver(r *berth.Reservation) bool { return r.RestoreFrom != "" || r.Import != nil }
+
+// commit moves each pod's new volumes on as a whole: to Committed once the agent has made every
+// one, or to Released.
 func (p *planner) commit() {
 	failed := func(r *berth.Reservation) bool { return p.reported.Report(r.ID).State == berth.VolumeFailed }
 	unmade := func(r *berth.Reservation) bool { return p.reported.Report(r.ID).State != berth.VolumeMade }
-	for _, group := range Groups(p.spec, func(r *berth.Reservation) bool { return r.State == berth.Reserved }) {
+	// A copy may take any time, once its agent has taken it up.
+	unanswered := func(r *berth.Reservation) bool {
+		return unmade(r) && !takesOver(r) && p.reported.Report(r.ID).State != berth.VolumeFilling
+	}
+	abandoned := func(r *berth.Reservation) bool { return r.Fill.Abandoned() || r.Revoked }
+	for _, group := range Groups(p.spec, beingMade) {
 		switch i := slices.IndexFunc(group, failed); {
 		case i >= 0:
 			r := group[i]
@@ -58,7 +74,9 @@ func (p *planner) commit() {
 			for _, r := range group {
 				p.commitOne(r)
 			}
-		case group[0].RestoreFrom == "" && p.alarm.Elapsed(group[0].Since.Time, p.timing.Create):
+		case slices.ContainsFunc(group, abandoned):
+			p.undo(group, Manager, berth.CauseWithdrawn, "a copy for the pod was given up")
+		case slices.ContainsFunc(group, unanswered) && p.alarm.Elapsed(group[0].Since.Time, p.timing.Create):
 			why := fmt.Sprintf("the agent on %s did not make the volume within %s; check its pod", p.Name, p.timing.Create)
 			p.undo(group, Manager, berth.CauseAgentSilent, why)
 		}
@@ -67,7 +85,7 @@ func (p *planner) commit() {
 
 func (p *planner) commitOne(r *berth.Reservation) {
 	p.apply(r, Commit, Agent)
-	r.Since = p.now()
+	r.Since, r.Fill = p.now(), nil
 	p.justCommitted[r.ID] = true
 	p.spec.Backoffs = slices.DeleteFunc(p.spec.Backoffs, func(b berth.DiskBackoff) bool {
 		return b.Disk == r.Disk && b.Until == nil
@@ -78,15 +96,20 @@ func (p *planner) commitOne(r *berth.Reservation) {
 func (p *planner) withdrawn(r *berth.Reservation) bool {
 	c := p.Claims[r.Claim.UID]
 	waiting := c != nil && c.DeletionTimestamp == nil && c.Spec.VolumeName == ""
-	wanted := waiting && (r.RestoreFrom != "" || claims.SelectedNode(c) == p.Name)
+	wanted := waiting && (takesOver(r) || claims.SelectedNode(c) == p.Name)
 	return !wanted && p.confirmed(volumes.Name(r.Claim.UID), r.Claim)
 }
 
-// undo releases volumes that no pod can have used. Should one hold anything after all, it is kept.
+// undo releases volumes that no pod can have used. Should one hold anything after all, it is kept. A clone
+// that is whole goes to the trash.
 func (p *planner) undo(group []*berth.Reservation, by Actor, cause berth.ReleaseCause, why string) {
 	for _, r := range group {
-		p.apply(r, Undo, by)
-		p.recordRelease(r, berth.ActionEraseIfEmpty, cause)
+		clone := r.Fill != nil && cause != berth.CauseAgentSilent
+		if p.apply(r, Undo, by); clone {
+			p.recordRelease(r, berth.ActionTrash, berth.CauseCopyUndone)
+		} else {
+			p.recordRelease(r, berth.ActionEraseIfEmpty, cause)
+		}
 		if why != "" {
 			p.tellClaim(r, corev1.EventTypeWarning, berth.ReasonProvisioningFailed,
 				why+". The pod's reservations were released, and it is placed again.")

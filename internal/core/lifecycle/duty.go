@@ -1,6 +1,10 @@
 package lifecycle
 
-import berth "berth.dev/berth/api/v1alpha1"
+import (
+	"slices"
+
+	berth "berth.dev/berth/api/v1alpha1"
+)
 
 // Folder is what the agent knows of a reservation's folder.
 type Folder struct {
@@ -10,12 +14,14 @@ type Folder struct {
 	Whole bool
 	// Given says that it was a move's source, and went to the trash when the target took its place.
 	Given bool
-	// Used says that it has been behind a claim, if it was made as a move's target.
+	// Used says that it has been behind a claim, if it was made as a target.
 	Used bool
 	// FormerWhole says that the folder of RestoreFrom is there with its content.
 	FormerWhole bool
 	// Reported is the state in the agent's last report, or empty.
 	Reported berth.VolumeState
+	// ReportedWhole says that the last report was of a whole copy, which the manager may be committing.
+	ReportedWhole bool
 }
 
 // Duty is what the agent does for one reservation in one pass.
@@ -28,20 +34,26 @@ const (
 	DutyTakeOver Duty = "TakeOver"
 	// DutyConfirm reports Made for a Reserved volume that is there, once its quota is set.
 	DutyConfirm Duty = "Confirm"
+	// DutyWait holds space for a populator. It touches and reports nothing.
+	DutyWait Duty = "Wait"
+	// DutyMeasure checks and measures the directory of an import.
+	DutyMeasure Duty = "Measure"
+	// DutyImport renames that directory into the folder, and reports Made or Failed.
+	DutyImport Duty = "Import"
 	// DutyRepeatFailure reports the last failure again, since the manager may be acting on it.
 	DutyRepeatFailure Duty = "RepeatFailure"
 	// DutyReportVanished reports Failed for a volume that was made and has disappeared. The manager
 	// may be committing it at this moment, so it must not be made a second time.
 	DutyReportVanished Duty = "ReportVanished"
 
-	// DutyFill copies from a move's source, and reports Filling.
+	// DutyFill copies from a source, and reports Filling.
 	DutyFill Duty = "Fill"
 	// DutyReportWhole reports Filling, with the token under which the copy ended.
 	DutyReportWhole Duty = "ReportWhole"
 	// DutyOpen lets pods at a whole copy, and reports Made.
 	DutyOpen Duty = "Open"
 
-	// DutyClose keeps new pods off a move's source, and reports Closed.
+	// DutyClose keeps new pods off a source, and reports Closed.
 	DutyClose Duty = "Close"
 	// DutyKeep holds the folder in step with its reservation, and reports Made or Held.
 	DutyKeep Duty = "Keep"
@@ -82,6 +94,8 @@ func DutyFor(r *berth.Reservation, f Folder) Duty {
 
 func reservedDuty(r *berth.Reservation, f Folder) Duty {
 	switch {
+	case r.AwaitsPopulator:
+		return DutyWait
 	case f.Reported == berth.VolumeFailed:
 		return DutyRepeatFailure
 	case f.Whole:
@@ -90,6 +104,10 @@ func reservedDuty(r *berth.Reservation, f Folder) Duty {
 		return DutyReportVanished
 	case r.RestoreFrom != "":
 		return DutyTakeOver
+	case r.Measuring():
+		return DutyMeasure
+	case r.Import != nil:
+		return DutyImport
 	default:
 		return DutyCreate
 	}
@@ -97,8 +115,10 @@ func reservedDuty(r *berth.Reservation, f Folder) Duty {
 
 func fillingDuty(r *berth.Reservation, f Folder) Duty {
 	switch {
-	case r.Move == nil:
+	case r.Move == nil && r.Fill == nil:
 		return DutyLeave
+	case r.Move == nil:
+		return copyDuty(r, f)
 	case f.Whole && r.Move.Phase == berth.MoveGiven:
 		return DutyOpen
 	case f.Whole:
@@ -114,13 +134,38 @@ func fillingDuty(r *berth.Reservation, f Folder) Duty {
 	}
 }
 
+func copyDuty(r *berth.Reservation, f Folder) Duty {
+	switch {
+	case f.Reported == berth.VolumeFailed:
+		return DutyRepeatFailure
+	case f.Whole && r.Snapshot != nil:
+		return DutyReportWhole
+	case f.Whole:
+		return DutyOpen
+	case f.ReportedWhole:
+		return DutyReportVanished
+	default:
+		return DutyFill
+	}
+}
+
+// Closed reports whether a move or a copy keeps new pods off a volume.
+func Closed(r *berth.Reservation) bool {
+	closes := func(reader berth.Reader) bool { return reader.Phase != berth.MoveCopying }
+	return (r.Leaving() && r.Move.Phase != berth.MoveCopying) || slices.ContainsFunc(r.Readers, closes)
+}
+
+func undone(r *berth.Reservation) bool {
+	return r.Release.Cause == berth.CauseMoveUndone || r.Release.Cause == berth.CauseCopyUndone
+}
+
 func committedDuty(r *berth.Reservation, f Folder) Duty {
 	switch {
 	case !f.Whole:
 		return DutyReportLost
 	case f.Given:
 		return DutyReportGiven
-	case r.Leaving() && r.Move.Phase != berth.MoveCopying:
+	case Closed(r):
 		return DutyClose
 	default:
 		return DutyKeep
@@ -133,7 +178,7 @@ func releasedDuty(r *berth.Reservation, f Folder) Duty {
 		return DutyReportGone
 	case r.Release == nil:
 		return DutyLeave
-	case r.Release.Cause == berth.CauseMoveUndone && f.Whole && f.Used:
+	case undone(r) && f.Whole && f.Used:
 		// The ledger is behind the disk, as after etcd was restored: pods may have written here.
 		return DutyEraseIfEmpty
 	case r.Release.Action == berth.ActionErase:

@@ -77,6 +77,8 @@ func Decide(w *World, timing Timing, now time.Time, newID func() berth.VolumeID)
 	p.listStatic()
 	p.adopt()
 	p.commit()
+	p.endImports()
+	p.populate()
 	p.follow()
 	p.sweep()
 	p.discardPartial()
@@ -117,12 +119,12 @@ func (p *planner) tellClaim(r *berth.Reservation, eventType, reason, message str
 	})
 }
 
-// tellAdmin sends an event on the ledger, which outlives the claim and its namespace.
-func (p *planner) tellAdmin(r *berth.Reservation, eventType, reason, message string) {
-	p.plan.Notices = append(p.plan.Notices, notice.Notice{
-		Regarding: p.plan.Ledger, Related: notice.Claim(r.Claim), Type: eventType, Reason: reason,
-		Message: fmt.Sprintf("volume %s of claim %s %s", r.ID, r.Claim, message),
-	})
+// forAdmin is an event on the ledger, which outlives the claim and its namespace.
+func forAdmin(l *berth.DiskLedger, r *berth.Reservation, eventType, reason, message string) notice.Notice {
+	return notice.Notice{
+		Regarding: l, Related: notice.Holder(r), Type: eventType, Reason: reason,
+		Message: fmt.Sprintf("volume %s of %s %s", r.ID, notice.Whose(r), message),
+	}
 }
 
 // distrustBackup empties a ledger from a backup, which may order erases that no longer stand. What
@@ -135,7 +137,7 @@ func (p *planner) distrustBackup() {
 		p.apply(&p.spec.Reservations[i], Distrust, Manager)
 	}
 	Prune(p.spec)
-	p.spec.Backoffs, p.spec.Forgotten = nil, nil
+	p.spec.Backoffs, p.spec.Forgotten, p.spec.Identify = nil, nil, nil
 }
 
 // endForgetting drops the mark of a forgotten volume once the agent's report has caught up: it no

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/pools"
 	"berth.dev/berth/internal/core/volumes"
 )
@@ -33,23 +33,26 @@ func (p *planner) disown(r *berth.Reservation, cause berth.ReleaseCause) {
 	p.recordRelease(r, berth.ActionEraseIfEmpty, cause)
 }
 
-// recordRelease writes what the agent is to do. Nothing is erased without that.
 func (p *planner) recordRelease(r *berth.Reservation, action berth.ReleaseAction, cause berth.ReleaseCause) {
-	r.Since, r.Inspect, r.Trim = p.now(), "", false
-	r.Release = &berth.Release{Action: action, Cause: cause}
-	fate := "is erased"
-	switch after := pools.EraseAfter(p.Pools[r.Pool].DiskPool); {
-	case action == berth.ActionEraseIfEmpty:
-		fate = "is erased if it is empty, and otherwise kept"
-	case action == berth.ActionTrash && after == 0:
-		r.Release.Action = berth.ActionErase
-	case action == berth.ActionTrash:
-		r.Release.EraseAt = &metav1.Time{Time: p.alarm.Now.Add(after + time.Second).Truncate(time.Second)}
+	SetRelease(r, berth.Release{Action: action, Cause: cause}, pools.EraseAfter(p.Pools[r.Pool].DiskPool), p.alarm.Now)
+	if r.Release.EraseAt != nil {
 		p.alarm.Due(r.Release.EraseAt.Time)
+	}
+	p.plan.Notices = append(p.plan.Notices, Released(p.plan.Ledger, r))
+}
+
+// Released is the event for a volume whose release has just been recorded.
+func Released(l *berth.DiskLedger, r *berth.Reservation) notice.Notice {
+	fate := "is erased"
+	switch r.Release.Action {
+	case berth.ActionEraseIfEmpty:
+		fate = "is erased if it is empty, and otherwise kept"
+	case berth.ActionTrash:
 		until := r.Release.EraseAt.UTC().Format(time.RFC3339)
 		fate = "can be had back with kubectl berth restore until " + until + ", unless it is empty"
 	}
-	p.tellAdmin(r, corev1.EventTypeNormal, berth.ReasonReleased, fmt.Sprintf("was released (%s) and %s", cause, fate))
+	return forAdmin(l, r, corev1.EventTypeNormal, berth.ReasonReleased,
+		fmt.Sprintf("was released (%s) and %s", r.Release.Cause, fate))
 }
 
 // own is the one PersistentVolume that can release a reservation, or nil.
@@ -62,18 +65,23 @@ func (p *planner) own(r *berth.Reservation) *corev1.PersistentVolume {
 	return nil
 }
 
-// settled reports whether a volume is Committed and in no move. A move pins both of its ends, and what
-// became of their claim meanwhile is seen to when it ends.
-func settled(r *berth.Reservation) bool { return r.State == berth.Committed && r.Move == nil }
+// settled reports whether a claim's volume is Committed and in no move. A move pins both of its ends, and
+// what became of their claim meanwhile is seen to when it ends.
+func settled(r *berth.Reservation) bool {
+	return r.State == berth.Committed && r.Move == nil && r.Snapshot == nil
+}
 
 // follow takes each Committed and Released volume one step on.
 func (p *planner) follow() {
 	for _, group := range Groups(p.spec, settled) {
 		lost := false
 		for _, r := range group {
-			if pv := p.own(r); pv != nil {
+			switch pv := p.own(r); {
+			case r.Pinned() && !r.Revoked && p.Claims[r.Claim.UID] == nil:
+				// It is released when the last copy from it has ended.
+			case pv != nil:
 				p.followOwn(r, pv)
-			} else {
+			default:
 				lost = p.followUnowned(r, lost)
 			}
 		}
@@ -215,13 +223,13 @@ func (p *planner) followReleased(r *berth.Reservation) {
 		p.plan.Discard = append(p.plan.Discard, pv)
 		return
 	}
-	mayKeep := r.Release.Action == berth.ActionEraseIfEmpty || r.Release.Cause == berth.CauseMoveUndone
+	mayKeep := r.Release.Action == berth.ActionEraseIfEmpty || undone(r)
 	switch state := p.reported.Report(r.ID).State; {
 	case state == berth.VolumeGone:
 		p.apply(r, Finish, Agent)
 	case state == berth.VolumeKept && mayKeep:
 		p.apply(r, Finish, Agent)
-		p.tellAdmin(r, corev1.EventTypeWarning, berth.ReasonOrphaned,
-			"holds data and has no owner. It is kept until kubectl berth restore or purge.")
+		p.plan.Notices = append(p.plan.Notices, forAdmin(p.plan.Ledger, r, corev1.EventTypeWarning, berth.ReasonOrphaned,
+			"holds data and has no owner. It is kept until kubectl berth restore or purge."))
 	}
 }

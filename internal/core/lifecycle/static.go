@@ -39,8 +39,11 @@ func (p *planner) listStatic() {
 	}
 	p.spec.StaticVolumes = nil
 	for _, pv := range p.Static {
-		disk := diskUnder(StaticPath(pv), p.Ledger.Status.Disks)
+		disk := DiskUnder(StaticPath(pv), p.Ledger.Status.Disks)
 		if disk == nil || volume.CheckNodeAffinity(pv, p.Node.Labels) != nil {
+			continue
+		}
+		if p.imported(pv.Name) || pv.Annotations[berth.AnnotationImported] != "" {
 			continue
 		}
 		static := berth.StaticVolume{Name: pv.Name, Disk: disk.ID, Bytes: maxStaticBytes}
@@ -52,9 +55,9 @@ func (p *planner) listStatic() {
 	slices.SortFunc(p.spec.StaticVolumes, func(a, b berth.StaticVolume) int { return cmp.Compare(a.Name, b.Name) })
 }
 
-// diskUnder finds the innermost disk that holds a path. What is in Berth's own folder is counted
+// DiskUnder finds the innermost disk that holds a path. What is in Berth's own folder is counted
 // already, as a reservation or an orphan.
-func diskUnder(hostPath string, disks []berth.DiskStatus) (found *berth.DiskStatus) {
+func DiskUnder(hostPath string, disks []berth.DiskStatus) (found *berth.DiskStatus) {
 	within := func(dir string) bool { return strings.HasPrefix(hostPath+"/", dir+"/") }
 	for i := range disks {
 		d := &disks[i]

@@ -5,6 +5,9 @@ package lifecycle
 import (
 	"fmt"
 	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
 )
@@ -52,6 +55,11 @@ const (
 	Leave    Event = "Leave"
 	Relocate Event = "Relocate"
 	Discard  Event = "Discard"
+	Copy     Event = "Copy"
+	Pin      Event = "Pin"
+	Shrink   Event = "Shrink"
+	Populate Event = "Populate"
+	Import   Event = "Import"
 )
 
 // Transition is one row of the table.
@@ -66,35 +74,45 @@ type Transition struct {
 // Table lists every change that a reservation can undergo. docs/architecture.md shows it.
 var Table = []Transition{
 	{Unlisted, Admit, Manager, berth.Reserved, "All of a pod's new volumes fit"},
-	{Unlisted, Adopt, Manager, berth.Committed, "A bound PersistentVolume points at it"},
+	{Unlisted, Adopt, Manager, berth.Committed, "A bound PersistentVolume, or a VolumeSnapshotContent, names it"},
 	{Unlisted, Restore, Person, berth.Reserved, "It is to take over another volume's data"},
 	{Unlisted, Purge, Person, berth.Released, "An orphan is to be erased"},
 	{Unlisted, Move, Person, berth.Filling, "It is the target of a move, and fits"},
 	{Unlisted, Relocate, Person, berth.Filling, "It is to take over a volume whose disk is now here"},
-	{Unlisted, Discard, Manager, berth.Released, "It is a partial copy that no move has"},
+	{Unlisted, Copy, Manager, berth.Filling, "It is a clone or a snapshot, and fits"},
+	{Unlisted, Import, Person, berth.Reserved, "It is to take over a directory"},
+	{Unlisted, Discard, Manager, berth.Released, "It is a partial copy that nothing fills"},
 
 	{berth.Reserved, Commit, Agent, berth.Committed, "All of the pod's volumes are made"},
 	{berth.Reserved, Undo, Agent, berth.Released, "One of them could not be made"},
 	{berth.Reserved, Undo, Manager, berth.Released, "A claim is withdrawn, or the agent is silent"},
+	{berth.Reserved, Populate, Manager, berth.Reserved, "A populator's own claim takes it"},
+	{berth.Reserved, Copy, Manager, berth.Filling, "That claim is a clone"},
+	{berth.Reserved, Import, Person, berth.Reserved, "Its import takes a step"},
 	{berth.Reserved, Forget, Person, Unlisted, "Its node or disk is gone for good"},
 	{berth.Reserved, Distrust, Manager, Unlisted, "The ledger came from a backup"},
 
-	{berth.Filling, Advance, Manager, berth.Filling, "Its move takes a step"},
+	{berth.Filling, Advance, Manager, berth.Filling, "Its move or its copy takes a step"},
 	{berth.Filling, Revoke, Manager, berth.Filling, "The space that it borrowed is needed"},
-	{berth.Filling, Commit, Agent, berth.Committed, "It is whole, given and open"},
-	{berth.Filling, Undo, Manager, berth.Released, "Its move has failed or is cancelled"},
+	{berth.Filling, Commit, Agent, berth.Committed, "It is whole; a move's target is also given and open"},
+	{berth.Filling, Undo, Manager, berth.Released, "Its move or its copy has failed or is cancelled"},
+	{berth.Filling, Undo, Agent, berth.Released, "Another of its pod's volumes could not be made"},
+	{berth.Filling, Forget, Person, Unlisted, "It is a copy, and its node or disk is gone for good"},
 	{berth.Filling, Distrust, Manager, Unlisted, "The ledger came from a backup"},
 
 	{berth.Committed, Publish, Manager, berth.Committed, "Its PersistentVolume is made"},
 	{berth.Committed, Rebind, Manager, berth.Committed, "It is bound again, by hand or from a backup"},
 	{berth.Committed, Grow, Manager, berth.Committed, "Its claim asks for more, and that fits"},
-	{berth.Committed, Mark, Manager, berth.Committed, "Its claim asks to be inspected or trimmed"},
+	{berth.Committed, Mark, Manager, berth.Committed, "It is to be inspected or trimmed, or is a retained snapshot"},
+	{berth.Committed, Pin, Manager, berth.Committed, "A copy from it begins, takes a step or ends"},
+	{berth.Committed, Shrink, Agent, berth.Committed, "It is a snapshot, and has been measured"},
 	{berth.Committed, Revoke, Manager, berth.Committed, "The space that it borrowed is needed"},
-	{berth.Committed, Release, Manager, berth.Released, "Its claim is deleted, and its policy or a revocation says so"},
+	{berth.Committed, Release, Manager, berth.Released, "Its claim or snapshot is deleted under Delete, or it is revoked"},
+	{berth.Committed, Release, Person, berth.Released, "It is a retained snapshot, and is purged"},
 	{berth.Committed, Disown, Manager, berth.Released, "It has no PersistentVolume, and can have none"},
 	{berth.Committed, Move, Person, berth.Committed, "It becomes the source of a move"},
 	{berth.Committed, Advance, Manager, berth.Committed, "Its move takes a step, ends, or is undone"},
-	{berth.Committed, Leave, Manager, berth.Released, "Its claim's PersistentVolume points at the target"},
+	{berth.Committed, Leave, Manager, berth.Released, "Its claim or its snapshot is at the target"},
 	{berth.Committed, Relocate, Person, Unlisted, "Its disk is now elsewhere, and its folder is taken over"},
 	{berth.Committed, HandOver, Person, Unlisted, "It was kept by `Retain`, and is restored"},
 	{berth.Committed, Forget, Person, Unlisted, "Its node or disk is gone for good"},
@@ -129,3 +147,18 @@ func Prune(spec *berth.DiskLedgerSpec) {
 		return r.State == Unlisted
 	})
 }
+
+// SetRelease records what the agent is to do with a volume that has just been released. Nothing is erased
+// without that. Trash is kept for so long, and erased at once if that is 0.
+func SetRelease(r *berth.Reservation, release berth.Release, keep time.Duration, now time.Time) {
+	r.Since, r.Inspect, r.Trim, r.Release = metav1.NewTime(now), "", false, &release
+	r.Move, r.Fill, r.Readers, r.AwaitsPopulator, r.Populates = nil, nil, nil, false, ""
+	if release.Action == berth.ActionTrash && keep == 0 {
+		release.Action = berth.ActionErase
+	} else if release.Action == berth.ActionTrash {
+		release.EraseAt = &metav1.Time{Time: now.Add(keep + time.Second).Truncate(time.Second)}
+	}
+}
+
+// MinTrash is the least time for which a move keeps the copy that it leaves.
+const MinTrash = time.Hour

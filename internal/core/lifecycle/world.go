@@ -26,6 +26,10 @@ type World struct {
 	Static []*corev1.PersistentVolume
 	// Demands are in the order in which they are served.
 	Demands []*cluster.Demand
+	// Primes are the populators' own claims that wait on the node.
+	Primes []cluster.Prime
+	// Importing holds the names of the imports on the ledger that have not finished.
+	Importing map[string]bool
 	// InUse holds the revoked volumes that a pod still has.
 	InUse map[berth.VolumeID]bool
 	// Successors holds, for each copy that a move has left, what now stands behind its claim.
@@ -40,6 +44,7 @@ func NewWorld(node string) *World {
 		Name:       node,
 		PVs:        map[string]*corev1.PersistentVolume{},
 		Claims:     map[types.UID]*corev1.PersistentVolumeClaim{},
+		Importing:  map[string]bool{},
 		InUse:      map[berth.VolumeID]bool{},
 		Successors: map[berth.VolumeID]cluster.Volume{},
 		Confirmed:  map[Lookup]bool{},

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/operation"
 )
@@ -48,7 +47,8 @@ func (s *stepper) beginMove(ask *berth.MoveOperation) error {
 		r, disk := leg.Source, to.Node.Disks[leg.Disk]
 		p := &pair{ref: r.Claim, source: r, Passage: berth.Passage{
 			Operation: s.UID, Hostname: to.Ledger.Spec.Hostname, Bytes: leg.Bytes,
-			From: placeOf(from, r), To: berth.VolumePlace{Node: to.Node.Name, Disk: disk.ID, Path: disk.Path, Volume: s.NewID()},
+			Rollback: leg.Rollback,
+			From:     from.Place(r), To: berth.VolumePlace{Node: to.Node.Name, Disk: disk.ID, Path: disk.Path, Volume: s.NewID()},
 		}}
 		s.pairs = append(s.pairs, p)
 		s.change(p.From, lifecycle.Move, lifecycle.Person).Move = &berth.Move{
@@ -57,17 +57,15 @@ func (s *stepper) beginMove(ask *berth.MoveOperation) error {
 			Pods: writersAmong(route.Pods),
 		}
 	}
-	for _, p := range s.pairs {
+	for i, p := range s.pairs {
 		move := &berth.Move{Passage: p.Passage, Phase: berth.MoveCopying, Since: s.now(), Peer: from.Ledger.Status.Copier}
-		s.add(p.To.Node, s.successor(p, move), lifecycle.Move)
+		target := s.successor(p, move)
+		target.Fill = route.Legs[i].Fill
+		s.add(p.To.Node, target, lifecycle.Move)
 	}
 	s.progress().Phase = berth.MoveCopying
 	s.say(berth.ReasonInProgress, "copying to %s", s.pairs[0].To)
 	return nil
-}
-
-func placeOf(m cluster.Machine, r *berth.Reservation) berth.VolumePlace {
-	return berth.VolumePlace{Node: m.Node.Name, Disk: r.Disk, Path: r.Path, Volume: r.ID}
 }
 
 // successor is the target's reservation, with no state yet.
@@ -86,6 +84,9 @@ func shadowRoom(route *Route, r *berth.Reservation) int64 {
 	node, disk := route.From.Node, route.From.Disk(r.Disk)
 	var needed int64
 	for _, leg := range route.Legs {
+		if leg.Fill != nil {
+			return 0
+		}
 		needed += 2 * leg.Source.Bytes
 		if route.To.Node.Name == node.Name && route.To.Ledger.Status.Disks[leg.Disk].Filesystem == disk.Filesystem {
 			return 0

@@ -56,7 +56,7 @@ func (s *stepper) noteProgress() {
 	status := s.progress()
 	status.Phase, status.Pass, status.CopiedBytes, status.TotalBytes = s.order().Phase, 0, 0, 0
 	for _, p := range s.pairs {
-		c := s.copyAt(p, p.From)
+		c := s.read(p)
 		status.Pass = min(cmp.Or(status.Pass, c.Passes+1), c.Passes+1)
 		status.TotalBytes += c.TotalBytes
 		if c.Passes > 0 {
@@ -64,6 +64,19 @@ func (s *stepper) noteProgress() {
 		}
 		status.CopiedBytes += min(c.CoveredBytes, c.TotalBytes)
 	}
+}
+
+// read is the word of the agent that fills a pair's target.
+func (s *stepper) read(p *pair) berth.CopyStatus {
+	if p.target.Fill == nil {
+		return s.copyAt(p, p.From)
+	}
+	var c berth.CopyStatus
+	if from := s.machine(p.target.Fill.From.Node); from.Inventory != nil {
+		_, c = from.Reading(p.target)
+	}
+	c.CaughtUp = s.machine(p.To.Node).Filled(p.To.Volume)
+	return c
 }
 
 // failure says why a move that has not been given cannot go on.
@@ -106,6 +119,8 @@ func (s *stepper) failureOf(p *pair) string {
 		return fmt.Sprintf("node %s is gone", p.From.Node)
 	case s.report(p.From).State == berth.VolumeLost:
 		return fmt.Sprintf("the volume of claim %s is no longer on its disk", p.ref)
+	case p.target.Fill != nil && p.target.Fill.Failure != "" && !to.Filled(p.To.Volume):
+		return fmt.Sprintf("claim %s could not be filled from the snapshot: %s", p.ref, p.target.Fill.Failure)
 	case source.Failure != "":
 		return fmt.Sprintf("claim %s could not be read from %s: %s", p.ref, p.From, source.Failure)
 	case target.Failure != "":
@@ -138,7 +153,7 @@ func (s *stepper) introduce() {
 }
 
 func (s *stepper) caughtUp() bool {
-	return !s.any(func(p *pair) bool { return !s.copyAt(p, p.From).CaughtUp })
+	return !s.any(func(p *pair) bool { return !s.read(p).CaughtUp })
 }
 
 func (s *stepper) copying() {
@@ -233,7 +248,13 @@ func (p *pair) marked() bool {
 // lastPass gives the volumes once every target is whole under the token that stands.
 func (s *stepper) lastPass() {
 	s.say(berth.ReasonInProgress, "copying what is left%s", s.heldUpBy())
-	if s.any(func(p *pair) bool { return s.copyAt(p, p.To).Token != s.order().Token }) || !s.mark() {
+	partial := func(p *pair) bool {
+		if p.Rollback != "" {
+			return !s.read(p).CaughtUp
+		}
+		return s.copyAt(p, p.To).Token != s.order().Token
+	}
+	if s.any(partial) || !s.mark() {
 		return
 	}
 	s.changeSources(func(p *pair, m *berth.Move) {

@@ -20,7 +20,8 @@ const maxStuck = 20
 
 // DrainPlan is all that a drain would do as things stand.
 type DrainPlan struct {
-	Moves []PlannedMove
+	Moves     []PlannedMove
+	Snapshots []PlannedSnapshot
 	// Stuck names the volumes that cannot be moved, each with the reason.
 	Stuck []string
 	// Waits says that some are in a passing state, and are planned later.
@@ -52,6 +53,10 @@ func remaining(m cluster.Machine, disks []string) []*berth.Reservation {
 		return r.State == berth.Released || !slices.Contains(disks, r.Disk)
 	})
 	slices.SortStableFunc(left, func(a, b *berth.Reservation) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	// Claims go before snapshots, which keep near to them or away from them.
+	isSnapshot := func(r *berth.Reservation) bool { return r.Snapshot != nil }
+	kept := slices.DeleteFunc(slices.Clone(left), func(r *berth.Reservation) bool { return !isSnapshot(r) })
+	left = append(slices.DeleteFunc(left, isSnapshot), kept...)
 	return left
 }
 
@@ -73,6 +78,8 @@ func (c *Cluster) PlanDrain(ask *berth.NodeDisks, skip ...berth.VolumeID) (plan 
 		case slices.Contains(skip, r.ID):
 		case r.Move != nil || r.State != berth.Committed:
 			plan.Waits = true
+		case r.Snapshot != nil:
+			own.planSnapshot(&plan, cluster.Kept{Machine: m, Reservation: r})
 		case claim == nil:
 			plan.Stuck = append(plan.Stuck, fmt.Sprintf("%s has no claim; restore it, or delete its PersistentVolume", r.ID))
 		default:
@@ -204,6 +211,7 @@ func (s *stepper) startMoves(m cluster.Machine, disks []string, started []*berth
 			running++
 		}
 	}
+	s.startSnapshots(plan.Snapshots, running)
 	status.Stuck = status.Stuck[:min(len(status.Stuck), maxStuck)]
 	s.step.Status.Drain = status
 	moving := slices.ContainsFunc(left, func(r *berth.Reservation) bool { return r.Move != nil })
@@ -212,7 +220,7 @@ func (s *stepper) startMoves(m cluster.Machine, disks []string, started []*berth
 		inDoubt := r.Release != nil && r.Release.Action == berth.ActionEraseIfEmpty
 		return inDoubt && slices.Contains(disks, r.Disk) && m.InReach(r.ID)
 	})
-	s.reportDrain(m, disks, running > 0 || plan.Waits || moving || undecided)
+	s.reportDrain(m, disks, running+len(plan.Snapshots) > 0 || plan.Waits || moving || undecided)
 	return nil
 }
 

@@ -91,7 +91,9 @@ func (s *scene) copyOf(r *berth.Reservation) *berth.CopyStatus {
 		return nil
 	}
 	status := &berth.CopyStatus{To: r.Move.To.Volume}
-	if r.Leaving() {
+	if r.Fill != nil {
+		status.Token = "filled"
+	} else if r.Leaving() {
 		status.Token, status.Passes, status.CaughtUp, status.TotalBytes = r.Move.Token, 1, true, r.Bytes
 	} else if from := s.observed().machine(r.Move.From.Node); from.Inventory != nil {
 		if source := from.Reservation(r.Move.From.Volume); source != nil && source.Move != nil &&

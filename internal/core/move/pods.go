@@ -33,7 +33,7 @@ func Pinned(pod *corev1.Pod) bool {
 func (c *Cluster) checkPods(moving []berth.ClaimRef, from, to cluster.Machine) error {
 	pods := c.users(moving...)
 	for _, pod := range pods {
-		if err := remade(pod); err != nil {
+		if err := claims.Remade(pod); err != nil {
 			return err
 		}
 		if privileged(pod, moving) && (!seesTrusted(from) || !seesTrusted(to)) {
@@ -81,20 +81,6 @@ func Privileged(c *corev1.Container) bool {
 	}
 	added := ptr.Deref(security.Capabilities, corev1.Capabilities{}).Add
 	return ptr.Deref(security.Privileged, false) || slices.ContainsFunc(added, grants)
-}
-
-// remade says why a pod must not be stopped.
-func remade(pod *corev1.Pod) error {
-	switch owner := metav1.GetControllerOf(pod); {
-	case pod.DeletionTimestamp != nil:
-		return nil
-	case owner == nil:
-		return fmt.Errorf("pod %s has no controller, so nothing would make it again; delete it first", pod.Name)
-	case owner.Kind == "Job":
-		return fmt.Errorf("pod %s is a Job's, which would count the stop as a failure; let it end first", pod.Name)
-	default:
-		return nil
-	}
 }
 
 // successors are the pods that will take the place of some, named for a message.

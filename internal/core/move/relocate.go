@@ -65,7 +65,7 @@ func (c *Cluster) Strays(ask *berth.NodeDisks) (strays []Stray, err error) {
 				return nil, fmt.Errorf("disk %s is both %s and %s, so one is a copy; unmount the one that you do not want",
 					r.Disk, places[0], places[1])
 			}
-			stray := Stray{r, placeOf(m, r), places[i]}
+			stray := Stray{r, m.Place(r), places[i]}
 			stray.To.Volume = r.ID
 			// One that the new node does not report has been restored there, or is not on the disk.
 			if m.Node.Name == to.Node.Name || to.Report(r.ID).ID == r.ID {
@@ -108,7 +108,7 @@ func (s *stepper) beginRelocation(ask *berth.NodeDisks) error {
 	}
 	to := s.machine(string(ask.Node))
 	for _, stray := range strays {
-		if stray.State == berth.Released {
+		if stray.State == berth.Released || stray.Snapshot != nil {
 			continue
 		}
 		p := &pair{ref: stray.Claim, source: stray.Reservation, claim: s.Claims[stray.Claim.UID], Passage: berth.Passage{
@@ -136,7 +136,7 @@ func (s *stepper) beginRelocation(ask *berth.NodeDisks) error {
 	s.relocateTrash(strays)
 	s.dropRelocated()
 	if len(s.pairs) == 0 {
-		s.end(berth.ReasonDone, "only trash was there, and it is found again")
+		s.end(berth.ReasonDone, "no claim's volume was there; the trash and the snapshots are found again")
 		return nil
 	}
 	s.progress().Phase = berth.MoveGiven
@@ -144,10 +144,13 @@ func (s *stepper) beginRelocation(ask *berth.NodeDisks) error {
 	return nil
 }
 
-// relocateTrash keeps trash on its node's books. On another node it is an orphan.
+// relocateTrash keeps trash on its node's books. On another node it is an orphan. So is a snapshot, until
+// its VolumeSnapshotContent has it adopted.
 func (s *stepper) relocateTrash(strays []Stray) {
 	for _, stray := range strays {
 		switch {
+		case stray.State != berth.Released && stray.Snapshot != nil:
+			s.drop(stray.From, lifecycle.Forget)
 		case stray.State != berth.Released:
 		case stray.From.Node == stray.To.Node:
 			s.change(stray.From, lifecycle.Relocate, lifecycle.Person).Path = stray.To.Path

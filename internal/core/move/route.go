@@ -15,8 +15,8 @@ import (
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/copies"
 	"berth.dev/berth/internal/core/eligible"
-	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/placement"
 )
@@ -35,6 +35,9 @@ type Leg struct {
 	// Disk indexes the disks of the route's target.
 	Disk  int
 	Bytes int64
+	// For a rollback, Fill reads the snapshot and Rollback is the request.
+	Fill     *berth.Fill
+	Rollback string
 }
 
 // ErrMoving matches the refusal of a volume that is in a move already.
@@ -133,7 +136,9 @@ func (c *Cluster) routeTo(to cluster.Machine, ask *berth.MoveOperation, named, a
 	}
 	going := all
 	if to.Node.Name == route.From.Node.Name {
-		going = slices.DeleteFunc(slices.Clone(named), func(v volume) bool { return only != nil && v.Disk == only.ID })
+		going = slices.DeleteFunc(slices.Clone(named), func(v volume) bool {
+			return only != nil && v.Disk == only.ID && rollbackOf(ask, v) == nil
+		})
 		if len(going) == 0 {
 			return nil, fmt.Errorf("claim %s is on %s (%s) already", named[0].Claim, only.Path, to.Node.Name)
 		}
@@ -171,6 +176,7 @@ func (c *Cluster) place(
 	to cluster.Machine, only *placement.Disk, ask *berth.MoveOperation, going, all []volume,
 ) (legs []Leg, err error) {
 	node, requests := to.Node.Clone(), make([]placement.Volume, len(all))
+	rollbacks := map[int]Leg{}
 	for i, v := range all {
 		requests[i] = placement.Volume{Name: c.nameInPod(v), On: v.Disk, SeparateFrom: claims.SeparateFrom(v.claim)}
 		if !slices.Contains(going, v) {
@@ -180,7 +186,16 @@ func (c *Cluster) place(
 		if requests[i], err = c.request(v, ask.Grow && named); err != nil {
 			return nil, err
 		}
-		if own := node.Index(v.Disk); own >= 0 {
+		if back := rollbackOf(ask, v); back != nil {
+			source := copies.FromHandle(c.Fleet, back.Handle, "the snapshot", requests[i].Bytes)
+			if source.Refusal != nil {
+				return nil, fmt.Errorf("claim %s: %s", v.Claim, source.Refusal.Message)
+			}
+			if why := cmp.Or(to.CannotCopy(), v.on.CannotCopy()); why != "" {
+				return nil, fmt.Errorf("an agent on %s or %s %s", v.on.Node.Name, to.Node.Name, why)
+			}
+			rollbacks[i], requests[i].Near = Leg{Fill: source.Fill(), Rollback: back.Request}, v.Disk
+		} else if own := node.Index(v.Disk); own >= 0 {
 			node.Disks[own].Closed = cmp.Or(node.Disks[own].Closed, "holds the volume now")
 		}
 		if only != nil && named {
@@ -199,9 +214,19 @@ func (c *Cluster) place(
 		return nil, noRoom{fmt.Errorf("on %s, %s", node.Name, why.Message)}
 	}
 	for _, g := range grants {
-		legs = append(legs, Leg{Source: all[g.Volume].Reservation, Disk: g.Disk, Bytes: g.Bytes})
+		leg := rollbacks[g.Volume]
+		leg.Source, leg.Disk, leg.Bytes = all[g.Volume].Reservation, g.Disk, g.Bytes
+		legs = append(legs, leg)
 	}
 	return legs, nil
+}
+
+// rollbackOf finds the snapshot that a volume is to go back to, or returns nil.
+func rollbackOf(ask *berth.MoveOperation, v volume) *berth.Rollback {
+	if i := slices.IndexFunc(ask.Rollbacks, func(r berth.Rollback) bool { return r.Claim == v.Claim.Name }); i >= 0 {
+		return &ask.Rollbacks[i]
+	}
+	return nil
 }
 
 // nameInPod is what separateFrom knows a volume by.
@@ -229,11 +254,7 @@ func (c *Cluster) request(v volume, grow bool) (placement.Volume, error) {
 	if !grow {
 		request.Bytes = 0
 	}
-	request.Bytes, request.Revocable = max(request.Bytes, v.Bytes), v.Revocable
-	if report := v.on.Report(v.ID); report.OverSize {
-		most := report.UsedBytes + inventory.UsageStep(v.Bytes, false)
-		request.Bytes = max(request.Bytes, (most+bytesize.Mi-1)/bytesize.Mi*bytesize.Mi)
-	}
+	request.Bytes, request.Revocable = max(request.Bytes, v.on.Needed(v.Reservation)), v.Revocable
 	return request, nil
 }
 
@@ -243,6 +264,10 @@ func movable(v volume) error {
 	switch {
 	case v.claim.DeletionTimestamp != nil, v.Revoked:
 		return fmt.Errorf("claim %s is being deleted", v.Claim)
+	case v.Pinned():
+		return operation.Wait(fmt.Sprintf("a clone or a snapshot of claim %s is being made", v.Claim))
+	case v.Populates != "":
+		return operation.Wait(fmt.Sprintf("claim %s is a populator's, and has not been handed over yet", v.Claim))
 	case v.PV == "" || v.claim.Status.Phase != corev1.ClaimBound:
 		return operation.Wait(fmt.Sprintf("claim %s is not bound yet", v.Claim))
 	case disk == nil || v.on.Report(v.ID).State == "":

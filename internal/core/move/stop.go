@@ -82,7 +82,7 @@ func (s *stepper) closing() {
 	writers := s.writers()
 	running := slices.DeleteFunc(slices.Clone(writers), stopping)
 	for _, pod := range running {
-		if err := remade(pod); err != nil {
+		if err := claims.Remade(pod); err != nil {
 			s.undo(err.Error())
 			return
 		}

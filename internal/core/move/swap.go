@@ -4,21 +4,17 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/pools"
 	"berth.dev/berth/internal/core/volumes"
 )
-
-// minTrash is the least time for which a move keeps the copy that it leaves.
-const minTrash = time.Hour
 
 // handOver sees a given move through, or takes the one way back.
 //
@@ -83,7 +79,8 @@ func (s *stepper) awaitOpen() {
 	}
 	s.dropRelocated()
 	for _, p := range s.pairs {
-		s.change(p.To, lifecycle.Commit, lifecycle.Agent).Since = s.now()
+		r := s.change(p.To, lifecycle.Commit, lifecycle.Agent)
+		r.Since, r.Fill = s.now(), nil
 	}
 	s.swap()
 }
@@ -122,7 +119,12 @@ func (s *stepper) replace(p *pair, at berth.VolumePlace, hostname string, bytes 
 		}
 		s.do(RemovePV{p.pv})
 	}
-	s.do(CreatePV{volumes.Successor(saved, p.ref, at, hostname, bytes)})
+	pv := volumes.Successor(saved, p.ref, at, hostname, bytes)
+	if p.Rollback != "" && at == p.To {
+		// In the very write that makes it so, or a crash could have it done twice.
+		pv.Annotations[berth.AnnotationRollbacks] = claims.WithRollback(pv.Annotations, p.Rollback)
+	}
+	s.do(CreatePV{pv})
 }
 
 // ends yields the reservations that a pair has.
@@ -143,7 +145,8 @@ func (s *stepper) finish() {
 	s.deleteStrandedPods()
 	for _, p := range s.pairs {
 		if p.source != nil {
-			s.release(s.change(p.From, lifecycle.Leave, lifecycle.Manager), berth.ActionTrash, berth.CauseMoved)
+			action, cause := p.sourceFate()
+			s.release(s.change(p.From, lifecycle.Leave, lifecycle.Manager), action, cause)
 		}
 	}
 	for _, p := range s.pairs {
@@ -159,10 +162,24 @@ func (s *stepper) finish() {
 		if r.Move = nil; volumes.At(p.pv, p.To) {
 			r.PV = p.pv.UID
 		}
-		s.tell(p.ref, corev1.EventTypeNormal, berth.ReasonMoved, "its volume has moved from %s to %s", p.From, p.To)
+		if p.Rollback == "" {
+			s.tell(p.ref, corev1.EventTypeNormal, berth.ReasonMoved, "its volume has moved from %s to %s", p.From, p.To)
+		}
 	}
 	s.tidy()
 	s.progress().Phase = berth.MoveResuming
+}
+
+// sourceFate keeps for good what a rollback replaces under Retain, since nothing else has that data.
+func (p *pair) sourceFate() (berth.ReleaseAction, berth.ReleaseCause) {
+	switch {
+	case p.Rollback == "":
+		return berth.ActionTrash, berth.CauseMoved
+	case p.pv == nil || p.pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete:
+		return berth.ActionEraseIfEmpty, berth.CauseRolledBack
+	default:
+		return berth.ActionTrash, berth.CauseRolledBack
+	}
 }
 
 // deleteStrandedPods deletes those that were given the old PersistentVolume, and would wait on it for good.
@@ -185,14 +202,11 @@ func (s *stepper) deleteStrandedPods() {
 }
 
 func (s *stepper) release(r *berth.Reservation, action berth.ReleaseAction, cause berth.ReleaseCause) {
-	r.Move, r.PV, r.Since, r.Inspect, r.Trim = nil, "", s.now(), "", false
-	r.Release = &berth.Release{Action: action, Cause: cause}
-	if action == berth.ActionTrash && r.Revoked {
-		r.Release.Action = berth.ActionErase
-	} else if action == berth.ActionTrash {
-		keep := max(pools.EraseAfter(s.Pools[r.Pool].DiskPool), minTrash)
-		r.Release.EraseAt = &metav1.Time{Time: s.Now.Add(keep + time.Second).Truncate(time.Second)}
+	if r.PV = ""; action == berth.ActionTrash && r.Revoked {
+		action = berth.ActionErase
 	}
+	keep := max(pools.EraseAfter(s.Pools[r.Pool].DiskPool), lifecycle.MinTrash)
+	lifecycle.SetRelease(r, berth.Release{Action: action, Cause: cause}, keep, s.Now)
 }
 
 // undo ends a move that has not been given. The source's write comes first, since it races with a give.
@@ -275,7 +289,9 @@ func (s *stepper) sourceInSight(p *pair) bool {
 func (s *stepper) noteFailure(why string) {
 	if status := s.step.Status.Move; status != nil && status.Failure == "" {
 		for _, p := range s.pairs {
-			s.tell(p.ref, corev1.EventTypeWarning, berth.ReasonMoveFailed, "its volume stays on %s: %s", p.From, why)
+			if p.Rollback == "" {
+				s.tell(p.ref, corev1.EventTypeWarning, berth.ReasonMoveFailed, "its volume stays on %s: %s", p.From, why)
+			}
 		}
 	}
 	if status := s.step.Status.Move; status != nil {

@@ -26,6 +26,24 @@ func Claim(c berth.ClaimRef) *corev1.ObjectReference {
 	}
 }
 
+// Holder refers to the claim or the VolumeSnapshot that a reservation is for.
+func Holder(r *berth.Reservation) *corev1.ObjectReference {
+	if r.Snapshot == nil {
+		return Claim(r.Claim)
+	}
+	return &corev1.ObjectReference{
+		APIVersion: "snapshot.storage.k8s.io/v1", Kind: "VolumeSnapshot", Namespace: r.Claim.Namespace, Name: r.Snapshot.Name,
+	}
+}
+
+// Whose names it in words.
+func Whose(r *berth.Reservation) string {
+	if r.Snapshot == nil {
+		return "claim " + r.Claim.String()
+	}
+	return "snapshot " + r.Claim.Namespace + "/" + r.Snapshot.Name
+}
+
 // Clip makes text that may be a user's safe to show: one line of printable characters, of at most
 // limit bytes.
 func Clip(text string, limit int) string {

@@ -10,6 +10,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/notice"
 )
 
 // Loose is a volume that no claim has: trash, an orphan, or one that reclaimPolicy Retain has kept.
@@ -28,8 +29,10 @@ type Loose struct {
 func (w *World) Loose(m cluster.Machine, id berth.VolumeID) (l Loose, err error) {
 	orphan := slices.IndexFunc(m.Orphans, func(v berth.VolumeStatus) bool { return v.ID == id })
 	switch r := m.Reservation(id); {
+	case r != nil && r.Pinned():
+		return l, fmt.Errorf("%s is being copied; try again when that has ended", id)
 	case r != nil && r.State != berth.Released && !w.retained(m, r):
-		return l, fmt.Errorf("%s is not in the trash: it belongs to claim %s", id, r.Claim)
+		return l, fmt.Errorf("%s is not in the trash: it belongs to %s", id, notice.Whose(r))
 	case r != nil && r.State == berth.Released && (r.Release == nil || r.Release.Action != berth.ActionTrash):
 		return l, fmt.Errorf("%s is being erased", id)
 	case r != nil:
@@ -40,6 +43,7 @@ func (w *World) Loose(m cluster.Machine, id berth.VolumeID) (l Loose, err error)
 		l.Damage = o.Message
 		l.Reservation = berth.Reservation{
 			ID: id, Pool: d.Pool, Disk: d.ID, Path: d.Path, Bytes: o.Bytes, Claim: ptr.Deref(o.Claim, berth.ClaimRef{}),
+			Snapshot: o.Snapshot,
 		}
 	default:
 		return l, NotFound(id)
@@ -61,9 +65,12 @@ func NotFound(id berth.VolumeID) error {
 	return fmt.Errorf("there is no trashed or orphaned volume %s; see kubectl berth volumes", id)
 }
 
-// retained reports whether a volume has outlived its claim under reclaimPolicy Retain. A
+// retained reports whether a volume has outlived its claim, or its VolumeSnapshotContent, under Retain. A
 // PersistentVolume that someone has made Available again is not Released, and so is left to them.
 func (w *World) retained(m cluster.Machine, r *berth.Reservation) bool {
+	if r.Snapshot != nil {
+		return r.State == berth.Committed && r.Snapshot.Retained
+	}
 	if r.State != berth.Committed || r.Revoked || r.Move != nil || w.Claims[r.Claim.UID] != nil {
 		return false
 	}

@@ -19,9 +19,9 @@ const Retention = 24 * time.Hour
 // Step is what to do next, in the order of its fields. Each part is done only if those before it
 // were, and Status is written last. A step that is cut short is decided again.
 type Step struct {
-	// Retain get the reclaim policy Retain.
-	Retain       []*corev1.PersistentVolume
-	DeleteClaims []*corev1.PersistentVolumeClaim
+	// Retain get the reclaim policy Retain, and Imported the annotation berth.AnnotationImported.
+	Retain, Imported []*corev1.PersistentVolume
+	DeleteClaims     []*corev1.PersistentVolumeClaim
 	// DeletePods go with no grace period.
 	DeletePods   []*corev1.Pod
 	DeletePVs    []*corev1.PersistentVolume
@@ -33,7 +33,8 @@ type Step struct {
 
 // Acts reports whether the step changes anything but the operation's status.
 func (s *Step) Acts() bool {
-	return len(s.Retain)+len(s.DeleteClaims)+len(s.DeletePods)+len(s.DeletePVs)+len(s.CreateClaims)+len(s.Ledgers) > 0
+	deletes := len(s.DeleteClaims) + len(s.DeletePods) + len(s.DeletePVs)
+	return len(s.Retain)+len(s.Imported)+deletes+len(s.CreateClaims)+len(s.Ledgers) > 0
 }
 
 // Wait is an obstacle that passes by itself. Any other error ends an operation.
@@ -81,6 +82,8 @@ func (s *stepper) decide(op *berth.VolumeOperation) (outcome string, err error) 
 		return s.forget(spec.Forget)
 	case spec.Cordon != nil:
 		return s.cordon(op)
+	case spec.Import != nil:
+		return s.takeIn(op)
 	default:
 		return "", errors.New("this version of Berth does not know its action")
 	}
@@ -105,6 +108,8 @@ func Nodes(spec *berth.VolumeOperationSpec) (nodes []string) {
 		nodes = append(nodes, string(spec.Forget.Node))
 	case spec.Cordon != nil:
 		nodes = append(nodes, string(spec.Cordon.Node))
+	case spec.Import != nil:
+		nodes = append(nodes, string(spec.Import.Node))
 	}
 	slices.Sort(nodes)
 	return slices.Compact(nodes)

@@ -9,10 +9,10 @@ import (
 	"berth.dev/berth/internal/core/lifecycle"
 )
 
-// Purgeable finds trash or an orphan. What Retain has kept is neither.
+// Purgeable finds trash, an orphan or a retained snapshot. A retained volume still has its PersistentVolume.
 func (w *World) Purgeable(m cluster.Machine, id berth.VolumeID) (Loose, error) {
 	l, err := w.Loose(m, id)
-	if err == nil && l.State == berth.Committed {
+	if err == nil && l.State == berth.Committed && l.Snapshot == nil {
 		err = fmt.Errorf("%s is not in the trash: reclaimPolicy Retain keeps it; "+
 			"delete its PersistentVolume first, which makes it an orphan", id)
 	}
@@ -59,6 +59,9 @@ func (s *stepper) orderErase(ledger *berth.DiskLedger, l Loose) error {
 		r = entry(ledger, l.ID)
 	}
 	r.Since, r.Release = s.now, &berth.Release{Action: berth.ActionErase, Cause: berth.CausePurged}
+	if r.State == berth.Committed {
+		return lifecycle.Apply(r, lifecycle.Release, lifecycle.Person)
+	}
 	return lifecycle.Apply(r, lifecycle.Purge, lifecycle.Person)
 }
 

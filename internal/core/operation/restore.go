@@ -61,7 +61,7 @@ func (s *stepper) makeClaims(spec *berth.RestoreOperation) error {
 			if err != nil {
 				return err
 			}
-			s.step.CreateClaims = append(s.step.CreateClaims, newClaim(*ref, l))
+			s.step.CreateClaims = append(s.step.CreateClaims, newClaim(*ref, l, s.taskOf(*ref)))
 		case c.Annotations[berth.AnnotationRestoredFrom] == string(source.ID):
 			ref.UID = c.UID
 		default:
@@ -71,13 +71,19 @@ func (s *stepper) makeClaims(spec *berth.RestoreOperation) error {
 	return nil
 }
 
-func newClaim(ref berth.ClaimRef, l Loose) *corev1.PersistentVolumeClaim {
+// newClaim has the access mode and the metadata that its task, which may be nil, gives that volume.
+func newClaim(ref berth.ClaimRef, l Loose, t *berth.StatefulTask) *corev1.PersistentVolumeClaim {
 	size := max(l.Bytes, 1)
 	if ref.Task != "" && l.WholeDisk {
 		// What the task asked for is unknown, and it can only raise a request.
 		size = bytesize.Mi
 	}
 	volume := berth.TaskVolume{Name: ref.Volume, Pool: l.Pool, Size: volumes.Quantity(size)}
+	if t != nil {
+		if i := slices.IndexFunc(t.Spec.Volumes, func(v berth.TaskVolume) bool { return v.Name == ref.Volume }); i >= 0 {
+			volume.AccessMode, volume.ClaimMetadata = t.Spec.Volumes[i].AccessMode, t.Spec.Volumes[i].ClaimMetadata
+		}
+	}
 	c := claims.New(ref.Namespace, instanceIn(ref), volume)
 	if ref.Task == "" {
 		c.Name, c.Labels = ref.Name, nil

@@ -116,6 +116,10 @@ func describe(spec *berth.VolumeOperationSpec) (action, target string) {
 		return "Purge", some(spec.Purge.Volumes[0], len(spec.Purge.Volumes))
 	case spec.Forget != nil:
 		return "Forget", some(spec.Forget.Volumes[0], len(spec.Forget.Volumes))
+	case spec.Import != nil:
+		return "Import", notice.Clip(string(spec.Import.Path), 256) + on
+	case spec.Move != nil && len(spec.Move.Rollbacks) > 0:
+		return "Rollback", notice.Clip(spec.Move.Namespace+"/"+strings.Join(spec.Move.Claims, ", "), 256)
 	case spec.Move != nil:
 		return "Move", notice.Clip(spec.Move.Namespace+"/"+strings.Join(spec.Move.Claims, ", "), 256)
 	case spec.Drain != nil:

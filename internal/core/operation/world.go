@@ -23,6 +23,10 @@ type World struct {
 	Tasks  map[types.NamespacedName]*berth.StatefulTask
 	// Users holds the pods that name each claim, by "namespace/name".
 	Users map[string][]*corev1.Pod
+	// Static holds others' local PersistentVolumes.
+	Static []*corev1.PersistentVolume
+	// OnNode holds the whole pods of an import's node, until that has started.
+	OnNode []*corev1.Pod
 	// Unfinished holds the operations that have not finished, the one being decided among them.
 	Unfinished []*berth.VolumeOperation
 }
@@ -117,6 +121,9 @@ func (w *World) Namespaces(op *berth.VolumeOperation) []string {
 		for _, id := range forget.Volumes {
 			add(forget.Node, id)
 		}
+	}
+	if op.Spec.Import != nil {
+		found.Insert(op.Spec.Import.Namespace)
 	}
 	for _, c := range op.Status.Claims {
 		found.Insert(c.Namespace)

@@ -79,6 +79,8 @@ type Volume struct {
 	Revocable      bool
 	// Spread prefers the disk with the most room to the tightest fit.
 	Spread bool
+	// Near is the ID of a disk that is preferred to all others.
+	Near string
 	// On is the ID of the disk that holds the volume already. Such a volume takes no more space,
 	// and matters only to those that must be separate from it.
 	On string

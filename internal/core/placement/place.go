@@ -160,8 +160,8 @@ func (s *search) order() {
 	})
 }
 
-// prefer orders disks: carved before whole, those that cost no borrower its volume, off the root
-// filesystem, and then the tightest fit or the most room.
+// prefer orders disks: carved before whole, those that cost no borrower its volume, the one that is near,
+// off the root filesystem, and then the tightest fit or the most room.
 func (s *search) prefer(a, b *Disk, v *Volume) int {
 	ra, rb := s.node.Room(a), s.node.Room(b)
 	tighter := cmp.Compare(s.node.Offer(a).forVolume(v), s.node.Offer(b).forVolume(v))
@@ -172,6 +172,7 @@ func (s *search) prefer(a, b *Disk, v *Volume) int {
 	return cmp.Or(
 		falseFirst(a.Type == berth.DiskMount, b.Type == berth.DiskMount),
 		falseFirst(ra.Revocable < v.Bytes, rb.Revocable < v.Bytes),
+		falseFirst(a.ID != v.Near, b.ID != v.Near),
 		falseFirst(a.Type == berth.DiskRoot, b.Type == berth.DiskRoot),
 		tighter,
 	)

@@ -129,6 +129,7 @@ func (s *summary) addDisk(m cluster.Machine, i int) {
 	s.ReservedBytes += h.Firm + h.Revocable
 	s.TrashBytes += h.Trash
 	s.OrphanBytes += h.Orphans
+	s.SnapshotBytes += h.Snapshots
 	trouble := cmp.Or(s.sightings.Copied(m.Node.Name, d), m.Trouble(i))
 	if eligible.Lost(m.Object) {
 		trouble = "is on a node that is not ready, or gone"

@@ -65,7 +65,7 @@ func Volumes(pool string, fleet []cluster.Machine) (names []string) {
 	for _, m := range fleet {
 		for _, r := range m.Ledger.Spec.Reservations {
 			if r.Pool == pool {
-				names = append(names, fmt.Sprintf("%s (%s, %s on %s)", r.Claim, r.ID, r.State, m.Node.Name))
+				names = append(names, fmt.Sprintf("%s (%s, %s on %s)", r.Holder(), r.ID, r.State, m.Node.Name))
 			}
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/delay"
 	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -81,6 +82,10 @@ func Decide(w *World, m Memory, grace time.Duration, now time.Time) Plan {
 		p.unchosen(w, grace)
 	case w.admissible():
 		// Should the ledger controller disagree, its write brings this claim back here.
+	case w.Prime, w.Demand == nil && claims.Populated(w.Claim):
+		// A populator copies the selected node once.
+	case w.Demand != nil && w.Demand.Populating():
+		p.awaitRoom(w, node, grace)
 	case w.Demand == nil:
 		// Left on the claim, the annotation would pin whichever pod comes next.
 		if p.Alarm.Due(m.since.Add(grace)) {
@@ -117,6 +122,22 @@ func (p *Plan) handBack(w *World, unbound []*corev1.PersistentVolumeClaim) {
 		if claims.SelectedNode(c) != "" {
 			p.Select = append(p.Select, Selection{Claim: c})
 		}
+	}
+}
+
+// awaitRoom says why a pod waits on the node that its populator has taken up.
+func (p *Plan) awaitRoom(w *World, node string, grace time.Duration) {
+	p.Alarm.Due(p.Alarm.Now.Add(grace))
+	if w.Fleet == nil {
+		return
+	}
+	refusal := w.Demand.Refusal
+	if refusal == nil {
+		_, refusal = cluster.Fit(cluster.Candidates(w.Fleet, eligible.For(&w.Demand.Pod.Spec), node), w.Demand.Volumes)
+	}
+	if answer := diagnosis.Refused(refusal); answer != nil {
+		answer.NextStep = "Its populator keeps it on " + node + ": make room there, or create its claims again."
+		p.tell(answer)
 	}
 }
 

@@ -22,6 +22,8 @@ type World struct {
 	Answer *diagnosis.Answer
 	// Demand is nil if no pod waits for the claim.
 	Demand *cluster.Demand
+	// Prime says that the claim is a populator's own, for a claim that waits on the same node.
+	Prime bool
 	// Chosen is the claim's selected node, as far as it exists.
 	Chosen cluster.Machine
 	// Fleet is read only if NeedsFleet says so.
@@ -30,7 +32,7 @@ type World struct {
 
 // NeedsFleet spares the usual claim, which is admitted where it was sent, a look at every node.
 func (w *World) NeedsFleet(now time.Time, grace time.Duration) bool {
-	if w.Demand == nil || !w.leads() {
+	if w.Demand == nil || !w.leads() || w.Prime {
 		return false
 	}
 	if node := claims.SelectedNode(w.Claim); node != "" {

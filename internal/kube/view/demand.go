@@ -3,6 +3,7 @@ package view
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -71,6 +72,9 @@ func (v *View) addClaim(
 	}
 	d.Unbound = append(d.Unbound, c)
 	request, refusal, ours, err := v.request(ctx, c, volume, pools, d.Pod)
+	if ours && refusal == nil && err == nil && !claims.Refilled(d.Pod, volume) {
+		refusal, err = v.addSource(ctx, d, c, &request)
+	}
 	if ours {
 		d.Claims, d.Volumes = append(d.Claims, c), append(d.Volumes, request)
 	}
@@ -78,6 +82,29 @@ func (v *View) addClaim(
 		d.Refuse(refusal.Reason, "claim %s: %s", c.Name, refusal.Message)
 	}
 	return err
+}
+
+// addSource says what fills a claim that has a data source and no reservation, or why nothing can.
+func (v *View) addSource(
+	ctx context.Context, d *cluster.Demand, c *corev1.PersistentVolumeClaim, request *placement.Volume,
+) (*placement.Refusal, error) {
+	if kind, _ := claims.Source(c); kind == claims.NoSource {
+		return nil, nil
+	}
+	chosen, err := v.locate(ctx, c)
+	if err != nil || chosen.Reservation != nil {
+		return nil, err
+	}
+	source, err := v.Source(ctx, c)
+	if d.Sources == nil {
+		d.Sources = map[string]cluster.Source{}
+	}
+	d.Sources[c.Name], request.Near = source, source.Near()
+	if source.Refusal == nil && chosen.Inventory != nil && chosen.Ledger.Scanned() && chosen.CannotCopy() != "" {
+		why := fmt.Sprintf("the agent on %s %s", chosen.Node.Name, chosen.CannotCopy())
+		return &placement.Refusal{Reason: berth.ReasonSourceNotReady, Message: why}, err
+	}
+	return source.Refusal, err
 }
 
 // Request reads one unbound claim. It reports whether the claim is Berth's, and why no node could

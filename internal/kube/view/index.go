@@ -18,8 +18,9 @@ import (
 
 // The cache's indexes.
 const (
-	byNode  = "berth.node"
-	byClaim = "berth.claim"
+	byNode   = "berth.node"
+	byClaim  = "berth.claim"
+	bySource = "berth.source"
 	// ByTask indexes pods, claims and revisions.
 	ByTask = "berth.task"
 )
@@ -50,6 +51,14 @@ func AddIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 			}
 			return nil
 		}),
+		indexer.IndexField(ctx, &berth.DiskLedger{}, bySource, func(o client.Object) (nodes []string) {
+			for _, r := range cluster.Pointers(o.(*berth.DiskLedger).Spec.Reservations) {
+				if r.Fill != nil {
+					nodes = append(nodes, r.Fill.From.Node)
+				}
+			}
+			return nodes
+		}),
 		indexer.IndexField(ctx, &corev1.PersistentVolume{}, byNode, func(o client.Object) []string {
 			if at, ours := volumes.Locate(o.(*corev1.PersistentVolume)); ours {
 				return []string{at.Node}
@@ -64,6 +73,16 @@ func (v *View) VolumesOn(ctx context.Context, node string) ([]*corev1.Persistent
 	var list corev1.PersistentVolumeList
 	err := v.List(ctx, &list, client.MatchingFields{byNode: node}, client.UnsafeDisableDeepCopy)
 	return byAge(cluster.Pointers(list.Items)), err
+}
+
+// FillingFrom names the nodes that have a copy under way from one.
+func (v *View) FillingFrom(ctx context.Context, node string) (names []string, err error) {
+	var list berth.DiskLedgerList
+	err = v.List(ctx, &list, client.MatchingFields{bySource: node}, client.UnsafeDisableDeepCopy)
+	for _, l := range cluster.Pointers(list.Items) {
+		names = append(names, l.Name)
+	}
+	return names, err
 }
 
 // Selecting lists the unbound claims for which the scheduler has chosen a node, oldest first.

@@ -67,6 +67,13 @@ func PodsForMove(ctx context.Context, live client.Reader, namespace string) (pod
 	}
 }
 
+// PodsOn lists a node's pods, whole, from the API server.
+func PodsOn(ctx context.Context, live client.Reader, node string) ([]*corev1.Pod, error) {
+	var pods corev1.PodList
+	err := live.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node})
+	return cluster.Pointers(pods.Items), err
+}
+
 func schedulingPart(pod corev1.Pod) *corev1.Pod {
 	pod.Spec.Volumes = trimPodSpec(&pod).Volumes
 	if len(pod.Spec.Volumes) == 0 {

@@ -1,6 +1,7 @@
 package view
 
 import (
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -22,7 +23,7 @@ func Scheme() *runtime.Scheme {
 	kinds := runtime.NewSchemeBuilder(
 		berth.AddToScheme, corev1.AddToScheme, appsv1.AddToScheme, policyv1.AddToScheme, storagev1.AddToScheme,
 		schedulingv1.AddToScheme, coordinationv1.AddToScheme, rbacv1.AddToScheme,
-		authenticationv1.AddToScheme, authorizationv1.AddToScheme,
+		authenticationv1.AddToScheme, authorizationv1.AddToScheme, snapshotv1.AddToScheme,
 	)
 	utilruntime.Must(kinds.AddToScheme(scheme))
 	return scheme

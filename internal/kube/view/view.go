@@ -92,6 +92,20 @@ func (v *View) Machine(ctx context.Context, name string) (m cluster.Machine, err
 	return m, err
 }
 
+// Machines reads those of some nodes that have a ledger, each once.
+func (v *View) Machines(ctx context.Context, names []string) (fleet []cluster.Machine, err error) {
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		m, err := v.Machine(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		if m.Inventory != nil {
+			fleet = append(fleet, m)
+		}
+	}
+	return fleet, nil
+}
+
 // Fleet lists every node that has a ledger, by name.
 func (v *View) Fleet(ctx context.Context) ([]cluster.Machine, error) {
 	var ledgers berth.DiskLedgerList

@@ -11,7 +11,17 @@ import (
 )
 
 // Volume follows a claim to its disk.
-func (v *View) Volume(ctx context.Context, c *corev1.PersistentVolumeClaim) (found cluster.Volume, err error) {
+func (v *View) Volume(ctx context.Context, c *corev1.PersistentVolumeClaim) (cluster.Volume, error) {
+	found, err := v.locate(ctx, c)
+	if err != nil || found.Reservation != nil || found.PV != nil || c.Spec.VolumeName != "" {
+		return found, err
+	}
+	source, err := v.Source(ctx, c)
+	found.NoSource = source.Refusal
+	return found, err
+}
+
+func (v *View) locate(ctx context.Context, c *corev1.PersistentVolumeClaim) (found cluster.Volume, err error) {
 	found.Claim = c
 	name, node := c.Spec.VolumeName, claims.SelectedNode(c)
 	if name == "" {

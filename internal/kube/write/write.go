@@ -81,6 +81,22 @@ func Ledger(ctx context.Context, c client.Writer, l *berth.DiskLedger) error {
 	return nil
 }
 
+// LedgerSpec is conditional on the ledger's spec alone. A copying agent reports so often that a step which
+// takes long to decide would otherwise never get its write in.
+func LedgerSpec(ctx context.Context, c client.Writer, live client.Reader, l *berth.DiskLedger) error {
+	for tries := 1; ; tries++ {
+		err := Ledger(ctx, c, l)
+		if !apierrors.IsConflict(err) || tries == 3 {
+			return err
+		}
+		var now berth.DiskLedger
+		if live.Get(ctx, client.ObjectKeyFromObject(l), &now) != nil || now.UID != l.UID || now.Generation != l.Generation {
+			return err
+		}
+		l.ObjectMeta = now.ObjectMeta
+	}
+}
+
 // Delete deletes that very object. One that is gone already is no error.
 func Delete(ctx context.Context, c client.Writer, object client.Object, opts ...client.DeleteOption) error {
 	uid := object.GetUID()

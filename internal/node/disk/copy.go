@@ -20,8 +20,10 @@ type History struct {
 	Generation int64 `json:"generation,omitempty"`
 	// Offered says that a target may have the next generation.
 	Offered bool `json:"offered,omitempty"`
-	// Token is set on a move's target until it is committed. It is Unsealed while the copy is partial.
+	// Token is set on a target until it is committed. It is Unsealed while the copy is partial.
 	Token string `json:"token,omitempty"`
+	// Reflinked says that it was made to share blocks with its source.
+	Reflinked bool `json:"reflinked,omitempty"`
 }
 
 // Unsealed is the token of a copy that is not whole.
@@ -59,7 +61,7 @@ func (v Volume) Kept() History {
 	case h.Token != "":
 		h.Generation++
 	}
-	return History{Lineage: h.Lineage, Generation: h.Generation}
+	return History{Lineage: h.Lineage, Generation: h.Generation, Reflinked: h.Reflinked}
 }
 
 // BeginCopy makes the folder that a move fills, or finishes one that a crash left half made.
@@ -83,9 +85,17 @@ func (d *Disk) PrepareQuota(ctx context.Context, v Volume) error {
 	return d.SetQuota(ctx, v, 0)
 }
 
+// MarkReflinked records that a copy is about to share blocks, which scans must then look for.
+func (d *Disk) MarkReflinked(v *Volume) error {
+	record := v.Record
+	record.Reflinked = true
+	return d.SetRecord(v, record)
+}
+
 // Seal marks a copy whole. No pod can start on it until it is opened.
 func (d *Disk) Seal(v *Volume, h History) error {
 	record := v.Record
+	h.Reflinked = record.Reflinked
 	record.History = h
 	if err := d.SetRecord(v, record); err != nil {
 		return err

@@ -90,7 +90,7 @@ func TestFormatOneIsRead(t *testing.T) {
 	d, err := f.host.Reopen("/mnt/d", "d-one")
 	f.Expect(err).NotTo(HaveOccurred())
 	defer d.Close()
-	record := Record{1, "p", 5, "n", "t-2-r3.v", "u", "t", 2, 3, "v", History{}}
+	record := Record{1, "p", 5, "n", "t-2-r3.v", "u", "t", 2, 3, "v", Snapshot{}, false, History{}}
 	f.Expect(d.Volumes()).To(Equal(map[string]Volume{first: {first, true, Live, record, false}}))
 }
 
@@ -248,15 +248,15 @@ func TestUsageCountsBlocksOnceAndFollowsNoLink(t *testing.T) {
 	} {
 		f.Expect(step).To(Succeed())
 	}
-	f.Expect(f.Measure(context.Background(), v, NewScanLimit(1e6))).
+	f.Expect(f.Measure(context.Background(), v, NewScanLimit(1e6), nil)).
 		To(And(HaveField("Bytes", BeNumerically("~", 1<<20, 16<<10)), HaveField("Inodes", int64(3))))
 
 	f.dig(data, 2000)
-	f.Expect(f.Measure(context.Background(), v, NewScanLimit(1e6))).To(HaveField("Inodes", int64(4003)))
+	f.Expect(f.Measure(context.Background(), v, NewScanLimit(1e6), nil)).To(HaveField("Inodes", int64(4003)))
 	// At one entry a second, the limiter knows at once that a batch would miss the deadline.
 	soon, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	f.Expect(f.Measure(soon, v, NewScanLimit(1))).Error().To(MatchError(ContainSubstring("deadline")))
+	f.Expect(f.Measure(soon, v, NewScanLimit(1), nil)).Error().To(MatchError(ContainSubstring("deadline")))
 	f.Expect(f.Erase(context.Background(), v)).To(Succeed())
 }
 

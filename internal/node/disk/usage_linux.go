@@ -27,11 +27,24 @@ func NewScanLimit(perSecond int) *rate.Limiter {
 
 // Measure counts allocated blocks, so a sparse file counts for what it holds, and counts a file
 // with several links once. The volume's own folder and record are not its user's, and are left out.
-func (d *Disk) Measure(ctx context.Context, v Volume, limit *rate.Limiter) (Usage, error) {
+// shared, unless it is nil, is told of the blocks that files share.
+func (d *Disk) Measure(ctx context.Context, v Volume, limit *rate.Limiter, shared *Sharing) (Usage, error) {
+	return d.measure(ctx, v.contentDir(), limit, shared, visitor{})
+}
+
+// measure shows the entries and mounts to another visitor first, as far as that has functions for them.
+func (d *Disk) measure(
+	ctx context.Context, dir string, limit *rate.Limiter, shared *Sharing, first visitor,
+) (Usage, error) {
 	var usage Usage
 	linked := map[uint64]struct{}{}
 	seen := 0
-	count := func(_ int, _ string, st *unix.Statx_t) error {
+	count := func(parent int, name string, st *unix.Statx_t) error {
+		if first.entry != nil {
+			if err := first.entry(parent, name, st); err != nil {
+				return err
+			}
+		}
 		if seen++; seen%scanBatch == 0 {
 			if err := limit.WaitN(ctx, scanBatch); err != nil {
 				return err
@@ -43,7 +56,7 @@ func (d *Disk) Measure(ctx context.Context, v Volume, limit *rate.Limiter) (Usag
 			}
 			linked[st.Ino] = struct{}{}
 		}
-		bytes := int64(st.Blocks) * 512
+		bytes := shared.measure(parent, name, st)
 		usage.Bytes += bytes
 		usage.Inodes++
 		if d.FS.Type == "btrfs" && st.Size <= btrfsInline && bytes <= btrfsSector {
@@ -57,7 +70,7 @@ func (d *Disk) Measure(ctx context.Context, v Volume, limit *rate.Limiter) (Usag
 		}
 	}
 	err := d.step("measure", func() error {
-		return d.walk(ctx, v.contentDir(), visitor{entry: count, unreadable: skip})
+		return d.walk(ctx, dir, visitor{entry: count, mount: first.mount, unreadable: skip})
 	})
 	if err != nil {
 		// A part of the sum would pass for a volume that has shrunk.

@@ -36,7 +36,20 @@ type Record struct {
 	Index       int32  `json:"index,omitempty"`
 	Incarnation int32  `json:"incarnation,omitempty"`
 	Volume      string `json:"volume,omitempty"`
+	// Snapshot is set on a snapshot, which has a namespace and no claim.
+	Snapshot Snapshot `json:"snapshot,omitzero"`
+	// Gathering says that the import of a whole disk has not renamed all of its files yet.
+	Gathering bool `json:"gathering,omitempty"`
 	History
+}
+
+// Snapshot says which snapshot a volume is.
+type Snapshot struct {
+	Handle       string `json:"handle"`
+	Name         string `json:"name"`
+	Claim        string `json:"claim"`
+	KeepOn       string `json:"keepOn"`
+	RestoreBytes int64  `json:"restoreBytes"`
 }
 
 // Volume is a volume's folder as found on a disk.
@@ -51,6 +64,9 @@ type Volume struct {
 }
 
 var volumeID = regexp.MustCompile(`^v-[0-9a-f]{20}$`)
+
+// ValidID reports whether some text has the form of a volume's ID.
+func ValidID(id string) bool { return volumeID.MatchString(id) }
 
 func (v Volume) dir() string {
 	if v.Trashed {

@@ -2,42 +2,15 @@ package transfer
 
 import (
 	"math"
-	"os"
-	"unsafe"
 
-	"golang.org/x/sys/unix"
+	"berth.dev/berth/internal/node/fiemap"
 )
-
-// The kernel's interface to a file's extents, from linux/fiemap.h.
-const (
-	ioctlFiemap  = 0xc020660b
-	extentLast   = 0x1
-	extentShared = 0x2000
-	extentBatch  = 512
-)
-
-// extent is struct fiemap_extent.
-type extent struct {
-	logical, physical, length int64
-	_                         [2]uint64
-	flags                     uint32
-	_                         [3]uint32
-}
-
-// fiemap is struct fiemap, with room for its answer.
-type fiemap struct {
-	start, length int64
-	_             uint32
-	mapped, count uint32
-	_             uint32
-	extents       [extentBatch]extent
-}
 
 // extents reads where a file's data lies, from its start to its end.
 type extents struct {
 	fd      int
-	request fiemap
-	pending []extent
+	batch   fiemap.Batch
+	pending []fiemap.Extent
 	ended   bool
 }
 
@@ -49,27 +22,26 @@ const (
 
 // at says where an offset's data lies, and up to which offset the data goes on from there.
 func (e *extents) at(offset int64) (place, until int64, err error) {
-	for len(e.pending) > 0 && e.pending[0].logical+e.pending[0].length <= offset {
+	for len(e.pending) > 0 && e.pending[0].Logical+e.pending[0].Length <= offset {
 		e.pending = e.pending[1:]
 	}
 	if len(e.pending) == 0 && !e.ended {
-		e.request = fiemap{start: offset, length: math.MaxInt64 - offset, count: extentBatch}
-		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(e.fd), ioctlFiemap, uintptr(unsafe.Pointer(&e.request)))
-		if errno != 0 {
-			return 0, 0, os.NewSyscallError("fiemap", errno)
+		var more bool
+		if e.pending, more, err = e.batch.Read(e.fd, offset); err != nil {
+			return 0, 0, err
 		}
-		e.pending, e.ended = e.request.extents[:e.request.mapped], e.request.mapped < extentBatch
+		e.ended = !more
 	}
 	if len(e.pending) == 0 {
 		return hole, math.MaxInt64, nil
 	}
 	switch next := e.pending[0]; {
-	case offset < next.logical:
-		return hole, next.logical, nil
-	case next.flags&^(extentLast|extentShared) != 0:
-		return unknown, next.logical + next.length, nil
+	case offset < next.Logical:
+		return hole, next.Logical, nil
+	case next.Flags&^(fiemap.Last|fiemap.Shared) != 0:
+		return unknown, next.Logical + next.Length, nil
 	default:
-		return next.physical + offset - next.logical, next.logical + next.length, nil
+		return next.Physical + offset - next.Logical, next.Logical + next.Length, nil
 	}
 }
 

@@ -41,12 +41,14 @@ func (p *sending) file(dir int, e entry, st *unix.Statx_t, old entry) error {
 	if e = p.describe(e.name, &opened, moment); p.same(e, old) {
 		return p.sameFile(&opened, old)
 	}
-	e.settled = e.settled && !writer && p.stampsWrites
+	// A reflink waits for the writes under way, and cleans every mapped page, so a writer's next one is stamped.
+	cloned := p.Clones != nil && e.size > blockSize
+	e.settled = e.settled && (cloned || !writer) && p.stampsWrites
 	a, err := inode{fd: fd}.attributes(&opened, p.scratch)
 	if err != nil {
 		return err
 	}
-	if p.Clones != nil && e.size > blockSize {
+	if cloned {
 		err = p.clone(fd, e, &opened, old)
 	} else {
 		err = p.content(fd, e, &opened, old)

@@ -272,6 +272,7 @@ func (p *sending) child(dir int, name string, indexed bool) error {
 	if err = p.send(dir, e, &st, old); !errors.Is(err, errOmitted) {
 		return err
 	}
+	p.summary.Omitted = true
 	if p.summary.Changed++; old.kind == kindEnd {
 		return nil
 	}

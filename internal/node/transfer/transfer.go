@@ -37,6 +37,8 @@ type Summary struct {
 	Newest int64
 	// Short says that the receiver left data out for want of room. The next pass may find that room.
 	Short bool
+	// Omitted says that an entry was left out, since it was locked or was replaced under the pass.
+	Omitted bool
 }
 
 // Steady reports whether the trees were equal already, with nothing open for writing.

@@ -266,8 +266,8 @@ spec:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: The most that one move sends in a second while its
-                      pods run. By default there is no limit.
+                    description: The most that one move, clone or snapshot sends in
+                      a second while its pods run. By default there is no limit.
                     maxLength: 24
                     maximum: 9000000000000000000
                     minimum: -9000000000000000000
@@ -365,6 +365,24 @@ spec:
                 - Delete
                 - Retain
                 type: string
+              snapshots:
+                description: Limits on the snapshots of the pool's volumes.
+                properties:
+                  maxBytesPerNamespace:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: The most that one namespace's snapshots reserve,
+                      those in the trash included. By default there is no limit.
+                    maxLength: 24
+                    maximum: 9000000000000000000
+                    minimum: -9000000000000000000
+                    pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a size with a unit, such as 500Gi
+                      rule: type(self) in [string] && self.matches('^[0-9]{1,6}([.][0-9]{1,3})?(Ki|Mi|Gi|Ti|k|M|G|T)$')
+                type: object
             required:
             - disks
             type: object
@@ -531,6 +549,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              snapshotBytes:
+                description: What snapshots hold, outside the trash.
+                format: int64
+                maximum: 9000000000000000000
+                minimum: -9000000000000000000
+                type: integer
               trashBytes:
                 description: What volumes in the trash hold.
                 format: int64

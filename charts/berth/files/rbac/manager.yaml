@@ -26,6 +26,7 @@ rules:
   resources:
   - persistentvolumeclaims
   - persistentvolumes
+  - pods
   - services
   verbs:
   - create
@@ -41,16 +42,6 @@ rules:
   - pods/status
   verbs:
   - patch
-- apiGroups:
-  - ""
-  resources:
-  - pods
-  verbs:
-  - create
-  - delete
-  - list
-  - patch
-  - watch
 - apiGroups:
   - ""
   resources:
@@ -159,6 +150,39 @@ rules:
   - priorityclasses
   verbs:
   - list
+  - watch
+- apiGroups:
+  - snapshot.storage.k8s.io
+  resources:
+  - volumesnapshotclasses
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - snapshot.storage.k8s.io
+  resources:
+  - volumesnapshotcontents
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - snapshot.storage.k8s.io
+  resources:
+  - volumesnapshotcontents/status
+  - volumesnapshots/status
+  verbs:
+  - patch
+- apiGroups:
+  - snapshot.storage.k8s.io
+  resources:
+  - volumesnapshots
+  verbs:
+  - get
+  - list
+  - patch
   - watch
 - apiGroups:
   - storage.k8s.io

@@ -1,0 +1,150 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Consistency is what a clone or a snapshot of a volume in use is sure to hold.
+// +kubebuilder:validation:Enum=Quiet;Stop;PerFile
+type Consistency string
+
+const (
+	// ConsistencyQuiet keeps a copy only if a look after it finds nothing changed.
+	ConsistencyQuiet Consistency = "Quiet"
+	// ConsistencyStop stops the pods for the last pass, and is otherwise Quiet.
+	ConsistencyStop Consistency = "Stop"
+	// ConsistencyPerFile reads each file once, for an application in its own backup mode.
+	ConsistencyPerFile Consistency = "PerFile"
+)
+
+// KeepOn says how far from its source a snapshot is kept.
+type KeepOn string
+
+const (
+	// KeepNearest is the source's own disk, else another, else another node.
+	KeepNearest KeepOn = "Nearest"
+	// KeepOtherDisk is any filesystem but the source's.
+	KeepOtherDisk KeepOn = "OtherDisk"
+	// KeepOtherNode is any node but the source's.
+	KeepOtherNode KeepOn = "OtherNode"
+)
+
+// CopyTerms are what both ends of a copy know of it.
+type CopyTerms struct {
+	// Quiet, Stop or PerFile.
+	Consistency Consistency `json:"consistency"`
+	// How many attempts have failed.
+	// +optional
+	Attempt int32 `json:"attempt,omitempty"`
+	// Shared by copies that are of one instant.
+	// +optional
+	Instant string `json:"instant,omitempty"`
+	// How many those are.
+	// +optional
+	Members int32 `json:"members,omitempty"`
+}
+
+// Fill is on the target of a copy: a clone, a snapshot, or the volume that a rollback makes.
+type Fill struct {
+	CopyTerms `json:",inline"`
+	// The source.
+	From VolumePlace `json:"from"`
+	// The source's agent.
+	// +optional
+	Peer Peer `json:"peer,omitzero"`
+	// Why the last attempt failed. Nothing is copied while this is set.
+	// +optional
+	Failure string `json:"failure,omitempty"`
+	// When the next attempt starts. A failure without it is one that only another source or target mends.
+	// +optional
+	RetryAt *metav1.Time `json:"retryAt,omitempty"`
+}
+
+// Abandoned reports whether a copy, which may be nil, has failed with no next attempt.
+func (f *Fill) Abandoned() bool { return f != nil && f.Failure != "" && f.RetryAt == nil }
+
+// Reader is on the source of a copy, and pins it: the source is not released or moved meanwhile.
+type Reader struct {
+	CopyTerms `json:",inline"`
+	// The target.
+	To VolumePlace `json:"to"`
+	// The target's agent.
+	// +optional
+	Peer Peer `json:"peer,omitzero"`
+	// The most to send in a second while pods run; 0 for no limit.
+	// +optional
+	BytesPerSecond int64 `json:"bytesPerSecond,omitempty"`
+	// Copying. Under Stop, then Closing, Stopping and LastPass, as in a move.
+	Phase MovePhase `json:"phase"`
+	// When the source was closed.
+	// +optional
+	Since *metav1.Time `json:"since,omitempty"`
+	// The pods that are stopped.
+	// +listType=atomic
+	// +optional
+	Pods []types.UID `json:"pods,omitempty"`
+	// Why the pods are not stopped yet.
+	// +optional
+	Waiting string `json:"waiting,omitempty"`
+	// Why they cannot be.
+	// +optional
+	Failure string `json:"failure,omitempty"`
+}
+
+// Snapshot is on a volume that no pod can mount. Its reservation's claim has only a namespace.
+type Snapshot struct {
+	// The ID that it had first. A VolumeSnapshotContent names it by this, wherever it is.
+	Handle VolumeID `json:"handle"`
+	// The VolumeSnapshot that it was taken for.
+	Name string `json:"name"`
+	// The claim that it is of.
+	Claim string `json:"claim"`
+	// Nearest, OtherDisk or OtherNode.
+	KeepOn KeepOn `json:"keepOn"`
+	// The smallest claim that it can fill.
+	RestoreBytes int64 `json:"restoreBytes"`
+	// The VolumeSnapshotContent that it was taken for.
+	// +optional
+	Content string `json:"content,omitempty"`
+	// The copy whose place it takes, since that one's disk is drained.
+	// +optional
+	Replaces VolumeID `json:"replaces,omitempty"`
+	// Whether no VolumeSnapshotContent names it any more. It can then be restored or purged.
+	// +optional
+	Retained bool `json:"retained,omitempty"`
+}
+
+// Import is on a volume that takes over a directory. Its files are measured and its size admitted first.
+// They are renamed only once the reservation has a claim with a UID.
+type Import struct {
+	// The VolumeOperation's name.
+	Operation string `json:"operation"`
+	// The directory, relative to the disk. "." is all that a Mount disk holds.
+	Path string `json:"path"`
+	// Whether the reservation has its size.
+	// +optional
+	Admitted bool `json:"admitted,omitempty"`
+	// The PersistentVolume that had the directory. Its promise ends with the admission.
+	// +optional
+	PersistentVolume string `json:"persistentVolume,omitempty"`
+}
+
+// WholeDisk is the Path of an Import that takes all that a Mount disk holds.
+const WholeDisk = "."
+
+// Holder names the claim or the snapshot that a reservation is for.
+func (r *Reservation) Holder() string {
+	if r.Snapshot != nil {
+		return r.Claim.Namespace + "/snapshot/" + r.Snapshot.Name
+	}
+	return r.Claim.String()
+}
+
+// Pinned reports whether a copy reads from the volume.
+func (r *Reservation) Pinned() bool { return len(r.Readers) > 0 }
+
+// Measuring reports whether a reservation is an import's that has no claim yet.
+func (r *Reservation) Measuring() bool {
+	return r.State == Reserved && r.Import != nil && r.Claim.UID == ""
+}

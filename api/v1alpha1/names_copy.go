@@ -1,0 +1,69 @@
+package v1alpha1
+
+// Parameters of a VolumeSnapshotClass whose driver is Provisioner.
+const (
+	// ParameterConsistency is a Consistency; Quiet by default.
+	ParameterConsistency = "consistency"
+	// ParameterKeepOn is a KeepOn; Nearest by default.
+	ParameterKeepOn = "keepOn"
+)
+
+// Annotations with which a claim or a VolumeSnapshot asks for a copy.
+const (
+	// AnnotationConsistency is the Consistency of a clone of a claim; Quiet by default.
+	AnnotationConsistency = "berth.dev/consistency"
+	// AnnotationTakenWith lists the VolumeSnapshots, this one included, that are of one instant.
+	AnnotationTakenWith = "berth.dev/taken-with"
+	// AnnotationRollbackTo names the VolumeSnapshot that a claim is to go back to. Each value is acted on
+	// once, so to go back again, add RollbackSuffix and any text.
+	AnnotationRollbackTo = "berth.dev/rollback-to"
+	// AnnotationRollbackWith lists the claims, this one included, that go back together.
+	AnnotationRollbackWith = "berth.dev/rollback-with"
+)
+
+// RollbackSuffix ends the snapshot's name in AnnotationRollbackTo.
+const RollbackSuffix = "@"
+
+// Annotations that Berth writes about copies and imports.
+const (
+	// AnnotationRollbacks lists the values of AnnotationRollbackTo that have been acted on, one a line. On
+	// a PersistentVolume they are those that succeeded, and on a claim those that failed too.
+	AnnotationRollbacks = "berth.dev/rollbacks"
+	// AnnotationRollbackStatus is on a claim: a value of AnnotationRollbackTo, a space, and how it stands.
+	AnnotationRollbackStatus = "berth.dev/rollback-status"
+	// AnnotationFrom is on a claim that a task has made with a source, and names that.
+	AnnotationFrom = "berth.dev/from"
+	// AnnotationImported is on another provisioner's PersistentVolume whose files Berth has taken over.
+	AnnotationImported = "berth.dev/imported"
+	// AnnotationClaimName and AnnotationClaimUID are on a VolumeSnapshotContent, and name its source.
+	AnnotationClaimName = "berth.dev/claim"
+	AnnotationClaimUID  = "berth.dev/claim-uid"
+	// AnnotationKeepOn is on a VolumeSnapshotContent, as are AnnotationConsistency and AnnotationTakenWith.
+	AnnotationKeepOn = "berth.dev/keep-on"
+	// AnnotationRefused is on a VolumeSnapshotContent that cannot be taken as it was asked for, and says why.
+	AnnotationRefused = "berth.dev/refused"
+)
+
+// What a snapshot's error, and the text of AnnotationRollbackStatus, begin with.
+const (
+	// PrefixWaiting: it goes on by itself.
+	PrefixWaiting = "Waiting: "
+	// PrefixFailed: it is not tried again.
+	PrefixFailed = "Failed: "
+	// PrefixDone: the rollback is complete.
+	PrefixDone = "Done: "
+)
+
+// Reasons that have to do with copies.
+const (
+	// ReasonFilling: a volume is being filled from its source.
+	ReasonFilling = "Filling"
+	// ReasonSourceNotReady: the claim or snapshot that a volume is to be filled from is absent or out of reach.
+	ReasonSourceNotReady = "SourceNotReady"
+	// ReasonCopyFailed: an attempt to fill a volume has failed, and another follows.
+	ReasonCopyFailed = "CopyFailed"
+	// ReasonRolledBack: of an event on a claim that has gone back to a snapshot.
+	ReasonRolledBack = "RolledBack"
+	// ReasonRollbackFailed: of an event on a claim that keeps its data.
+	ReasonRollbackFailed = "RollbackFailed"
+)

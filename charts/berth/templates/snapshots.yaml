@@ -1,0 +1,61 @@
+{{- $names := list }}
+{{- range .Values.snapshotClasses }}
+{{- $names = append $names .name }}
+---
+apiVersion: snapshot.storage.k8s.io/v1
+kind: VolumeSnapshotClass
+metadata:
+  name: {{ quote .name }}
+  {{- if .default }}
+  annotations: {snapshot.storage.kubernetes.io/is-default-class: "true"}
+  {{- end }}
+driver: local.berth.dev
+deletionPolicy: {{ .deletionPolicy | default "Delete" }}
+parameters:
+  consistency: {{ .consistency | default "Quiet" }}
+  keepOn: {{ .keepOn | default "Nearest" }}
+{{- end }}
+{{- if $names }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-snapshot-view
+  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+rules:
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-snapshot-edit
+  labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true", rbac.authorization.k8s.io/aggregate-to-admin: "true"}
+rules:
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [create, update, patch, delete, deletecollection]
+---
+# The upstream controller reports that a local volume has no CSI driver, a moment before Berth answers. Some
+# backup tools give up on the first error that they see.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: berth-snapshot}
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [snapshot.storage.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [volumesnapshots/status]}
+  matchConditions:
+    - name: has-a-class-of-berth
+      expression: {{ printf "object.spec.?volumeSnapshotClassName.orValue('') in %s" (toJson $names) | quote }}
+  validations:
+    - expression: "!object.?status.?error.?message.orValue('').contains('cannot find CSI PersistentVolumeSource')"
+      message: Berth takes this snapshot, and needs no CSI driver
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: berth-snapshot}
+spec: {policyName: berth-snapshot, validationActions: [Deny]}
+{{- end }}

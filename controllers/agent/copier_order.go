@@ -1,0 +1,101 @@
+package agent
+
+import (
+	berth "berth.dev/berth/api/v1alpha1"
+)
+
+// endKey names one end of a move or a copy. No target's ID is used twice.
+type endKey struct {
+	target berth.VolumeID
+	sends  bool
+}
+
+// order is what the ledger says to one end.
+type order struct {
+	endKey
+	from, to berth.VolumePlace
+	peer     berth.Peer
+	// terms are zero for a move.
+	terms berth.CopyTerms
+	// limit is the most that a target may hold.
+	limit int64
+
+	// The rest is a source's.
+	phase                       berth.MovePhase
+	bytesPerSecond, shadowBytes int64
+	// token is that under which it is to be closed.
+	token string
+	// unwitnessed says that no kubelet has vouched for the stop of all that may write.
+	unwitnessed bool
+}
+
+// copyToken stands for a move's token in a copy, whose truth rests on no closing.
+const copyToken = "copy"
+
+// volume is the ID of this end's own folder.
+func (o order) volume() berth.VolumeID {
+	if o.sends {
+		return o.from.Volume
+	}
+	return o.to.Volume
+}
+
+func (o order) remote() bool { return o.from.Node != o.to.Node }
+
+func (o order) blank() berth.CopyStatus {
+	return berth.CopyStatus{To: o.target, Attempt: o.terms.Attempt}
+}
+
+// ordersOf lists the ends that a reservation of a node has.
+func ordersOf(node string, r *berth.Reservation) (orders []order) {
+	switch {
+	case r.Leaving() && r.Move.Rollback == "":
+		orders = append(orders, leavingOrder(r))
+	case r.Fill != nil && r.Fill.Failure == "", r.Fill == nil && r.Arriving():
+		orders = append(orders, fillingOrder(node, r))
+	}
+	for i := range r.Readers {
+		orders = append(orders, readingOrder(node, r, &r.Readers[i]))
+	}
+	return orders
+}
+
+func leavingOrder(r *berth.Reservation) order {
+	m := r.Move
+	return order{
+		endKey: endKey{m.To.Volume, true}, from: m.From, to: m.To, peer: m.Peer, phase: m.Phase, token: m.Token,
+		bytesPerSecond: m.BytesPerSecond, shadowBytes: m.ShadowBytes, unwitnessed: len(m.Pods) == 0 || m.NotBefore != nil,
+	}
+}
+
+func fillingOrder(node string, r *berth.Reservation) order {
+	o := order{endKey: endKey{r.ID, false}, to: placeOf(node, r), limit: r.Bytes}
+	if r.Fill != nil {
+		o.from, o.peer, o.terms = r.Fill.From, r.Fill.Peer, r.Fill.CopyTerms
+	} else {
+		o.from, o.peer = r.Move.From, r.Move.Peer
+	}
+	return o
+}
+
+func readingOrder(node string, r *berth.Reservation, reader *berth.Reader) order {
+	return order{
+		endKey: endKey{reader.To.Volume, true}, from: placeOf(node, r), to: reader.To, peer: reader.Peer,
+		terms: reader.CopyTerms, phase: reader.Phase, token: copyToken, bytesPerSecond: reader.BytesPerSecond,
+	}
+}
+
+func placeOf(node string, r *berth.Reservation) berth.VolumePlace {
+	return berth.VolumePlace{Node: node, Disk: r.Disk, Path: r.Path, Volume: r.ID}
+}
+
+// ordersIn lists the ends of a ledger, which may be nil.
+func ordersIn(l *berth.DiskLedger) map[endKey]order {
+	orders := map[endKey]order{}
+	for i := 0; l != nil && i < len(l.Spec.Reservations); i++ {
+		for _, o := range ordersOf(l.Name, &l.Spec.Reservations[i]) {
+			orders[o.endKey] = o
+		}
+	}
+	return orders
+}

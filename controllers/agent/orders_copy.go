@@ -1,0 +1,129 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/node/disk"
+)
+
+// fill makes the target of a move or a copy, and sees that it is being copied into.
+func (v *visit) fill(ctx context.Context, r berth.Reservation, vol *disk.Volume, status *berth.VolumeStatus) error {
+	status.State = berth.VolumeFilling
+	o, last := fillingOrder(v.ledger.Name, &r), v.last[r.ID].Copy
+	if (last != nil && last.Failure != "" && last.Attempt == o.terms.Attempt) || (r.Fill != nil && r.Fill.Failure != "") {
+		status.Copy = last
+		return nil
+	}
+	if !v.agent.copier.busy(r.ID) {
+		if err := v.beginCopy(ctx, r, vol); errors.Is(err, errLater) {
+			return err
+		} else if err != nil {
+			status.Copy = new(o.blank())
+			status.Copy.Failure = notice.Clip(err.Error(), 512)
+			return nil
+		}
+	}
+	status.Copy = v.agent.copier.fill(o, v.mayShare(r))
+	return nil
+}
+
+// mayShare reports whether a target may share blocks with its source, where the filesystem can.
+func (v *visit) mayShare(r berth.Reservation) bool {
+	if r.Fill == nil {
+		// A write to a shared block takes a new one first, which a volume near its quota does not have.
+		return !v.quotas()
+	}
+	return !slices.ContainsFunc(v.ledger.Status.Disks, func(d berth.DiskStatus) bool {
+		return d.Filesystem == v.status.Filesystem && !inventory.Reflinks(&d)
+	})
+}
+
+func (v *visit) beginCopy(ctx context.Context, r berth.Reservation, vol *disk.Volume) (err error) {
+	if vol.ID == "" {
+		if err := v.checkRoom(r); err != nil {
+			return err
+		}
+	} else if *vol, err = v.disk.Find(vol.ID); err != nil || vol.Content != disk.None {
+		// The copy has been sealed since this pass listed the disk.
+		return err
+	}
+	record := recordOf(r)
+	record.Reflinked = vol.Record.Reflinked
+	if *vol, err = v.disk.BeginCopy(string(r.ID), record); err != nil || !v.quotas() {
+		return err
+	}
+	return v.disk.PrepareQuota(ctx, *vol)
+}
+
+// open lets pods at a target. A relocated one may be held by Evict, which keep sees to.
+func (v *visit) open(vol *disk.Volume) error {
+	if vol.Record.Token == "" {
+		return nil
+	}
+	return v.disk.SetContent(vol, disk.Live)
+}
+
+// offer serves a source, and closes it if its move or a copy says so. It counts as closed on a read-only
+// disk, where no folder can be renamed and no pod can write.
+func (v *visit) offer(r berth.Reservation, vol *disk.Volume, status *berth.VolumeStatus, closing bool) (err error) {
+	if closing {
+		if err = v.close(r, vol); err == nil || errors.Is(err, syscall.EROFS) {
+			status.State, err = berth.VolumeClosed, nil
+		}
+	}
+	report := func(c berth.CopyStatus, o order) berth.CopyStatus {
+		if use := v.agent.meters.use(v.fs.ID, r.ID); use != nil {
+			c.TotalBytes = use.Bytes
+		}
+		c.TotalBytes = max(c.TotalBytes, c.CoveredBytes)
+		if err != nil && o.phase != berth.MoveCopying {
+			c.Failure = notice.Clip(fmt.Sprintf("it cannot be closed: %v", err), 512)
+		}
+		return c
+	}
+	closedUnder := func(o order) string {
+		if status.State == berth.VolumeClosed && o.phase != berth.MoveCopying {
+			return o.token
+		}
+		return ""
+	}
+	for i := range r.Readers {
+		o := readingOrder(v.ledger.Name, &r, &r.Readers[i])
+		status.Reads = append(status.Reads, report(*v.agent.copier.offer(o, closedUnder(o)), o))
+	}
+	if !r.Leaving() {
+		return err
+	}
+	if o := leavingOrder(&r); r.Move.Rollback == "" {
+		status.Copy = new(report(*v.agent.copier.offer(o, closedUnder(o)), o))
+	} else {
+		// Nothing is copied from what a rollback replaces.
+		status.Copy = new(report(berth.CopyStatus{To: o.target, Token: closedUnder(o)}, o))
+	}
+	return err
+}
+
+// close keeps new pods off a source. Only a move's target continues the source's history.
+func (v *visit) close(r berth.Reservation, vol *disk.Volume) error {
+	if r.Leaving() && r.Move.Rollback == "" {
+		return v.disk.Offer(vol)
+	}
+	return v.disk.SetContent(vol, disk.Held)
+}
+
+// sweepScratch removes what the copier has left in a folder that no move or copy has.
+func (v *visit) sweepScratch(ctx context.Context, r berth.Reservation, vol disk.Volume, state berth.VolumeState) {
+	if vol.HasScratch && r.Move == nil && r.Fill == nil && state != berth.VolumeErasing && !v.agent.copier.busy(r.ID) {
+		// A failure is logged, and tried again.
+		_, _ = v.background(ctx, "sweep "+vol.ID, func(_ context.Context, d *disk.Disk) error {
+			return d.RemoveScratch(vol)
+		})
+	}
+}

@@ -1,0 +1,65 @@
+package agent
+
+import (
+	"context"
+	"errors"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/node/disk"
+)
+
+// keepSnapshot holds a snapshot where no pod can start on it, and says once how much it holds.
+func (v *visit) keepSnapshot(
+	ctx context.Context, r berth.Reservation, vol *disk.Volume, status *berth.VolumeStatus,
+) error {
+	record := recordOf(r)
+	record.History = vol.Kept()
+	err := errors.Join(v.disk.Move(vol, vol.ID, false), v.disk.SetRecord(vol, record), v.disk.SetContent(vol, disk.Held))
+	if status.NeedsBytes = v.last[r.ID].NeedsBytes; status.NeedsBytes > 0 || err != nil {
+		return err
+	}
+	// The meters' last scan may be of the partial copy.
+	whole, limit := *vol, v.agent.meters.limit
+	m := v.measure(ctx, r.ID, func(ctx context.Context, d *disk.Disk) (disk.Usage, error) {
+		return d.Measure(ctx, whole, limit, nil)
+	})
+	if m != nil && m.err == nil && m.Skipped == "" {
+		// The extra mebibyte is for the folder, and for the extent maps of a copy that shares no block.
+		status.NeedsBytes = bytesize.WholeMi(m.Bytes) + bytesize.Mi
+	}
+	return nil
+}
+
+// measurement is the outcome of one walk over files that do not change.
+type measurement struct {
+	disk.Usage
+	err error
+}
+
+// measure walks once for a volume, in the background. It returns nil until that has ended.
+func (v *visit) measure(
+	ctx context.Context, id berth.VolumeID, walk func(context.Context, *disk.Disk) (disk.Usage, error),
+) *measurement {
+	if m := v.measured(id); m != nil {
+		return m
+	}
+	results := &v.memory.measured
+	// A disk that cannot be opened is tried again, and reported by the pass itself.
+	done, _ := v.background(ctx, "measure "+string(id), func(ctx context.Context, d *disk.Disk) error {
+		usage, err := walk(ctx, d)
+		if ctx.Err() == nil {
+			results.Store(id, &measurement{usage, err})
+		}
+		return ctx.Err()
+	})
+	briefly(done)
+	return v.measured(id)
+}
+
+func (v *visit) measured(id berth.VolumeID) *measurement {
+	if m, known := v.memory.measured.Load(id); known {
+		return m.(*measurement)
+	}
+	return nil
+}

@@ -1,0 +1,97 @@
+package snapshot
+
+import (
+	"context"
+	"time"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/snapshots"
+	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/retry"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
+)
+
+// requests makes a content for each snapshot of one of Berth's volumes.
+type requests struct{ *shared }
+
+func setupRequests(mgr ctrl.Manager, s *shared) error {
+	return ctrl.NewControllerManagedBy(mgr).Named("snapshot-request").
+		For(&snapshots.Snapshot{}).
+		WithOptions(retry.Controller(2, time.Minute)).
+		Complete(requests{s})
+}
+
+func (r requests) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	s, err := view.Find[snapshots.Snapshot](ctx, r.view, req.Namespace, req.Name)
+	if s == nil || !snapshots.Untaken(s) {
+		return ctrl.Result{}, err
+	}
+	if content, err := view.Find[snapshots.Content](ctx, r.view, "", snapshots.ContentName(s)); content != nil || err != nil {
+		return ctrl.Result{}, err
+	}
+	// Claims and classes are not watched: most snapshots find both, and the rest are looked at less and less.
+	later := ctrl.Result{RequeueAfter: min(max(time.Since(s.CreationTimestamp.Time)/4, r.answer/100), 2*r.answer)}
+	claim, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, s.Namespace, *s.Spec.Source.PersistentVolumeClaimName)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	if claim == nil || claim.Status.Phase != corev1.ClaimBound {
+		return later, nil
+	}
+	v, err := r.view.Volume(ctx, claim)
+	at, ours := volumes.Locate(v.PV)
+	switch {
+	case err != nil:
+		return ctrl.Result{}, err
+	case ours:
+		return result(later.RequeueAfter, r.answerWithContent(ctx, s, claim, at))
+	case v.PV == nil:
+		return later, nil
+	default:
+		return ctrl.Result{}, r.refuseStranger(ctx, s)
+	}
+}
+
+// refuseStranger speaks if a class of Berth's is named for another provisioner's claim.
+func (r requests) refuseStranger(ctx context.Context, s *snapshots.Snapshot) error {
+	class, err := view.Find[snapshots.Class](ctx, r.view, "", ptr.Deref(s.Spec.VolumeSnapshotClassName, ""))
+	if class != nil && class.Driver == berth.Provisioner {
+		r.warn(s, "its class is Berth's, and its claim is another provisioner's")
+	}
+	return err
+}
+
+func (r requests) warn(s *snapshots.Snapshot, message string) {
+	write.Event(r.events, notice.Notice{
+		Regarding: s, Type: corev1.EventTypeWarning, Reason: berth.ReasonCopyFailed, Message: message,
+	})
+}
+
+func (r requests) answerWithContent(
+	ctx context.Context, s *snapshots.Snapshot, claim *corev1.PersistentVolumeClaim, at volumes.Location,
+) error {
+	var classes snapshotv1.VolumeSnapshotClassList
+	if err := r.view.List(ctx, &classes, client.UnsafeDisableDeepCopy); err != nil {
+		return err
+	}
+	class, refusal := snapshots.ClassFor(ptr.Deref(s.Spec.VolumeSnapshotClassName, ""), cluster.Pointers(classes.Items))
+	switch {
+	case refusal != nil:
+		r.warn(s, refusal.Error())
+		return nil //nolint:nilerr // It is the user's to mend.
+	case s.Spec.VolumeSnapshotClassName == nil:
+		// The upstream controller goes no further with a snapshot that has no class.
+		return write.Patch(ctx, r.client, s, func(s *snapshots.Snapshot) { s.Spec.VolumeSnapshotClassName = &class.Name })
+	default:
+		return client.IgnoreAlreadyExists(r.client.Create(ctx, snapshots.NewContent(s, class, claim, at)))
+	}
+}

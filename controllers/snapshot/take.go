@@ -1,0 +1,134 @@
+package snapshot
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/snapshots"
+	"berth.dev/berth/internal/kube/retry"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
+)
+
+// taking sees each content through to its handle. It has one worker, so that a namespace's limit holds.
+type taking struct{ *shared }
+
+func setupTaking(mgr ctrl.Manager, s *shared) error {
+	return ctrl.NewControllerManagedBy(mgr).Named("snapshot-take").
+		For(&snapshots.Content{}).
+		Watches(&berth.DiskLedger{}, handler.EnqueueRequestsFromMapFunc(beingTaken)).
+		WithOptions(retry.Controller(1, 10*time.Second)).
+		Complete(taking{s})
+}
+
+func beingTaken(_ context.Context, o client.Object) (requests []reconcile.Request) {
+	for _, r := range cluster.Pointers(o.(*berth.DiskLedger).Spec.Reservations) {
+		if r.Snapshot != nil && r.State == berth.Filling && r.Snapshot.Replaces == "" {
+			requests = append(requests, view.Key("", r.Snapshot.Content))
+		}
+	}
+	return requests
+}
+
+func (t taking) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	c, err := view.Find[snapshots.Content](ctx, t.view, "", req.Name)
+	switch {
+	case !snapshots.Ours(c) || snapshots.Handle(c) != "":
+		return ctrl.Result{}, err
+	case c.DeletionTimestamp != nil:
+		// This fails if it has got a handle since. What was copied for it goes when it has gone.
+		return result(0, t.free(ctx, c))
+	case snapshots.Failed(c):
+		return ctrl.Result{}, nil
+	}
+	w, err := t.observe(ctx, c)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	step := snapshots.Take(w, t.options())
+	if len(step.Ledgers) > 0 && capped(w) {
+		// The cache may lack the snapshot that was admitted a moment ago, on another node.
+		if w.Fleet, err = t.view.Through(t.live).Fleet(ctx); err != nil {
+			return ctrl.Result{}, err
+		}
+		step = snapshots.Take(w, t.options())
+	}
+	return result(step.Alarm.After, t.act(ctx, step))
+}
+
+func capped(w *snapshots.Taking) bool {
+	for _, pool := range w.Pools {
+		if pool.Spec.Snapshots.MaxBytesPerNamespace != nil {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *shared) free(ctx context.Context, c *snapshots.Content) error {
+	if !controllerutil.ContainsFinalizer(c, snapshots.Finalizer) {
+		return nil
+	}
+	return client.IgnoreNotFound(write.Patch(ctx, s.client, c, func(c *snapshots.Content) {
+		controllerutil.RemoveFinalizer(c, snapshots.Finalizer)
+	}))
+}
+
+func (t taking) observe(ctx context.Context, c *snapshots.Content) (w *snapshots.Taking, err error) {
+	w = &snapshots.Taking{}
+	ref := c.Spec.VolumeSnapshotRef
+	names, bad := snapshots.Together(berth.AnnotationTakenWith, c.Annotations[berth.AnnotationTakenWith], ref.Name)
+	if bad != nil {
+		names = []string{ref.Name}
+	}
+	for _, name := range names {
+		m := snapshots.Member{Name: name, Content: c}
+		if name != ref.Name {
+			if m.Content, err = t.contentOf(ctx, ref.Namespace, name); err != nil {
+				return nil, err
+			}
+		}
+		if m.Content != nil {
+			if m.Source, err = t.sourceOf(ctx, m.Content); err != nil {
+				return nil, err
+			}
+		}
+		w.Members = append(w.Members, m)
+	}
+	if w.Pools, err = t.view.Pools(ctx); err != nil {
+		return nil, err
+	}
+	w.Fleet, err = t.view.Fleet(ctx)
+	return w, err
+}
+
+// contentOf finds the content that Berth has made for a snapshot, or returns nil.
+func (t taking) contentOf(ctx context.Context, namespace, name string) (*snapshots.Content, error) {
+	s, err := view.Find[snapshots.Snapshot](ctx, t.view, namespace, name)
+	if s == nil || s.Spec.Source.PersistentVolumeClaimName == nil {
+		return nil, err
+	}
+	c, err := view.Find[snapshots.Content](ctx, t.view, "", snapshots.ContentName(s))
+	if !snapshots.Ours(c) || !snapshots.Names(c, s) {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (t taking) sourceOf(ctx context.Context, c *snapshots.Content) (cluster.Volume, error) {
+	namespace, name := c.Spec.VolumeSnapshotRef.Namespace, c.Annotations[berth.AnnotationClaimName]
+	claim, err := view.Find[corev1.PersistentVolumeClaim](ctx, t.view, namespace, name)
+	if claim == nil || string(claim.UID) != c.Annotations[berth.AnnotationClaimUID] {
+		return cluster.Volume{}, err
+	}
+	return t.view.Volume(ctx, claim)
+}

@@ -1,0 +1,127 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/storage/volume"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/kube/view"
+)
+
+type importOptions struct {
+	claim, fromClaim, size string
+	yes                    bool
+	timeout                time.Duration
+}
+
+func (a *app) importing() *cobra.Command {
+	var o importOptions
+	cmd := &cobra.Command{
+		Use:   "import (NODE PATH --claim NAME | --from-claim NAME)",
+		Short: "Make a claim of a directory that is on a pool's disk already, with no copy",
+		Long: "Rename a directory on a pool's disk into a new volume. PATH may also be a Foreign Mount disk.\n" +
+			"With --from-claim, the directory is that of another provisioner's claim, which is deleted.",
+		Example: "  kubectl berth import node1 /mnt/hdd1/photos --claim photos\n  kubectl berth import --from-claim data-web-0",
+		Args:    cobra.MaximumNArgs(2), ValidArgsFunction: a.completing(nodesThenDisks),
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error { return s.importing(ctx, args, o) }),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&o.claim, "claim", "", "the new claim's name; by default that of --from-claim")
+	flags.StringVar(&o.fromClaim, "from-claim", "", "a claim of local-path-provisioner, or of a static local PersistentVolume")
+	flags.StringVar(&o.size, "size", "", "the volume's size; by default the old claim's, and a tenth more than the files at least")
+	flags.BoolVarP(&o.yes, "yes", "y", false, "do not ask")
+	flags.DurationVar(&o.timeout, "timeout", 10*patience, "how long to wait for the claim to be bound")
+	return cmd
+}
+
+func (s *session) importing(ctx context.Context, args []string, o importOptions) (err error) {
+	ask := &berth.ImportOperation{Namespace: s.namespace, Claim: cmp.Or(o.claim, o.fromClaim), FromClaim: o.fromClaim}
+	switch {
+	case len(args) == 2 && o.claim != "" && o.fromClaim == "":
+		if ask.Node, ask.Path = berth.NodeName(args[0]), berth.AbsolutePath(path.Clean(args[1])); !path.IsAbs(args[1]) {
+			return fmt.Errorf("%s is not an absolute path", args[1])
+		}
+	case len(args) > 0 || o.fromClaim == "":
+		return errors.New("write NODE PATH --claim NAME, or --from-claim NAME")
+	}
+	if o.size != "" {
+		if ask.Bytes, err = claims.ParseSize(o.size); err != nil {
+			return fmt.Errorf("--size is %q; %w", o.size, err)
+		}
+	}
+	if err := s.checkImport(ctx, ask); err != nil {
+		return err
+	}
+	s.printf("%s on %s is renamed into Berth's folder, and becomes claim %s/%s.\n",
+		safe(string(ask.Path)), ask.Node, ask.Namespace, safe(ask.Claim))
+	if ask.FromClaim != "" {
+		s.printf("Claim %s is deleted first, and its files are retained.\n", ask.FromClaim)
+	}
+	if err := s.confirm(o.yes, "Go on?"); err != nil {
+		return err
+	}
+	op, err := s.submit(ctx, "import", berth.VolumeOperationSpec{Import: ask})
+	if err == nil {
+		err = s.await(ctx, op, o.timeout)
+	}
+	if err == nil {
+		s.printf("%s\n", safe(operation.Message(op)))
+	}
+	return err
+}
+
+// checkImport makes the manager's checks, and finds the place of an old claim.
+func (s *session) checkImport(ctx context.Context, ask *berth.ImportOperation) error {
+	all, err := s.census(ctx)
+	if err != nil {
+		return err
+	}
+	w := all.world()
+	if w.Pools, err = s.view.Pools(ctx); err != nil {
+		return err
+	}
+	if ask.FromClaim != "" {
+		if err := s.locateClaim(ctx, w, ask); err != nil {
+			return err
+		}
+	}
+	if w.OnNode, err = view.PodsOn(ctx, s, string(ask.Node)); err != nil {
+		return err
+	}
+	_, err = w.PlanImport(ask)
+	return unlessPassing(err)
+}
+
+func (s *session) locateClaim(ctx context.Context, w *operation.World, ask *berth.ImportOperation) error {
+	var c corev1.PersistentVolumeClaim
+	if err := s.Get(ctx, client.ObjectKey{Namespace: ask.Namespace, Name: ask.FromClaim}, &c); err != nil {
+		return err
+	}
+	pv := w.StaticOf(&c)
+	if pv == nil {
+		return fmt.Errorf("claim %s %w", c.Name, operation.ErrNotLocal)
+	}
+	var nodes []berth.NodeName
+	for _, m := range w.Fleet {
+		if m.Object != nil && volume.CheckNodeAffinity(pv, m.Object.Labels) == nil {
+			nodes = append(nodes, berth.NodeName(m.Node.Name))
+		}
+	}
+	if len(nodes) != 1 {
+		return fmt.Errorf("PersistentVolume %s selects %d of the nodes that pools have, and must select one", pv.Name, len(nodes))
+	}
+	ask.Node, ask.Path = nodes[0], berth.AbsolutePath(lifecycle.StaticPath(pv))
+	return nil
+}

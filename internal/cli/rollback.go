@@ -1,0 +1,134 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/rollback"
+	"berth.dev/berth/internal/core/snapshots"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
+)
+
+type rollbackOptions struct {
+	to        string
+	yes, wait bool
+}
+
+func (a *app) rollback() *cobra.Command {
+	var o rollbackOptions
+	cmd := &cobra.Command{
+		Use: "rollback (claim/NAME | TASK [INDEX]) --to NAME", Short: "Take a claim, or instances, back to their snapshots",
+		Long: "Put a snapshot's data behind a claim, and restart its pod. The present data goes to the trash.\n" +
+			"For a task, NAME is the one that kubectl berth snapshot was given, and an instance's volumes go back together.",
+		Example: "  kubectl berth rollback db --to nightly\n  kubectl berth rollback claim/data-web-0 --to before-upgrade",
+		Args:    cobra.RangeArgs(1, 2), ValidArgsFunction: a.completing(movables),
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error { return s.rollback(ctx, args, o) }),
+	}
+	cmd.Flags().StringVar(&o.to, "to", "", "the VolumeSnapshot, or for a task the name that its snapshots begin with")
+	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVar(&o.wait, "wait", true, "follow it to its end")
+	cobra.CheckErr(cmd.MarkFlagRequired("to"))
+	return cmd
+}
+
+func (s *session) rollback(ctx context.Context, args []string, o rollbackOptions) error {
+	sets, err := s.claimSets(ctx, args)
+	if err != nil {
+		return err
+	}
+	for _, set := range sets {
+		for _, c := range set.claims {
+			if err := s.describeRollback(ctx, c, set.snapshotName(o.to, c)); err != nil {
+				return err
+			}
+		}
+	}
+	const question = "Restart the pods on that data? What they have now goes to the trash, for an hour at least."
+	if err := s.confirm(o.yes, question); err != nil {
+		return err
+	}
+	// The time makes it a new request, even for a snapshot that was gone back to before.
+	suffix := berth.RollbackSuffix + time.Now().UTC().Format("20060102T150405.000Z")
+	for _, set := range sets {
+		with := set.list(func(c *corev1.PersistentVolumeClaim) string { return c.Name })
+		for _, c := range set.claims {
+			marks := map[string]string{berth.AnnotationRollbackTo: set.snapshotName(o.to, c) + suffix, berth.AnnotationRollbackWith: with}
+			if err := write.Annotate(ctx, s, c, marks); err != nil {
+				return err
+			}
+		}
+	}
+	var failures []error
+	for _, set := range sets {
+		for _, c := range set.claims {
+			if o.wait {
+				failures = append(failures, s.awaitRollback(ctx, c, set.snapshotName(o.to, c)+suffix))
+			} else {
+				s.printf("claim %s is being rolled back; its annotation %s says how that ends\n", c.Name, berth.AnnotationRollbackStatus)
+			}
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// describeRollback says what a claim would go back to, or why it cannot.
+func (s *session) describeRollback(ctx context.Context, c *corev1.PersistentVolumeClaim, name string) error {
+	snapshot, err := view.Find[snapshots.Snapshot](ctx, s, c.Namespace, name)
+	switch {
+	case err != nil:
+		return withoutCRDs(err)
+	case snapshot == nil:
+		return fmt.Errorf("there is no snapshot %s for claim %s; see kubectl get volumesnapshots", name, c.Name)
+	case !snapshots.Ready(snapshot):
+		return fmt.Errorf("snapshot %s is not ready; kubectl describe volumesnapshot %[1]s says why", name)
+	}
+	of := "of claim " + ptr.Deref(snapshot.Spec.Source.PersistentVolumeClaimName, "unknown")
+	s.printf("claim %s goes back to snapshot %s, taken %s ago %s\n", c.Name, name, age(snapshot.Status.CreationTime), of)
+	return nil
+}
+
+func (s *session) awaitRollback(ctx context.Context, c *corev1.PersistentVolumeClaim, request string) error {
+	began, told := time.Now(), ""
+	err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		var now corev1.PersistentVolumeClaim
+		if err := s.Get(ctx, client.ObjectKeyFromObject(c), &now); err != nil {
+			return false, err
+		}
+		status := rollback.Status(&now)
+		why, failed := strings.CutPrefix(status, berth.PrefixFailed)
+		outcome, done := strings.CutPrefix(status, berth.PrefixDone)
+		switch {
+		case rollback.Request(&now) != request:
+			return false, errors.New("something has changed its annotation " + berth.AnnotationRollbackTo +
+				", which cancels a rollback that has not stopped its pod yet")
+		case failed:
+			return false, errors.New(why)
+		case done:
+			s.printf("claim %s is %s\n", c.Name, safe(outcome))
+		case status == "" && time.Since(began) > patience:
+			return false, errors.New("the manager has not taken the request up; check its pod, and that the volume is Berth's")
+		case status != "" && status != told:
+			s.warnf("claim %s: %s", c.Name, strings.TrimPrefix(strings.TrimPrefix(status, berth.PrefixWaiting), rollback.Underway))
+			told = status
+		}
+		return done, nil
+	})
+	if ctx.Err() != nil {
+		return fmt.Errorf("the rollback of claim %s goes on by itself; to stop it: kubectl annotate pvc %[1]s %s-",
+			c.Name, berth.AnnotationRollbackTo)
+	} else if err != nil {
+		return fmt.Errorf("claim %s: %w", c.Name, err)
+	}
+	return nil
+}

@@ -1,0 +1,157 @@
+package copies
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/delay"
+	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/notice"
+)
+
+const (
+	// stallAnswers is for how many answers a copy may make no progress: time for a node to reboot.
+	stallAnswers = 20
+	// straggleAnswers is for how many it may lag behind others of its instant that are whole. They make no
+	// further pass, so it cannot catch up.
+	straggleAnswers = 2
+	maxRetry        = time.Hour
+)
+
+// fill follows one of the node's targets that is not whole yet.
+func (p *planner) fill(r *berth.Reservation) {
+	from := p.machine(r.Fill.From.Node)
+	if why := p.hopeless(r, from); why != "" {
+		p.fail(r, why, nil)
+		return
+	}
+	if at := r.Fill.RetryAt; at != nil {
+		if p.Alarm.Due(at.Time) {
+			fill := p.advance(r)
+			fill.Attempt, fill.Failure, fill.RetryAt = fill.Attempt+1, "", nil
+		}
+		return
+	}
+	if why := p.failure(r, from); why != "" {
+		retry := p.Alarm.Now.Add(delay.Backoff(r.Fill.Attempt+1, p.answer, maxRetry) + time.Second).Truncate(time.Second)
+		p.fail(r, why, &metav1.Time{Time: retry})
+		return
+	}
+	if why := p.stalled(r, from); why != "" {
+		p.fail(r, why, nil)
+		return
+	}
+	if peer := p.peer(from); peer != r.Fill.Peer {
+		p.advance(r).Peer = peer
+	}
+	p.tellProgress(r, from)
+}
+
+func (p *planner) advance(r *berth.Reservation) *berth.Fill {
+	return p.Change(p.own(r), lifecycle.Advance, lifecycle.Manager).Fill
+}
+
+func (p *planner) fail(r *berth.Reservation, why string, retry *metav1.Time) {
+	fill := p.advance(r)
+	fill.Failure, fill.RetryAt = notice.Clip(why, 768), retry
+	p.tell(r, corev1.EventTypeWarning, berth.ReasonCopyFailed, "its volume could not be filled: "+fill.Failure)
+}
+
+// tell speaks to a clone's owner. A snapshot and a rollback each have a status of their own.
+func (p *planner) tell(r *berth.Reservation, eventType, reason, message string) {
+	if r.Snapshot == nil && r.Move == nil {
+		p.Notices = append(p.Notices, notice.Notice{
+			Regarding: notice.Claim(r.Claim), Related: p.Ledger, Type: eventType, Reason: reason, Message: message,
+		})
+	}
+}
+
+// hopeless says why no attempt between these two volumes can succeed.
+func (p *planner) hopeless(r *berth.Reservation, from cluster.Machine) string {
+	if from.Inventory == nil || from.Object == nil {
+		return fmt.Sprintf("its source's node %s, or that one's ledger, is gone", r.Fill.From.Node)
+	}
+	source, disk := from.Reservation(r.Fill.From.Volume), p.Disk(r.Disk)
+	switch {
+	case source == nil, source.State != berth.Committed, source.Revoked:
+		return "its source is gone"
+	case source.Move != nil:
+		return "its source is being moved"
+	case from.Report(source.ID).State == berth.VolumeLost:
+		return "its source is no longer on its disk"
+	case p.Object == nil:
+		return fmt.Sprintf("node %s is gone", p.Node.Name)
+	case r.Fill.Failure != "" && disk != nil && disk.State != berth.DiskHealthy:
+		return fmt.Sprintf("its disk (%s, %s) %s", p.Node.Name, r.Path, disk.Message)
+	default:
+		return ""
+	}
+}
+
+// failure says why the present attempt has ended.
+func (p *planner) failure(r *berth.Reservation, from cluster.Machine) string {
+	reader, read := from.Reading(r)
+	switch written := p.Report(r.ID).Copy; {
+	case reader != nil && reader.Failure != "":
+		return reader.Failure
+	case read.Failure != "":
+		return read.Failure
+	case written != nil && written.Failure != "" && written.Attempt == r.Fill.Attempt:
+		return fmt.Sprintf("writing to %s: %s", p.Place(r), written.Failure)
+	default:
+		return ""
+	}
+}
+
+// stalled says that neither agent has reported any work for too long.
+func (p *planner) stalled(r *berth.Reservation, from cluster.Machine) string {
+	var progress int64
+	var heldUp string
+	limit := stallAnswers * p.answer
+	for _, other := range cluster.Pointers(p.Ledger.Spec.Reservations) {
+		if other != r && (r.Fill.Instant == "" || other.Fill == nil || other.Fill.Instant != r.Fill.Instant) {
+			continue
+		}
+		_, read := from.Reading(other)
+		if written := p.Report(other.ID).Copy; written != nil {
+			progress, heldUp = progress+written.Steps, cmp.Or(heldUp, written.Waiting)
+		}
+		if progress += read.Steps; p.Filled(other.ID) {
+			limit = straggleAnswers * p.answer
+		}
+	}
+	reader, _ := from.Reading(r)
+	queued := reader == nil && len(from.Reservation(r.Fill.From.Volume).Readers) >= maxReaders
+	last, known := p.before[r.ID]
+	if !known || last.progress != progress || queued || (reader != nil && reader.Waiting != "") {
+		last.progress, last.since = progress, p.Alarm.Now
+	}
+	if p.Memory[r.ID] = last; !p.Alarm.Due(last.since.Add(limit)) {
+		return ""
+	}
+	return fmt.Sprintf("the copy made no progress for %s. %s", limit, heldUp)
+}
+
+// tellProgress speaks at each quarter of a copy that takes a while, and when it waits for something new.
+func (p *planner) tellProgress(r *berth.Reservation, from cluster.Machine) {
+	if !p.Alarm.Elapsed(r.Since.Time, p.answer/6) {
+		return
+	}
+	text := diagnosis.FillProgress(from, r)
+	stage, last := text, p.Memory[r.ID]
+	if _, read := from.Reading(r); read.Passes == 0 && read.TotalBytes > 0 {
+		stage = fmt.Sprint(4 * read.CoveredBytes / read.TotalBytes)
+	}
+	if stage != last.told {
+		last.told = stage
+		p.Memory[r.ID] = last
+		p.tell(r, corev1.EventTypeNormal, berth.ReasonFilling, text)
+	}
+}

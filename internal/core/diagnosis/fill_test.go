@@ -1,0 +1,31 @@
+package diagnosis
+
+import (
+	"testing"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/test/sample"
+)
+
+func TestWhyAVolumeIsNotFilledYet(t *testing.T) {
+	for says, change := range map[string]func(*cluster.Volume){
+		"is being filled from PersistentVolumeClaim data": func(*cluster.Volume) {},
+		"claim clone: it is absent":                       func(v *cluster.Volume) { v.NoSource = &placement.Refusal{Message: "it is absent"} },
+		"waits for the populator":                         func(v *cluster.Volume) { v.Reservation.AwaitsPopulator = true },
+		"filled by its populator":                         func(v *cluster.Volume) { v.Reservation.Populates = v.Claim.UID },
+		"The next try is at 1970-01":                      func(v *cluster.Volume) { v.Reservation.Fill.RetryAt = new(metav1.Unix(0, 0)) },
+	} {
+		g := NewWithT(t)
+		v := sample.Bound(sample.Machine("b", 100, sample.Volume("clone", 10, sample.FillingFrom("a", "data"))), "clone")
+		g.Expect(Unfilled(v)).To(BeNil())
+		v.Claim.Spec.VolumeName = ""
+		v.Claim.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: "data"}
+		change(&v)
+		g.Expect(Unfilled(v).Message).To(ContainSubstring(says))
+	}
+}

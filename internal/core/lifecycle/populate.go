@@ -1,0 +1,43 @@
+package lifecycle
+
+import (
+	"slices"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/inventory"
+)
+
+// populate gives the space that was held for a claim to its populator's own claim. When the populator hands
+// the PersistentVolume over, adopt follows it.
+func (p *planner) populate() {
+	for _, r := range cluster.Pointers(p.spec.Reservations) {
+		if !r.AwaitsPopulator {
+			continue
+		}
+		i := slices.IndexFunc(p.Primes, func(prime cluster.Prime) bool {
+			return claims.Populates(prime.Claim) == r.Claim.UID && claims.Pool(prime.Claim) == r.Pool
+		})
+		if p.withdrawn(r) {
+			p.undo([]*berth.Reservation{r}, Manager, berth.CauseWithdrawn, "")
+		} else if i >= 0 {
+			p.standIn(r, p.Primes[i])
+		}
+	}
+}
+
+func (p *planner) standIn(r *berth.Reservation, prime cluster.Prime) {
+	bytes, err := inventory.Of(p.plan.Ledger).Grow(r, claims.Bytes(prime.Claim))
+	if err != nil || prime.Source.Refusal != nil {
+		p.alarm.Due(p.alarm.Now.Add(lookAgain))
+		return
+	}
+	if r.Fill = prime.Source.Fill(); r.Fill != nil {
+		p.apply(r, Copy, Manager)
+	} else {
+		p.apply(r, Populate, Manager)
+	}
+	r.Populates, r.Claim, r.AwaitsPopulator = r.Claim.UID, claims.Ref(prime.Claim), false
+	r.Bytes, r.Since = bytes, p.now()
+}

@@ -1,0 +1,79 @@
+package move
+
+import (
+	"errors"
+	"fmt"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/core/snapshots"
+)
+
+// PlannedSnapshot is where a drain would copy a snapshot to.
+type PlannedSnapshot struct {
+	From cluster.Kept
+	To   cluster.Machine
+	placement.Grant
+}
+
+// planSnapshot books the room for a snapshot's next copy, which keeps as far from its claim as it was asked to.
+func (c *Cluster) planSnapshot(plan *DrainPlan, k cluster.Kept) {
+	giveUp := func(why string) {
+		plan.Stuck = append(plan.Stuck, notice.Clip(fmt.Sprintf("%s: %s", notice.Whose(k.Reservation), why), 512))
+	}
+	for _, other := range snapshots.Copies(c.Fleet, k.Snapshot.Handle) {
+		switch {
+		case other.Snapshot.Replaces != k.ID || other.State == berth.Released:
+			continue
+		case other.Fill != nil && other.Fill.RetryAt != nil:
+			giveUp(other.Fill.Failure)
+		default:
+			plan.Waits = true
+		}
+		return
+	}
+	if why := k.Unreadable(k.Reservation); why != "" {
+		giveUp("it " + why)
+		return
+	}
+	need := snapshots.Need{Name: k.Snapshot.Name, Pool: k.Pool, Bytes: k.Bytes, Least: k.Bytes}
+	if claim := c.claimNamed(k.Claim.Namespace, k.Snapshot.Claim); claim != nil {
+		if v := c.volumeOf(claim); v.Reservation != nil {
+			need.Source = v.on.Place(v.Reservation)
+		}
+	}
+	// Where its claim is going is not settled until that has moved.
+	if k.Snapshot.KeepOn != berth.KeepNearest && c.heading()[k.Claim.Namespace+"/"+k.Snapshot.Claim] != "" {
+		plan.Waits = true
+		return
+	}
+	to, grants, err := snapshots.Place(c.Fleet, []snapshots.Need{need}, k.Snapshot.KeepOn)
+	if err != nil {
+		giveUp(err.Error())
+		return
+	}
+	c.edit(to.Node.Name).Book(grants[0].Disk, grants[0].Bytes, false)
+	plan.Snapshots = append(plan.Snapshots, PlannedSnapshot{k, to, grants[0]})
+}
+
+// startSnapshots begins as many copies as the moves that are running leave turns for. Package snapshots
+// sees them through.
+func (s *stepper) startSnapshots(planned []PlannedSnapshot, running int) {
+	if len(planned) == 0 {
+		return
+	}
+	node := planned[0].From.Node.Name
+	running += len(cluster.Reservations(s.Fleet, func(r *berth.Reservation) bool {
+		return r.Snapshot != nil && r.Snapshot.Replaces != "" && r.Fill != nil && r.Fill.From.Node == node && r.Fill.Failure == ""
+	}))
+	turns := max(0, s.limits(planned[0].From.Reservation).MaxPerNode-running)
+	for _, p := range planned[:min(len(planned), turns)] {
+		r := snapshots.Replacement(p.From, p.To, p.Grant, snapshots.Options(s.Options))
+		s.forbidden = errors.Join(s.forbidden, lifecycle.Apply(&r, lifecycle.Copy, lifecycle.Manager))
+		l := s.draft(p.To.Node.Name)
+		l.Spec.Reservations = append(l.Spec.Reservations, r)
+	}
+}

@@ -1,0 +1,207 @@
+package operation
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/volumes"
+)
+
+// importer is an import's step being decided.
+type importer struct {
+	*stepper
+	*berth.ImportOperation
+	name  string
+	found *berth.ImportStatus
+	on    cluster.Machine
+	dir   string
+}
+
+// takeIn has a directory measured and admitted before anything is changed. The old claim goes next, with
+// its PersistentVolume retained, and the rename comes last.
+func (s *stepper) takeIn(op *berth.VolumeOperation) (outcome string, err error) {
+	status := &s.step.Status
+	if !s.started() || status.Import == nil {
+		if status.Import, err = s.PlanImport(op.Spec.Import); err == nil {
+			status.Import.Volume = s.newID()
+			s.start()
+		}
+		return "", err
+	}
+	i := &importer{stepper: s, ImportOperation: op.Spec.Import, name: op.Name, found: status.Import}
+	i.dir = path.Clean(string(i.Path))
+	if i.on, err = s.writable(i.Node); err != nil {
+		return "", err
+	}
+	r := i.on.Reservation(i.found.Volume)
+	switch report := i.on.Report(i.found.Volume); {
+	case r == nil && !status.Reserved:
+		return "", i.reserve()
+	case r == nil || r.State == berth.Released || report.State == berth.VolumeFailed:
+		return "", i.failed(cmp.Or(report.Message, "its reservation has been released"))
+	case r.Measuring() && !r.Import.Admitted:
+		status.Reserved = true
+		return "", i.admit(r, report.NeedsBytes)
+	case r.Measuring():
+		status.Reserved = true
+		return "", i.claim(r)
+	default:
+		return i.finish(r)
+	}
+}
+
+// failed says where the files are, and what is left of the steps before.
+func (i *importer) failed(why string) error {
+	left := "Nothing was changed"
+	if c := i.claimNamed(i.Namespace, i.Claim); c != nil && waitsFor(c, i.found.Volume) {
+		left = fmt.Sprintf("Nothing is erased: the files are where they were, or kubectl berth volumes lists them as %s. "+
+			"Delete claim %s before you try again", i.found.Volume, i.Claim)
+	} else if i.FromClaim != "" && i.Claims[i.found.FromClaim] == nil {
+		left = fmt.Sprintf("Claim %s is deleted, and PersistentVolume %s retains its files; import them by their path",
+			i.FromClaim, i.found.PersistentVolume)
+	}
+	return fmt.Errorf("%s on %s cannot be imported: %s. %s", i.dir, i.Node, why, left)
+}
+
+func (i *importer) draft() *berth.DiskLedger {
+	ledger := i.on.Ledger.DeepCopy()
+	i.step.Ledgers = append(i.step.Ledgers, ledger)
+	return ledger
+}
+
+func (i *importer) change(change func(*berth.Reservation)) error {
+	r := entry(i.draft(), i.found.Volume)
+	change(r)
+	return lifecycle.Apply(r, lifecycle.Import, lifecycle.Person)
+}
+
+// reserve lists the volume with no size, which has the agent measure it.
+func (i *importer) reserve() error {
+	if err := i.checkImportDisk(i.on, i.dir); err != nil {
+		return err
+	}
+	disk, relative, _ := ImportDisk(i.on, i.dir) // The check has found it.
+	if disk.ID == "" {
+		if !slices.Contains(i.on.Ledger.Spec.Identify, disk.Path) {
+			spec := &i.draft().Spec
+			spec.Identify = append(spec.Identify, disk.Path)
+		}
+		return Wait(fmt.Sprintf("the agent on %s is to give the disk an identity. It %s", i.Node, disk.Message))
+	}
+	r := berth.Reservation{
+		ID: i.found.Volume, Since: i.now, Pool: disk.Pool, Disk: disk.ID, Path: disk.Path, Bytes: 1,
+		Claim: berth.ClaimRef{Namespace: i.Namespace, Name: i.Claim}, ReclaimPolicy: i.Pools[disk.Pool].Spec.ReclaimPolicy,
+		Import: &berth.Import{Operation: i.name, Path: relative, PersistentVolume: i.found.PersistentVolume},
+	}
+	if i.found.ReclaimPolicy == corev1.PersistentVolumeReclaimRetain {
+		r.ReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+	}
+	err := lifecycle.Apply(&r, lifecycle.Import, lifecycle.Person)
+	spec := &i.draft().Spec
+	spec.Reservations = append(spec.Reservations, r)
+	return err
+}
+
+func (i *importer) admit(r *berth.Reservation, holds int64) error {
+	if holds == 0 {
+		return Wait(fmt.Sprintf("the agent on %s is measuring the files", i.Node))
+	}
+	size, err := i.size(r, holds)
+	if err != nil {
+		return i.failed(err.Error())
+	}
+	return i.change(func(r *berth.Reservation) { r.Bytes, r.Import.Admitted = size, true })
+}
+
+// size admits the volume as a growth from nothing. What its files hold has come off the disk's offer already,
+// as has the promise of its old PersistentVolume.
+func (i *importer) size(r *berth.Reservation, holds int64) (int64, error) {
+	if disk := i.on.Disk(r.Disk); disk != nil && r.Import.Path == berth.WholeDisk {
+		return cmp.Or(disk.CapacityBytes, holds), nil
+	}
+	want := cmp.Or(i.Bytes, max(i.found.Bytes, bytesize.WholeMi(holds+holds/10)))
+	if want < holds {
+		return 0, fmt.Errorf("its files hold %s, more than the size of %s", bytesize.Up(holds), bytesize.Down(want))
+	}
+	without := i.on.Ledger.DeepCopy()
+	without.Spec.StaticVolumes = slices.DeleteFunc(without.Spec.StaticVolumes, func(v berth.StaticVolume) bool {
+		return v.Name == i.found.PersistentVolume
+	})
+	return inventory.Of(without).Grow(r, want)
+}
+
+// claim puts the new claim in the old one's place, and gives it the reservation.
+func (i *importer) claim(r *berth.Reservation) error {
+	if pv := i.static(i.found.PersistentVolume); pv != nil &&
+		pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
+		if pv.Status.Phase != corev1.VolumeBound {
+			return i.failed(fmt.Sprintf("PersistentVolume %s has lost its claim, and its provisioner may be erasing it", pv.Name))
+		}
+		i.step.Retain = append(i.step.Retain, pv)
+		return nil
+	}
+	if old := i.Claims[i.found.FromClaim]; old != nil {
+		if err := i.checkUnused(i.ImportOperation, i.dir); err != nil && old.DeletionTimestamp == nil {
+			return i.failed(err.Error())
+		}
+		if old.DeletionTimestamp == nil {
+			i.step.DeleteClaims = append(i.step.DeleteClaims, old)
+		}
+		return Wait(fmt.Sprintf("claim %s is being deleted", claims.Ref(old)))
+	}
+	switch c := i.claimNamed(i.Namespace, i.Claim); {
+	case c == nil:
+		i.step.CreateClaims = append(i.step.CreateClaims, i.newClaim(r))
+		return nil
+	case !waitsFor(c, r.ID):
+		return i.failed(fmt.Sprintf("something else has made a claim %s", i.Claim))
+	default:
+		return i.change(func(r *berth.Reservation) { r.Claim = claims.Ref(c) })
+	}
+}
+
+func (i *importer) newClaim(r *berth.Reservation) *corev1.PersistentVolumeClaim {
+	return &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: i.Namespace, Name: i.Claim, Labels: i.found.Labels,
+			Annotations: map[string]string{berth.AnnotationRestoredFrom: string(r.ID)},
+		},
+		Spec: corev1.PersistentVolumeClaimSpec{
+			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}, StorageClassName: new(r.Pool),
+			// No hand-made PersistentVolume of the pool's class may take its place.
+			Selector: claims.AnyDisk(),
+			Resources: corev1.VolumeResourceRequirements{
+				Requests: corev1.ResourceList{corev1.ResourceStorage: volumes.Quantity(r.Bytes)},
+			},
+		},
+	}
+}
+
+// finish sees to the old PersistentVolume once its files are the new claim's. That of a whole disk stays, since
+// a provisioner that discovers disks would otherwise offer the disk again.
+func (i *importer) finish(r *berth.Reservation) (outcome string, err error) {
+	if c := i.Claims[r.Claim.UID]; r.State != berth.Committed || (c != nil && c.Status.Phase != corev1.ClaimBound) {
+		return "", Wait(fmt.Sprintf("claim %s is not bound yet; the import goes on when the agent on %s answers", r.Claim, i.Node))
+	}
+	outcome = fmt.Sprintf("claim %s has the files, as a volume of %s", r.Claim, bytesize.Down(r.Bytes))
+	switch pv := i.static(i.found.PersistentVolume); {
+	case pv == nil:
+	case r.Import.Path == berth.WholeDisk:
+		i.step.Imported = append(i.step.Imported, pv)
+		outcome += fmt.Sprintf("; keep PersistentVolume %s until its provisioner no longer looks at this disk", pv.Name)
+	default:
+		i.step.Imported, i.step.DeletePVs = append(i.step.Imported, pv), append(i.step.DeletePVs, pv)
+	}
+	return outcome, nil
+}

@@ -1,0 +1,198 @@
+// Package rollback answers a claim's annotation berth.dev/rollback-to with a move whose target is filled
+// from a snapshot. Each value is acted on once, whether that succeeds or fails.
+package rollback
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/copies"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/snapshots"
+)
+
+// maxRequest is the longest value: a snapshot's name, and a suffix.
+const maxRequest = 320
+
+// Request is what a claim asks for, or "". A value that is read as text can be no other line in a list.
+func Request(c *corev1.PersistentVolumeClaim) string {
+	return notice.Clip(strings.TrimSpace(c.Annotations[berth.AnnotationRollbackTo]), maxRequest)
+}
+
+// SnapshotOf names the snapshot of a request.
+func SnapshotOf(request string) string {
+	name, _, _ := strings.Cut(request, berth.RollbackSuffix)
+	return name
+}
+
+// Partners names the claims that go back together with one, itself included.
+func Partners(c *corev1.PersistentVolumeClaim) ([]string, error) {
+	return snapshots.Together(berth.AnnotationRollbackWith, c.Annotations[berth.AnnotationRollbackWith], c.Name)
+}
+
+// Member is one of the claims that go back together. Its volume has no claim if that does not exist.
+type Member struct {
+	Name string
+	cluster.Volume
+	Snapshot copies.Stored
+}
+
+// World is what a decision for one claim rests on.
+type World struct {
+	cluster.Volume
+	// Members are its partners, in the order of their names.
+	Members []Member
+	// Operations are the rollbacks that name it.
+	Operations []*berth.VolumeOperation
+	// Waited is for how long the request has been known.
+	Waited time.Duration
+}
+
+// Plan is what to write, in the order of its fields.
+type Plan struct {
+	// Cancel are the operations that nobody asks for any more.
+	Cancel []*berth.VolumeOperation
+	Create *berth.VolumeOperation
+	// Annotate holds the claim's annotations that change.
+	Annotate map[string]string
+	Notice   *notice.Notice
+	// Waits says that the decision can change with no event.
+	Waits bool
+}
+
+// Acts reports whether the plan writes anything.
+func (p *Plan) Acts() bool { return len(p.Cancel)+len(p.Annotate) > 0 || p.Create != nil }
+
+// Decide plans for one claim. A request that cannot begin within patience fails, since nobody expects a
+// rollback hours after asking for it.
+func Decide(w *World, patience time.Duration) *Plan {
+	p, request := &Plan{}, Request(w.Claim)
+	var own *berth.VolumeOperation
+	for _, op := range w.Operations {
+		asked := func(r berth.Rollback) bool { return r.Claim == w.Claim.Name && r.Request == request }
+		if slices.ContainsFunc(op.Spec.Move.Rollbacks, asked) && !op.CreationTimestamp.Before(&w.Claim.CreationTimestamp) {
+			own = op
+		} else if !operation.Finished(op) && op.DeletionTimestamp == nil && strings.HasPrefix(op.Name, namePrefix) {
+			p.Cancel = append(p.Cancel, op)
+		}
+	}
+	switch swapped := w.PV != nil && claims.RolledBack(w.PV.Annotations, request); {
+	case request == "" || claims.RolledBack(w.Claim.Annotations, request):
+	case own != nil && !operation.Finished(own):
+		p.say(w, berth.PrefixWaiting+Underway+operation.Message(own))
+	case own != nil && operation.Succeeded(own):
+		p.end(w, berth.PrefixDone+operation.Message(own))
+	case swapped:
+		p.end(w, berth.PrefixDone+"rolled back")
+	case own != nil:
+		p.end(w, berth.PrefixFailed+operation.Message(own))
+	case claims.Moving(w.Claim) || (w.Reservation != nil && w.Reservation.Move != nil):
+		p.Waits = true
+	case strings.HasPrefix(Status(w.Claim), berth.PrefixWaiting+Underway):
+		p.end(w, berth.PrefixFailed+"its VolumeOperation was deleted")
+	default:
+		p.begin(w, patience)
+	}
+	return p
+}
+
+// Underway follows berth.PrefixWaiting once a request has its operation.
+const Underway = "it is under way. "
+
+// Status is how a claim's present request stands, or "".
+func Status(c *corev1.PersistentVolumeClaim) string {
+	if text, own := strings.CutPrefix(c.Annotations[berth.AnnotationRollbackStatus], Request(c)+" "); own {
+		return text
+	}
+	return ""
+}
+
+func (p *Plan) say(w *World, text string) {
+	if text = notice.Clip(text, 700); text != Status(w.Claim) {
+		p.Annotate = map[string]string{berth.AnnotationRollbackStatus: Request(w.Claim) + " " + text}
+	}
+}
+
+func (p *Plan) end(w *World, text string) {
+	request := Request(w.Claim)
+	p.Annotate = map[string]string{
+		berth.AnnotationRollbackStatus: request + " " + notice.Clip(text, 700),
+		berth.AnnotationRollbacks:      claims.WithRollback(w.Claim.Annotations, request),
+	}
+	p.Notice = &notice.Notice{Regarding: w.Claim, Type: corev1.EventTypeNormal, Reason: berth.ReasonRolledBack}
+	if p.Notice.Message = request + ": " + text; strings.HasPrefix(text, berth.PrefixFailed) {
+		p.Notice.Type, p.Notice.Reason = corev1.EventTypeWarning, berth.ReasonRollbackFailed
+	}
+}
+
+// namePrefix begins the names of the operations that annotations have asked for.
+const namePrefix = "rollback-"
+
+func (p *Plan) begin(w *World, patience time.Duration) {
+	ask, err := askFor(w)
+	if _, passing := errors.AsType[operation.Wait](err); passing && w.Waited < patience {
+		p.Waits = true
+		p.say(w, berth.PrefixWaiting+err.Error())
+		return
+	} else if err != nil {
+		p.end(w, berth.PrefixFailed+err.Error())
+		return
+	}
+	// Each partner arrives at the same name, so there is one operation.
+	sum := sha256.Sum256(fmt.Append(nil, w.Members[0].Claim.UID, ask.Rollbacks))
+	p.Create = &berth.VolumeOperation{
+		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s%x", namePrefix, sum[:8])},
+		Spec:       berth.VolumeOperationSpec{Move: ask},
+	}
+}
+
+func askFor(w *World) (*berth.MoveOperation, error) {
+	names, err := Partners(w.Claim)
+	if err != nil {
+		return nil, err
+	}
+	ask := &berth.MoveOperation{Namespace: w.Claim.Namespace, Claims: names}
+	for _, m := range w.Members {
+		if err := check(m, names); err != nil {
+			return nil, err
+		}
+		back := berth.Rollback{Claim: m.Name, Handle: snapshots.Handle(m.Snapshot.Content), Request: Request(m.Claim)}
+		ask.Volumes, ask.Rollbacks = append(ask.Volumes, m.Reservation.ID), append(ask.Rollbacks, back)
+	}
+	return ask, nil
+}
+
+func check(m Member, names []string) error {
+	if m.Claim == nil {
+		return fmt.Errorf("there is no claim %s", m.Name)
+	}
+	partners, _ := Partners(m.Claim) // A list that is wrong is not the same.
+	switch request := Request(m.Claim); {
+	case request == "" || claims.RolledBack(m.Claim.Annotations, request) || !slices.Equal(partners, names):
+		return operation.Wait(fmt.Sprintf("claim %s has no new request to go back with it", m.Name))
+	case m.Claim.Spec.VolumeName == "":
+		return fmt.Errorf("claim %s has no volume; a new claim is filled by its dataSource", m.Name)
+	case m.Reservation == nil:
+		return operation.Wait(fmt.Sprintf("claim %s has no volume of Berth's", m.Name))
+	}
+	refusal := copies.FromSnapshot(m.Snapshot, m.Needed(m.Reservation)).Refusal
+	switch {
+	case refusal == nil:
+		return nil
+	case m.Snapshot.Taking():
+		return operation.Wait(fmt.Sprintf("claim %s: %s", m.Name, refusal.Message))
+	default:
+		return fmt.Errorf("claim %s: %s", m.Name, refusal.Message)
+	}
+}

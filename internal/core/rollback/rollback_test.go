@@ -1,0 +1,119 @@
+package rollback
+
+import (
+	"errors"
+	"maps"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/copies"
+	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/test/sample"
+)
+
+const patience = time.Minute
+
+// asking is the world of the claim data, which asks to go back to monday together with log.
+func asking() *World {
+	w := &World{}
+	m := sample.Machine("a", 100, sample.Copier, sample.Volume("data", 10), sample.Volume("log", 10),
+		sample.Volume("monday", 1, sample.Held("monday")))
+	for _, name := range []string{"data", "log"} {
+		member := Member{Name: name, Volume: sample.Bound(m, name), Snapshot: copies.Stored{Fleet: sample.Fleet(m)}}
+		member.Snapshot.Snapshot, member.Snapshot.Content = sample.Snapshot("monday")
+		member.Claim.Annotations[berth.AnnotationRollbackTo] = " monday\r\n"
+		member.Claim.Annotations[berth.AnnotationRollbackWith] = "log, data"
+		w.Members = append(w.Members, member)
+	}
+	w.Volume = w.Members[0].Volume
+	return w
+}
+
+func (w *World) step() *Plan {
+	p := Decide(w, patience)
+	maps.Copy(w.Claim.Annotations, p.Annotate)
+	if p.Create != nil {
+		w.Operations = append(w.Operations, p.Create)
+	}
+	return p
+}
+
+func TestPartnersAskForOneOperation(t *testing.T) {
+	g, w := NewWithT(t), asking()
+	op := Decide(w, patience).Create
+	g.Expect(op.Spec.Move.Volumes).To(Equal([]berth.VolumeID{"v-data", "v-log"}))
+	g.Expect(op.Spec.Move.Rollbacks).To(HaveEach(HaveField("Handle", berth.VolumeID("v-monday"))))
+	w.Volume = w.Members[1].Volume
+	g.Expect(Decide(w, patience).Create).To(Equal(op))
+}
+
+func TestWhyARollbackDoesNotBegin(t *testing.T) {
+	for says, change := range map[string]func(*Member){
+		"Failed: there is no claim log":   func(m *Member) { m.Claim = nil },
+		"Failed: .*has no volume; a new":  func(m *Member) { m.Claim.Spec.VolumeName = "" },
+		"Failed: .*does not exist":        func(m *Member) { m.Snapshot.Snapshot = nil },
+		"Failed: .*needs 10Mi":            func(m *Member) { m.Reservation.Bytes /= 2 },
+		"Waiting: .*not been taken yet":   func(m *Member) { m.Snapshot.Content.Status = nil },
+		"Waiting: .*no volume of Berth's": func(m *Member) { m.Reservation = nil },
+		"Waiting: .*no new request":       func(m *Member) { m.Claim.Annotations[berth.AnnotationRollbacks] = "monday" },
+	} {
+		g, w := NewWithT(t), asking()
+		change(&w.Members[1])
+		w.step()
+		g.Expect(Status(w.Claim)).To(MatchRegexp(says))
+		w.Waited = patience
+		w.step()
+		g.Expect(Status(w.Claim)).To(HavePrefix(berth.PrefixFailed))
+
+		w.Members = asking().Members
+		g.Expect(w.step().Acts()).To(BeFalse(), "it strikes once the obstacle has gone")
+		g.Expect(w.Operations).To(BeEmpty())
+	}
+}
+
+func TestEachValueIsActedOnOnce(t *testing.T) {
+	for says, end := range map[string]func(*World){
+		"Done: it went well": func(w *World) {
+			operation.Finish(&w.Operations[0].Status, w.Operations[0], time.Time{}, berth.ReasonDone, "it went well")
+		},
+		"Failed: no room": func(w *World) {
+			w.Operations[0].Status = operation.Fail(w.Operations[0], time.Time{}, errors.New("no room"))
+		},
+		"Failed: its VolumeOperation was deleted": func(w *World) { w.Operations = nil },
+		"Done: rolled back": func(w *World) {
+			w.Operations, w.PV.Annotations = nil, map[string]string{berth.AnnotationRollbacks: "monday"}
+			delete(w.Claim.Annotations, berth.AnnotationRollbackStatus)
+		},
+	} {
+		g, w := NewWithT(t), asking()
+		w.step()
+		w.step()
+		g.Expect(w.step().Acts()).To(BeFalse())
+		end(w)
+		g.Expect(w.step().Notice.Message).To(Equal("monday: " + says))
+		w.Operations = nil
+		g.Expect(w.step().Acts()).To(BeFalse(), says)
+
+		w.Claim.Annotations[berth.AnnotationRollbackTo] = "monday@again"
+		g.Expect(SnapshotOf(Request(w.Claim))).To(Equal("monday"))
+		g.Expect(w.step().Create).NotTo(BeNil())
+	}
+}
+
+func TestARollbackThatNobodyAsksForIsCancelled(t *testing.T) {
+	for name, change := range map[string]func(*World){
+		"the annotation is removed": func(w *World) { delete(w.Claim.Annotations, berth.AnnotationRollbackTo) },
+		"it has another value":      func(w *World) { w.Claim.Annotations[berth.AnnotationRollbackTo] = "tuesday" },
+		"the claim is a namesake":   func(w *World) { w.Claim.CreationTimestamp = metav1.Unix(1, 0) },
+	} {
+		g, w := NewWithT(t), asking()
+		op := w.step().Create
+		w.Reservation.Move = &berth.Move{}
+		change(w)
+		g.Expect(w.step()).To(And(HaveField("Cancel", ConsistOf(op)), HaveField("Create", BeNil())), name)
+	}
+}

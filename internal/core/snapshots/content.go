@@ -1,0 +1,148 @@
+// Package snapshots decides how a VolumeSnapshot is taken, kept and given up. Berth does what a CSI driver's
+// sidecar would, and the upstream snapshot controller binds each VolumeSnapshotContent to its snapshot.
+package snapshots
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/notice"
+)
+
+// The upstream types.
+type (
+	Snapshot      = snapshotv1.VolumeSnapshot
+	Content       = snapshotv1.VolumeSnapshotContent
+	Class         = snapshotv1.VolumeSnapshotClass
+	ContentStatus = snapshotv1.VolumeSnapshotContentStatus
+)
+
+// The marks that the upstream controller and a driver share.
+const (
+	// Finalizer holds a content until its driver has seen to its data.
+	Finalizer = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection"
+	// AnnotationDefault, when "true", makes a class its driver's default.
+	AnnotationDefault      = "snapshot.storage.kubernetes.io/is-default-class"
+	annotationBeingDeleted = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted"
+)
+
+// NoCRDs says that a cluster has no snapshots at all.
+const NoCRDs = "the cluster has no VolumeSnapshot CRDs; install them with the upstream snapshot controller"
+
+// Options are what a decision needs besides its world.
+type Options struct {
+	// Answer is how long an agent has to do something short. Longer waits are multiples of it.
+	Answer time.Duration
+	Now    time.Time
+	NewID  func() berth.VolumeID
+}
+
+// Ours reports whether a content, which may be nil, is Berth's.
+func Ours(c *Content) bool { return c != nil && c.Spec.Driver == berth.Provisioner }
+
+// ContentName is the name under which a snapshot has its content, or would.
+func ContentName(s *Snapshot) string {
+	return ptr.Deref(s.Spec.Source.VolumeSnapshotContentName, "snapcontent-"+string(s.UID))
+}
+
+// Names reports whether a content is a snapshot's. Anyone can name any content in a snapshot of their own.
+func Names(c *Content, s *Snapshot) bool {
+	if c == nil || s == nil {
+		return false
+	}
+	ref := c.Spec.VolumeSnapshotRef
+	return ref.Namespace == s.Namespace && ref.Name == s.Name && cmp.Or(ref.UID, s.UID) == s.UID
+}
+
+// Handle names the data of one of Berth's contents. It is empty until the snapshot has been taken.
+func Handle(c *Content) berth.VolumeID {
+	if !Ours(c) {
+		return ""
+	}
+	return berth.VolumeID(ptr.Deref(cmp.Or(c.Spec.Source.SnapshotHandle, statusOf(c).SnapshotHandle), ""))
+}
+
+func statusOf(c *Content) ContentStatus { return ptr.Deref(c.Status, ContentStatus{}) }
+
+// Trouble is the text of an error, which may be nil.
+func Trouble(e *snapshotv1.VolumeSnapshotError) string {
+	return ptr.Deref(ptr.Deref(e, snapshotv1.VolumeSnapshotError{}).Message, "")
+}
+
+// Failed reports whether a content was never taken, and never will be.
+func Failed(c *Content) bool {
+	return Handle(c) == "" && strings.HasPrefix(Trouble(statusOf(c).Error), berth.PrefixFailed)
+}
+
+// Ready reports whether a snapshot says that it can be used.
+func Ready(s *Snapshot) bool { return s.Status != nil && ptr.Deref(s.Status.ReadyToUse, false) }
+
+// Copies lists the reservations that hold a snapshot's data, or are to, in any state.
+func Copies(fleet []cluster.Machine, handle berth.VolumeID) []cluster.Kept {
+	return cluster.Reservations(fleet, func(r *berth.Reservation) bool {
+		return r.Snapshot != nil && r.Snapshot.Handle == handle
+	})
+}
+
+// Find gives the copy to read a snapshot from, or else why there is none, in words that follow its name.
+func Find(fleet []cluster.Machine, handle berth.VolumeID) (best cluster.Kept, why string) {
+	why = "is on no disk in sight"
+	for _, k := range Copies(fleet, handle) {
+		whole := k.State == berth.Committed || (k.State == berth.Filling && k.ID == handle && k.Filled(k.ID))
+		switch away := k.OutOfSight(k.Reservation); {
+		case !whole:
+		case away != "":
+			why = away
+		case best.Reservation == nil || k.Snapshot.Replaces == best.ID:
+			best = k
+		}
+	}
+	if best.Reservation != nil {
+		return best, ""
+	}
+	return best, why
+}
+
+// Update is a content's new status. It is written only if the content is still as it was read.
+type Update struct {
+	Content *Content
+	Status  ContentStatus
+}
+
+// withStatus adds an update, unless the content has that status.
+func withStatus(updates []Update, c *Content, status ContentStatus) []Update {
+	if equality.Semantic.DeepEqual(statusOf(c), status) {
+		return updates
+	}
+	return append(updates, Update{c, status})
+}
+
+// unready is a content's status with an error, or with none if the text is empty. Readiness is always
+// written out, since VolSync takes its absence for yes.
+func unready(c *Content, text string, now time.Time) ContentStatus {
+	status := statusOf(c)
+	status.ReadyToUse = new(false)
+	if text = notice.Clip(text, 1024); text == "" {
+		status.Error = nil
+	} else if Trouble(status.Error) != text {
+		status.Error = &snapshotv1.VolumeSnapshotError{Message: &text, Time: &metav1.Time{Time: now}}
+	}
+	return status
+}
+
+// ready is the status of a content whose data is whole. A database leaves its backup mode once it sees a
+// creation time, so that is set no sooner.
+func ready(c *Content, s *berth.Snapshot, now time.Time) ContentStatus {
+	return ContentStatus{
+		ReadyToUse: new(true), SnapshotHandle: new(string(s.Handle)), RestoreSize: new(s.RestoreBytes),
+		CreationTime: cmp.Or(statusOf(c).CreationTime, new(now.UnixNano())),
+	}
+}

@@ -1,0 +1,206 @@
+package snapshots
+
+import (
+	"slices"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/pools"
+)
+
+// Keeping is what the next step for one snapshot's data rests on.
+type Keeping struct {
+	Handle berth.VolumeID
+	// Fleet has the nodes with a copy of it, and those that copy from one.
+	Fleet []cluster.Machine
+	Pools map[string]cluster.Pool
+	// Contents are those that name the handle, and the one that it is being taken for.
+	Contents []*Content
+	// Snapshots holds each content's own snapshot, by the content's name.
+	Snapshots map[string]*Snapshot
+	// Live says that all this was read from the API server itself.
+	Live bool
+}
+
+// Upkeep is what to write, in the order of its fields.
+type Upkeep struct {
+	// NeedsLive makes it void: it is to be decided again from live objects.
+	NeedsLive bool
+	Step
+	// Unready are the snapshots that say that they are ready, with why they are not. The upstream controller
+	// never takes that back.
+	Unready map[*Snapshot]*snapshotv1.VolumeSnapshotError
+	// Free are the deleted contents that lose their finalizer.
+	Free    []*Content
+	Notices []notice.Notice
+}
+
+type keeper struct {
+	*Keeping
+	Options
+	Upkeep
+	copies []cluster.Kept
+	// wanted are the contents that name the handle and stay, and deleted those that name it and go.
+	wanted, deleted []*Content
+}
+
+// Keep decides what becomes of a snapshot's copies, and what its contents say of them.
+func Keep(w *Keeping, o Options) *Upkeep {
+	k := &keeper{Keeping: w, Options: o, copies: Copies(w.Fleet, w.Handle)}
+	k.Alarm.Now, k.Unready = o.Now, map[*Snapshot]*snapshotv1.VolumeSnapshotError{}
+	for _, c := range w.Contents {
+		switch {
+		case Handle(c) != w.Handle:
+		case Deleted(c, w.Snapshots[c.Name]):
+			k.deleted = append(k.deleted, c)
+		default:
+			k.wanted = append(k.wanted, c)
+		}
+	}
+	for _, held := range k.copies {
+		switch held.State {
+		case berth.Filling:
+			k.filling(held)
+		case berth.Committed:
+			k.committed(held)
+		}
+	}
+	k.recover()
+	k.report()
+	if len(k.deleted) > 0 && len(k.Ledgers) == 0 && (!k.doomed() || !slices.ContainsFunc(k.copies, stands)) && k.sure() {
+		k.Free = k.deleted
+	}
+	return &k.Upkeep
+}
+
+// Deleted reports whether a content is to go. One that was deleted by itself stays while its snapshot does.
+func Deleted(c *Content, s *Snapshot) bool {
+	_, marked := c.Annotations[annotationBeingDeleted]
+	return c.DeletionTimestamp != nil && (marked || s == nil || c.Spec.VolumeSnapshotRef.UID == "")
+}
+
+func stands(held cluster.Kept) bool { return held.State != berth.Released }
+
+// sure reports whether the world is live, and otherwise asks for that.
+func (k *keeper) sure() bool {
+	k.NeedsLive = k.NeedsLive || !k.Live
+	return k.Live
+}
+
+// doomed reports whether the last content that names the data goes under the policy Delete.
+func (k *keeper) doomed() bool {
+	retains := func(c *Content) bool { return c.Spec.DeletionPolicy != snapshotv1.VolumeSnapshotContentDelete }
+	return len(k.wanted) == 0 && len(k.deleted) > 0 && !slices.ContainsFunc(k.deleted, retains)
+}
+
+func (k *keeper) filling(held cluster.Kept) {
+	named, replaces := len(k.wanted)+len(k.deleted) > 0, held.Snapshot.Replaces != ""
+	awaited := slices.ContainsFunc(k.Contents, func(c *Content) bool {
+		return c.Name == held.Snapshot.Content && Handle(c) == "" && !Failed(c) && c.DeletionTimestamp == nil
+	})
+	original := slices.ContainsFunc(k.copies, func(other cluster.Kept) bool {
+		return other.ID == held.Snapshot.Replaces && other.State == berth.Committed
+	})
+	switch {
+	case !replaces && named, replaces && held.Filled(held.ID) && (original || named):
+		r := k.Change(held, lifecycle.Commit, lifecycle.Agent)
+		r.Fill, r.Since = nil, metav1.NewTime(k.Now)
+	case !replaces && awaited, replaces && original && !held.Fill.Abandoned() && !k.doomed():
+		// A content with no handle is not watched by that.
+		k.Alarm.Due(k.Now.Add(k.Answer / 30))
+	case k.sure():
+		undo(&k.Drafts, held, k.Pools, k.Options)
+	}
+}
+
+func (k *keeper) committed(held cluster.Kept) {
+	replaced := slices.ContainsFunc(k.copies, func(other cluster.Kept) bool {
+		return other.Snapshot.Replaces == held.ID && other.State == berth.Committed && other.OutOfSight(other.Reservation) == ""
+	})
+	needs, retained := held.Report(held.ID).NeedsBytes, len(k.wanted)+len(k.deleted) == 0
+	switch {
+	case (k.doomed() || replaced) && k.read(held):
+		// It goes when the last copy from it has ended, which may be on another ledger.
+		k.Alarm.Due(k.Now.Add(k.Answer / 6))
+	case k.doomed():
+		k.release(held, lifecycle.Release, berth.CauseSnapshotDeleted)
+	case replaced:
+		k.release(held, lifecycle.Leave, berth.CauseMoved)
+	case needs > 0 && needs < held.Bytes:
+		k.Change(held, lifecycle.Shrink, lifecycle.Agent).Bytes = needs
+	case retained != held.Snapshot.Retained && k.sure():
+		k.Change(held, lifecycle.Mark, lifecycle.Manager).Snapshot.Retained = retained
+	}
+}
+
+// read reports whether a copy from a snapshot is under way, or waits its turn.
+func (k *keeper) read(held cluster.Kept) bool {
+	fills := func(r *berth.Reservation) bool {
+		return r.Fill != nil && r.Fill.From == held.At() && !r.Fill.Abandoned()
+	}
+	return held.Pinned() || len(cluster.Reservations(k.Fleet, fills)) > 0
+}
+
+func (k *keeper) release(held cluster.Kept, event lifecycle.Event, cause berth.ReleaseCause) {
+	if !k.sure() {
+		return
+	}
+	keep := pools.EraseAfter(k.Pools[held.Pool].DiskPool)
+	if cause == berth.CauseMoved {
+		keep = max(keep, lifecycle.MinTrash)
+	}
+	r := k.Change(held, event, lifecycle.Manager)
+	lifecycle.SetRelease(r, berth.Release{Action: berth.ActionTrash, Cause: cause}, keep, k.Now)
+	k.Notices = append(k.Notices, lifecycle.Released(held.Ledger, r))
+}
+
+// recover puts a snapshot that a content names back on the books, from the trash or from an orphan. It does
+// so for one that is to be deleted too, which would otherwise stay an orphan.
+func (k *keeper) recover() {
+	if _, why := Find(k.Fleet, k.Handle); why == "" || len(k.Ledgers) > 0 || (len(k.wanted) == 0 && !k.doomed()) {
+		return
+	}
+	for _, held := range k.copies {
+		trashed := held.Release != nil && held.Release.Action == berth.ActionTrash && held.InReach(held.ID)
+		if trashed && len(k.wanted) > 0 && held.Report(held.ID).State == berth.VolumeTrashed && k.sure() {
+			k.Change(held, lifecycle.Rebind, lifecycle.Manager).Release = nil
+			return
+		}
+	}
+	for _, m := range k.Fleet {
+		for _, o := range m.Orphans {
+			whole := o.Snapshot != nil && o.Snapshot.Handle == k.Handle && o.Claim != nil && o.Message == ""
+			if disk := m.Disk(o.Disk); whole && disk != nil && m.Ledger.Scanned() && m.InReach(o.ID) && k.sure() {
+				k.Add(m, berth.Reservation{
+					ID: o.ID, Since: metav1.NewTime(k.Now), Pool: disk.Pool, Disk: disk.ID, Path: disk.Path, Bytes: o.Bytes,
+					Claim: *o.Claim, Snapshot: o.Snapshot.DeepCopy(),
+				}, lifecycle.Adopt)
+				return
+			}
+		}
+	}
+}
+
+// report keeps each content's word on the data true.
+func (k *keeper) report() {
+	best, why := Find(k.Fleet, k.Handle)
+	for _, c := range k.wanted {
+		if why == "" {
+			k.Updates = withStatus(k.Updates, c, ready(c, best.Snapshot, k.Now))
+			continue
+		}
+		status, s := unready(c, "the snapshot's data "+why, k.Now), k.Snapshots[c.Name]
+		updates, claimsReady := withStatus(k.Updates, c, status), s != nil && Ready(s)
+		// The cache may have the content's handle before it has the ledger that the handle came from.
+		if (len(updates) > len(k.Updates) || claimsReady) && len(k.Ledgers) == 0 && k.sure() {
+			if k.Updates = updates; claimsReady {
+				k.Unready[s] = status.Error
+			}
+		}
+	}
+}

@@ -1,0 +1,100 @@
+package snapshots
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/placement"
+)
+
+// Need is the room that one snapshot asks for.
+type Need struct {
+	Name, Pool string
+	// Bytes holds whatever its source may hold, and Least what that held when it was last measured.
+	Bytes, Least int64
+	// Source is the place that keepOn counts from. It is zero if the claim has gone.
+	Source berth.VolumePlace
+}
+
+// Place finds one node with room for some snapshots, as near to their sources as keepOn allows. The
+// grants are in the order of the needs.
+func Place(fleet []cluster.Machine, needs []Need, keepOn berth.KeepOn) (cluster.Machine, []placement.Grant, error) {
+	var tried []*placement.Node
+	for _, m := range byNearness(fleet, needs[0]) {
+		node := candidate(m, needs, keepOn)
+		for _, requests := range [][]placement.Volume{
+			requestsFor(needs, func(n Need) int64 { return n.Bytes }), requestsFor(needs, func(n Need) int64 { return n.Least }),
+		} {
+			if grants, err := placement.Place(node, requests); err == nil {
+				slices.SortFunc(grants, func(a, b placement.Grant) int { return a.Volume - b.Volume })
+				return m, grants, nil
+			}
+		}
+		tried = append(tried, node)
+	}
+	_, refusal := cluster.Fit(tried, requestsFor(needs, func(n Need) int64 { return n.Least }))
+	return cluster.Machine{}, nil, errors.New("there is no room for it: " + refusal.Message)
+}
+
+// byNearness puts the source's node first, and then the others, emptiest first.
+func byNearness(fleet []cluster.Machine, n Need) []cluster.Machine {
+	rank := func(m cluster.Machine) int64 {
+		if m.Node.Name == n.Source.Node {
+			return 1 << 62
+		}
+		return m.Node.Largest(n.Pool).Firm
+	}
+	return slices.SortedStableFunc(slices.Values(fleet), func(a, b cluster.Machine) int {
+		return cmp.Compare(rank(b), rank(a))
+	})
+}
+
+// candidate closes the disks that may not take the snapshots, each with its reason.
+func candidate(m cluster.Machine, needs []Need, keepOn berth.KeepOn) *placement.Node {
+	node := m.Node.Clone()
+	for i := range node.Disks {
+		d := &node.Disks[i]
+		onNode := func(n Need) bool { return n.Source.Node == node.Name }
+		beside := func(n Need) bool {
+			own := node.Index(n.Source.Disk)
+			return onNode(n) && own >= 0 && node.Disks[own].Filesystem == d.Filesystem
+		}
+		switch {
+		case eligible.Lost(m.Object):
+			d.Closed = "is on a node that is not ready or is gone"
+		case m.CannotCopy() != "":
+			d.Closed = "is on a node whose agent " + m.CannotCopy()
+		case keepOn == berth.KeepOtherNode && slices.ContainsFunc(needs, onNode):
+			d.Closed = "is on the source's node, which keepOn OtherNode rules out"
+		case keepOn == berth.KeepOtherDisk && slices.ContainsFunc(needs, beside):
+			d.Closed = "is on the source's filesystem, which keepOn OtherDisk rules out"
+		}
+	}
+	return node
+}
+
+// requestsFor leaves out Mount disks, of which a snapshot would take a whole one.
+func requestsFor(needs []Need, size func(Need) int64) (requests []placement.Volume) {
+	for _, n := range needs {
+		requests = append(requests, placement.Volume{
+			Name: n.Name, Pool: n.Pool, Bytes: size(n), Near: n.Source.Disk,
+			Types: []berth.DiskType{berth.DiskRoot, berth.DiskPath},
+		})
+	}
+	return requests
+}
+
+// RestoreBytes is the smallest claim that a volume's data is sure to fit. A Mount disk's volume is as large
+// as the disk, whatever its claim asked for, so there it goes by the request and the use.
+func RestoreBytes(v cluster.Volume) int64 {
+	r := v.Reservation
+	if disk := v.Disk(r.Disk); disk != nil && disk.Type == berth.DiskMount {
+		return min(r.Bytes, max(claims.Bytes(v.Claim), v.MostUsed(r)))
+	}
+	return v.Needed(r)
+}

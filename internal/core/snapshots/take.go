@@ -1,0 +1,315 @@
+package snapshots
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/delay"
+	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/core/pools"
+)
+
+// patienceAnswers is for how many times Options.Answer a snapshot waits to begin. One taken much later would
+// not be of the time that was asked for.
+const patienceAnswers = 4
+
+// Member is one of the snapshots that are taken together. Its parts are nil while they do not exist.
+type Member struct {
+	Name    string
+	Content *Content
+	// Source has the very claim that the content names.
+	Source cluster.Volume
+}
+
+// Taking is what the next step of taking some snapshots rests on.
+type Taking struct {
+	// Members are in the order of their names, and at least one has a content.
+	Members []Member
+	Fleet   []cluster.Machine
+	Pools   map[string]cluster.Pool
+}
+
+// Step is what to write, in the order of its fields.
+type Step struct {
+	lifecycle.Drafts
+	Updates []Update
+	Alarm   delay.Alarm
+}
+
+type taker struct {
+	*Taking
+	Options
+	step Step
+	// contents are those of the members that have one.
+	contents []*Content
+}
+
+// attempt is the reservations that one write has made for the members, all on one node.
+type attempt []cluster.Kept
+
+func (a attempt) of(c *Content) *berth.Snapshot {
+	if i := slices.IndexFunc(a, func(k cluster.Kept) bool { return k.Snapshot.Content == c.Name }); i >= 0 {
+		return a[i].Snapshot
+	}
+	return nil
+}
+
+// Take decides the next step towards giving each member its handle. Where two attempts have raced, the
+// first content's status decides between them, and Keep undoes the other.
+func Take(w *Taking, o Options) *Step {
+	t := &taker{Taking: w, Options: o}
+	t.step.Alarm.Now = o.Now
+	for _, m := range w.Members {
+		if m.Content != nil {
+			t.contents = append(t.contents, m.Content)
+		}
+	}
+	err := t.take()
+	_, passing := errors.AsType[operation.Wait](err)
+	switch {
+	case passing && !t.step.Alarm.Elapsed(t.contents[0].CreationTimestamp.Time, patienceAnswers*o.Answer):
+		t.step.Alarm.Due(o.Now.Add(o.Answer / 30))
+		t.say(berth.PrefixWaiting + err.Error())
+	case err != nil:
+		t.say(berth.PrefixFailed + err.Error())
+	}
+	return &t.step
+}
+
+func (t *taker) say(text string) {
+	for _, c := range t.contents {
+		if Handle(c) == "" && !Failed(c) {
+			t.step.Updates = withStatus(t.step.Updates, c, unready(c, text, t.Now))
+		}
+	}
+}
+
+func (t *taker) take() error {
+	attempts := t.attempts()
+	for _, c := range t.contents {
+		if Handle(c) != "" {
+			return t.complete(attempts, c)
+		}
+	}
+	if err := t.checkMembers(); err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(attempts, t.whole); i >= 0 {
+		t.publish(attempts[i])
+		return nil
+	}
+	if len(attempts) > 0 {
+		return t.follow(attempts[0])
+	}
+	return t.reserve()
+}
+
+func (t *taker) attempts() (all []attempt) {
+	own := func(r *berth.Reservation) bool {
+		return r.Snapshot != nil && r.ID == r.Snapshot.Handle && r.State != berth.Released &&
+			slices.ContainsFunc(t.contents, func(c *Content) bool { return c.Name == r.Snapshot.Content })
+	}
+	for _, k := range cluster.Reservations(t.Fleet, own) {
+		i := slices.IndexFunc(all, func(a attempt) bool { return a[0].Group == k.Group })
+		if i < 0 {
+			i, all = len(all), append(all, nil)
+		}
+		all[i] = append(all[i], k)
+	}
+	return all
+}
+
+func (t *taker) whole(a attempt) bool {
+	return len(a) == len(t.contents) && !slices.ContainsFunc(a, func(k cluster.Kept) bool { return !k.Filled(k.ID) })
+}
+
+func (t *taker) publish(a attempt) {
+	for _, c := range t.contents {
+		if Handle(c) == "" && !Failed(c) {
+			t.step.Updates = append(t.step.Updates, Update{c, ready(c, a.of(c), t.Now)})
+		}
+	}
+}
+
+// complete gives the other members their handles from the attempt that one content has chosen. Any other
+// would be of another instant.
+func (t *taker) complete(attempts []attempt, chosen *Content) error {
+	for _, a := range attempts {
+		lacks := func(c *Content) bool { return Handle(c) == "" && a.of(c) == nil }
+		if s := a.of(chosen); s != nil && s.Handle == Handle(chosen) && !slices.ContainsFunc(t.contents, lacks) {
+			t.publish(a)
+			return nil
+		}
+	}
+	return operation.Wait(fmt.Sprintf("snapshot %s has been taken without it", chosen.Spec.VolumeSnapshotRef.Name))
+}
+
+func (t *taker) checkMembers() (missing error) {
+	first := t.contents[0].Annotations
+	differs := func(c *Content) bool {
+		keys := []string{berth.AnnotationTakenWith, berth.AnnotationConsistency, berth.AnnotationKeepOn}
+		return slices.ContainsFunc(keys, func(key string) bool { return c.Annotations[key] != first[key] })
+	}
+	for _, m := range t.Members {
+		switch c := m.Content; {
+		case c == nil:
+			missing = operation.Wait(fmt.Sprintf("snapshot %s, which is to be taken with it, has not begun", m.Name))
+		case c.Annotations[berth.AnnotationRefused] != "":
+			return errors.New(c.Annotations[berth.AnnotationRefused])
+		case c.Annotations[berth.AnnotationKeepOn] == "":
+			return errors.New("Berth did not make its VolumeSnapshotContent; give that a snapshotHandle, or delete it")
+		case c.DeletionTimestamp != nil:
+			return fmt.Errorf("snapshot %s was deleted before it was taken", m.Name)
+		case Failed(c):
+			return fmt.Errorf("snapshot %s, which was to be taken with it, has failed", m.Name)
+		case differs(c):
+			return errors.New("snapshots that are taken together need one class, and the same " + berth.AnnotationTakenWith)
+		}
+	}
+	return missing
+}
+
+// follow ends an attempt that cannot succeed. One whose source or target has gone is made anew.
+func (t *taker) follow(a attempt) error {
+	again := len(a) < len(t.contents)
+	for _, k := range a {
+		switch report := k.Report(k.ID); {
+		case k.Fill == nil || k.Filled(k.ID):
+		case k.Fill.RetryAt != nil:
+			return fmt.Errorf("claim %s could not be copied: %s", k.Snapshot.Claim, k.Fill.Failure)
+		case k.Fill.Abandoned(), report.State == berth.VolumeFailed:
+			again = true
+		}
+	}
+	for _, k := range a {
+		if again && k.State == berth.Filling {
+			undo(&t.step.Drafts, k, t.Pools, t.Options)
+		}
+	}
+	t.say("")
+	return nil
+}
+
+// undo erases a partial copy, and puts a whole one in the trash.
+func undo(d *lifecycle.Drafts, k cluster.Kept, all map[string]cluster.Pool, o Options) {
+	release := berth.Release{Action: berth.ActionTrash, Cause: berth.CauseCopyUndone}
+	r := d.Change(k, lifecycle.Undo, lifecycle.Manager)
+	lifecycle.SetRelease(r, release, pools.EraseAfter(all[k.Pool].DiskPool), o.Now)
+}
+
+func (t *taker) reserve() error {
+	needs, err := t.needs()
+	if err != nil {
+		return err
+	}
+	if err := t.checkCaps(needs); err != nil {
+		return err
+	}
+	marks := t.contents[0].Annotations
+	keepOn := berth.KeepOn(marks[berth.AnnotationKeepOn])
+	to, grants, err := Place(t.Fleet, needs, keepOn)
+	if err != nil {
+		// Other snapshots hold more than they need until they have been measured.
+		return operation.Wait(err.Error())
+	}
+	terms, group := berth.CopyTerms{Consistency: berth.Consistency(marks[berth.AnnotationConsistency])}, string(t.NewID())
+	if len(needs) > 1 && terms.Consistency != berth.ConsistencyPerFile {
+		terms.Instant, terms.Members = group, int32(len(needs))
+	}
+	for i, m := range t.Members {
+		r := reservation(to, grants[i], needs[i].Pool, m.Source.Claim.Namespace, t.Options)
+		r.Group, r.Fill = group, &berth.Fill{CopyTerms: terms, From: needs[i].Source}
+		r.Snapshot = &berth.Snapshot{
+			Handle: r.ID, Name: m.Name, Claim: m.Source.Claim.Name, KeepOn: keepOn, RestoreBytes: RestoreBytes(m.Source),
+			Content: m.Content.Name,
+		}
+		t.step.Add(to, r, lifecycle.Copy)
+	}
+	t.say("")
+	return nil
+}
+
+func reservation(on cluster.Machine, g placement.Grant, pool, namespace string, o Options) berth.Reservation {
+	disk := on.Node.Disks[g.Disk]
+	return berth.Reservation{
+		ID: o.NewID(), Since: metav1.NewTime(o.Now), Pool: pool, Disk: disk.ID, Path: disk.Path, Bytes: g.Bytes,
+		Claim: berth.ClaimRef{Namespace: namespace},
+	}
+}
+
+func (t *taker) needs() (needs []Need, err error) {
+	for _, m := range t.Members {
+		v, claim := m.Source, m.Content.Annotations[berth.AnnotationClaimName]
+		if v.Claim == nil {
+			return nil, fmt.Errorf("claim %s was deleted", claim)
+		}
+		r := v.Reservation
+		if r == nil {
+			return nil, operation.Wait(fmt.Sprintf("the volume of claim %s is on no ledger", claim))
+		}
+		if why := v.Unreadable(r); why != "" {
+			return nil, operation.Wait(fmt.Sprintf("the volume of claim %s %s", claim, why))
+		}
+		if pool, exists := t.Pools[r.Pool]; !exists || pool.Closed() != "" {
+			return nil, fmt.Errorf("pool %q of claim %s is gone, or admits nothing", r.Pool, claim)
+		}
+		need := Need{Name: m.Name, Pool: r.Pool, Bytes: v.Needed(r), Source: v.Place(r)}
+		need.Least = min(need.Bytes, v.MostUsed(r))
+		if needs = append(needs, need); need.Source.Node != needs[0].Source.Node {
+			return nil, errors.New("snapshots can be of one instant only if their claims are on one node")
+		}
+	}
+	return needs, nil
+}
+
+// checkCaps holds a namespace to each pool's limit, and lowers the needs if only their least fits.
+func (t *taker) checkCaps(needs []Need) error {
+	namespace := t.Members[0].Source.Claim.Namespace
+	for _, n := range needs {
+		limit := t.Pools[n.Pool].Spec.Snapshots.MaxBytesPerNamespace
+		if limit == nil {
+			continue
+		}
+		var held, full, least int64
+		for _, k := range cluster.Reservations(t.Fleet, func(r *berth.Reservation) bool {
+			return r.Snapshot != nil && r.Pool == n.Pool && r.Claim.Namespace == namespace
+		}) {
+			held += k.Bytes
+		}
+		for _, other := range needs {
+			if other.Pool == n.Pool {
+				full, least = full+other.Bytes, least+other.Least
+			}
+		}
+		most := limit.DeepCopy()
+		if held+least > most.Value() {
+			return operation.Wait(fmt.Sprintf("it needs %s, and the snapshots of namespace %s, with those in the trash, "+
+				"hold %s of the %s that pool %q allows", bytesize.Up(least), namespace, bytesize.Up(held),
+				bytesize.Down(most.Value()), n.Pool))
+		}
+		for i := range needs {
+			if held+full > most.Value() && needs[i].Pool == n.Pool {
+				needs[i].Bytes = needs[i].Least
+			}
+		}
+	}
+	return nil
+}
+
+// Replacement is the reservation for another copy of a snapshot, which takes its place once it is whole. It
+// has no state yet.
+func Replacement(old cluster.Kept, to cluster.Machine, g placement.Grant, o Options) berth.Reservation {
+	r := reservation(to, g, old.Pool, old.Claim.Namespace, o)
+	r.Snapshot = old.Snapshot.DeepCopy()
+	r.Snapshot.Replaces = old.ID
+	r.Fill = &berth.Fill{From: old.At(), CopyTerms: berth.CopyTerms{Consistency: berth.ConsistencyPerFile}}
+	return r
+}

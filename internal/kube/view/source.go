@@ -1,0 +1,52 @@
+package view
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/copies"
+	"berth.dev/berth/internal/core/snapshots"
+)
+
+// Source finds what a clone is filled from. It is zero for any other claim.
+func (v *View) Source(ctx context.Context, c *corev1.PersistentVolumeClaim) (cluster.Source, error) {
+	switch kind, name := claims.Source(c); kind {
+	case claims.FromClaim:
+		var from cluster.Volume
+		original, err := Find[corev1.PersistentVolumeClaim](ctx, v, c.Namespace, name)
+		if original != nil {
+			from, err = v.locate(ctx, original)
+		}
+		return copies.FromClaim(c, from), err
+	case claims.FromSnapshot:
+		stored, err := v.Snapshot(ctx, c.Namespace, name)
+		return copies.FromSnapshot(stored, claims.Bytes(c)), err
+	default:
+		return cluster.Source{}, nil
+	}
+}
+
+// Snapshot follows a VolumeSnapshot to its disk.
+func (v *View) Snapshot(ctx context.Context, namespace, name string) (s copies.Stored, err error) {
+	if s.Name = name; len(validation.IsDNS1123Subdomain(name)) > 0 {
+		// It cannot exist, and a client would refuse to ask.
+		return s, nil
+	}
+	s.Snapshot, err = Find[snapshots.Snapshot](ctx, v, namespace, name)
+	if s.NoCRDs = meta.IsNoMatchError(err); s.NoCRDs {
+		return s, nil
+	}
+	if s.Snapshot == nil {
+		return s, err
+	}
+	if s.Content, err = Find[snapshots.Content](ctx, v, "", snapshots.ContentName(s.Snapshot)); s.Content == nil {
+		return s, err
+	}
+	s.Fleet, err = v.Fleet(ctx)
+	return s, err
+}

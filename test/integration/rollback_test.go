@@ -1,0 +1,115 @@
+package integration
+
+import (
+	"maps"
+	"strings"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/test/kit"
+	"berth.dev/berth/test/sim"
+)
+
+func askRollback(claim, value string) {
+	kit.Edit(w.Kit, w.Claim(claim), func(c *corev1.PersistentVolumeClaim) { c.Annotations[berth.AnnotationRollbackTo] = value })
+}
+
+func awaitRollback(claim, pattern string) {
+	GinkgoHelper()
+	kit.Await(w.Kit, claim, func(g Gomega, c *corev1.PersistentVolumeClaim) {
+		g.Expect(c.Annotations[berth.AnnotationRollbackStatus]).To(MatchRegexp(pattern))
+	})
+}
+
+var _ = Describe("A rollback", func() {
+	var home *sim.Node
+	BeforeEach(func() {
+		w.DiskPool.Spec.EraseAfter = kit.Span(0)
+		home = w.Open(sim.Disks{"/mnt/p": 100}).Nodes[0]
+	})
+
+	It("takes an instance's volumes back together, and is undone from the trash", func() {
+		t := w.Task("db").Volume("data", "10Mi").Volume("log", "10Mi").Run()
+		write := func(text string) {
+			note("db-0.data", text)
+			note("db-0.log", text)
+		}
+		write("monday")
+		w.Berth("snapshot", "db", "--name", "monday", "--class", classWith())
+		write("tuesday")
+		claim, data, log := w.Claim("db-0.data"), w.VolumeID("db-0.data"), w.VolumeID("db-0.log")
+
+		refused("there is no snapshot sunday-data-0", "rollback", "db", "--to", "sunday", "--yes")
+		Expect(w.Berth("rollback", "db", "0", "--to", "monday", "--yes")).To(ContainSubstring("claim db-0.log is rolled back"))
+		t.Await(berth.ReasonReady)
+		Expect([]string{noteOf("db-0.data"), noteOf("db-0.log")}).To(HaveEach("monday"))
+		Expect(w.Claim("db-0.data").UID).To(Equal(claim.UID))
+		w.AwaitVolume(data, berth.VolumeTrashed)
+		w.AwaitVolume(log, berth.VolumeTrashed)
+		expectInOrder()
+
+		w.Berth("restore", "--to-task", "--yes", data, log)
+		w.Pod("db-0-r1")
+		Expect([]string{noteOf("db-0-r1.data"), noteOf("db-0-r1.log")}).To(HaveEach("tuesday"))
+	})
+
+	It("is done once for each value, however often that is applied", func() {
+		runSet()
+		note(setClaim, "monday")
+		take("monday", setClaim, classWith())
+		askRollback(setClaim, "monday")
+		awaitRollback(setClaim, "^monday Done: ")
+		w.Pod("web-0")
+		note(setClaim, "tuesday")
+		id := w.VolumeID(setClaim)
+
+		By("a sync that replaces all annotations, after the operation has expired")
+		kubectl("delete", "volumeoperations", "--all")
+		kit.Edit(w.Kit, w.Claim(setClaim), func(c *corev1.PersistentVolumeClaim) {
+			maps.DeleteFunc(c.Annotations, func(key, _ string) bool { return strings.HasPrefix(key, "berth.dev/") })
+		})
+		askRollback(setClaim, "monday")
+		awaitRollback(setClaim, "^monday Done: ")
+		Expect(w.VolumeID(setClaim)).To(Equal(id))
+		Expect(noteOf(setClaim)).To(Equal("tuesday"))
+
+		askRollback(setClaim, "monday@again")
+		awaitRollback(setClaim, "^monday@again Done: ")
+		Expect(noteOf(setClaim)).To(Equal("monday"))
+	})
+
+	It("fails for good if its snapshot does not exist, and does not strike when one gets that name", func() {
+		class := classWith()
+		runSet()
+		id := w.VolumeID(setClaim)
+		askRollback(setClaim, "later")
+		w.AwaitEvent(w.Namespace, berth.ReasonRollbackFailed, "snapshot later, does not exist")
+		take("later", setClaim, class)
+		settle(home, 4)
+		Expect(w.VolumeID(setClaim)).To(Equal(id))
+	})
+
+	It("is cancelled with its annotation, and under Retain leaves the present data as an orphan", func() {
+		runSet()
+		take("monday", setClaim, classWith())
+		kit.Edit(w.Kit, w.PV(setClaim), func(pv *corev1.PersistentVolume) {
+			pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+		})
+		id, budget := w.VolumeID(setClaim), forbidEvictions()
+		askRollback(setClaim, "monday")
+		awaitRollback(setClaim, "cannot be evicted")
+		askRollback(setClaim, "")
+		ledgerOf(home, func(g Gomega, l *berth.DiskLedger) {
+			g.Expect(l.Spec.Reservations).To(HaveEach(HaveField("Move", BeNil())))
+		})
+		Expect(w.VolumeID(setClaim)).To(Equal(id))
+
+		w.Remove(budget)
+		askRollback(setClaim, "monday")
+		awaitRollback(setClaim, "^monday Done: ")
+		w.AwaitVolume(id, berth.VolumeOrphan)
+	})
+})
