@@ -21,6 +21,7 @@ import (
 	"berth.dev/berth/controllers/rollback"
 	"berth.dev/berth/controllers/snapshot"
 	"berth.dev/berth/controllers/task"
+	"berth.dev/berth/controllers/veleromark"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/kube/view"
 )
@@ -64,6 +65,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error)
 		handback.Setup(mgr, v, o.Backoff),
 		task.Setup(mgr, v, o.Backoff),
 		boundmark.Setup(mgr),
+		veleromark.Setup(mgr),
 		enforce.Setup(mgr, v),
 		nodemark.Setup(mgr, v),
 	)

@@ -129,6 +129,11 @@ type DiskPoolSpec struct {
 	// Limits on the snapshots of the pool's volumes.
 	// +optional
 	Snapshots SnapshotLimits `json:"snapshots,omitzero"`
+
+	// Lets Velero's file-system backup find the pool's volumes, by writing berth.dev/local as their
+	// PersistentVolumes' provisioner. Turn it off before a downgrade.
+	// +optional
+	Velero bool `json:"velero,omitempty"`
 }
 
 // SnapshotLimits bound what a ResourceQuota does not count.

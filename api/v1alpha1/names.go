@@ -3,6 +3,10 @@ package v1alpha1
 // Provisioner names Berth in StorageClasses, PersistentVolumes and its CSIDriver object.
 const Provisioner = "local.berth.dev"
 
+// ProvisionerAlias stands for Provisioner in the PersistentVolumes of a pool that sets Velero. No CSIDriver
+// can have this name.
+const ProvisionerAlias = "berth.dev/local"
+
 // Limits. Berth refuses what goes beyond them.
 const (
 	MaxVolumesPerPod  = 16

@@ -383,6 +383,11 @@ spec:
                     - message: write a size with a unit, such as 500Gi
                       rule: type(self) in [string] && self.matches('^[0-9]{1,6}([.][0-9]{1,3})?(Ki|Mi|Gi|Ti|k|M|G|T)$')
                 type: object
+              velero:
+                description: |-
+                  Lets Velero's file-system backup find the pool's volumes, by writing berth.dev/local as their
+                  PersistentVolumes' provisioner. Turn it off before a downgrade.
+                type: boolean
             required:
             - disks
             type: object

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/component-helpers/storage/volume"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
@@ -53,7 +52,7 @@ func (s *session) census(ctx context.Context) (*census, error) {
 	for _, pv := range cluster.Pointers(pvs.Items) {
 		if at, ours := volumes.Locate(pv); ours {
 			found.pvs[at.ID] = append(found.pvs[at.ID], pv)
-		} else if pv.Annotations[volume.AnnDynamicallyProvisioned] != berth.Provisioner {
+		} else if !volumes.Provisioned(pv) {
 			found.others.Insert(pv.Name)
 		}
 		if lifecycle.StaticPath(pv) != "" {

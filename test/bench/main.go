@@ -26,7 +26,7 @@ import (
 
 var (
 	runs    = flag.Int("runs", 3, "how many runs each median is taken from")
-	parts   = flag.String("parts", "placement,lab,copy,move,scale", "which parts to run")
+	parts   = flag.String("parts", "placement,lab,copy,move,snapshot,scale", "which parts to run")
 	class   = flag.String("class", "", "another StorageClass to measure, installed in a lab that is already up")
 	nodes   = flag.Int("nodes", 1000, "simulated nodes at full size, with 10 volumes and 20 unrelated pods each")
 	rest    = flag.Duration("rest", 5*time.Minute, "how long to count writes at rest")
@@ -55,7 +55,10 @@ func main() {
 	for _, part := range []struct {
 		name string
 		run  func(context.Context, *table)
-	}{{"placement", benchPlacement}, {"lab", benchLab}, {"copy", benchCopy}, {"move", benchMove}, {"scale", benchScale}} {
+	}{
+		{"placement", benchPlacement}, {"lab", benchLab}, {"copy", benchCopy}, {"move", benchMove},
+		{"snapshot", benchSnapshot}, {"scale", benchScale},
+	} {
 		if slices.Contains(strings.Split(*parts, ","), part.name) {
 			part.run(ctx, &results)
 		}

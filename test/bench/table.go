@@ -30,7 +30,7 @@ func (t *table) add(r row) {
 }
 
 func (r row) String() string {
-	result, baseline, target := r.figure, "", fmt.Sprintf("%g %s", r.target, r.unit)
+	result, baseline, target := r.figure, "", fmt.Sprintf("%.3g %s", r.target, r.unit)
 	if r.baseline > 0 {
 		result = r.figure / r.baseline
 		baseline, target = fmt.Sprintf("%.3g %s (%.2f ×)", r.baseline, r.unit, result), fmt.Sprintf("%g ×", r.target)

@@ -107,6 +107,20 @@ const (
 		md5sum dir/file; du -sm . | cut -f1`
 )
 
+const (
+	makeAcknowledged = `psql -c 'create table acknowledged (n int primary key, at timestamptz default now())'`
+	// balanced prints "t|t" if pgbench's accounts agree with a history of some length.
+	balanced = `psql -Atc 'select (select sum(abalance) from pgbench_accounts) = sum(delta), count(*) > 1000
+		from pgbench_history'`
+)
+
+// acknowledge is a script that inserts rows. psql prints each only once its transaction has committed.
+func acknowledge(run int) string {
+	const inserts = `seq %d %d | sed 's/.*/insert into acknowledged values (&) returning n;/' |
+		psql -qAt -v ON_ERROR_STOP=1`
+	return fmt.Sprintf(inserts, run*1000, run*1000+199)
+}
+
 var _ = Describe("A move", func() {
 	asUser := func(pod *corev1.PodSpec) {
 		pod.SecurityContext = &corev1.PodSecurityContext{RunAsUser: new(int64(999)), RunAsGroup: new(int64(998))}
@@ -214,14 +228,9 @@ var _ = Describe("A move", func() {
 		db := postgres.Server{Lab: l, Kit: k, Pod: "db-0"}
 		db.ImportImage(GinkgoT().TempDir())
 		k.Task("db").Volume("data", "300Mi").With(func(s *kit.Spec) { postgres.Equip(&s.Template.Spec) }).Run()
-		db.Run(`pgbench --initialize --scale=2 --quiet; psql -c 'create table acknowledged (n int primary key)'`)
+		db.Run(`pgbench --initialize --scale=2 --quiet; ` + makeAcknowledged)
 		expectUntouched, stopLoad := watchClaim("db-0.data"), db.Load()
-		// psql prints a row only once its transaction has committed.
-		stopWriting := db.Repeat(func(run int) string {
-			const inserts = `seq %d %d | sed 's/.*/insert into acknowledged values (&) returning n;/' |
-				psql -qAt -v ON_ERROR_STOP=1`
-			return fmt.Sprintf(inserts, run*1000, run*1000+199)
-		})
+		stopWriting := db.Repeat(acknowledge)
 		DeferCleanup(func() { _, _ = stopLoad(), stopWriting() })
 
 		for n := range 10 {
@@ -240,9 +249,7 @@ var _ = Describe("A move", func() {
 		Expect(len(acknowledged)).To(BeNumerically(">", 1000))
 		stored := sets.New(strings.Fields(db.Run(`psql -Atc 'select n from acknowledged'`))...)
 		Expect(sets.New(acknowledged...).Difference(stored)).To(BeEmpty())
-		const balanced = `select (select sum(abalance) from pgbench_accounts) = sum(delta), count(*) > 1000
-			from pgbench_history`
-		Expect(db.Run(`psql -Atc '` + balanced + `'`)).To(Equal("t|t"))
+		Expect(db.Run(balanced)).To(Equal("t|t"))
 		db.Run("pg_amcheck --install-missing --heapallindexed --parent-check")
 		expectUntouched()
 	})

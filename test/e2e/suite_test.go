@@ -36,6 +36,9 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	if os.Getenv(writerRole) != "" {
+		panic(writeInStep())
+	}
 	lab.RunRole()
 	signal.Ignore(syscall.SIGPIPE)
 	os.Exit(m.Run())
@@ -77,8 +80,9 @@ func newKit(namespace string) *kit.Kit {
 	}
 }
 
-func install() {
-	Expect(l.InstallCheckout(ctx, "--set-json", `manager.nodeSelector={"kubernetes.io/hostname":"node1"}`)).To(Succeed())
+func install(args ...string) {
+	args = append(args, "--set-json", `manager.nodeSelector={"kubernetes.io/hostname":"node1"}`)
+	Expect(l.InstallCheckout(ctx, args...)).To(Succeed())
 }
 
 func applyPool() {
@@ -102,10 +106,14 @@ func changePool(change func(*berth.DiskPoolSpec)) {
 	awaitPool(berth.ReasonReady)
 }
 
-var _ = BeforeEach(func() {
+func enterNamespace() {
 	k = newKit("e2e-" + rand.String(5))
 	k.Make(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: k.Namespace}})
 	kit.Await[corev1.ServiceAccount](k, "default")
+}
+
+var _ = BeforeEach(func() {
+	enterNamespace()
 	DeferCleanup(leaveNothing)
 	awaitPool(berth.ReasonReady)
 })

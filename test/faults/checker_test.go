@@ -106,11 +106,13 @@ func (c *checker) ledger(before, after *berth.DiskLedger) {
 		if is[r.ID] = r; !r.Revocable {
 			firm[r.Disk] += r.Bytes
 			admitted := !known && (r.State == berth.Reserved || r.State == berth.Filling) && r.RestoreFrom == ""
-			asked[r.Disk] = asked[r.Disk] || admitted || (known && r.Bytes > old.Bytes)
+			// A disk that is imported whole offers nothing until then.
+			wholeDisk := r.Import != nil && r.Import.Path == berth.WholeDisk
+			asked[r.Disk] = asked[r.Disk] || (!wholeDisk && (admitted || (known && r.Bytes > old.Bytes)))
 		}
 		count[r.Disk]++
 		c.checkGive(world, old, r)
-		if r.Group != "" {
+		if r.Group != "" && r.Snapshot == nil {
 			groups[r.Group] = append(groups[r.Group], r)
 		}
 		if old.State == berth.Committed && r.State == berth.Reserved {
@@ -125,7 +127,7 @@ func (c *checker) ledger(before, after *berth.DiskLedger) {
 		}
 	}
 	for _, group := range groups {
-		reserved := func(r berth.Reservation) bool { return r.State == berth.Reserved }
+		reserved := func(r berth.Reservation) bool { return r.State == berth.Reserved || r.State == berth.Filling }
 		movedOn := func(r berth.Reservation) bool { return !reserved(r) }
 		if slices.ContainsFunc(group, reserved) && (len(group) < 2 || slices.ContainsFunc(group, movedOn)) {
 			c.violate(world, "all or none: %s moved without its pod's other volumes", group[0].Claim)
@@ -195,7 +197,7 @@ func (c *checker) started(m sim.Mount) {
 		c.canaries[world] = map[string]canary{}
 	}
 	_, used := c.canaries[world][own]
-	switch restored := m.Claim.Annotations[berth.AnnotationRestoredFrom] != ""; {
+	switch restored := m.Claim.Annotations[berth.AnnotationRestoredFrom] != "" || m.Claim.Spec.DataSource != nil; {
 	case m.Found == "" && (used || restored):
 		c.violate(world, "lost canary: %s started empty", m.Claim.Name)
 	case m.Found == "":

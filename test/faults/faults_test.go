@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -39,7 +40,8 @@ func TestMain(m *testing.M) {
 	flag.Parse()
 	var err error
 	if cluster, err = sim.Start(); err == nil {
-		if check, err = newChecker(cluster); err != nil {
+		check, err = newChecker(cluster)
+		if err = errors.Join(err, cluster.AddSnapshots()); err != nil {
 			_ = cluster.Stop()
 		}
 	}
@@ -94,7 +96,7 @@ func run(t *testing.T, in *injector, s schedule) *trap {
 				t.Error(violation)
 			}
 			if t.Failed() {
-				out, _ := cluster.Kubectl("", "get", "statefultasks,pods,pvc,events", "-n", name)
+				out, _ := cluster.Kubectl("", "get", "statefultasks,pods,pvc,volumesnapshots,events", "-n", name)
 				operations, _ := cluster.Kubectl("", "get", "volumeoperations", "-o", "wide")
 				ledger, _ := cluster.Kubectl("", "get", "diskledger", name+"-n0", name+"-n1", "--ignore-not-found",
 					"-o", "jsonpath={..reservations}{..volumes}")

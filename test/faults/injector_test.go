@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -31,17 +30,22 @@ var modes = map[string][]string{
 	disk:    {"crash", "ENOSPC", "EROFS", "EIO"},
 }
 
-// moveModes can also happen in a scenario that moves volumes. Node 0 is the source and node 1 the target.
+// moveModes can also happen in a scenario that moves or copies from node 0 to node 1.
 var moveModes = map[string][]string{
 	manager: {"source-ledger-deleted", "target-ledger-deleted", "target-off", "cancel"},
 	disk:    {"cut"},
 }
 
 func modesOf(scenario, target string) []string {
-	if strings.HasPrefix(scenario, "move") {
-		return slices.Concat(modes[target], moveModes[target])
+	all := slices.Concat(modes[target], moveModes[target])
+	switch scenario {
+	case "move", "move-set":
+		return all
+	case "clone", "snapshot":
+		return slices.DeleteFunc(all, func(mode string) bool { return mode == "cancel" })
+	default:
+		return modes[target]
 	}
-	return modes[target]
 }
 
 var errnos = map[string]error{"ENOSPC": syscall.ENOSPC, "EROFS": syscall.EROFS, "EIO": syscall.EIO}

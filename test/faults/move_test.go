@@ -20,8 +20,8 @@ const bootTime = 3 * time.Second
 
 // keepsCopy reports whether the fault may leave a whole copy that nothing is certain enough about to erase.
 func (s schedule) keepsCopy() bool {
-	sourceDisk := strings.HasPrefix(s.scenario, "move") && s.target == disk
-	return strings.HasSuffix(s.mode, "-ledger-deleted") || sourceDisk
+	takesOver := strings.HasPrefix(s.scenario, "move") || strings.HasPrefix(s.scenario, "import")
+	return strings.HasSuffix(s.mode, "-ledger-deleted") || (takesOver && s.target == disk)
 }
 
 // moveTask takes an instance with two volumes to another node.

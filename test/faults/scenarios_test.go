@@ -186,6 +186,12 @@ var scenarios = map[string]func(*play){
 	"move":     moveTask,
 	"move-set": moveSet,
 
+	"clone":       clone,
+	"snapshot":    snapshot,
+	"rollback":    rollBack,
+	"import":      takeIn("/mnt/p/old"),
+	"import-disk": takeIn("/mnt/m"),
+
 	// The task, the ledger and the PersistentVolume are each deleted and made again under their names.
 	"recreate": func(p *play) {
 		p.open(sim.Disks{"/mnt/p": 100})

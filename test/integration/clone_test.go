@@ -243,3 +243,31 @@ var _ = Describe("A task's volume", func() {
 		Expect(filepath.Join(w.Dir("db-0-r1.data"), "note")).NotTo(BeAnExistingFile())
 	})
 })
+
+var _ = Describe("A pool that Velero backs up", func() {
+	It("names no CSI driver in its PersistentVolumes, which are adopted, moved and released as ever", func() {
+		w.DiskPool.Spec.EraseAfter = kit.Span(0)
+		n := w.Open(sim.Disks{"/mnt/p": 100, "/mnt/p2": 100}).Nodes[0]
+		provisioner := func(want string) {
+			w.Soon(func(g Gomega) {
+				g.Expect(w.PV(setClaim).Annotations).To(HaveKeyWithValue("pv.kubernetes.io/provisioned-by", want))
+			})
+		}
+		runSet()
+		editPool(func(p *berth.DiskPoolSpec) { p.Velero = true })
+		provisioner(berth.ProvisionerAlias)
+		editPool(func(p *berth.DiskPoolSpec) { p.Velero = false })
+		provisioner(berth.Provisioner)
+		editPool(func(p *berth.DiskPoolSpec) { p.Velero = true })
+		provisioner(berth.ProvisionerAlias)
+
+		w.Remove(ledgerOf(n))
+		ledgerOf(n, func(g Gomega, l *berth.DiskLedger) { g.Expect(l.Spec.Reservations).To(HaveLen(1)) })
+		w.Berth("move", "claim/"+setClaim)
+		provisioner(berth.ProvisionerAlias)
+		expectInOrder()
+		w.Berth("purge", "--trash", "--yes", "--node", n.Name)
+		w.DeleteAll()
+		w.AwaitEmpty()
+	})
+})

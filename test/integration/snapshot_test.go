@@ -183,8 +183,8 @@ var _ = Describe("A snapshot", func() {
 
 	It("says why it cannot be taken", func() {
 		original(home)
-		w.Make(w.NewSnapshot("typo", "original", classWith("keepon", "OtherNode")))
-		w.AwaitSnapshotError("typo", `^Failed: .*the parameter "keepon" is unknown`)
+		w.Make(w.NewSnapshot("typo", "original", classWith("keep", "OtherNode")))
+		w.AwaitSnapshotError("typo", `^Failed: .*the parameter "keep" is unknown`)
 
 		w.Berth("cordon", other.Name, "/mnt/p")
 		w.Make(w.NewSnapshot("far", "original", classWith(berth.ParameterKeepOn, "OtherNode")))

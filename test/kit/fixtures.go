@@ -1,6 +1,7 @@
 package kit
 
 import (
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -204,19 +205,10 @@ func (k *Kit) NewClaim(name, size string, annotations ...string) *corev1.Persist
 func (k *Kit) NewPod(name string, claims ...string) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: k.Meta(name), Spec: PodSpec()}
 	for _, claim := range claims {
-		pod.Spec.Volumes = append(
-			pod.Spec.Volumes,
-			corev1.Volume{
-				Name: claim,
-				VolumeSource: corev1.VolumeSource{
-					PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim},
-				},
-			},
-		)
-		pod.Spec.Containers[0].VolumeMounts = append(
-			pod.Spec.Containers[0].VolumeMounts,
-			corev1.VolumeMount{Name: claim, MountPath: "/" + claim},
-		)
+		volume, c := strings.ReplaceAll(claim, ".", "-"), &pod.Spec.Containers[0]
+		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: volume, VolumeSource: source})
+		c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: volume, MountPath: "/" + claim})
 	}
 	return pod
 }

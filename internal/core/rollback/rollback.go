@@ -87,6 +87,10 @@ func Decide(w *World, patience time.Duration) *Plan {
 			p.Cancel = append(p.Cancel, op)
 		}
 	}
+	if Status(w.Claim) == "" && w.Claim.Annotations[berth.AnnotationRollbackStatus] != "" {
+		// It is that of an earlier request, which may be made again.
+		p.Annotate = map[string]string{berth.AnnotationRollbackStatus: ""}
+	}
 	switch swapped := w.PV != nil && claims.RolledBack(w.PV.Annotations, request); {
 	case request == "" || claims.RolledBack(w.Claim.Annotations, request):
 	case own != nil && !operation.Finished(own):

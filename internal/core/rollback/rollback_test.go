@@ -117,3 +117,13 @@ func TestARollbackThatNobodyAsksForIsCancelled(t *testing.T) {
 		g.Expect(w.step()).To(And(HaveField("Cancel", ConsistOf(op)), HaveField("Create", BeNil())), name)
 	}
 }
+
+func TestARequestThatWasTakenBackCanBeMadeAgain(t *testing.T) {
+	g, w := NewWithT(t), asking()
+	w.step()
+	w.step()
+	w.Operations, w.Claim.Annotations[berth.AnnotationRollbackTo] = nil, ""
+	w.step()
+	w.Claim.Annotations[berth.AnnotationRollbackTo] = "monday"
+	g.Expect(w.step().Create).NotTo(BeNil())
+}

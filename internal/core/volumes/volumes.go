@@ -37,9 +37,24 @@ type Location struct {
 
 var validID = regexp.MustCompile(`^v-[0-9a-f]{20}$`)
 
+// Provisioned reports whether a PersistentVolume names Berth as its provisioner.
+func Provisioned(pv *corev1.PersistentVolume) bool {
+	name := pv.Annotations[volume.AnnDynamicallyProvisioned]
+	return name == berth.Provisioner || name == berth.ProvisionerAlias
+}
+
+// ProvisionerIn is the name that a pool's PersistentVolumes give. Velero takes one whose provisioner has a
+// CSIDriver object for a CSI volume, and looks for its files in a subdirectory that only those have.
+func ProvisionerIn(pool *berth.DiskPool) string {
+	if pool.Spec.Velero {
+		return berth.ProvisionerAlias
+	}
+	return berth.Provisioner
+}
+
 // Locate reads a PersistentVolume, and reports false if it is not Berth's.
 func Locate(pv *corev1.PersistentVolume) (Location, bool) {
-	if pv == nil || pv.Annotations[volume.AnnDynamicallyProvisioned] != berth.Provisioner {
+	if pv == nil || !Provisioned(pv) {
 		return Location{}, false
 	}
 	a := pv.Annotations
