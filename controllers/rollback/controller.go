@@ -59,7 +59,10 @@ func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, answer time.Dura
 	if err != nil {
 		return err
 	}
-	r := &reconciler{mgr.GetClient(), mgr.GetAPIReader(), v, mgr.GetEventRecorder("berth"), answer, map[client.ObjectKey]request{}}
+	r := &reconciler{
+		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"),
+		answer: answer, waiting: map[client.ObjectKey]request{},
+	}
 	asks := predicate.NewPredicateFuncs(func(o client.Object) bool {
 		return o.GetAnnotations()[berth.AnnotationRollbackTo]+o.GetAnnotations()[berth.AnnotationRollbackStatus] != ""
 	})

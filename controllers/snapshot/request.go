@@ -35,12 +35,14 @@ func (r requests) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result,
 	if s == nil || !snapshots.Untaken(s) {
 		return ctrl.Result{}, err
 	}
-	if content, err := view.Find[snapshots.Content](ctx, r.view, "", snapshots.ContentName(s)); content != nil || err != nil {
+	content, err := view.Find[snapshots.Content](ctx, r.view, "", snapshots.ContentName(s))
+	if content != nil || err != nil {
 		return ctrl.Result{}, err
 	}
 	// Claims and classes are not watched: most snapshots find both, and the rest are looked at less and less.
 	later := ctrl.Result{RequeueAfter: min(max(time.Since(s.CreationTimestamp.Time)/4, r.answer/100), 2*r.answer)}
-	claim, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, s.Namespace, *s.Spec.Source.PersistentVolumeClaimName)
+	claim, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, s.Namespace,
+		*s.Spec.Source.PersistentVolumeClaimName)
 	if err != nil {
 		return ctrl.Result{}, err
 	}

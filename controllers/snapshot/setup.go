@@ -87,7 +87,8 @@ func (s *shared) act(ctx context.Context, step *snapshots.Step) error {
 		}
 	}
 	for _, u := range step.Updates {
-		if err := write.PatchStatus(ctx, s.client, u.Content, func(c *snapshots.Content) { c.Status = &u.Status }); err != nil {
+		update := func(c *snapshots.Content) { c.Status = &u.Status }
+		if err := write.PatchStatus(ctx, s.client, u.Content, update); err != nil {
 			return err
 		}
 	}

@@ -33,14 +33,17 @@ func (a *app) importing() *cobra.Command {
 		Short: "Make a claim of a directory that is on a pool's disk already, with no copy",
 		Long: "Rename a directory on a pool's disk into a new volume. PATH may also be a Foreign Mount disk.\n" +
 			"With --from-claim, the directory is that of another provisioner's claim, which is deleted.",
-		Example: "  kubectl berth import node1 /mnt/hdd1/photos --claim photos\n  kubectl berth import --from-claim data-web-0",
-		Args:    cobra.MaximumNArgs(2), ValidArgsFunction: a.completing(nodesThenDisks),
+		Example: "  kubectl berth import node1 /mnt/hdd1/photos --claim photos\n" +
+			"  kubectl berth import --from-claim data-web-0",
+		Args: cobra.MaximumNArgs(2), ValidArgsFunction: a.completing(nodesThenDisks),
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error { return s.importing(ctx, args, o) }),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&o.claim, "claim", "", "the new claim's name; by default that of --from-claim")
-	flags.StringVar(&o.fromClaim, "from-claim", "", "a claim of local-path-provisioner, or of a static local PersistentVolume")
-	flags.StringVar(&o.size, "size", "", "the volume's size; by default the old claim's, and a tenth more than the files at least")
+	flags.StringVar(&o.fromClaim, "from-claim", "",
+		"a claim of local-path-provisioner, or of a static local PersistentVolume")
+	flags.StringVar(&o.size, "size", "",
+		"the volume's size; by default the old claim's, and a tenth more than the files at least")
 	flags.BoolVarP(&o.yes, "yes", "y", false, "do not ask")
 	flags.DurationVar(&o.timeout, "timeout", 10*patience, "how long to wait for the claim to be bound")
 	return cmd
@@ -120,7 +123,8 @@ func (s *session) locateClaim(ctx context.Context, w *operation.World, ask *bert
 		}
 	}
 	if len(nodes) != 1 {
-		return fmt.Errorf("PersistentVolume %s selects %d of the nodes that pools have, and must select one", pv.Name, len(nodes))
+		return fmt.Errorf("PersistentVolume %s selects %d of the nodes that pools have, and must select one", pv.Name,
+			len(nodes))
 	}
 	ask.Node, ask.Path = nodes[0], berth.AbsolutePath(lifecycle.StaticPath(pv))
 	return nil

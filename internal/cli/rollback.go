@@ -63,7 +63,9 @@ func (s *session) rollback(ctx context.Context, args []string, o rollbackOptions
 	for _, set := range sets {
 		with := set.list(func(c *corev1.PersistentVolumeClaim) string { return c.Name })
 		for _, c := range set.claims {
-			marks := map[string]string{berth.AnnotationRollbackTo: set.snapshotName(o.to, c) + suffix, berth.AnnotationRollbackWith: with}
+			marks := map[string]string{
+				berth.AnnotationRollbackTo: set.snapshotName(o.to, c) + suffix, berth.AnnotationRollbackWith: with,
+			}
 			if err := write.Annotate(ctx, s, c, marks); err != nil {
 				return err
 			}
@@ -75,7 +77,8 @@ func (s *session) rollback(ctx context.Context, args []string, o rollbackOptions
 			if o.wait {
 				failures = append(failures, s.awaitRollback(ctx, c, set.snapshotName(o.to, c)+suffix))
 			} else {
-				s.printf("claim %s is being rolled back; its annotation %s says how that ends\n", c.Name, berth.AnnotationRollbackStatus)
+				s.printf("claim %s is being rolled back; its annotation %s says how that ends\n", c.Name,
+					berth.AnnotationRollbackStatus)
 			}
 		}
 	}
@@ -119,7 +122,8 @@ func (s *session) awaitRollback(ctx context.Context, c *corev1.PersistentVolumeC
 		case status == "" && time.Since(began) > patience:
 			return false, errors.New("the manager has not taken the request up; check its pod, and that the volume is Berth's")
 		case status != "" && status != told:
-			s.warnf("claim %s: %s", c.Name, strings.TrimPrefix(strings.TrimPrefix(status, berth.PrefixWaiting), rollback.Underway))
+			s.warnf("claim %s: %s", c.Name,
+				strings.TrimPrefix(strings.TrimPrefix(status, berth.PrefixWaiting), rollback.Underway))
 			told = status
 		}
 		return done, nil

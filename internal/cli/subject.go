@@ -43,7 +43,8 @@ func (s claimSet) list(name func(*corev1.PersistentVolumeClaim) string) string {
 }
 
 func isClaimKind(kind string) bool {
-	return slices.Contains([]string{"claim", "pvc", "persistentvolumeclaim"}, strings.TrimSuffix(strings.ToLower(kind), "s"))
+	return slices.Contains([]string{"claim", "pvc", "persistentvolumeclaim"},
+		strings.TrimSuffix(strings.ToLower(kind), "s"))
 }
 
 // claimSets reads the arguments claim/NAME, or TASK with an index or for all instances. It needs only the
@@ -54,7 +55,8 @@ func (s *session) claimSets(ctx context.Context, args []string) (sets []claimSet
 		sets, err = s.instanceSets(ctx, args)
 	case isClaimKind(kind) && len(args) == 1:
 		c := &corev1.PersistentVolumeClaim{}
-		sets, err = []claimSet{{claims: []*corev1.PersistentVolumeClaim{c}}}, s.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: name}, c)
+		sets = []claimSet{{claims: []*corev1.PersistentVolumeClaim{c}}}
+		err = s.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: name}, c)
 	default:
 		err = errors.New("write claim/NAME, or a task and perhaps an index, such as db 0")
 	}

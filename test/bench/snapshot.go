@@ -83,7 +83,9 @@ func (s snapshotter) copies(results *table, factor float64) {
 	}
 	var plain, snapshots, clones []float64
 	for range *runs {
-		plain = append(plain, timed(func() { s.run(fmt.Sprintf("cp -a --reflink=auto %s %s/cp; sync -f %[2]s", source, s.path())) }))
+		plain = append(plain, timed(func() {
+			s.run(fmt.Sprintf("cp -a --reflink=auto %s %s/cp; sync -f %[2]s", source, s.path()))
+		}))
 		s.run("rm -r " + s.path() + "/cp")
 		alone()
 

@@ -67,7 +67,8 @@ func newRepository() string {
 	restic, err := exec.LookPath("restic")
 	k.Must(err)
 	dir := GinkgoT().TempDir()
-	k.Must(image.New().Shell().Program("/bin/restic", restic).Write(dir+"/image.tar", "restic/restic:0.14.0", runtime.GOARCH))
+	k.Must(image.New().Shell().Program("/bin/restic", restic).
+		Write(dir+"/image.tar", "restic/restic:0.14.0", runtime.GOARCH))
 	k.Must(l.Import(ctx, dir+"/image.tar"))
 	_, err = l.Inside(ctx, "env", "RESTIC_PASSWORD=password", restic, "init", "--no-cache", "--repo", dir+"/repository")
 	k.Must(err)
@@ -102,7 +103,7 @@ var _ = Describe("Snapshots", Ordered, ContinueOnFailure, func() {
 		t.Await(berth.ReasonReady)
 	})
 
-	It("follow the backup recipe: a clone, restic, and a restore into a new namespace on other nodes", Label("long"), func() {
+	It("are backed up with restic, and restored into a new namespace on other nodes", Label("long"), func() {
 		repository := newRepository()
 		_, db := runPostgres(func(t *kit.Task) { t.On("node2") })
 		db.Run(`psql -c 'create table orders as select generate_series(1, 1000) n'`)
@@ -197,7 +198,8 @@ var _ = Describe("Snapshots", Ordered, ContinueOnFailure, func() {
 			Expect(on(node2, "cat "+held(name)+"/file | md5sum")).To(Equal(sum))
 		}
 		neighbour.Await(berth.ReasonReady)
-		k.AwaitDisk("node2", disk, HaveField("State", berth.DiskHealthy), HaveField("CapacityBytes", BeNumerically("~", offer, 2<<20)))
+		k.AwaitDisk("node2", disk, HaveField("State", berth.DiskHealthy),
+			HaveField("CapacityBytes", BeNumerically("~", offer, 2<<20)))
 	})
 })
 

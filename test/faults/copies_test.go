@@ -152,7 +152,8 @@ func takeIn(dir string) func(*play) {
 		p.arm()
 		op := &berth.VolumeOperation{ObjectMeta: metav1.ObjectMeta{Name: p.Namespace + "-import"}}
 		op.Spec.Import = &berth.ImportOperation{
-			Node: berth.NodeName(n.Name), Path: berth.AbsolutePath(dir), Namespace: p.Namespace, Claim: "data", FromClaim: "data",
+			Node: berth.NodeName(n.Name), Path: berth.AbsolutePath(dir), Namespace: p.Namespace, Claim: "data",
+			FromClaim: "data",
 		}
 		p.Make(op)
 		op = kit.Await(p.Kit, "/"+op.Name, func(g Gomega, op *berth.VolumeOperation) {

@@ -55,7 +55,8 @@ func slowCopies(perSecond string) {
 func awaitRead(n *sim.Node) {
 	GinkgoHelper()
 	ledgerOf(n, func(g Gomega, l *berth.DiskLedger) {
-		g.Expect(l.Status.Volumes).To(ContainElement(HaveField("Reads", ContainElement(HaveField("CoveredBytes", Not(BeZero()))))))
+		g.Expect(l.Status.Volumes).
+			To(ContainElement(HaveField("Reads", ContainElement(HaveField("CoveredBytes", Not(BeZero()))))))
 	})
 }
 
@@ -114,7 +115,8 @@ var _ = Describe("A clone", func() {
 
 	It("shares its pod's node with a new claim, and neither is made before both can be", func() {
 		original(home)
-		w.Make(kit.CloneOf("later", w.NewClaim("clone", "10Mi")), w.NewClaim("cache", "90Mi"), w.NewPod("both", "clone", "cache"))
+		w.Make(kit.CloneOf("later", w.NewClaim("clone", "10Mi")), w.NewClaim("cache", "90Mi"),
+			w.NewPod("both", "clone", "cache"))
 		w.AwaitEvent(w.Namespace, berth.ReasonSourceNotReady, "claim later, does not exist")
 		Expect(w.Holdings()).To(HaveLen(1))
 		use(kit.CloneOf("original", w.NewClaim("later", "10Mi")), home)

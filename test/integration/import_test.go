@@ -65,7 +65,8 @@ var _ = Describe("An import", func() {
 
 		w.Berth("import", "--from-claim", setClaim, "--yes")
 		w.AwaitGone(pv, old)
-		Expect(w.Claim(setClaim)).To(And(HaveField("Labels", HaveKeyWithValue("app", "web")), HaveField("Spec.StorageClassName", HaveValue(Equal(w.Pool)))))
+		Expect(w.Claim(setClaim)).To(And(HaveField("Labels", HaveKeyWithValue("app", "web")),
+			HaveField("Spec.StorageClassName", HaveValue(Equal(w.Pool)))))
 		Expect(w.PV(setClaim).Spec.Capacity.Storage().String()).To(Equal("60Mi"))
 		runSet()
 		expectSameFile(setClaim, file)
@@ -82,7 +83,8 @@ var _ = Describe("An import", func() {
 		w.Claim("disk")
 		w.Berth("import", "--from-claim", "disk", "--claim", "whole", "--yes")
 		expectSameFile("whole", file)
-		w.AwaitDisk(n.Name, "/mnt/m2", HaveField("State", berth.DiskHealthy), HaveField("CapacityBytes", BeEquivalentTo(40*sim.Mi)))
+		w.AwaitDisk(n.Name, "/mnt/m2", HaveField("State", berth.DiskHealthy),
+			HaveField("CapacityBytes", BeEquivalentTo(40*sim.Mi)))
 		Expect(kit.Await[corev1.PersistentVolume](w.Kit, "/"+pv.Name).Spec.PersistentVolumeReclaimPolicy).
 			To(Equal(corev1.PersistentVolumeReclaimRetain))
 		expectInOrder()

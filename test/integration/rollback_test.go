@@ -14,7 +14,9 @@ import (
 )
 
 func askRollback(claim, value string) {
-	kit.Edit(w.Kit, w.Claim(claim), func(c *corev1.PersistentVolumeClaim) { c.Annotations[berth.AnnotationRollbackTo] = value })
+	kit.Edit(w.Kit, w.Claim(claim), func(c *corev1.PersistentVolumeClaim) {
+		c.Annotations[berth.AnnotationRollbackTo] = value
+	})
 }
 
 func awaitRollback(claim, pattern string) {
@@ -43,7 +45,8 @@ var _ = Describe("A rollback", func() {
 		claim, data, log := w.Claim("db-0.data"), w.VolumeID("db-0.data"), w.VolumeID("db-0.log")
 
 		refused("there is no snapshot sunday-data-0", "rollback", "db", "--to", "sunday", "--yes")
-		Expect(w.Berth("rollback", "db", "0", "--to", "monday", "--yes")).To(ContainSubstring("claim db-0.log is rolled back"))
+		Expect(w.Berth("rollback", "db", "0", "--to", "monday", "--yes")).
+			To(ContainSubstring("claim db-0.log is rolled back"))
 		t.Await(berth.ReasonReady)
 		Expect([]string{noteOf("db-0.data"), noteOf("db-0.log")}).To(HaveEach("monday"))
 		Expect(w.Claim("db-0.data").UID).To(Equal(claim.UID))

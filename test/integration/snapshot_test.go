@@ -207,9 +207,11 @@ var _ = Describe("A snapshot", func() {
 	It("under Stop waits for the budget, takes an instance's volumes together, and lets its pod run again", func() {
 		t := w.Task("db").On(w.Host(0)).Volume("data", "10Mi").Volume("log", "10Mi").Run()
 		pod, budget := w.Pod("db-0"), forbidEvictions()
-		w.Berth("snapshot", "db", "--name", "nightly", "--wait=false", "--class", classWith(berth.ParameterConsistency, "Stop"))
+		w.Berth("snapshot", "db", "--name", "nightly", "--wait=false", "--class",
+			classWith(berth.ParameterConsistency, "Stop"))
 		ledgerOf(home, func(g Gomega, l *berth.DiskLedger) {
-			g.Expect(l.Spec.Reservations).To(ContainElement(HaveField("Readers", ConsistOf(HaveField("Waiting", Not(BeEmpty()))))))
+			g.Expect(l.Spec.Reservations).
+				To(ContainElement(HaveField("Readers", ConsistOf(HaveField("Waiting", Not(BeEmpty()))))))
 		})
 		note("db-0.data", "late")
 		note("db-0.log", "late")

@@ -90,17 +90,20 @@ func FromSnapshot(source string, c *corev1.PersistentVolumeClaim) *corev1.Persis
 }
 
 // NewLocalVolume builds another provisioner's PersistentVolume, and a claim that it is bound to.
-func (k *Kit) NewLocalVolume(name, size, hostname, path string) (*corev1.PersistentVolume, *corev1.PersistentVolumeClaim) {
+func (k *Kit) NewLocalVolume(
+	name, size, hostname, path string,
+) (*corev1.PersistentVolume, *corev1.PersistentVolumeClaim) {
 	c := k.NewClaim(name, size)
 	c.Spec.StorageClassName, c.Spec.VolumeName = new("local-path"), k.Namespace+"-"+name
-	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: c.Spec.VolumeName}, Spec: corev1.PersistentVolumeSpec{
-		Capacity: c.Spec.Resources.Requests, AccessModes: c.Spec.AccessModes, StorageClassName: "local-path",
-		PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
-		PersistentVolumeSource:        corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: path}},
-		NodeAffinity: &corev1.VolumeNodeAffinity{
-			Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{onHosts(hostname)}},
-		},
-	}}
+	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: c.Spec.VolumeName},
+		Spec: corev1.PersistentVolumeSpec{
+			Capacity: c.Spec.Resources.Requests, AccessModes: c.Spec.AccessModes, StorageClassName: "local-path",
+			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
+			PersistentVolumeSource:        corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: path}},
+			NodeAffinity: &corev1.VolumeNodeAffinity{
+				Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{onHosts(hostname)}},
+			},
+		}}
 	pv.Annotations = map[string]string{"pv.kubernetes.io/provisioned-by": "example.com/local-path"}
 	return pv, c
 }

@@ -164,7 +164,8 @@ func (c *Cluster) AddSnapshots() error {
 		}
 	}
 	c.hasSnapshots.Store(true)
-	return c.startDaemon("snapshot-controller", "--kubeconfig="+c.Kubeconfig, "--kube-api-qps=2000", "--kube-api-burst=2000")
+	return c.startDaemon("snapshot-controller", "--kubeconfig="+c.Kubeconfig, "--kube-api-qps=2000",
+		"--kube-api-burst=2000")
 }
 
 // Stop ends every process and removes every file.

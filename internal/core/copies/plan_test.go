@@ -183,7 +183,8 @@ func TestPodsAreStoppedOnlyOnceAllTheirVolumesAreClosed(t *testing.T) {
 	s.pods = []*corev1.Pod{sample.Pod("successor")}
 	s.step()
 	s.Expect(s.evicted).To(BeEmpty())
-	s.Expect(s.a.Ledger.Spec.Reservations).To(HaveEach(HaveField("Readers", ConsistOf(HaveField("Phase", berth.MoveLastPass)))))
+	s.Expect(s.a.Ledger.Spec.Reservations).
+		To(HaveEach(HaveField("Readers", ConsistOf(HaveField("Phase", berth.MoveLastPass)))))
 }
 
 func TestWhatKeepsPodsRunning(t *testing.T) {

@@ -30,7 +30,8 @@ func FromClaim(clone *corev1.PersistentVolumeClaim, v cluster.Volume) cluster.So
 	case v.Claim.Spec.VolumeName == "":
 		return refused(notReady, "its source, claim %s, has no volume yet", name)
 	case v.PV != nil && v.NodeName == "":
-		return refused(berth.ReasonUnsupportedClaim, "its source, claim %s, is another provisioner's; import that first", name)
+		return refused(berth.ReasonUnsupportedClaim, "its source, claim %s, is another provisioner's; import that first",
+			name)
 	case v.Reservation == nil:
 		return refused(notReady, "the volume of its source, claim %s, is on no ledger", name)
 	}
@@ -57,7 +58,8 @@ func (s Stored) Taking() bool {
 	if s.Snapshot == nil || s.Snapshot.DeletionTimestamp != nil {
 		return false
 	}
-	return s.Content == nil || (snapshots.Ours(s.Content) && snapshots.Handle(s.Content) == "" && !snapshots.Failed(s.Content))
+	return s.Content == nil ||
+		(snapshots.Ours(s.Content) && snapshots.Handle(s.Content) == "" && !snapshots.Failed(s.Content))
 }
 
 // FromSnapshot gives the source of a volume of some size that is to be filled from a snapshot.

@@ -76,13 +76,16 @@ func TestWhenASnapshotIsNoSource(t *testing.T) {
 		{"no VolumeSnapshotContent of its own", false, func(s *Stored) { s.Snapshot.UID = "namesake" }},
 		{"is of the driver zfs", false, func(s *Stored) { s.Content.Spec.Driver = "zfs" }},
 		{"has not been taken yet", true, func(s *Stored) { s.Content.Status = nil }},
-		{"could not be taken", false, func(s *Stored) { s.Content.Status.SnapshotHandle, s.Content.Status.Error = nil, failed }},
+		{"could not be taken", false, func(s *Stored) {
+			s.Content.Status.SnapshotHandle, s.Content.Status.Error = nil, failed
+		}},
 		{"is on no disk in sight", false, func(s *Stored) { s.Fleet = nil }},
 		{"not ready or is gone", false, func(s *Stored) { s.Fleet[0].Object = nil }},
 		{"needs 10.1Mi", false, func(s *Stored) { s.Fleet[0].Reservation("v-monday").Snapshot.RestoreBytes++ }},
 	} {
 		g := NewWithT(t)
-		s := Stored{Fleet: sample.Fleet(sample.Machine("a", 100, sample.Copier, sample.Volume("monday", 1, sample.Held("monday"))))}
+		s := Stored{Fleet: sample.Fleet(sample.Machine("a", 100, sample.Copier,
+			sample.Volume("monday", 1, sample.Held("monday"))))}
 		s.Snapshot, s.Content = sample.Snapshot("monday")
 		g.Expect(FromSnapshot(s, 10*bytesize.Mi)).
 			To(Equal(cluster.Source{Place: sample.Place("a", "monday"), Consistency: berth.ConsistencyPerFile}))

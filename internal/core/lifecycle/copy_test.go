@@ -43,7 +43,8 @@ func TestWhatBecomesOfACloneThatHasBeenFillingForAnHour(t *testing.T) {
 		g.Expect(r.Fill.From).To(Equal(aSource.Place))
 		r.Since.Time = epoch.Add(-time.Hour)
 		if c.report != "" {
-			s.Ledger.Status.Volumes = append(s.Ledger.Status.Volumes, berth.VolumeStatus{ID: r.ID, Disk: r.Disk, State: c.report})
+			s.Ledger.Status.Volumes = append(s.Ledger.Status.Volumes,
+				berth.VolumeStatus{ID: r.ID, Disk: r.Disk, State: c.report})
 		}
 		if c.change != nil {
 			c.change(s, r)
@@ -127,7 +128,8 @@ func TestDutiesTowardsCopiesAndImports(t *testing.T) {
 		"an import with one":      {claimed, none, lifecycle.DutyImport},
 		"a source":                {read(berth.MoveCopying), whole, lifecycle.DutyKeep},
 		"a source that stops":     {read(berth.MoveClosing), whole, lifecycle.DutyClose},
-		"undone, but once in use": {undone, lifecycle.Folder{Exists: true, Whole: true, Used: true}, lifecycle.DutyEraseIfEmpty},
+		"undone, but once in use": {undone, lifecycle.Folder{Exists: true, Whole: true, Used: true},
+			lifecycle.DutyEraseIfEmpty},
 	} {
 		NewWithT(t).Expect(lifecycle.DutyFor(&c.r, c.folder)).To(Equal(c.want), name)
 	}

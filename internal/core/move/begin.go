@@ -47,8 +47,8 @@ func (s *stepper) beginMove(ask *berth.MoveOperation) error {
 		r, disk := leg.Source, to.Node.Disks[leg.Disk]
 		p := &pair{ref: r.Claim, source: r, Passage: berth.Passage{
 			Operation: s.UID, Hostname: to.Ledger.Spec.Hostname, Bytes: leg.Bytes,
-			Rollback: leg.Rollback,
-			From:     from.Place(r), To: berth.VolumePlace{Node: to.Node.Name, Disk: disk.ID, Path: disk.Path, Volume: s.NewID()},
+			Rollback: leg.Rollback, From: from.Place(r),
+			To: berth.VolumePlace{Node: to.Node.Name, Disk: disk.ID, Path: disk.Path, Volume: s.NewID()},
 		}}
 		s.pairs = append(s.pairs, p)
 		s.change(p.From, lifecycle.Move, lifecycle.Person).Move = &berth.Move{

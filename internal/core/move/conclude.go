@@ -72,7 +72,8 @@ func (s *stepper) awaitPods(status *berth.MoveStatus) {
 	moved := fmt.Sprintf("moved to %s", to)
 	if ask := s.Operation.Spec.Move; ask != nil && len(ask.Rollbacks) > 0 {
 		first := status.Volumes[0].From
-		moved = fmt.Sprintf("rolled back on %s; kubectl berth restore has the replaced data back, such as %s", to, first.Volume)
+		moved = fmt.Sprintf("rolled back on %s; kubectl berth restore has the replaced data back, such as %s", to,
+			first.Volume)
 	}
 	for _, pod := range pods {
 		// The scheduler may have placed it before it heard of the new PersistentVolume.

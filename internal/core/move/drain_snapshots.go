@@ -67,7 +67,8 @@ func (s *stepper) startSnapshots(planned []PlannedSnapshot, running int) {
 	}
 	node := planned[0].From.Node.Name
 	running += len(cluster.Reservations(s.Fleet, func(r *berth.Reservation) bool {
-		return r.Snapshot != nil && r.Snapshot.Replaces != "" && r.Fill != nil && r.Fill.From.Node == node && r.Fill.Failure == ""
+		return r.Snapshot != nil && r.Snapshot.Replaces != "" && r.Fill != nil && r.Fill.From.Node == node &&
+			r.Fill.Failure == ""
 	}))
 	turns := max(0, s.limits(planned[0].From.Reservation).MaxPerNode-running)
 	for _, p := range planned[:min(len(planned), turns)] {

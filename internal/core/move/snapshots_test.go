@@ -66,7 +66,8 @@ func TestADrainCopiesASnapshotOnceAndSaysWhyItCannot(t *testing.T) {
 	s.drain()
 	s.drain()
 	copies := s.ledgers["b"].Spec.Reservations
-	g.Expect(copies).To(ConsistOf(And(HaveField("State", berth.Filling), HaveField("Snapshot.Replaces", berth.VolumeID("v-monday")))))
+	g.Expect(copies).To(ConsistOf(And(HaveField("State", berth.Filling),
+		HaveField("Snapshot.Replaces", berth.VolumeID("v-monday")))))
 	copies[0].Fill.Failure, copies[0].Fill.RetryAt = "cannot read", &metav1.Time{}
 	s.drain()
 	g.Expect(s.op.Status.Drain.Stuck).To(ConsistOf("snapshot ns/monday: cannot read"))

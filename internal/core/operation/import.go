@@ -146,7 +146,7 @@ func (i *importer) claim(r *berth.Reservation) error {
 	if pv := i.static(i.found.PersistentVolume); pv != nil &&
 		pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
 		if pv.Status.Phase != corev1.VolumeBound {
-			return i.failed(fmt.Sprintf("PersistentVolume %s has lost its claim, and its provisioner may be erasing it", pv.Name))
+			return i.failed("PersistentVolume " + pv.Name + " has lost its claim, and its provisioner may be erasing it")
 		}
 		i.step.Retain = append(i.step.Retain, pv)
 		return nil
@@ -192,7 +192,8 @@ func (i *importer) newClaim(r *berth.Reservation) *corev1.PersistentVolumeClaim 
 // a provisioner that discovers disks would otherwise offer the disk again.
 func (i *importer) finish(r *berth.Reservation) (outcome string, err error) {
 	if c := i.Claims[r.Claim.UID]; r.State != berth.Committed || (c != nil && c.Status.Phase != corev1.ClaimBound) {
-		return "", Wait(fmt.Sprintf("claim %s is not bound yet; the import goes on when the agent on %s answers", r.Claim, i.Node))
+		return "", Wait(fmt.Sprintf("claim %s is not bound yet; the import goes on when the agent on %s answers", r.Claim,
+			i.Node))
 	}
 	outcome = fmt.Sprintf("claim %s has the files, as a volume of %s", r.Claim, bytesize.Down(r.Bytes))
 	switch pv := i.static(i.found.PersistentVolume); {

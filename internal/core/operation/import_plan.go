@@ -170,7 +170,8 @@ func (w *World) checkOthers(status *berth.ImportStatus, m cluster.Machine, dir s
 		case retained && other == dir && status.PersistentVolume == "":
 			status.PersistentVolume, status.ReclaimPolicy = pv.Name, corev1.PersistentVolumeReclaimRetain
 		default:
-			return fmt.Errorf("%s is in use: PersistentVolume %s has %s; import its claim with --from-claim", dir, pv.Name, other)
+			return fmt.Errorf("%s is in use: PersistentVolume %s has %s; import its claim with --from-claim", dir, pv.Name,
+				other)
 		}
 	}
 	return nil

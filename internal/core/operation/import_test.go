@@ -31,7 +31,8 @@ func newIntake() *intake {
 	s.ask = &berth.ImportOperation{Node: "a", Path: "/mnt/p/old/", Namespace: "ns", Claim: "old", FromClaim: "old"}
 	s.op = &berth.VolumeOperation{Spec: berth.VolumeOperationSpec{Import: s.ask}}
 	s.pv.Name, s.pv.Status.Phase, s.old.Spec.VolumeName = "static", corev1.VolumeBound, "static"
-	s.pv.Spec.Local, s.pv.Spec.ClaimRef = &corev1.LocalVolumeSource{Path: "/mnt/p/old"}, &corev1.ObjectReference{UID: "old"}
+	s.pv.Spec.Local, s.pv.Spec.ClaimRef = &corev1.LocalVolumeSource{Path: "/mnt/p/old"},
+		&corev1.ObjectReference{UID: "old"}
 	s.pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
 	onA := corev1.NodeSelectorRequirement{Key: corev1.LabelHostname, Operator: "In", Values: []string{"a"}}
 	s.pv.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{

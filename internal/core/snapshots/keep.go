@@ -120,7 +120,8 @@ func (k *keeper) filling(held cluster.Kept) {
 
 func (k *keeper) committed(held cluster.Kept) {
 	replaced := slices.ContainsFunc(k.copies, func(other cluster.Kept) bool {
-		return other.Snapshot.Replaces == held.ID && other.State == berth.Committed && other.OutOfSight(other.Reservation) == ""
+		return other.Snapshot.Replaces == held.ID && other.State == berth.Committed &&
+			other.OutOfSight(other.Reservation) == ""
 	})
 	needs, retained := held.Report(held.ID).NeedsBytes, len(k.wanted)+len(k.deleted) == 0
 	switch {

@@ -25,7 +25,8 @@ func keeping(changes ...change) *Keeping {
 	s, c := sample.Snapshot("monday")
 	w := &Keeping{
 		Handle: "v-monday", Contents: []*Content{c}, Snapshots: map[string]*Snapshot{c.Name: s}, Live: true,
-		Fleet: sample.Fleet(sample.Machine("a", 100, sample.Volume("monday", 10, sample.Held("monday"))), sample.Machine("b", 100)),
+		Fleet: sample.Fleet(sample.Machine("a", 100, sample.Volume("monday", 10, sample.Held("monday"))),
+			sample.Machine("b", 100)),
 		Pools: map[string]cluster.Pool{sample.PoolName: sample.Pool()},
 	}
 	for _, change := range changes {
@@ -105,20 +106,21 @@ func TestWhatBecomesOfASnapshotsData(t *testing.T) {
 		written OmegaMatcher
 		freed   bool
 	}{
-		"at rest":                         {},
-		"deleted":                         {[]change{deleted}, released(berth.CauseSnapshotDeleted), false},
-		"deleted, and released":           {[]change{deleted, data(sample.Trashed)}, nil, true},
-		"deleted under Retain":            {[]change{deleted, retain}, nil, true},
-		"deleted, but named again":        {[]change{deleted, secondContent}, nil, true},
-		"only its content is deleted":     {[]change{contentDeleted}, nil, false},
-		"deleted while it is read":        {[]change{deleted, data(pinned)}, nil, false},
-		"deleted while a clone waits":     {[]change{deleted, queued}, nil, false},
-		"deleted as an orphan":            {[]change{deleted, orphaned}, stands, false},
-		"its content has vanished":        {[]change{noContent}, And(stands, HaveField("Snapshot.Retained", true)), false},
-		"measured":                        {[]change{data(measured)}, HaveField("Bytes", bytesize.Mi), false},
-		"being taken":                     {[]change{untaken, data(filling)}, nil, false},
-		"taken":                           {[]change{data(filling, sample.Whole)}, stands, false},
-		"deleted while it is taken":       {[]change{untaken, deleted, data(filling)}, released(berth.CauseCopyUndone), false},
+		"at rest":                     {},
+		"deleted":                     {[]change{deleted}, released(berth.CauseSnapshotDeleted), false},
+		"deleted, and released":       {[]change{deleted, data(sample.Trashed)}, nil, true},
+		"deleted under Retain":        {[]change{deleted, retain}, nil, true},
+		"deleted, but named again":    {[]change{deleted, secondContent}, nil, true},
+		"only its content is deleted": {[]change{contentDeleted}, nil, false},
+		"deleted while it is read":    {[]change{deleted, data(pinned)}, nil, false},
+		"deleted while a clone waits": {[]change{deleted, queued}, nil, false},
+		"deleted as an orphan":        {[]change{deleted, orphaned}, stands, false},
+		"its content has vanished":    {[]change{noContent}, And(stands, HaveField("Snapshot.Retained", true)), false},
+		"measured":                    {[]change{data(measured)}, HaveField("Bytes", bytesize.Mi), false},
+		"being taken":                 {[]change{untaken, data(filling)}, nil, false},
+		"taken":                       {[]change{data(filling, sample.Whole)}, stands, false},
+		"deleted while it is taken": {[]change{untaken, deleted, data(filling)}, released(berth.CauseCopyUndone),
+			false},
 		"named while in the trash":        {[]change{data(sample.Trashed)}, stands, false},
 		"named while it is erased":        {[]change{data(sample.Trashed, erasing)}, nil, false},
 		"on a new ledger":                 {[]change{orphaned}, stands, false},

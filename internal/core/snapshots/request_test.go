@@ -46,7 +46,8 @@ func TestAGroupsNamesAreReadAsPeopleWriteThem(t *testing.T) {
 	for _, text := range []string{"a,b", "b, a", " a ,\r\n\tb,a,\n"} {
 		g.Expect(Together("key", text, "a")).To(Equal([]string{"a", "b"}))
 	}
-	for _, text := range []string{"b", "a,B", "a,b/c", "a," + strings.Join(strings.Split("bcdefghijklmnopqrstuvwxyz", ""), ",")} {
+	tooMany := strings.Join(strings.Split("abcdefghijklmnopq", ""), ",")
+	for _, text := range []string{"b", "a,B", "a,b/c", tooMany} {
 		g.Expect(Together("key", text, "a")).Error().To(MatchError(HavePrefix("key must list")), text)
 	}
 }

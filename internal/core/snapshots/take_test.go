@@ -138,7 +138,9 @@ func TestWhyASnapshotIsNotTaken(t *testing.T) {
 		"Failed: .*deleted before":         func(s *scene) { s.content(1).DeletionTimestamp = &metav1.Time{} },
 		"Failed: .*need one class":         func(s *scene) { s.content(1).Annotations[berth.AnnotationKeepOn] = "OtherNode" },
 		"Failed: Berth did not make":       func(s *scene) { clear(s.content(1).Annotations) },
-		"Failed: .*log, .* has failed":     func(s *scene) { s.content(1).Status = new(unready(s.content(1), "Failed: x", start)) },
+		"Failed: .*log, .* has failed": func(s *scene) {
+			s.content(1).Status = new(unready(s.content(1), "Failed: x", start))
+		},
 		"Failed: .*are on one node": func(s *scene) {
 			s.Members[1].Source = sample.Bound(sample.Machine("c", 50, sample.Copier, sample.Volume("log", 10)), "log")
 		},
@@ -151,7 +153,8 @@ func TestWhyASnapshotIsNotTaken(t *testing.T) {
 		s.Expect(Failed(s.take().content(0))).To(BeTrue(), says)
 		s.Expect(s.held()).To(BeEmpty(), says)
 	}
-	for key, says := range map[string]string{"keepon": "is unknown", "keepOn": "write Nearest", "consistency": "write Quiet"} {
+	typos := map[string]string{"keepon": "is unknown", "keepOn": "write Nearest", "consistency": "write Quiet"}
+	for key, says := range typos {
 		s := newScene(t, map[string]string{key: "typo"}, "data")
 		s.Expect(s.take().trouble()).To(And(HavePrefix(berth.PrefixFailed), ContainSubstring(says)))
 	}
