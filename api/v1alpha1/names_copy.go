@@ -27,7 +27,7 @@ const RollbackSuffix = "@"
 // Annotations that Berth writes about copies and imports.
 const (
 	// AnnotationRollbacks lists the values of AnnotationRollbackTo that have been acted on, one a line. On
-	// a PersistentVolume they are those that succeeded, and on a claim those that failed too.
+	// a PersistentVolume, those that failed begin with "!".
 	AnnotationRollbacks = "berth.dev/rollbacks"
 	// AnnotationRollbackStatus is on a claim: a value of AnnotationRollbackTo, a space, and how it stands.
 	AnnotationRollbackStatus = "berth.dev/rollback-status"

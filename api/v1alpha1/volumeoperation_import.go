@@ -41,7 +41,10 @@ type ImportStatus struct {
 	// Its PersistentVolume.
 	// +optional
 	PersistentVolume string `json:"persistentVolume,omitempty"`
-	// Its labels, which the new claim gets.
+	// That one's UID.
+	// +optional
+	PersistentVolumeUID types.UID `json:"persistentVolumeUID,omitempty"`
+	// The claim's labels, which the new claim gets.
 	// +optional
 	Labels map[string]string `json:"labels,omitempty"`
 	// Its size.

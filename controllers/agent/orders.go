@@ -70,6 +70,7 @@ func (v *visit) carryOut(ctx context.Context, r berth.Reservation) (berth.Volume
 		status.State = berth.VolumeGone
 		v.memory.limits.Delete(r.ID)
 		v.memory.measured.Delete(r.ID)
+		v.memory.measured.Delete(lastLook(r.ID))
 	default:
 		err = fmt.Errorf("it is %s with no order that this agent knows, and is left as it is", r.State)
 	}

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,10 +11,16 @@ import (
 	"berth.dev/berth/internal/node/disk"
 )
 
+// lastLook names the second measurement of an import, which comes just before its rename.
+func lastLook(id berth.VolumeID) berth.VolumeID { return id + " again" }
+
 // measureImport checks the directory of an import, and says what size it needs. It changes nothing.
 func (v *visit) measureImport(ctx context.Context, r berth.Reservation, status *berth.VolumeStatus) error {
-	dir, limit := r.Import.Path, v.agent.meters.limit
-	m := v.measure(ctx, r.ID, func(ctx context.Context, d *disk.Disk) (disk.Usage, error) {
+	dir, limit, look := r.Import.Path, v.agent.meters.limit, r.ID
+	if !r.Measuring() {
+		look = lastLook(r.ID)
+	}
+	m := v.measure(ctx, look, func(ctx context.Context, d *disk.Disk) (disk.Usage, error) {
 		return d.Inspect(ctx, dir, limit)
 	})
 	switch status.State = berth.VolumeFilling; {
@@ -64,7 +71,8 @@ func (v *visit) finishImports() {
 
 // noteIncoming tells the meters of an import's files, which they would take for others'.
 func (v *visit) noteIncoming(r berth.Reservation) {
-	if m := v.measured(r.ID); r.Import != nil && r.State != berth.Released && m != nil && m.err == nil {
+	m := cmp.Or(v.measured(lastLook(r.ID)), v.measured(r.ID))
+	if r.Import != nil && r.State != berth.Released && m != nil && m.err == nil {
 		if v.incoming == nil {
 			v.incoming = map[berth.VolumeID]disk.Usage{}
 		}

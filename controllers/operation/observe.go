@@ -93,6 +93,8 @@ func readPVs(ctx context.Context, from client.Reader, w *operation.World) error 
 			w.PVs[at.ID] = append(w.PVs[at.ID], pv)
 		} else if lifecycle.StaticPath(pv) != "" {
 			w.Static = append(w.Static, pv)
+		} else if pv.Spec.HostPath != nil {
+			w.Roaming = append(w.Roaming, pv)
 		}
 	}
 	return err

@@ -167,6 +167,11 @@ func (r *reconciler) act(ctx context.Context, w *rollback.World, p *rollback.Pla
 			return err
 		}
 	}
+	if p.AnnotatePV != nil {
+		if err := write.Annotate(ctx, r.client, w.PV, p.AnnotatePV); err != nil {
+			return err
+		}
+	}
 	if p.Annotate == nil {
 		return nil
 	}

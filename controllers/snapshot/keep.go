@@ -5,8 +5,10 @@ import (
 	"slices"
 	"time"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -152,8 +154,27 @@ func (k keeping) observe(ctx context.Context, handle berth.VolumeID, live bool) 
 			w.Snapshots[c.Name] = s
 		}
 	}
+	if live && slices.ContainsFunc(naming, func(c *snapshots.Content) bool { return c.DeletionTimestamp != nil }) {
+		if w.CRDsEnding, err = k.crdsEnding(ctx); err != nil {
+			return nil, err
+		}
+	}
 	w.Pools, err = k.view.Pools(ctx)
 	return w, err
+}
+
+// +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,resourceNames=volumesnapshots.snapshot.storage.k8s.io;volumesnapshotcontents.snapshot.storage.k8s.io,verbs=get
+
+func (k keeping) crdsEnding(ctx context.Context) (bool, error) {
+	for _, plural := range []string{"volumesnapshots", "volumesnapshotcontents"} {
+		crd := &metav1.PartialObjectMetadata{}
+		crd.APIVersion, crd.Kind = "apiextensions.k8s.io/v1", "CustomResourceDefinition"
+		err := k.live.Get(ctx, client.ObjectKey{Name: plural + "." + snapshotv1.GroupName}, crd)
+		if err != nil || crd.DeletionTimestamp != nil {
+			return true, client.IgnoreNotFound(err)
+		}
+	}
+	return false, nil
 }
 
 func (k keeping) readFleet(ctx context.Context, from *view.View, handle berth.VolumeID) ([]cluster.Machine, error) {

@@ -58,8 +58,7 @@ func (s *session) rollback(ctx context.Context, args []string, o rollbackOptions
 	if err := s.confirm(o.yes, question); err != nil {
 		return err
 	}
-	// The time makes it a new request, even for a snapshot that was gone back to before.
-	suffix := berth.RollbackSuffix + time.Now().UTC().Format("20060102T150405.000Z")
+	suffix := rollback.Stamp(time.Now())
 	for _, set := range sets {
 		with := set.list(func(c *corev1.PersistentVolumeClaim) string { return c.Name })
 		for _, c := range set.claims {

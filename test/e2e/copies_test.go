@@ -68,8 +68,8 @@ func newRepository() string {
 	k.Must(err)
 	dir := GinkgoT().TempDir()
 	k.Must(image.New().Shell().Program("/bin/restic", restic).
-		Write(dir+"/image.tar", "restic/restic:0.14.0", runtime.GOARCH))
-	k.Must(l.Import(ctx, dir+"/image.tar"))
+		Write(dir+"/restic.tar", "restic/restic:0.14.0", runtime.GOARCH))
+	k.Must(l.Import(ctx, dir+"/restic.tar"))
 	_, err = l.Inside(ctx, "env", "RESTIC_PASSWORD=password", restic, "init", "--no-cache", "--repo", dir+"/repository")
 	k.Must(err)
 	return dir + "/repository"
@@ -162,6 +162,23 @@ var _ = Describe("Snapshots", Ordered, ContinueOnFailure, func() {
 		Expect(len(inStep) + len(refused)).To(Equal(200))
 		Expect(sets.New(inStep...).Len()).To(BeNumerically(">", 20), "too few were taken while it wrote")
 		AddReportEntry("snapshots", fmt.Sprintf("%d in step, %d refused", len(inStep), len(refused)))
+	})
+
+	It("outlive their CRDs, and come back by their handles", Label("long"), func() {
+		changePool(func(p *berth.DiskPoolSpec) { p.EraseAfter = kit.Span(0) })
+		k.Task("db").Volume("data", "10Mi").Run()
+		in("db-0", "echo kept >/data/note")
+		k.Berth("snapshot", "claim/db-0.data", "--name=first")
+		handle, crds := k.Handle("first"), tools.In(".tools", "snapshot-crds.yaml")
+		kubectl("delete", "-f", crds, "--timeout=2m")
+		kubectl("apply", "-f", crds)
+		kubectl("wait", "--for=condition=Established", "crd", "--all")
+		install("--set-json", snapshotClasses)
+
+		again, content := k.NewBoundSnapshot("again", handle)
+		k.Make(content, again)
+		k.Task("back").Volume("data", "10Mi").With(filledFrom("VolumeSnapshot", "again")).Run()
+		Expect(in("back-0", "cat /data/note")).To(Equal("kept"))
 	})
 
 	It("leave their source room to rewrite every block, on a disk that is fully reserved", Label("long"), func() {

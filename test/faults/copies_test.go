@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -151,6 +152,7 @@ func takeIn(dir string) func(*play) {
 		p.Claim("data")
 		p.arm()
 		op := &berth.VolumeOperation{ObjectMeta: metav1.ObjectMeta{Name: p.Namespace + "-import"}}
+		op.Spec.NotAfter = &metav1.Time{Time: time.Now().Add(time.Hour)}
 		op.Spec.Import = &berth.ImportOperation{
 			Node: berth.NodeName(n.Name), Path: berth.AbsolutePath(dir), Namespace: p.Namespace, Claim: "data",
 			FromClaim: "data",

@@ -161,6 +161,21 @@ var _ = Describe("A clone", func() {
 		Expect(noteOf("clone")).To(Equal("first"))
 	})
 
+	It("waits, and does not start empty, when its source is lost midway", func() {
+		original(home)
+		slowCopies("100Ki")
+		use(kit.CloneOf("original", w.NewClaim("clone", "10Mi")), other)
+		awaitRead(home)
+		dir := filepath.Dir(w.Dir("original"))
+		w.Must(os.Rename(dir, home.Dir+"/away"))
+		w.AwaitEvent(w.Namespace, berth.ReasonSourceNotReady, "is no longer on its disk")
+		Expect(kit.Await[corev1.PersistentVolumeClaim](w.Kit, "clone").Spec.VolumeName).To(BeEmpty())
+		slowCopies("100Mi")
+		w.Must(os.Rename(home.Dir+"/away", dir))
+		w.Pod("clone")
+		Expect(noteOf("clone")).To(Equal("first"))
+	})
+
 	It("ignores the old source of a claim that a backup tool fills", func() {
 		pod := w.NewPod("restored", "restored")
 		helper := pod.Spec.Containers[0]

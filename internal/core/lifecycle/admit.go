@@ -39,6 +39,10 @@ func (p *planner) admit() {
 		if err != nil || len(grants) == 0 {
 			continue
 		}
+		if slices.ContainsFunc(grants, func(g placement.Grant) bool { return wouldStartEmpty(demand, g.Volume) }) {
+			p.alarm.Due(p.alarm.Now.Add(lookAgain))
+			continue
+		}
 		first := len(p.spec.Reservations)
 		for _, g := range grants {
 			p.spec.Reservations = append(p.spec.Reservations, p.reservation(demand, g, &inv.Node.Disks[g.Disk]))
@@ -46,6 +50,14 @@ func (p *planner) admit() {
 		group(p.spec.Reservations[first:])
 		inv = nil
 	}
+}
+
+// wouldStartEmpty reports whether a demand lacks the source of one of its clones. None is looked up for a
+// claim that has a reservation, and this very plan may have undone that.
+func wouldStartEmpty(demand *cluster.Demand, volume int) bool {
+	c := demand.Claims[volume]
+	refilled := claims.Refilled(demand.Pod, demand.Volumes[volume].Name)
+	return claims.Cloned(c) && !refilled && demand.Sources[c.Name].Fill() == nil
 }
 
 // group ties together a pod's new volumes. One that awaits a populator is made later, by itself.

@@ -134,3 +134,11 @@ func TestDutiesTowardsCopiesAndImports(t *testing.T) {
 		NewWithT(t).Expect(lifecycle.DutyFor(&c.r, c.folder)).To(Equal(c.want), name)
 	}
 }
+
+func TestACloneThatIsUndoneIsNeverAdmittedAgainWithNoSource(t *testing.T) {
+	g, s, clone := NewWithT(t), newScene(), newClaim("clone", 10)
+	clone.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: "source"}
+	s.admit(g, clone, map[string]cluster.Source{"clone": aSource}).Fill.Failure = "its source is gone"
+	s.Demands = []*cluster.Demand{demandFor(clone)}
+	g.Expect(s.decide(g).Ledger.Spec.Reservations[1:]).To(ConsistOf(HaveField("State", berth.Released)))
+}

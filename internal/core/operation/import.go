@@ -143,8 +143,12 @@ func (i *importer) size(r *berth.Reservation, holds int64) (int64, error) {
 
 // claim puts the new claim in the old one's place, and gives it the reservation.
 func (i *importer) claim(r *berth.Reservation) error {
-	if pv := i.static(i.found.PersistentVolume); pv != nil &&
-		pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
+	pv := i.oldVolume()
+	if i.found.PersistentVolume != "" && !i.unchanged(pv) {
+		return fmt.Errorf("%s on %s was not imported: PersistentVolume %s has gone or has another claim, "+
+			"so the files may not be those that were meant", i.dir, i.Node, i.found.PersistentVolume)
+	}
+	if pv != nil && pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
 		if pv.Status.Phase != corev1.VolumeBound {
 			return i.failed("PersistentVolume " + pv.Name + " has lost its claim, and its provisioner may be erasing it")
 		}
@@ -169,6 +173,23 @@ func (i *importer) claim(r *berth.Reservation) error {
 	default:
 		return i.change(func(r *berth.Reservation) { r.Claim = claims.Ref(c) })
 	}
+}
+
+// oldVolume is the very PersistentVolume that the checks found, or nil. A provisioner that discovers
+// directories uses a name again.
+func (i *importer) oldVolume() *corev1.PersistentVolume {
+	if pv := i.static(i.found.PersistentVolume); pv != nil && pv.UID == i.found.PersistentVolumeUID {
+		return pv
+	}
+	return nil
+}
+
+// unchanged reports whether that one, which may be nil, has been given to no other claim since.
+func (i *importer) unchanged(pv *corev1.PersistentVolume) bool {
+	if pv == nil || i.FromClaim == "" {
+		return pv != nil && pv.Status.Phase == corev1.VolumeReleased
+	}
+	return lifecycle.ClaimOf(pv).UID == i.found.FromClaim
 }
 
 func (i *importer) newClaim(r *berth.Reservation) *corev1.PersistentVolumeClaim {
@@ -196,7 +217,7 @@ func (i *importer) finish(r *berth.Reservation) (outcome string, err error) {
 			i.Node))
 	}
 	outcome = fmt.Sprintf("claim %s has the files, as a volume of %s", r.Claim, bytesize.Down(r.Bytes))
-	switch pv := i.static(i.found.PersistentVolume); {
+	switch pv := i.oldVolume(); {
 	case pv == nil:
 	case r.Import.Path == berth.WholeDisk:
 		i.step.Imported = append(i.step.Imported, pv)

@@ -152,14 +152,20 @@ func (w *World) fromClaim(spec *berth.ImportOperation, m cluster.Machine, dir st
 	labels := maps.Clone(c.Labels)
 	maps.DeleteFunc(labels, func(key, _ string) bool { return strings.HasPrefix(key, "berth.dev/") })
 	return &berth.ImportStatus{
-		FromClaim: c.UID, PersistentVolume: pv.Name, Labels: labels, Bytes: claims.Bytes(c),
-		ReclaimPolicy: pv.Spec.PersistentVolumeReclaimPolicy,
+		FromClaim: c.UID, PersistentVolume: pv.Name, PersistentVolumeUID: pv.UID,
+		Labels: labels, Bytes: claims.Bytes(c), ReclaimPolicy: pv.Spec.PersistentVolumeReclaimPolicy,
 	}, nil
 }
 
 // checkOthers refuses a directory that another PersistentVolume has, or has a part of. One that has
 // outlived its claim under Retain is taken over with its directory.
 func (w *World) checkOthers(status *berth.ImportStatus, m cluster.Machine, dir string) error {
+	for _, pv := range w.Roaming {
+		if within(path.Clean(pv.Spec.HostPath.Path), dir) {
+			return fmt.Errorf("%s may be in use: PersistentVolume %s has %s on any node; "+
+				"set it to Retain, and delete it and its claim first", dir, pv.Name, pv.Spec.HostPath.Path)
+		}
+	}
 	for _, pv := range w.Static {
 		other := lifecycle.StaticPath(pv)
 		retained := pv.Status.Phase == corev1.VolumeReleased &&
@@ -168,7 +174,8 @@ func (w *World) checkOthers(status *berth.ImportStatus, m cluster.Machine, dir s
 		case pv.Name == status.PersistentVolume, !within(dir, other) && !within(other, dir):
 		case volume.CheckNodeAffinity(pv, m.Object.Labels) != nil:
 		case retained && other == dir && status.PersistentVolume == "":
-			status.PersistentVolume, status.ReclaimPolicy = pv.Name, corev1.PersistentVolumeReclaimRetain
+			status.PersistentVolume, status.PersistentVolumeUID = pv.Name, pv.UID
+			status.ReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 		default:
 			return fmt.Errorf("%s is in use: PersistentVolume %s has %s; import its claim with --from-claim", dir, pv.Name,
 				other)

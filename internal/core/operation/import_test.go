@@ -149,6 +149,10 @@ func TestAnImportThatIsRefusedLeavesClaimsAndVolumesAlone(t *testing.T) {
 		"more than the size of 5Mi": func(s *intake) { s.ask.Bytes = 5 * bytesize.Mi },
 		"Nothing was changed":       func(s *intake) { s.ask.Bytes = 101 * bytesize.Mi },
 		"may be erasing it":         func(s *intake) { s.pv.Status.Phase = corev1.VolumeReleased },
+		"on any node": func(s *intake) {
+			s.Roaming = []*corev1.PersistentVolume{{}}
+			s.Roaming[0].Spec.HostPath = hostPath.Spec.Volumes[0].HostPath
+		},
 		"is being imported by": func(s *intake) {
 			other := berth.Reservation{State: berth.Reserved, Path: "/mnt/p", Import: &berth.Import{Path: "old/part"}}
 			s.ledger().Spec.Reservations = []berth.Reservation{other}
@@ -169,6 +173,8 @@ func TestAnImportThatFailsLateSaysWhereTheFilesAre(t *testing.T) {
 		change func(*intake)
 	}{
 		"is in use by pod late": {1, func(s *intake) { s.Users["ns/old"] = []*corev1.Pod{sample.Pod("late")} }},
+		"has gone or":           {1, func(s *intake) { s.pv.UID = "made again" }},
+		"has another claim":     {1, func(s *intake) { s.pv.Spec.ClaimRef.UID = "another" }},
 		"retains its files":     {2, fails},
 		"else has made a claim": {2, func(s *intake) { s.Claims["other"] = sample.Claim("old", 1) }},
 		"Nothing is erased":     {3, fails},

@@ -25,6 +25,8 @@ type World struct {
 	Users map[string][]*corev1.Pod
 	// Static holds others' local PersistentVolumes.
 	Static []*corev1.PersistentVolume
+	// Roaming holds the hostPath PersistentVolumes that are tied to no node.
+	Roaming []*corev1.PersistentVolume
 	// OnNode holds the whole pods of an import's node, until that has started.
 	OnNode []*corev1.Pod
 	// Unfinished holds the operations that have not finished, the one being decided among them.

@@ -36,6 +36,19 @@ func SnapshotOf(request string) string {
 	return name
 }
 
+const stampLayout = "20060102T150405.000Z"
+
+// Stamp is a suffix that makes a request new, and says when it was made.
+func Stamp(now time.Time) string { return berth.RollbackSuffix + now.UTC().Format(stampLayout) }
+
+// leftOver reports whether a request may have been meant for the claim that this one was restored in place of.
+func leftOver(m Member) bool {
+	_, suffix, _ := strings.Cut(Request(m.Claim), berth.RollbackSuffix)
+	asked, _ := time.Parse(stampLayout, suffix) // Any other suffix says nothing of its age.
+	made := m.Claim.CreationTimestamp
+	return claims.Restored(m.Claim) && m.Snapshot.Snapshot.CreationTimestamp.Before(&made) && asked.Before(made.Time)
+}
+
 // Partners names the claims that go back together with one, itself included.
 func Partners(c *corev1.PersistentVolumeClaim) ([]string, error) {
 	return snapshots.Together(berth.AnnotationRollbackWith, c.Annotations[berth.AnnotationRollbackWith], c.Name)
@@ -64,9 +77,9 @@ type Plan struct {
 	// Cancel are the operations that nobody asks for any more.
 	Cancel []*berth.VolumeOperation
 	Create *berth.VolumeOperation
-	// Annotate holds the claim's annotations that change.
-	Annotate map[string]string
-	Notice   *notice.Notice
+	// AnnotatePV and Annotate hold the annotations that change on the PersistentVolume and on the claim.
+	AnnotatePV, Annotate map[string]string
+	Notice               *notice.Notice
 	// Waits says that the decision can change with no event.
 	Waits bool
 }
@@ -91,6 +104,7 @@ func Decide(w *World, patience time.Duration) *Plan {
 		// It is that of an earlier request, which may be made again.
 		p.Annotate = map[string]string{berth.AnnotationRollbackStatus: ""}
 	}
+	begun := strings.HasPrefix(Status(w.Claim), berth.PrefixWaiting+Underway)
 	switch swapped := w.PV != nil && claims.RolledBack(w.PV.Annotations, request); {
 	case request == "" || claims.RolledBack(w.Claim.Annotations, request):
 	case own != nil && !operation.Finished(own):
@@ -101,15 +115,24 @@ func Decide(w *World, patience time.Duration) *Plan {
 		p.end(w, berth.PrefixDone+"rolled back")
 	case own != nil:
 		p.end(w, berth.PrefixFailed+operation.Message(own))
-	case claims.Moving(w.Claim) || (w.Reservation != nil && w.Reservation.Move != nil):
+	case w.PV != nil && claims.RolledBack(w.PV.Annotations, failedMark+request):
+		p.end(w, berth.PrefixFailed+"it has failed before; to try again, add "+berth.RollbackSuffix+" and any text")
+	case begun && moving(w.Volume):
 		p.Waits = true
-	case strings.HasPrefix(Status(w.Claim), berth.PrefixWaiting+Underway):
+	case begun:
 		p.end(w, berth.PrefixFailed+"its VolumeOperation was deleted")
 	default:
 		p.begin(w, patience)
 	}
 	return p
 }
+
+func moving(v cluster.Volume) bool {
+	return claims.Moving(v.Claim) || (v.Reservation != nil && v.Reservation.Move != nil)
+}
+
+// failedMark begins a PersistentVolume's line for a request that failed. A sync may wipe the claim's own list.
+const failedMark = "!"
 
 // Underway follows berth.PrefixWaiting once a request has its operation.
 const Underway = "it is under way. "
@@ -137,6 +160,10 @@ func (p *Plan) end(w *World, text string) {
 	p.Notice = &notice.Notice{Regarding: w.Claim, Type: corev1.EventTypeNormal, Reason: berth.ReasonRolledBack}
 	if p.Notice.Message = request + ": " + text; strings.HasPrefix(text, berth.PrefixFailed) {
 		p.Notice.Type, p.Notice.Reason = corev1.EventTypeWarning, berth.ReasonRollbackFailed
+		if w.PV != nil {
+			failures := claims.WithRollback(w.PV.Annotations, failedMark+request)
+			p.AnnotatePV = map[string]string{berth.AnnotationRollbacks: failures}
+		}
 	}
 }
 
@@ -187,11 +214,16 @@ func check(m Member, names []string) error {
 		return operation.Wait(fmt.Sprintf("claim %s has no new request to go back with it", m.Name))
 	case m.Claim.Spec.VolumeName == "":
 		return fmt.Errorf("claim %s has no volume; a new claim is filled by its dataSource", m.Name)
+	case moving(m.Volume):
+		return operation.Wait(fmt.Sprintf("claim %s is being moved", m.Name))
 	case m.Reservation == nil:
 		return operation.Wait(fmt.Sprintf("claim %s has no volume of Berth's", m.Name))
 	}
 	refusal := copies.FromSnapshot(m.Snapshot, m.Needed(m.Reservation)).Refusal
 	switch {
+	case refusal == nil && leftOver(m):
+		return fmt.Errorf("claim %s was restored after that snapshot was taken, so this request may be an old one; "+
+			"if you mean it, use kubectl berth rollback", m.Name)
 	case refusal == nil:
 		return nil
 	case m.Snapshot.Taking():

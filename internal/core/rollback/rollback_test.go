@@ -36,6 +36,9 @@ func asking() *World {
 func (w *World) step() *Plan {
 	p := Decide(w, patience)
 	maps.Copy(w.Claim.Annotations, p.Annotate)
+	if p.AnnotatePV != nil {
+		w.PV.Annotations = p.AnnotatePV
+	}
 	if p.Create != nil {
 		w.Operations = append(w.Operations, p.Create)
 	}
@@ -59,6 +62,7 @@ func TestWhyARollbackDoesNotBegin(t *testing.T) {
 		"Failed: .*needs 10Mi":            func(m *Member) { m.Reservation.Bytes /= 2 },
 		"Waiting: .*not been taken yet":   func(m *Member) { m.Snapshot.Content.Status = nil },
 		"Waiting: .*no volume of Berth's": func(m *Member) { m.Reservation = nil },
+		"Waiting: .*is being moved":       func(m *Member) { m.Reservation.Move = &berth.Move{} },
 		"Waiting: .*no new request":       func(m *Member) { m.Claim.Annotations[berth.AnnotationRollbacks] = "monday" },
 	} {
 		g, w := NewWithT(t), asking()
@@ -71,6 +75,9 @@ func TestWhyARollbackDoesNotBegin(t *testing.T) {
 
 		w.Members = asking().Members
 		g.Expect(w.step().Acts()).To(BeFalse(), "it strikes once the obstacle has gone")
+		w.Claim = w.Members[0].Claim
+		w.step()
+		g.Expect(Status(w.Claim)).To(ContainSubstring("it has failed before"), "after a sync has wiped the claim's marks")
 		g.Expect(w.Operations).To(BeEmpty())
 	}
 }
@@ -126,4 +133,16 @@ func TestARequestThatWasTakenBackCanBeMadeAgain(t *testing.T) {
 	w.step()
 	w.Claim.Annotations[berth.AnnotationRollbackTo] = "monday"
 	g.Expect(w.step().Create).NotTo(BeNil())
+}
+
+func TestARestoredClaimGoesBackOnlyOnARequestThatIsYoungerThanIt(t *testing.T) {
+	restored := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	for suffix, begins := range map[string]bool{
+		"": false, "@again": false, Stamp(restored.Add(-time.Hour)): false, Stamp(restored.Add(time.Second)): true,
+	} {
+		w := asking()
+		w.Claim.CreationTimestamp.Time, w.Claim.Annotations[berth.AnnotationRestoredFrom] = restored, "v-old"
+		w.Claim.Annotations[berth.AnnotationRollbackTo] = "monday" + suffix
+		NewWithT(t).Expect(w.step().Create != nil).To(Equal(begins), suffix)
+	}
 }

@@ -23,6 +23,8 @@ type Keeping struct {
 	Contents []*Content
 	// Snapshots holds each content's own snapshot, by the content's name.
 	Snapshots map[string]*Snapshot
+	// CRDsEnding says that the snapshot CRDs are being deleted, and all of their objects with them.
+	CRDsEnding bool
 	// Live says that all this was read from the API server itself.
 	Live bool
 }
@@ -95,7 +97,7 @@ func (k *keeper) sure() bool {
 // doomed reports whether the last content that names the data goes under the policy Delete.
 func (k *keeper) doomed() bool {
 	retains := func(c *Content) bool { return c.Spec.DeletionPolicy != snapshotv1.VolumeSnapshotContentDelete }
-	return len(k.wanted) == 0 && len(k.deleted) > 0 && !slices.ContainsFunc(k.deleted, retains)
+	return !k.CRDsEnding && len(k.wanted) == 0 && len(k.deleted) > 0 && !slices.ContainsFunc(k.deleted, retains)
 }
 
 func (k *keeper) filling(held cluster.Kept) {
@@ -161,14 +163,19 @@ func (k *keeper) release(held cluster.Kept, event lifecycle.Event, cause berth.R
 }
 
 // recover puts a snapshot that a content names back on the books, from the trash or from an orphan. It does
-// so for one that is to be deleted too, which would otherwise stay an orphan.
+// so for one that is to be deleted too, which would otherwise stay an orphan, and for a retained one whose
+// newer copy is out of sight.
 func (k *keeper) recover() {
-	if _, why := Find(k.Fleet, k.Handle); why == "" || len(k.Ledgers) > 0 || (len(k.wanted) == 0 && !k.doomed()) {
+	if _, why := Find(k.Fleet, k.Handle); why == "" || len(k.Ledgers) > 0 {
+		return
+	}
+	kept := len(k.wanted) > 0 || (!k.doomed() && slices.ContainsFunc(k.copies, stands))
+	if !kept && !k.doomed() {
 		return
 	}
 	for _, held := range k.copies {
 		trashed := held.Release != nil && held.Release.Action == berth.ActionTrash && held.InReach(held.ID)
-		if trashed && len(k.wanted) > 0 && held.Report(held.ID).State == berth.VolumeTrashed && k.sure() {
+		if trashed && kept && held.Report(held.ID).State == berth.VolumeTrashed && k.sure() {
 			k.Change(held, lifecycle.Rebind, lifecycle.Manager).Release = nil
 			return
 		}

@@ -90,6 +90,7 @@ func TestWhatBecomesOfASnapshotsData(t *testing.T) {
 	}
 	lost := func(_ *berth.Reservation, s *berth.VolumeStatus) { s.State = berth.VolumeLost }
 	measured := func(_ *berth.Reservation, s *berth.VolumeStatus) { s.NeedsBytes = bytesize.Mi }
+	retained := func(r *berth.Reservation, _ *berth.VolumeStatus) { r.Snapshot.Retained = true }
 	pinned := func(r *berth.Reservation, _ *berth.VolumeStatus) { r.Readers = []berth.Reader{{}} }
 	givenUp := func(r *berth.Reservation, _ *berth.VolumeStatus) { r.Fill.Failure = "gone" }
 	erasing := func(r *berth.Reservation, _ *berth.VolumeStatus) { r.Release.Action = berth.ActionErase }
@@ -106,9 +107,12 @@ func TestWhatBecomesOfASnapshotsData(t *testing.T) {
 		written OmegaMatcher
 		freed   bool
 	}{
-		"at rest":                     {},
-		"deleted":                     {[]change{deleted}, released(berth.CauseSnapshotDeleted), false},
-		"deleted, and released":       {[]change{deleted, data(sample.Trashed)}, nil, true},
+		"at rest":               {},
+		"deleted":               {[]change{deleted}, released(berth.CauseSnapshotDeleted), false},
+		"deleted, and released": {[]change{deleted, data(sample.Trashed)}, nil, true},
+		"deleted with its CRD":  {[]change{deleted, func(w *Keeping) { w.CRDsEnding = true }}, nil, true},
+		"its newer copy is lost": {[]change{noContent, replacement(committed, lost, retained), data(sample.Trashed)},
+			stands, false},
 		"deleted under Retain":        {[]change{deleted, retain}, nil, true},
 		"deleted, but named again":    {[]change{deleted, secondContent}, nil, true},
 		"only its content is deleted": {[]change{contentDeleted}, nil, false},

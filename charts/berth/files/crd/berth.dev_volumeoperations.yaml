@@ -518,10 +518,13 @@ spec:
                   labels:
                     additionalProperties:
                       type: string
-                    description: Its labels, which the new claim gets.
+                    description: The claim's labels, which the new claim gets.
                     type: object
                   persistentVolume:
                     description: Its PersistentVolume.
+                    type: string
+                  persistentVolumeUID:
+                    description: That one's UID.
                     type: string
                   reclaimPolicy:
                     description: Its PersistentVolume's reclaim policy. The new one
