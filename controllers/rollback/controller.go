@@ -4,6 +4,7 @@ package rollback
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,7 +18,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/rollback"
 	"berth.dev/berth/internal/core/volumes"
@@ -38,7 +38,9 @@ type reconciler struct {
 	view   *view.View
 	events events.EventRecorder
 	answer time.Duration
-	// waiting holds since when each request that has no operation yet is known, by the one worker.
+
+	mu sync.Mutex
+	// waiting holds since when each request that has no operation yet is known.
 	waiting map[client.ObjectKey]request
 }
 
@@ -69,7 +71,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, answer time.Dura
 	return ctrl.NewControllerManagedBy(mgr).Named("rollback").
 		For(&corev1.PersistentVolumeClaim{}, builder.WithPredicates(asks)).
 		Watches(&berth.VolumeOperation{}, handler.EnqueueRequestsFromMapFunc(claimsOf)).
-		WithOptions(retry.Controller(1, time.Minute)).
+		WithOptions(retry.Controller(4, time.Minute)).
 		Complete(r)
 }
 
@@ -92,7 +94,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, err
 	}
 	if !p.Waits {
-		delete(r.waiting, req.NamespacedName)
+		r.forget(req.NamespacedName)
 		return retry.Result(0, r.act(ctx, w, p))
 	}
 	return retry.Result(r.answer/30, r.act(ctx, w, p))
@@ -120,7 +122,7 @@ func (r *reconciler) decide(
 	if _, ours := volumes.Locate(w.PV); w.PV != nil && !ours {
 		return nil, &rollback.Plan{}, nil
 	}
-	if request := rollback.Request(c); request != "" && !claims.RolledBack(c.Annotations, request) {
+	if w.NeedsMembers() {
 		if w.Members, err = readMembers(ctx, from, c); err != nil {
 			return nil, nil, err
 		}
@@ -128,7 +130,15 @@ func (r *reconciler) decide(
 	return w, rollback.Decide(w, 4*r.answer), nil
 }
 
+func (r *reconciler) forget(key client.ObjectKey) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.waiting, key)
+}
+
 func (r *reconciler) waited(c *corev1.PersistentVolumeClaim) time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	key, now := client.ObjectKeyFromObject(c), request{c.UID, rollback.Request(c), time.Now()}
 	if before := r.waiting[key]; before.claim != now.claim || before.value != now.value {
 		r.waiting[key] = now

@@ -66,6 +66,10 @@ func (p *play) takeBoth(parameters ...string) string {
 		}
 		p.Expect(p.trap.fired.Load()).To(BeTrue(), out)
 		p.recover()
+		// Kubernetes keeps a claim for as long as a snapshot of it is not ready.
+		for _, volume := range []string{"data", "log"} {
+			p.Delete(kit.Await[snapshots.Snapshot](p.Kit, name+"-"+volume+"-0"))
+		}
 	}
 	p.Expect(tries).To(BeZero(), "one fault has failed several snapshots")
 	return ""

@@ -72,6 +72,19 @@ type World struct {
 	Waited time.Duration
 }
 
+// answers reports whether an operation is the one for the claim's present request.
+func (w *World) answers(op *berth.VolumeOperation) bool {
+	asked := func(r berth.Rollback) bool { return r.Claim == w.Claim.Name && r.Request == Request(w.Claim) }
+	return slices.ContainsFunc(op.Spec.Move.Rollbacks, asked) && !op.CreationTimestamp.Before(&w.Claim.CreationTimestamp)
+}
+
+// NeedsMembers reports whether the request is yet to begin. Members are costly to read, and count only then.
+func (w *World) NeedsMembers() bool {
+	request := Request(w.Claim)
+	return request != "" && !claims.RolledBack(w.Claim.Annotations, request) &&
+		!slices.ContainsFunc(w.Operations, w.answers)
+}
+
 // Plan is what to write, in the order of its fields.
 type Plan struct {
 	// Cancel are the operations that nobody asks for any more.
@@ -93,8 +106,7 @@ func Decide(w *World, patience time.Duration) *Plan {
 	p, request := &Plan{}, Request(w.Claim)
 	var own *berth.VolumeOperation
 	for _, op := range w.Operations {
-		asked := func(r berth.Rollback) bool { return r.Claim == w.Claim.Name && r.Request == request }
-		if slices.ContainsFunc(op.Spec.Move.Rollbacks, asked) && !op.CreationTimestamp.Before(&w.Claim.CreationTimestamp) {
+		if w.answers(op) {
 			own = op
 		} else if !operation.Finished(op) && op.DeletionTimestamp == nil && strings.HasPrefix(op.Name, namePrefix) {
 			p.Cancel = append(p.Cancel, op)
