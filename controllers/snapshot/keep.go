@@ -8,6 +8,7 @@ import (
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -121,7 +122,32 @@ func (k keeping) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, 
 		}
 		upkeep = snapshots.Keep(w, k.options())
 	}
-	return result(upkeep.Alarm.After, k.carryOut(ctx, upkeep))
+	err = k.carryOut(ctx, upkeep)
+	for try := 0; try < maxRetries && apierrors.IsConflict(err) && len(upkeep.Ledgers) > 0; try++ {
+		if upkeep, err = k.decideAgain(ctx, w); err == nil {
+			err = k.carryOut(ctx, upkeep)
+		}
+	}
+	return result(upkeep.Alarm.After, err)
+}
+
+const maxRetries = 5
+
+// decideAgain follows a lost race for a ledger, and reads only the ledgers again. The rest takes so long to read
+// that the same race would be lost for as long as other snapshots come and go.
+func (k keeping) decideAgain(ctx context.Context, w *snapshots.Keeping) (upkeep *snapshots.Upkeep, err error) {
+	before, later := snapshots.Copies(w.Fleet, w.Handle), &snapshots.Upkeep{}
+	later.Alarm.After = time.Millisecond
+	if w.Fleet, err = k.readFleet(ctx, k.view.Through(k.live), w.Handle); err != nil {
+		return later, err
+	}
+	// A reservation that has changed is newer than the contents that would judge it.
+	same := func(a, b cluster.Kept) bool { return equality.Semantic.DeepEqual(a.Reservation, b.Reservation) }
+	if upkeep = snapshots.Keep(w, k.options()); upkeep.NeedsLive ||
+		!slices.EqualFunc(before, snapshots.Copies(w.Fleet, w.Handle), same) {
+		return later, nil
+	}
+	return upkeep, nil
 }
 
 // observe reads live ledgers before live contents. A reservation is then never newer than the contents

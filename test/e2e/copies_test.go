@@ -38,13 +38,17 @@ func filledFrom(kind, name string) func(*kit.Spec) {
 	return func(s *kit.Spec) { s.Volumes[0].From = &berth.TaskVolumeSource{Kind: kind, Name: name} }
 }
 
-// held is a pattern for the directory of a snapshot, on its node.
-func held(snapshot string) string { return "/mnt/*/.berth/volumes/" + k.Handle(snapshot) + "/held" }
+// held is a pattern for the directory of a snapshot on node2. That gets its name just after the snapshot is ready.
+func held(snapshot string) string {
+	dir := "/mnt/*/.berth/volumes/" + k.Handle(snapshot) + "/held"
+	k.Soon(func(g Gomega) { g.Expect(node2.Run(ctx, "test -d "+dir)).Error().NotTo(HaveOccurred()) })
+	return dir
+}
 
 // asEditor runs the plugin with the rights of the built-in role edit, in the namespace alone.
-func asEditor(args ...string) string {
+func asEditor(args ...string) {
 	GinkgoHelper()
-	return k.Berth(append(args, "--as=editor")...)
+	k.Berth(append(args, "--as=editor")...)
 }
 
 // runJob applies a sample whose Job needs a restic repository, and waits for that to complete. The repository

@@ -23,7 +23,7 @@ import (
 const tries = 3
 
 // source runs a task with two volumes that have a mebibyte each, and adds an empty node.
-func (p *play) source() (*kit.Task, *sim.Node) {
+func (p *play) source() *kit.Task {
 	p.DiskPool.Spec.EraseAfter = kit.Span(0)
 	p.Open(sim.Disks{"/mnt/p": 100})
 	t := p.Task("db").Volume("data", "10Mi").Volume("log", "10Mi").With(erasing).Run()
@@ -32,7 +32,7 @@ func (p *play) source() (*kit.Task, *sim.Node) {
 	other := p.Add(sim.Disks{"/mnt/p": 100})
 	p.AwaitDisk(other.Name, "/mnt/p", HaveField("CapacityBytes", BeEquivalentTo(100*sim.Mi)))
 	p.trap.strike = p.strike
-	return t, other
+	return t
 }
 
 // runOnCopy starts a pod on the second node, with a claim that is to be a copy and one that is new.
@@ -78,7 +78,7 @@ func (p *play) takeBoth(parameters ...string) string {
 // snapshot stops a task for snapshots on another node, erases its volumes, and restores one. From then on
 // the checker finds the canaries in the snapshots alone.
 func snapshot(p *play) {
-	t, _ := p.source()
+	t := p.source()
 	tenant := p.Tenant("db-0.data")
 	p.arm()
 	name := p.takeBoth(berth.ParameterConsistency, "Stop", berth.ParameterKeepOn, "OtherNode")
@@ -100,7 +100,7 @@ func snapshot(p *play) {
 
 // rollBack takes both volumes back. Whatever happens, they stay in step and the newer data is kept.
 func rollBack(p *play) {
-	t, _ := p.source()
+	t := p.source()
 	claims := []string{"db-0.data", "db-0.log"}
 	name := p.takeBoth()
 	for _, claim := range claims {

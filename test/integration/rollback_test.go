@@ -13,15 +13,15 @@ import (
 	"berth.dev/berth/test/sim"
 )
 
-func askRollback(claim, value string) {
-	kit.Edit(w.Kit, w.Claim(claim), func(c *corev1.PersistentVolumeClaim) {
+func askRollback(value string) {
+	kit.Edit(w.Kit, w.Claim(setClaim), func(c *corev1.PersistentVolumeClaim) {
 		c.Annotations[berth.AnnotationRollbackTo] = value
 	})
 }
 
-func awaitRollback(claim, pattern string) {
+func awaitRollback(pattern string) {
 	GinkgoHelper()
-	kit.Await(w.Kit, claim, func(g Gomega, c *corev1.PersistentVolumeClaim) {
+	kit.Await(w.Kit, setClaim, func(g Gomega, c *corev1.PersistentVolumeClaim) {
 		g.Expect(c.Annotations[berth.AnnotationRollbackStatus]).To(MatchRegexp(pattern))
 	})
 }
@@ -63,8 +63,8 @@ var _ = Describe("A rollback", func() {
 		runSet()
 		note(setClaim, "monday")
 		take("monday", setClaim, classWith())
-		askRollback(setClaim, "monday")
-		awaitRollback(setClaim, "^monday Done: ")
+		askRollback("monday")
+		awaitRollback("^monday Done: ")
 		w.Pod("web-0")
 		note(setClaim, "tuesday")
 		id := w.VolumeID(setClaim)
@@ -74,13 +74,13 @@ var _ = Describe("A rollback", func() {
 		kit.Edit(w.Kit, w.Claim(setClaim), func(c *corev1.PersistentVolumeClaim) {
 			maps.DeleteFunc(c.Annotations, func(key, _ string) bool { return strings.HasPrefix(key, "berth.dev/") })
 		})
-		askRollback(setClaim, "monday")
-		awaitRollback(setClaim, "^monday Done: ")
+		askRollback("monday")
+		awaitRollback("^monday Done: ")
 		Expect(w.VolumeID(setClaim)).To(Equal(id))
 		Expect(noteOf(setClaim)).To(Equal("tuesday"))
 
-		askRollback(setClaim, "monday@again")
-		awaitRollback(setClaim, "^monday@again Done: ")
+		askRollback("monday@again")
+		awaitRollback("^monday@again Done: ")
 		Expect(noteOf(setClaim)).To(Equal("monday"))
 	})
 
@@ -88,7 +88,7 @@ var _ = Describe("A rollback", func() {
 		class := classWith()
 		runSet()
 		id := w.VolumeID(setClaim)
-		askRollback(setClaim, "later")
+		askRollback("later")
 		w.AwaitEvent(w.Namespace, berth.ReasonRollbackFailed, "snapshot later, does not exist")
 		take("later", setClaim, class)
 		settle(home, 4)
@@ -102,17 +102,17 @@ var _ = Describe("A rollback", func() {
 			pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 		})
 		id, budget := w.VolumeID(setClaim), forbidEvictions()
-		askRollback(setClaim, "monday")
-		awaitRollback(setClaim, "cannot be evicted")
-		askRollback(setClaim, "")
+		askRollback("monday")
+		awaitRollback("cannot be evicted")
+		askRollback("")
 		ledgerOf(home, func(g Gomega, l *berth.DiskLedger) {
 			g.Expect(l.Spec.Reservations).To(HaveEach(HaveField("Move", BeNil())))
 		})
 		Expect(w.VolumeID(setClaim)).To(Equal(id))
 
 		w.Remove(budget)
-		askRollback(setClaim, "monday")
-		awaitRollback(setClaim, "^monday Done: ")
+		askRollback("monday")
+		awaitRollback("^monday Done: ")
 		w.AwaitVolume(id, berth.VolumeOrphan)
 	})
 })

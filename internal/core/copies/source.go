@@ -101,6 +101,6 @@ func source(from cluster.Kept, name string, consistency berth.Consistency, needs
 	if why := from.Unreadable(from.Reservation); why != "" {
 		return refused(berth.ReasonSourceNotReady, "its source, %s, %s", name, why)
 	}
-	reflinks := inventory.Reflinks(from.Machine.Disk(from.Reservation.Disk))
+	reflinks := inventory.Reflinks(from.Machine.Disk(from.Disk))
 	return cluster.Source{Place: from.At(), Consistency: consistency, Reflinks: reflinks}
 }

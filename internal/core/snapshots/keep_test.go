@@ -139,7 +139,8 @@ func TestWhatBecomesOfASnapshotsData(t *testing.T) {
 		g, w := NewWithT(t), keeping(c.changes...)
 		u := Keep(w, options)
 		g.Expect(u.Forbidden).NotTo(HaveOccurred(), name)
-		g.Expect(len(u.Free) > 0).To(Equal(c.freed), name)
+		freed := len(u.Free) > 0
+		g.Expect(freed).To(Equal(c.freed), name)
 		if c.written == nil {
 			g.Expect(u.Ledgers).To(BeEmpty(), name)
 		} else {

@@ -165,7 +165,7 @@ func (t *taker) checkMembers() (missing error) {
 		case c.Annotations[berth.AnnotationRefused] != "":
 			return errors.New(c.Annotations[berth.AnnotationRefused])
 		case c.Annotations[berth.AnnotationKeepOn] == "":
-			return errors.New("Berth did not make its VolumeSnapshotContent; give that a snapshotHandle, or delete it")
+			return errors.New("its VolumeSnapshotContent is not one that Berth made; give that a snapshotHandle, or delete it")
 		case c.DeletionTimestamp != nil:
 			return fmt.Errorf("snapshot %s was deleted before it was taken", m.Name)
 		case Failed(c):

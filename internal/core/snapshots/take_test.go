@@ -77,7 +77,7 @@ func (s *scene) held() []cluster.Kept {
 }
 
 func (s *scene) fill(k cluster.Kept) {
-	report := berth.VolumeStatus{ID: k.ID, Disk: k.Reservation.Disk, State: berth.VolumeFilling}
+	report := berth.VolumeStatus{ID: k.ID, Disk: k.Disk, State: berth.VolumeFilling}
 	sample.Whole(k.Reservation, &report)
 	k.Ledger.Status.Volumes = append(k.Ledger.Status.Volumes, report)
 }
@@ -85,8 +85,8 @@ func (s *scene) fill(k cluster.Kept) {
 func (s *scene) content(i int) *Content { return s.Members[i].Content }
 func (s *scene) trouble() string        { return Trouble(statusOf(s.content(0)).Error) }
 
-func (s *scene) offer(node int, mib int64) {
-	d := &s.Fleet[node].Ledger.Status.Disks[0]
+func (s *scene) offer(mib int64) {
+	d := &s.Fleet[0].Ledger.Status.Disks[0]
 	d.CapacityBytes, d.SharedBytes = mib*bytesize.Mi, mib*bytesize.Mi
 }
 
@@ -109,8 +109,8 @@ func TestWhereASnapshotIsKept(t *testing.T) {
 		change       func(*scene)
 	}{
 		{"", "d-a", 10, func(*scene) {}},
-		{"Nearest", "d-a", 1, func(s *scene) { s.offer(0, 21) }},
-		{"Nearest", "d-b", 10, func(s *scene) { s.offer(0, 20) }},
+		{"Nearest", "d-a", 1, func(s *scene) { s.offer(21) }},
+		{"Nearest", "d-b", 10, func(s *scene) { s.offer(20) }},
 		{"Nearest", "d-a", 1, func(s *scene) { s.limit("5Mi") }},
 		{"OtherDisk", "d-2", 10, second("another")},
 		{"OtherDisk", "d-b", 10, second("fs")},
@@ -127,17 +127,17 @@ func TestWhereASnapshotIsKept(t *testing.T) {
 
 func TestWhyASnapshotIsNotTaken(t *testing.T) {
 	for says, change := range map[string]func(*scene){
-		"Waiting: .*no room":               func(s *scene) { s.offer(0, 20); s.Fleet[1].AgentDown = true },
-		"Waiting: .*no room for it":        func(s *scene) { s.offer(0, 20); s.Fleet[1].Object = nil },
-		"Waiting: .*of the 1Mi that pool":  func(s *scene) { s.limit("1Mi") },
-		"Waiting: .*log, .* has not begun": func(s *scene) { s.Members[1].Content = nil },
-		"Waiting: .*is on no ledger":       func(s *scene) { s.Members[1].Source.Reservation = nil },
-		"Waiting: .*is being moved":        func(s *scene) { s.Members[1].Source.Reservation.Move = &berth.Move{} },
-		"Failed: claim log was deleted":    func(s *scene) { s.Members[1].Source.Claim = nil },
-		"Failed: .*admits nothing":         func(s *scene) { clear(s.Pools) },
-		"Failed: .*deleted before":         func(s *scene) { s.content(1).DeletionTimestamp = &metav1.Time{} },
-		"Failed: .*need one class":         func(s *scene) { s.content(1).Annotations[berth.AnnotationKeepOn] = "OtherNode" },
-		"Failed: Berth did not make":       func(s *scene) { clear(s.content(1).Annotations) },
+		"Waiting: .*no room":                func(s *scene) { s.offer(20); s.Fleet[1].AgentDown = true },
+		"Waiting: .*no room for it":         func(s *scene) { s.offer(20); s.Fleet[1].Object = nil },
+		"Waiting: .*of the 1Mi that pool":   func(s *scene) { s.limit("1Mi") },
+		"Waiting: .*log, .* has not begun":  func(s *scene) { s.Members[1].Content = nil },
+		"Waiting: .*is on no ledger":        func(s *scene) { s.Members[1].Source.Reservation = nil },
+		"Waiting: .*is being moved":         func(s *scene) { s.Members[1].Source.Reservation.Move = &berth.Move{} },
+		"Failed: claim log was deleted":     func(s *scene) { s.Members[1].Source.Claim = nil },
+		"Failed: .*admits nothing":          func(s *scene) { clear(s.Pools) },
+		"Failed: .*deleted before":          func(s *scene) { s.content(1).DeletionTimestamp = &metav1.Time{} },
+		"Failed: .*need one class":          func(s *scene) { s.content(1).Annotations[berth.AnnotationKeepOn] = "OtherNode" },
+		"Failed: .*not one that Berth made": func(s *scene) { clear(s.content(1).Annotations) },
 		"Failed: .*log, .* has failed": func(s *scene) {
 			s.content(1).Status = new(unready(s.content(1), "Failed: x", start))
 		},
