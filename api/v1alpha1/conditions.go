@@ -12,6 +12,8 @@ const (
 	ConditionReconciling = "Reconciling"
 	// ConditionStalled is true when the task cannot get there until someone changes something.
 	ConditionStalled = "Stalled"
+	// ConditionSuspended is true once a suspended task has no running pod.
+	ConditionSuspended = "Suspended"
 	// ConditionComplete is true once every instance of a run-to-completion task has succeeded.
 	ConditionComplete = "Complete"
 	// ConditionFailed is true once every instance has finished and at least one has failed.
@@ -24,6 +26,14 @@ const (
 	ReasonReady = "Ready"
 	// ReasonCompleted: every instance has succeeded.
 	ReasonCompleted = "Completed"
+)
+
+// Reasons of a StatefulTask that is not Ready because its spec says so. They set neither Reconciling nor Stalled.
+const (
+	// ReasonSuspended: the spec has suspend set.
+	ReasonSuspended = "Suspended"
+	// ReasonStopped: the spec lists the instance under stopped.
+	ReasonStopped = "Stopped"
 )
 
 // Reasons of a StatefulTask that mean "not yet". Berth goes on by itself.
@@ -50,6 +60,10 @@ const (
 	ReasonBackOff = "BackOff"
 	// ReasonStopping: the instance waits for a pod or claim to go.
 	ReasonStopping = "Stopping"
+	// ReasonRetiring: the instance is to go, and hooks.beforeRetire runs for it or waits its turn.
+	ReasonRetiring = "Retiring"
+	// ReasonHookFailed: hooks.beforeRetire did not succeed. The instance stays, and the hook runs again.
+	ReasonHookFailed = "HookFailed"
 	// ReasonClaimDeleted: a running instance's claim was deleted, and goes when its pod stops.
 	ReasonClaimDeleted = "ClaimDeleted"
 	// ReasonUpdating: a rollout is under way.
@@ -102,6 +116,12 @@ const (
 	ReasonShrinkRefused = "ShrinkRefused"
 	// ReasonBackoffLimitExceeded: an instance failed more than backoffLimit times.
 	ReasonBackoffLimitExceeded = "BackoffLimitExceeded"
+	// ReasonPodFailurePolicy: a pod matched a rule of podFailurePolicy that fails its instance, or the task.
+	ReasonPodFailurePolicy = "PodFailurePolicy"
+	// ReasonDeadlineExceeded: the task passed activeDeadlineSeconds.
+	ReasonDeadlineExceeded = "DeadlineExceeded"
+	// ReasonMaxFailedIndexesExceeded: more than maxFailedIndexes instances failed, so the rest were ended.
+	ReasonMaxFailedIndexesExceeded = "MaxFailedIndexesExceeded"
 )
 
 // ReasonClaimsRetained is that of the event with which a deleted task names the claims that it did not make.

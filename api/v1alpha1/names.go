@@ -112,7 +112,7 @@ const (
 	FinalizerVolumes = "berth.dev/volumes"
 	// FinalizerRelease holds a PersistentVolume until the ledger has recorded its fate.
 	FinalizerRelease = "berth.dev/release"
-	// FinalizerRetention holds a StatefulTask with whenDeleted: Delete until its claims are deleted.
+	// FinalizerRetention holds a StatefulTask whose whenDeleted is Delete or Trash until its claims are deleted.
 	FinalizerRetention = "berth.dev/retention"
 	// FinalizerOutcome holds a run-to-completion pod until its task has recorded how it ended.
 	FinalizerOutcome = "berth.dev/outcome"

@@ -1,8 +1,9 @@
 package v1alpha1
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -44,6 +45,11 @@ func (t *StatefulTask) RunsToCompletion() bool {
 // +kubebuilder:validation:XValidation:rule="!has(self.template.spec) || !has(self.template.spec.nodeName) || size(self.template.spec.nodeName) == 0",message="template.spec.nodeName bypasses the scheduler, so no volume would be made: write a nodeSelector on kubernetes.io/hostname"
 // +kubebuilder:validation:XValidation:rule="!has(self.parallelism) || self.template.?spec.?restartPolicy.orValue('Always') in ['Never', 'OnFailure']",message="parallelism is for tasks that run to completion: write template.spec.restartPolicy: OnFailure or Never, or remove it"
 // +kubebuilder:validation:XValidation:rule="(self.template.?spec.?restartPolicy.orValue('Always') in ['Never', 'OnFailure']) == (oldSelf.template.?spec.?restartPolicy.orValue('Always') in ['Never', 'OnFailure'])",message="a task cannot change between running for good and running to completion: delete it and apply it again"
+// +kubebuilder:validation:XValidation:rule="!(has(self.activeDeadlineSeconds) || has(self.ttlSecondsAfterFinished) || has(self.maxFailedIndexes)) || self.template.?spec.?restartPolicy.orValue('Always') in ['Never', 'OnFailure']",message="activeDeadlineSeconds, ttlSecondsAfterFinished and maxFailedIndexes are for tasks that run to completion: write template.spec.restartPolicy: OnFailure or Never, or remove them"
+// +kubebuilder:validation:XValidation:rule="!has(self.podFailurePolicy) || self.template.?spec.?restartPolicy.orValue('Always') == 'Never'",message="podFailurePolicy judges pods that have ended: write template.spec.restartPolicy: Never, or remove it"
+// +kubebuilder:validation:XValidation:rule="!(self.?hooks.?beforeRetire.hasValue() || self.?protectFromDrain.orValue(false)) || !(self.template.?spec.?restartPolicy.orValue('Always') in ['Never', 'OnFailure'])",message="hooks and protectFromDrain are for tasks that run for good: remove them"
+// +kubebuilder:validation:XValidation:rule="!has(self.retired) || self.replicas + size(self.retired) <= 1000",message="indexes end at 999: replicas and retired together may count 1000"
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.retired) || [size(oldSelf.retired.filter(i, !(has(self.retired) && i in self.retired) && i - size(oldSelf.retired.filter(j, j < i)) < oldSelf.replicas))].all(back, back == 0 || self.replicas - oldSelf.replicas >= back - (has(self.retired) ? size(self.retired.filter(i, !(i in oldSelf.retired) && i - size(oldSelf.retired.filter(j, j < i)) < oldSelf.replicas)) : 0))",message="taking an index out of retired would push the highest instance out: raise replicas in the same change, or retire another index"
 type StatefulTaskSpec struct {
 	// The number of instances.
 	// +kubebuilder:default=1
@@ -51,6 +57,31 @@ type StatefulTaskSpec struct {
 	// +kubebuilder:validation:Maximum=1000
 	// +optional
 	Replicas *int32 `json:"replicas,omitempty"`
+
+	// Stops every pod, and keeps every volume.
+	// +optional
+	Suspend bool `json:"suspend,omitempty"`
+
+	// The instances that have no pod, and keep their volumes. They count as unavailable.
+	// +kubebuilder:validation:MaxItems=1000
+	// +kubebuilder:validation:items:Minimum=0
+	// +kubebuilder:validation:items:Maximum=999
+	// +listType=set
+	// +optional
+	Stopped []int32 `json:"stopped,omitempty"`
+
+	// The indexes that are skipped: with replicas 3 and retired [1], the instances are 0, 2 and 3.
+	// Retiring an instance applies retention.whenScaled.
+	// +kubebuilder:validation:MaxItems=128
+	// +kubebuilder:validation:items:Minimum=0
+	// +kubebuilder:validation:items:Maximum=999
+	// +listType=set
+	// +optional
+	Retired []int32 `json:"retired,omitempty"`
+
+	// Work that Berth runs at a point in an instance's life.
+	// +optional
+	Hooks Hooks `json:"hooks,omitzero"`
 
 	// The volumes that each instance gets, all on one node.
 	// +kubebuilder:validation:MinItems=1
@@ -102,6 +133,16 @@ type StatefulTaskSpec struct {
 	// +optional
 	MaxUnavailable int32 `json:"maxUnavailable,omitempty"`
 
+	// Refuses evictions, and so keeps a node drain from stopping the pods. Rollouts and moves go on.
+	// +optional
+	ProtectFromDrain bool `json:"protectFromDrain,omitempty"`
+
+	// How many earlier templates are kept for kubectl berth undo. Omitted: 10.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=100
+	// +optional
+	RevisionHistoryLimit *int32 `json:"revisionHistoryLimit,omitempty"`
+
 	// How long a pod may have a node without starting a container, before it is tried again.
 	// +kubebuilder:default="10m"
 	// +kubebuilder:validation:Type=string
@@ -116,133 +157,62 @@ type StatefulTaskSpec struct {
 	// +optional
 	BackoffLimit *int32 `json:"backoffLimit,omitempty"`
 
+	// How long a run-to-completion task may take, from its start or its last resumption.
+	// Then every unfinished instance fails.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=2147483647
+	// +optional
+	ActiveDeadlineSeconds *int64 `json:"activeDeadlineSeconds,omitempty"`
+
+	// How long after it has finished a run-to-completion task is deleted, which applies retention.whenDeleted.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	TTLSecondsAfterFinished *int32 `json:"ttlSecondsAfterFinished,omitempty"`
+
+	// How many instances may fail for good. With one more, every unfinished instance fails.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	MaxFailedIndexes *int32 `json:"maxFailedIndexes,omitempty"`
+
+	// What a failed pod means, by its exit code or conditions. It needs restartPolicy Never.
+	// +optional
+	PodFailurePolicy *PodFailurePolicy `json:"podFailurePolicy,omitempty"`
+
 	// How an instance is tied to its data.
 	// +kubebuilder:default={}
 	// +optional
 	Residency Residency `json:"residency,omitzero"`
 
-	// What happens to an instance's volumes when it ends. Delete erases at once, with no trash,
-	// and only the volumes that this task made.
+	// What happens to an instance's volumes when it ends. Delete erases at once, and Trash after the pool's
+	// eraseAfter. Both take only the volumes that this task made.
 	// +kubebuilder:default={}
 	// +optional
 	Retention Retention `json:"retention,omitzero"`
 }
 
-// Kubernetes 1.32 prices each read of a quantity as if it were 3 MB long, and lets one rule make 31.
-// So the rules on sizes use "in" and endsWith, which read nothing, and parse once; sizes are compared
-// in two halves of the list; and a pool has at most 30 rules. The unit is tested first because a huge
-// exponent is slow to compare.
-
-// TaskVolume is one volume of each instance.
-//
-// +kubebuilder:validation:XValidation:rule="!has(self.maxDiskSize) || (has(self.types) && 'Mount' in self.types)",message="maxDiskSize is for Mount disks: write types: [Mount], or remove it"
-// +kubebuilder:validation:XValidation:rule="!(self.?revocable.orValue(false) && has(self.types) && 'Mount' in self.types)",message="a Mount disk is never lent: remove revocable, or write types: [Root, Path]"
-type TaskVolume struct {
-	// The name by which the template mounts it.
-	// +kubebuilder:validation:MaxLength=63
-	// +kubebuilder:validation:XValidation:rule="self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')",message="write the name in lower-case letters, digits and '-'"
-	Name string `json:"name"`
-
-	// The DiskPool that it comes from.
-	// +kubebuilder:validation:MinLength=1
-	// +kubebuilder:validation:MaxLength=63
-	Pool string `json:"pool"`
-
-	// Its size. Raising it grows the volumes in place; they never shrink.
-	// +kubebuilder:validation:XIntOrString
-	// +kubebuilder:validation:MaxLength=24
-	// +kubebuilder:validation:XValidation:rule="type(self) in [string] && (self.endsWith('i') || self.endsWith('k') || self.endsWith('M') || self.endsWith('G') || self.endsWith('T') || self.endsWith('P')) && [quantity(self)].all(q, q.isGreaterThan(quantity('0')) && q.isLessThan(quantity('17Pi')))",message="write a size above zero with a unit, such as 100Gi, up to 16Pi: a bare 100 is 100 bytes"
-	Size resource.Quantity `json:"size"`
-
-	// Mounts it here in each container that does not mount it itself.
-	// +optional
-	MountPath AbsolutePath `json:"mountPath,omitempty"`
-
-	// The types of disk that it may go on. Omitted: Root and Path, or Mount in a pool with only
-	// Mount rules.
-	// +kubebuilder:validation:MaxItems=3
-	// +listType=set
-	// +optional
-	Types []DiskType `json:"types,omitempty"`
-
-	// The largest Mount disk that it may take, inclusive.
-	// +kubebuilder:validation:XIntOrString
-	// +kubebuilder:validation:MaxLength=24
-	// +kubebuilder:validation:XValidation:rule="type(self) in [string] && (self.endsWith('i') || self.endsWith('k') || self.endsWith('M') || self.endsWith('G') || self.endsWith('T') || self.endsWith('P')) && [quantity(self)].all(q, q.isGreaterThan(quantity('0')) && q.isLessThan(quantity('17Pi')))",message="write a size above zero with a unit, such as 100Gi, up to 16Pi: a bare 100 is 100 bytes"
-	// +optional
-	MaxDiskSize *resource.Quantity `json:"maxDiskSize,omitempty"`
-
-	// The labels that its disk must have.
-	// +optional
-	DiskSelector *metav1.LabelSelector `json:"diskSelector,omitempty"`
-
-	// What its disk's path must look like.
-	// +optional
-	DiskPath *DiskPathFilter `json:"diskPath,omitempty"`
-
-	// Volumes of the same instance that it may not share a filesystem with.
-	// +kubebuilder:validation:MaxItems=15
-	// +kubebuilder:validation:items:MaxLength=63
-	// +listType=set
-	// +optional
-	SeparateFrom []string `json:"separateFrom,omitempty"`
-
-	// Lets it borrow space that others have reserved. It is erased when they need that space.
-	// +optional
-	Revocable bool `json:"revocable,omitempty"`
-
-	// The access mode of new claims. ReadWriteOncePod, the default, lets one pod have the volume at a time.
-	// ReadWriteOnce lets a backup pod on the same node mount it too.
-	// +kubebuilder:validation:Enum=ReadWriteOncePod;ReadWriteOnce
-	// +optional
-	AccessMode corev1.PersistentVolumeAccessMode `json:"accessMode,omitempty"`
-
-	// Labels and annotations for its claims. One that is removed here stays on the claims that have it.
-	// +optional
-	ClaimMetadata ClaimMetadata `json:"claimMetadata,omitzero"`
-
-	// What a new volume of an instance's first incarnation is filled from. A replacement starts empty.
-	// +optional
-	From *TaskVolumeSource `json:"from,omitempty"`
+// Indexes lists the instances that the spec asks for: the lowest indexes that are not retired.
+func (s *StatefulTaskSpec) Indexes() []int32 {
+	replicas := 1
+	if s.Replicas != nil {
+		replicas = int(*s.Replicas)
+	}
+	var indexes []int32
+	for index := int32(0); len(indexes) < replicas && index < MaxReplicas; index++ {
+		if !slices.Contains(s.Retired, index) {
+			indexes = append(indexes, index)
+		}
+	}
+	return indexes
 }
 
-// ClaimMetadata may have no key of Berth's, nor of Kubernetes' volume binding.
-type ClaimMetadata struct {
-	// The labels.
-	// +kubebuilder:validation:MaxProperties=16
-	// +optional
-	Labels map[string]string `json:"labels,omitempty"`
-	// The annotations.
-	// +kubebuilder:validation:MaxProperties=16
-	// +optional
-	Annotations map[string]string `json:"annotations,omitempty"`
-}
+// Wants reports whether an index is among Indexes.
+func (s *StatefulTaskSpec) Wants(index int32) bool { return slices.Contains(s.Indexes(), index) }
 
-// TaskVolumeSource is a snapshot or a claim in the task's namespace.
-// +kubebuilder:validation:XValidation:rule="!has(self.consistency) || self.kind == 'PersistentVolumeClaim'",message="a snapshot does not change: remove consistency"
-type TaskVolumeSource struct {
-	// VolumeSnapshot or PersistentVolumeClaim.
-	// +kubebuilder:validation:Enum=VolumeSnapshot;PersistentVolumeClaim
-	Kind string `json:"kind"`
-	// Its name, in which $(BERTH_INDEX) stands for the instance's index.
-	// +kubebuilder:validation:MaxLength=253
-	// +kubebuilder:validation:Pattern=`^([-.a-z0-9]|\$\(BERTH_INDEX\))+$`
-	Name string `json:"name"`
-	// For a claim: Quiet, the default, Stop or PerFile.
+// Hooks are containers, each run as a pod of the task's service account.
+type Hooks struct {
+	// Runs before an instance is retired or scaled away, while that still runs. Until it succeeds, nothing goes.
 	// +optional
-	Consistency Consistency `json:"consistency,omitempty"`
-}
-
-// DiskPathFilter holds RE2 expressions, each matched against a disk's whole path.
-type DiskPathFilter struct {
-	// The path must match this.
-	// +kubebuilder:validation:MaxLength=256
-	// +optional
-	MatchRegex string `json:"matchRegex,omitempty"`
-	// The path must not match this.
-	// +kubebuilder:validation:MaxLength=256
-	// +optional
-	ExcludeRegex string `json:"excludeRegex,omitempty"`
+	BeforeRetire *corev1.Container `json:"beforeRetire,omitempty"`
 }
 
 // SpreadRule limits instances per value of a node label.
@@ -285,6 +255,9 @@ type UpdateStrategy struct {
 	// +kubebuilder:validation:Minimum=0
 	// +optional
 	Partition int32 `json:"partition,omitempty"`
+	// The pods that restart after all others, such as a leader. Their labels are read anew at each step.
+	// +optional
+	Last *metav1.LabelSelector `json:"last,omitempty"`
 }
 
 // LossPolicy says what an instance does when its node or disk is lost.
@@ -317,17 +290,21 @@ type Residency struct {
 }
 
 // RetentionPolicy says whether claims outlive their instance.
-// +kubebuilder:validation:Enum=Retain;Delete
+// +kubebuilder:validation:Enum=Retain;Delete;Trash
 type RetentionPolicy string
 
 const (
 	Retain RetentionPolicy = "Retain"
 	Delete RetentionPolicy = "Delete"
+	Trash  RetentionPolicy = "Trash"
 )
+
+// Releases reports whether the policy gives claims up.
+func (p RetentionPolicy) Releases() bool { return p == Delete || p == Trash }
 
 // Retention holds a policy for each way that an instance can end.
 type Retention struct {
-	// When an instance has failed more than backoffLimit times.
+	// When an instance has failed for good.
 	// +kubebuilder:default=Delete
 	// +optional
 	WhenFailed RetentionPolicy `json:"whenFailed,omitempty"`
@@ -335,11 +312,11 @@ type Retention struct {
 	// +kubebuilder:default=Retain
 	// +optional
 	WhenSucceeded RetentionPolicy `json:"whenSucceeded,omitempty"`
-	// When replicas is lowered.
+	// When replicas is lowered, or an instance is retired.
 	// +kubebuilder:default=Retain
 	// +optional
 	WhenScaled RetentionPolicy `json:"whenScaled,omitempty"`
-	// When the task is deleted. Delete takes the claims that it retained earlier too.
+	// When the task is deleted. This takes the claims that it retained earlier too.
 	// +kubebuilder:default=Retain
 	// +optional
 	WhenDeleted RetentionPolicy `json:"whenDeleted,omitempty"`

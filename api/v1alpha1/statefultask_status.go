@@ -14,7 +14,8 @@ type StatefulTaskStatus struct {
 	// The generation that this status describes.
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration"`
-	// Ready, Admitted, Provisioned, Reconciling and Stalled; Complete or Failed once it has finished.
+	// Ready, Admitted, Provisioned, Reconciling and Stalled; Suspended while it is; Complete or Failed once
+	// it has finished.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -46,6 +47,13 @@ type StatefulTaskStatus struct {
 	// The revision of the present template.
 	// +optional
 	Revision string `json:"revision,omitempty"`
+	// When a run-to-completion task began, or last resumed. activeDeadlineSeconds counts from it.
+	// +optional
+	StartTime *metav1.Time `json:"startTime,omitempty"`
+	// Checksums of the last 32 values of the annotation berth.dev/rerun that were acted on.
+	// +listType=atomic
+	// +optional
+	Reruns []string `json:"reruns,omitempty"`
 	// The instances. At most 64, those in trouble first, carry a message and their volumes.
 	// +listType=atomic
 	// +optional
@@ -66,15 +74,17 @@ const (
 	InstanceRunning InstanceState = "Running"
 	// InstanceStopping waits for its pod or claims to go.
 	InstanceStopping InstanceState = "Stopping"
+	// InstanceStopped has no pod, since the spec says so.
+	InstanceStopped InstanceState = "Stopped"
 	// InstanceStranded cannot reach its data.
 	InstanceStranded InstanceState = "Stranded"
-	// InstanceSucceeded has finished, and never runs again.
+	// InstanceSucceeded has finished, and runs again only if it is rerun.
 	InstanceSucceeded InstanceState = "Succeeded"
-	// InstanceFailed has failed for good, and never runs again.
+	// InstanceFailed has failed for good, and runs again only if it is rerun.
 	InstanceFailed InstanceState = "Failed"
 )
 
-// Finished reports whether an instance in this state is never run again.
+// Finished reports whether an instance in this state has ended.
 func (s InstanceState) Finished() bool { return s == InstanceSucceeded || s == InstanceFailed }
 
 // InstanceStatus describes one instance.
@@ -83,7 +93,7 @@ type InstanceStatus struct {
 	Index int32 `json:"index"`
 	// How often it has been given fresh or restored volumes.
 	Incarnation int32 `json:"incarnation"`
-	// Waiting, Placing, Starting, Running, Stopping, Stranded, Succeeded or Failed.
+	// Waiting, Placing, Starting, Running, Stopping, Stopped, Stranded, Succeeded or Failed.
 	State InstanceState `json:"state"`
 	// When it entered that state.
 	Since metav1.Time `json:"since"`
@@ -123,6 +133,12 @@ type InstanceStatus struct {
 	// Whether it ended while its kubelet was not watching, as in a shutdown. Its volumes are then retained.
 	// +optional
 	Unwitnessed bool `json:"unwitnessed,omitempty"`
+	// Whether it was failed from outside its work, as by a deadline. Its volumes then go to the trash at worst.
+	// +optional
+	CutShort bool `json:"cutShort,omitempty"`
+	// How its hook stands, while it is being retired.
+	// +optional
+	Retirement *RetirementStatus `json:"retirement,omitempty"`
 	// The end of the failed container's log, or its termination message.
 	// +optional
 	Log string `json:"log,omitempty"`
@@ -130,6 +146,26 @@ type InstanceStatus struct {
 	// +listType=atomic
 	// +optional
 	Volumes []InstanceVolume `json:"volumes,omitempty"`
+}
+
+// RetirementStatus follows hooks.beforeRetire for one instance.
+type RetirementStatus struct {
+	// The task's generation when the retirement began, which tells its hook pods from earlier ones.
+	Generation int64 `json:"generation"`
+	// The incarnation that is retired.
+	Incarnation int32 `json:"incarnation"`
+	// The runs of the hook that did not succeed.
+	// +optional
+	Failures int32 `json:"failures,omitempty"`
+	// How the last of those ended, with the end of its log.
+	// +optional
+	LastFailure string `json:"lastFailure,omitempty"`
+	// The earliest time of the next run.
+	// +optional
+	After *metav1.Time `json:"after,omitempty"`
+	// Whether the hook has succeeded. If the spec wants the instance again, it then starts on fresh volumes.
+	// +optional
+	Done bool `json:"done,omitempty"`
 }
 
 // ExitStatus counts the exits of containers that the kubelet restarts.
@@ -180,4 +216,7 @@ type InstanceVolume struct {
 	// The size granted.
 	// +optional
 	GrantedBytes int64 `json:"grantedBytes,omitempty"`
+	// What it holds, to a tenth of its size.
+	// +optional
+	UsedBytes int64 `json:"usedBytes,omitempty"`
 }

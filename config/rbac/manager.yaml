@@ -121,6 +121,7 @@ rules:
   resources:
   - statefultasks
   verbs:
+  - delete
   - get
   - list
   - patch
@@ -153,6 +154,12 @@ rules:
   - list
   - patch
   - watch
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets/status
+  verbs:
+  - update
 - apiGroups:
   - scheduling.k8s.io
   resources:

@@ -50,6 +50,10 @@ func apply(ctx context.Context, c client.Client, action instance.Action) (what s
 		return annotate("PersistentVolume", a.PV, map[string]string{berth.AnnotationReleaseOrder: ""})
 	case instance.CreatePod:
 		return "create pod " + a.Pod.Name, c.Create(ctx, a.Pod)
+	case instance.CreateHook:
+		return "create hook pod " + a.Pod.Name, c.Create(ctx, a.Pod)
+	case instance.ExpireTask:
+		return "delete the task at the end of its time to live", write.DeleteUnchanged(ctx, c, a.Task)
 	case instance.DeletePod:
 		return "delete pod " + a.Pod.Name, write.Delete(ctx, c, a.Pod)
 	case instance.WithdrawPod:

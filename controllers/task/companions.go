@@ -3,14 +3,16 @@ package task
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -94,17 +96,44 @@ func (r *reconciler) keepService(ctx context.Context, o *observation) (*diagnosi
 	if subdomain := t.Spec.Template.Spec.Subdomain; subdomain != "" && subdomain != t.Name {
 		return nil, nil
 	}
-	have, err := keep(ctx, r, t, &corev1.Service{
-		ObjectMeta: companionMeta(t),
-		Spec: corev1.ServiceSpec{
-			ClusterIP: corev1.ClusterIPNone, Selector: instance.Members(t), PublishNotReadyAddresses: true,
-		},
-	})
-	if err != nil || have.Spec.ClusterIP == corev1.ClusterIPNone {
-		return nil, err
+	// A template that the API server has refused may have ports that no Service can.
+	rev := o.Revisions[o.Current]
+	setPorts := func(s *corev1.Service) {
+		byHand := len(s.Spec.Ports) > 0 && s.Annotations[berth.AnnotationPorts] == ""
+		if rev != nil && !byHand && !slices.EqualFunc(s.Spec.Ports, rev.Ports(), samePort) {
+			s.Spec.Ports = rev.Ports()
+			metav1.SetMetaDataAnnotation(&s.ObjectMeta, berth.AnnotationPorts, "template")
+		}
 	}
-	return diagnosis.Because(berth.ReasonNameConflict, "Service %s is not headless, so the instances have no DNS names; "+
-		"rename it, or name a headless Service of your own in template.spec.subdomain", t.Name), nil
+	want := &corev1.Service{ObjectMeta: companionMeta(t), Spec: corev1.ServiceSpec{
+		ClusterIP: corev1.ClusterIPNone, Selector: instance.Members(t), PublishNotReadyAddresses: true,
+	}}
+	setPorts(want)
+	switch have, err := keep(ctx, r, t, want); {
+	case err != nil:
+		return nil, err
+	case have.Spec.ClusterIP != corev1.ClusterIPNone:
+		return diagnosis.Because(berth.ReasonNameConflict, "Service %s is not headless, so the instances have no DNS names; "+
+			"rename it, or name a headless Service of your own in template.spec.subdomain", t.Name), nil
+	case isTasks(have, t):
+		return nil, patchIfChanged(ctx, r.client, have, setPorts)
+	default:
+		return nil, nil
+	}
+}
+
+// samePort lets someone add an appProtocol, which a template cannot state.
+func samePort(have, want corev1.ServicePort) bool {
+	have.AppProtocol = nil
+	return have == want
+}
+
+func patchIfChanged[T client.Object](ctx context.Context, c client.Writer, object T, change func(T)) error {
+	changed := object.DeepCopyObject().(T)
+	if change(changed); equality.Semantic.DeepEqual(object, changed) {
+		return nil
+	}
+	return write.Patch(ctx, c, object, change)
 }
 
 // keepBudget writes minAvailable, which needs no help from the scale subresource.
@@ -113,26 +142,28 @@ func (r *reconciler) keepBudget(ctx context.Context, o *observation) (*diagnosis
 	if t.RunsToCompletion() {
 		return nil, nil
 	}
-	least := ptr.To(intstr.FromInt32(max(0, ptr.Deref(t.Spec.Replicas, 1)-t.Spec.MaxUnavailable)))
-	have, err := keep(ctx, r, t, &policyv1.PodDisruptionBudget{
-		ObjectMeta: companionMeta(t),
-		Spec: policyv1.PodDisruptionBudgetSpec{
-			Selector: &metav1.LabelSelector{MatchLabels: instance.Members(t)}, MinAvailable: least,
-			UnhealthyPodEvictionPolicy: ptr.To(policyv1.AlwaysAllow),
-		},
-	})
-	switch {
+	setLimits := func(b *policyv1.PodDisruptionBudget) {
+		least, unhealthy := max(0, instance.Budgeted(t)-t.Spec.MaxUnavailable), policyv1.AlwaysAllow
+		delete(b.Annotations, berth.AnnotationOwnStops)
+		if t.Spec.ProtectFromDrain {
+			least, unhealthy = instance.Budgeted(t), policyv1.IfHealthyBudget
+			metav1.SetMetaDataAnnotation(&b.ObjectMeta, berth.AnnotationOwnStops, fmt.Sprint(t.Spec.MaxUnavailable))
+		}
+		b.Spec.MinAvailable, b.Spec.MaxUnavailable = new(intstr.FromInt32(least)), nil
+		b.Spec.UnhealthyPodEvictionPolicy = &unhealthy
+	}
+	want := &policyv1.PodDisruptionBudget{ObjectMeta: companionMeta(t)}
+	want.Spec.Selector = &metav1.LabelSelector{MatchLabels: instance.Members(t)}
+	setLimits(want)
+	switch have, err := keep(ctx, r, t, want); {
 	case err != nil:
 		return nil, err
 	case !isTasks(have, t):
 		return diagnosis.Because(berth.ReasonNameConflict,
 			"PodDisruptionBudget %s is not the task's; delete it, and set maxUnavailable in the task", t.Name), nil
-	case ptr.Equal(have.Spec.MinAvailable, least):
-		return nil, nil
+	default:
+		return nil, patchIfChanged(ctx, r.client, have, setLimits)
 	}
-	return nil, write.Patch(ctx, r.client, have, func(b *policyv1.PodDisruptionBudget) {
-		b.Spec.MinAvailable, b.Spec.MaxUnavailable = least, nil
-	})
 }
 
 // findRestartClass keeps a class that does not exist from stopping every pod's return.

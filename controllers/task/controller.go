@@ -25,13 +25,14 @@ import (
 	"berth.dev/berth/internal/kube/write"
 )
 
-// +kubebuilder:rbac:groups=berth.dev,resources=statefultasks,verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups=berth.dev,resources=statefultasks,verbs=get;list;watch;patch;delete
 // +kubebuilder:rbac:groups=berth.dev,resources=statefultasks/status;statefultasks/finalizers,verbs=update
 // +kubebuilder:rbac:groups="",resources=pods;persistentvolumeclaims,verbs=list;watch;create;patch;delete
 // +kubebuilder:rbac:groups="",resources=pods/eviction,verbs=create
 // +kubebuilder:rbac:groups="",resources=namespaces,verbs=get;list;watch
 // +kubebuilder:rbac:groups="",resources=services,verbs=get;list;watch;create;patch;delete
 // +kubebuilder:rbac:groups=policy,resources=poddisruptionbudgets,verbs=get;list;watch;create;patch;delete
+// +kubebuilder:rbac:groups=policy,resources=poddisruptionbudgets/status,verbs=update
 // +kubebuilder:rbac:groups=apps,resources=controllerrevisions,verbs=get;list;watch;create;patch;delete
 // +kubebuilder:rbac:groups=scheduling.k8s.io,resources=priorityclasses,verbs=list;watch
 // +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,resourceNames=statefultasks.berth.dev,verbs=get
@@ -87,7 +88,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if err := r.report(ctx, o.Task, p); err != nil {
 		return retry.Result(0, client.IgnoreNotFound(err))
 	}
-	return retry.Result(p.Alarm.After, errors.Join(r.act(ctx, o, p), r.pruneRevisions(ctx, o, p)))
+	return retry.Result(p.Alarm.After, errors.Join(r.act(ctx, o, p), r.keepHistory(ctx, o, p)))
 }
 
 // settle decides from the cache, and again after each reading that the plan asks for. It returns nil

@@ -20,7 +20,7 @@ import (
 
 // keepFinalizer holds a task only if something must happen when it is deleted.
 func (r *reconciler) keepFinalizer(ctx context.Context, o *observation) (changed bool, err error) {
-	want := o.Task.Spec.Retention.WhenDeleted == berth.Delete
+	want := o.Task.Spec.Retention.WhenDeleted.Releases()
 	if want == controllerutil.ContainsFinalizer(o.Task, berth.FinalizerRetention) {
 		return false, nil
 	}

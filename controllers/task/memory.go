@@ -2,6 +2,7 @@ package task
 
 import (
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -41,7 +42,7 @@ func newMemory() *memory {
 
 // recall adds what is remembered of a task to its observation.
 func (m *memory) recall(o *observation) {
-	o.SandboxDied = m.withoutSandbox(o.Pods)
+	o.SandboxDied = m.withoutSandbox(o.Pods, o.Hooks)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	t := m.tasks[o.key]
@@ -101,11 +102,11 @@ func (m *memory) podGone(pod types.UID) {
 	delete(m.sandboxless, pod)
 }
 
-func (m *memory) withoutSandbox(pods []*corev1.Pod) map[types.UID]bool {
+func (m *memory) withoutSandbox(lists ...[]*corev1.Pod) map[types.UID]bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	found := map[types.UID]bool{}
-	for _, pod := range pods {
+	for _, pod := range slices.Concat(lists...) {
 		if m.sandboxless[pod.UID] {
 			found[pod.UID] = true
 		}

@@ -3,6 +3,7 @@ package task
 import (
 	"context"
 	"errors"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -66,7 +67,7 @@ func (r *reconciler) read(ctx context.Context, o *observation, needs instance.Re
 		if err := r.readObjects(ctx, o, r.live, client.MatchingLabels{berth.LabelTask: o.key.Name}); err != nil {
 			return err
 		}
-		o.SandboxDied = r.memory.withoutSandbox(o.Pods)
+		o.SandboxDied = r.memory.withoutSandbox(o.Pods, o.Hooks)
 	}
 	if needs&instance.ReadLiveNodes != 0 {
 		return r.readLiveNodes(ctx, o)
@@ -81,11 +82,11 @@ func (r *reconciler) readObjects(
 	if o.Task, err = view.Find[berth.StatefulTask](ctx, from, o.key.Namespace, o.key.Name); err != nil {
 		return err
 	}
-	if o.Pods, err = view.TaskPods(ctx, from, o.key, ofTask); err != nil {
+	if o.Pods, o.Hooks, err = view.TaskPods(ctx, from, o.key, ofTask); err != nil {
 		return err
 	}
 	o.Nodes = map[string]*corev1.Node{}
-	for _, pod := range o.Pods {
+	for _, pod := range slices.Concat(o.Pods, o.Hooks) {
 		name := pod.Spec.NodeName
 		if _, known := o.Nodes[name]; known || name == "" {
 			continue

@@ -58,6 +58,9 @@ func (r *reconciler) keepRevision(ctx context.Context, o *observation) (*diagnos
 	}
 	stored.Name += "." + name
 	stored.Labels[berth.LabelRevision] = name
+	if cause := o.Task.Annotations[instance.ChangeCause]; cause != "" {
+		metav1.SetMetaDataAnnotation(&stored.ObjectMeta, instance.ChangeCause, cause)
+	}
 	_, err = keep(ctx, r, o.Task, stored)
 	return nil, err
 }
@@ -118,13 +121,15 @@ func (r *reconciler) readAdmitted(ctx context.Context, o *observation) error {
 	return err
 }
 
-func (r *reconciler) pruneRevisions(ctx context.Context, o *observation, p *instance.Plan) error {
+func (r *reconciler) keepHistory(ctx context.Context, o *observation, p *instance.Plan) error {
 	var errs []error
-	inUse := instance.RevisionsInUse(&p.Status, o.Pods)
-	for _, stored := range o.stored {
-		if !inUse[stored.Labels[berth.LabelRevision]] && metav1.IsControlledBy(stored, o.Task) {
-			errs = append(errs, write.Delete(ctx, r.client, stored))
-		}
+	h := instance.KeepHistory(o.Task, &p.Status, o.Pods, o.stored)
+	for _, stored := range h.Prune {
+		errs = append(errs, write.Delete(ctx, r.client, stored))
+	}
+	if h.Renumber != nil {
+		renumber := func(stored *appsv1.ControllerRevision) { stored.Revision = h.Number }
+		errs = append(errs, client.IgnoreNotFound(write.Patch(ctx, r.client, h.Renumber, renumber)))
 	}
 	return errors.Join(errs...)
 }

@@ -162,7 +162,7 @@ func sameReservation(a, b *berth.Reservation) bool {
 }
 
 func sameReport(a, b berth.VolumeStatus) bool {
-	return a.State == b.State && a.OverSize == b.OverSize && a.Inspected == b.Inspected
+	return a.State == b.State && a.OverSize == b.OverSize && a.Inspected == b.Inspected && a.UsedBytes == b.UsedBytes
 }
 
 func roomGrew(was, is *placement.Node) bool {

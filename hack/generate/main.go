@@ -66,7 +66,10 @@ func finishCRD(path string) error {
 	below(root, bound)
 	// With the pod's own descriptions, the CRD would be too large for kubectl apply.
 	if template, found := root.Properties["spec"].Properties["template"]; found {
-		below(&template, func(s *schema) { s.Description = "" })
+		hook := root.Properties["spec"].Properties["hooks"].Properties["beforeRetire"]
+		for _, embedded := range []*schema{&template, &hook} {
+			below(embedded, func(s *schema) { s.Description = "" })
+		}
 	}
 	if data, err = yaml.Marshal(withoutStatus{crd.TypeMeta, crd.ObjectMeta, crd.Spec}); err != nil {
 		return err

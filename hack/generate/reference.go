@@ -49,6 +49,8 @@ func line(text string) string {
 // borrowed are fields whose insides are Kubernetes' own, and documented there.
 var borrowed = map[string]string{
 	"template":     "PodTemplateSpec",
+	"beforeRetire": "Container",
+	"last":         "LabelSelector",
 	"nodeSelector": "LabelSelector",
 	"diskSelector": "LabelSelector",
 	"conditions":   "list of Condition",

@@ -52,9 +52,7 @@ func Main(ctx context.Context, args []string, streams Streams, daemons Daemons) 
 		Run: func(*cobra.Command, []string) { a.printf("%s\n", Version()) },
 	})
 	cobra.CheckErr(root.RegisterFlagCompletionFunc("namespace", a.completing(namespaces)))
-	for _, cmd := range a.commands() {
-		root.AddCommand(showingUsage(cmd))
-	}
+	a.addCommands(root)
 	name, args := filepath.Base(args[0]), args[1:]
 	switch {
 	case strings.HasPrefix(name, "kubectl_complete-"):

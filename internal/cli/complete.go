@@ -80,6 +80,19 @@ func tasksThenIndexes(ctx context.Context, s *session, args []string) (names []s
 	return names
 }
 
+func tasksOnly(ctx context.Context, s *session, args []string) []string {
+	if len(args) > 0 {
+		return nil
+	}
+	return tasksThenIndexes(ctx, s, nil)
+}
+
+// tasksThenInstances is for a command that takes several indexes.
+func tasksThenInstances(ctx context.Context, s *session, args []string) []string {
+	names := tasksThenIndexes(ctx, s, args[:min(1, len(args))])
+	return slices.DeleteFunc(names, func(name string) bool { return slices.Contains(args, name) })
+}
+
 func volumesOfTask(ctx context.Context, s *session, args []string) []string {
 	if len(args) > 0 {
 		if t, _ := view.Find[berth.StatefulTask](ctx, s, s.namespace, args[0]); t != nil {

@@ -9,9 +9,11 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
 )
@@ -99,6 +101,11 @@ func (s *session) explainAll(ctx context.Context, subject string, files []string
 		return nil, err
 	}
 	x, err := s.explainer(ctx)
+	if apierrors.IsForbidden(err) && len(files) == 0 {
+		s.warnf("You may not read the disks, so this is what Berth last wrote in the namespace.")
+		e, err := explainNamed(ctx, s, reported{s}, subject)
+		return []explanation{e}, err
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +113,7 @@ func (s *session) explainAll(ctx context.Context, subject string, files []string
 	if len(files) > 0 {
 		all, err = x.explainFiles(ctx, files)
 	} else {
-		all[0], err = x.explainNamed(ctx, subject)
+		all[0], err = explainNamed(ctx, s, x, subject)
 	}
 	if err != nil {
 		return nil, err
@@ -146,7 +153,14 @@ func (a *app) tell(f format, all []explanation) error {
 	return outcome
 }
 
-func (s *explainer) explainNamed(ctx context.Context, subject string) (explanation, error) {
+// answerer explains each kind of subject.
+type answerer interface {
+	explainTask(context.Context, *berth.StatefulTask) (explanation, error)
+	explainClaim(context.Context, *corev1.PersistentVolumeClaim) (explanation, error)
+	explainPod(context.Context, *corev1.Pod) (explanation, error)
+}
+
+func explainNamed(ctx context.Context, s *session, by answerer, subject string) (explanation, error) {
 	kind, name, found := strings.Cut(subject, "/")
 	if !found {
 		kind, name = "task", subject
@@ -155,15 +169,15 @@ func (s *explainer) explainNamed(ctx context.Context, subject string) (explanati
 	kind, _, _ = strings.Cut(strings.ToLower(kind), ".")
 	switch strings.TrimSuffix(kind, "s") {
 	case "task", "stask", "statefultask":
-		e, err := fetched(ctx, s, key, s.explainTask)
+		e, err := fetched(ctx, s, key, by.explainTask)
 		if !found && apierrors.IsNotFound(err) {
 			err = fmt.Errorf("%w; for a pod or a claim, write pod/%[2]s or claim/%[2]s", err, name)
 		}
 		return e, err
 	case "claim", "pvc", "persistentvolumeclaim":
-		return fetched(ctx, s, key, s.explainClaim)
+		return fetched(ctx, s, key, by.explainClaim)
 	case "pod", "po":
-		return fetched(ctx, s, key, s.explainPod)
+		return fetched(ctx, s, key, by.explainPod)
 	default:
 		return explanation{}, fmt.Errorf("cannot explain a %q; write task, claim or pod", kind)
 	}

@@ -118,8 +118,8 @@ func describeForfeit(t *berth.StatefulTask, f instance.Forfeit) string {
 	case f.Cause == berth.CauseWhenReplaced && t.Spec.Retention.WhenReplaced == berth.Delete:
 		fate = "ERASED, since whenReplaced is Delete"
 	case f.Cause == berth.CauseClaimDeleted:
-		fate = "trashed, since whenReplaced is Delete"
-	case t.Spec.Retention.WhenReplaced == berth.Delete:
+		fate = "trashed, since whenReplaced is " + string(t.Spec.Retention.WhenReplaced)
+	case t.Spec.Retention.WhenReplaced.Releases():
 		fate = "retained, since this task did not make it"
 	}
 	along := ""

@@ -13,14 +13,6 @@ import (
 	"berth.dev/berth/internal/kube/view"
 )
 
-func (a *app) commands() []*cobra.Command {
-	return []*cobra.Command{
-		a.disks(), a.volumes(), a.explain(), a.audit(),
-		a.move(), a.drain(), a.relocate(), a.snapshot(), a.rollback(), a.importing(),
-		a.restore(), a.purge(), a.replace(), a.forget(), a.cordon(true), a.cordon(false), a.convert(),
-	}
-}
-
 // session is a command's connection to a cluster. It has no cache.
 type session struct {
 	*app

@@ -26,6 +26,10 @@ const goodVolume = "{name: a, pool: p, size: 1Gi}"
 func withVolume(fields string) string { return taskYAML("t", "{name: a, pool: p, "+fields+"}", "", "") }
 func withSpec(fields string) string   { return taskYAML("t", goodVolume, fields+",", "") }
 
+func withJob(fields string) string {
+	return taskYAML("t", goodVolume, fields+",", "restartPolicy: Never,")
+}
+
 func poolYAML(rules, spec string) string {
 	return fmt.Sprintf(`{apiVersion: berth.dev/v1alpha1, kind: DiskPool, metadata: {name: p}, spec: {%s disks: [%s]}}`,
 		spec, rules)
@@ -58,6 +62,12 @@ var _ = DescribeTable("A bad spec is refused at apply, with what to write", func
 	Entry("a duration in days", withSpec("startTimeout: 7d"), "168h for 7 days"),
 	Entry("Replace with no replaceAfter", withSpec("residency: {onLoss: Replace}"), "replaceAfter: 1h"),
 	Entry("parallelism on a task that never ends", withSpec("parallelism: 2"), "restartPolicy: OnFailure or Never"),
+	Entry("a deadline on a task that never ends", withSpec("activeDeadlineSeconds: 2"), "run to completion"),
+	Entry("a failure policy for pods that never end", withSpec("podFailurePolicy: {rules: []}"), "restartPolicy: Never"),
+	Entry("a failure rule that matches nothing", withJob("podFailurePolicy: {rules: [{action: Ignore}]}"), "write either"),
+	Entry("a hook on a task that ends", withJob("hooks: {beforeRetire: {name: a}}"), "run for good"),
+	Entry("an index that is retired twice", withSpec("retired: [1, 1]"), "Duplicate value"),
+	Entry("an index past the last", withSpec("replicas: 1000, retired: [1]"), "indexes end at 999"),
 	Entry("too many replicas", withSpec("replicas: 1001"), "less than or equal to 1000"),
 	Entry("too many volumes", taskYAML("t", strings.Repeat(goodVolume+",", 17), "", ""), "at most 16"),
 	Entry("a nodeName", taskYAML("t", goodVolume, "", "nodeName: node1,"), "write a nodeSelector"),
@@ -91,7 +101,8 @@ var _ = Describe("What the API server cannot see", func() {
 	})
 })
 
-var fenced = regexp.MustCompile("(?s)```yaml\n(.*?)```")
+// fenced finds whole manifests, and leaves out chart values and single fields.
+var fenced = regexp.MustCompile("(?s)```yaml\n(apiVersion.*?)```")
 
 var _ = It("accepts every sample, every manifest in the docs, and what convert writes", func() {
 	var manifests []string

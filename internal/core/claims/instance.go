@@ -31,6 +31,10 @@ func (i Instance) PodName() string {
 	return fmt.Sprintf("%s-r%d", i.Hostname(), i.Incarnation)
 }
 
+// HookName is that of the pod which runs its hook. It is no instance's name, and the same for every run, so
+// that there are never two.
+func (i Instance) HookName() string { return i.Hostname() + "-retire" }
+
 // ClaimName joins with a dot, which neither a task's name nor a volume's can hold.
 func (i Instance) ClaimName(volume string) string { return i.PodName() + "." + volume }
 
@@ -149,5 +153,5 @@ func withUnit(bytes int64) string {
 // forTasks are the annotations with which Berth, or a person, marks a task's claim.
 var forTasks = []string{
 	berth.AnnotationReplace, berth.AnnotationSupersededBy, berth.AnnotationAbandonedBy, berth.AnnotationRestoredFrom,
-	berth.AnnotationReplacesIP, berth.AnnotationReleaseOrder, berth.AnnotationTrim,
+	berth.AnnotationReplacesIP, berth.AnnotationReleaseOrder, berth.AnnotationTrim, berth.AnnotationEarlierRun,
 }

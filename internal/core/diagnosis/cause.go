@@ -32,12 +32,13 @@ func SeverityOf(reason string) Severity {
 	switch reason {
 	case "", berth.ReasonReady, berth.ReasonCompleted, berth.ReasonQueued, berth.ReasonProvisioning, berth.ReasonStarting,
 		berth.ReasonStopping, berth.ReasonUpdating, berth.ReasonReplacing, berth.ReasonPoolNotReady, berth.ReasonMoving,
-		berth.ReasonFilling:
+		berth.ReasonFilling, berth.ReasonRetiring, berth.ReasonStopped, berth.ReasonSuspended:
 		return Passing
 	case berth.ReasonPoolNotFound, berth.ReasonNoMatchingDisk, berth.ReasonInvalidSpec, berth.ReasonTooComplex,
 		berth.ReasonNameConflict, berth.ReasonOrphanFound, berth.ReasonVolumeLost, berth.ReasonVolumesApart,
 		berth.ReasonReplacementPaused, berth.ReasonUpdateHeld, berth.ReasonShrinkRefused,
-		berth.ReasonBackoffLimitExceeded, berth.ReasonClaimWithoutData:
+		berth.ReasonBackoffLimitExceeded, berth.ReasonClaimWithoutData, berth.ReasonPodFailurePolicy,
+		berth.ReasonDeadlineExceeded, berth.ReasonMaxFailedIndexesExceeded:
 		return Stalled
 	default:
 		return Trouble

@@ -58,6 +58,11 @@ type (
 		Pod    *corev1.Pod
 		Values map[string]string
 	}
+
+	// CreateHook makes the pod that runs a hook.
+	CreateHook struct{ Pod *corev1.Pod }
+	// ExpireTask deletes a task whose time to live is over, only if it is still as it was seen.
+	ExpireTask struct{ Task *berth.StatefulTask }
 )
 
 func (CreateClaim) needsLiveRead() bool   { return true }
@@ -74,3 +79,5 @@ func (ReleasePod) needsLiveRead() bool    { return false }
 func (DismissPod) needsLiveRead() bool    { return true }
 func (AdoptPod) needsLiveRead() bool      { return true }
 func (AnnotatePod) needsLiveRead() bool   { return true }
+func (CreateHook) needsLiveRead() bool    { return true }
+func (ExpireTask) needsLiveRead() bool    { return true }

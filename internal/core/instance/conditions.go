@@ -23,7 +23,7 @@ func (d *decider) setConditions() {
 	d.setUnless(berth.ConditionAdmitted, d.worst(waitsForSpace),
 		diagnosis.Because(berth.ConditionAdmitted, "no instance waits for disk space"))
 	lacksVolumes := func(in *instance) bool {
-		return in.wanted && !in.State.Finished() && (len(in.used) == 0 || slices.ContainsFunc(in.used, unbound))
+		return unfinished(in) && (len(in.used) == 0 || slices.ContainsFunc(in.used, unbound))
 	}
 	d.setUnless(berth.ConditionProvisioned, d.worst(lacksVolumes),
 		diagnosis.Because(berth.ReasonProvisioned, "every instance has its volumes"))
@@ -36,16 +36,24 @@ func (d *decider) setConditions() {
 	}
 	d.setReady(d.withRefusal(d.hindrance()), well, finished)
 
+	d.setSuspended()
+
 	if finished && s.Failed == 0 {
 		d.set(berth.ConditionComplete, true, *well)
 	} else {
-		meta.RemoveStatusCondition(&s.Conditions, berth.ConditionComplete)
+		d.unset(berth.ConditionComplete)
 	}
 	if finished && s.Failed > 0 {
 		d.set(berth.ConditionFailed, true, *d.worst(hasFailed))
 	} else {
-		meta.RemoveStatusCondition(&s.Conditions, berth.ConditionFailed)
+		d.unset(berth.ConditionFailed)
 	}
+}
+
+// failureReasons are those of a failed instance, with the ones that fail the whole task last.
+var failureReasons = []string{
+	berth.ReasonBackoffLimitExceeded, berth.ReasonPodFailurePolicy,
+	berth.ReasonDeadlineExceeded, berth.ReasonMaxFailedIndexesExceeded,
 }
 
 func hasFailed(in *instance) bool { return in.wanted && in.State == berth.InstanceFailed }
@@ -55,8 +63,8 @@ func (d *decider) setReady(why, well *diagnosis.Cause, finished bool) {
 	d.setUnless(berth.ConditionReady, why, well)
 	var active string
 	switch {
-	case why == nil:
-	case why.Reason == berth.ReasonBackoffLimitExceeded && !finished:
+	case why == nil || resting(why.Reason):
+	case slices.Contains(failureReasons, why.Reason) && !finished:
 		// One failed instance does not stop the others, so the task stalls only when all have ended.
 		active = berth.ConditionReconciling
 	case diagnosis.SeverityOf(why.Reason) == diagnosis.Stalled:
@@ -88,14 +96,22 @@ func (d *decider) set(kind string, holds bool, why diagnosis.Cause) {
 	})
 }
 
+func (d *decider) unset(kind string) { meta.RemoveStatusCondition(&d.Status.Conditions, kind) }
+
+// rank orders instances by how much their reason matters.
+func rank(in *instance) int {
+	switch {
+	case resting(in.Reason):
+		return int(diagnosis.Passing) - 2
+	case in.Reason == berth.ReasonQueued:
+		return int(diagnosis.Passing) - 1
+	default:
+		return int(diagnosis.SeverityOf(in.Reason)) + max(0, slices.Index(failureReasons, in.Reason))
+	}
+}
+
 // worst speaks for the instances that pass a test, or is nil if none does.
 func (d *decider) worst(test func(*instance) bool) *diagnosis.Cause {
-	rank := func(in *instance) diagnosis.Severity {
-		if in.Reason == berth.ReasonQueued {
-			return diagnosis.Passing - 1
-		}
-		return diagnosis.SeverityOf(in.Reason)
-	}
 	found := slices.DeleteFunc(slices.Clone(d.instances), func(in *instance) bool { return !test(in) })
 	if len(found) == 0 {
 		return nil
@@ -125,14 +141,17 @@ func (d *decider) hindrance() *diagnosis.Cause {
 		}
 		return !in.available || in.blocked != nil || in.State != berth.InstanceRunning
 	}
-	if why := d.worst(unwell); why != nil {
-		return why
+	why := d.worst(unwell)
+	if fault := d.specFault(); fault != nil && (why == nil || diagnosis.SeverityOf(why.Reason) < diagnosis.Stalled) {
+		return fault
 	}
-	outdated := func(in *instance) bool { return !in.State.Finished() && in.Revision != d.Current && d.updatable(in) }
-	if slices.ContainsFunc(d.instances, outdated) {
+	outdated := func(in *instance) bool {
+		return !in.State.Finished() && !in.halted && in.Revision != d.Current && d.updatable(in)
+	}
+	if (why == nil || resting(why.Reason)) && slices.ContainsFunc(d.instances, outdated) {
 		return diagnosis.Because(berth.ReasonUpdating, "instances are restarting on the new template")
 	}
-	return nil
+	return why
 }
 
 // lookAgain backs off. What was refused may be allowed later, and nothing watches for that.

@@ -7,10 +7,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/eligible"
 )
 
@@ -22,6 +24,8 @@ type decider struct {
 	*World
 	spec      *berth.StatefulTaskSpec
 	instances []*instance
+	// last selects the pods that restart last.
+	last labels.Selector
 	// down counts the instances that are unavailable, or are about to be by this plan.
 	down int32
 	// lost counts those that cannot reach their data and do not run.
@@ -30,8 +34,12 @@ type decider struct {
 	replacing *instance
 	// growing holds the nodes on which a volume of this task is growing.
 	growing map[string]bool
-	turns   turns
-	room    room
+	// failsTask is why every unfinished instance fails with this plan, or nil.
+	failsTask *diagnosis.Cause
+	// releasing says that the claims of a finished instance have yet to go.
+	releasing bool
+	turns     turns
+	room      room
 }
 
 // Decide plans a task's next step. The plan counts only if its Needs is zero.
@@ -40,9 +48,12 @@ func Decide(w *World, now time.Time) *Plan {
 		return unreadable(w.Task, now)
 	}
 	d := newDecider(w, now)
+	d.rerun()
+	d.applyLimits()
+	d.rejoin()
 	d.replaceAsked()
 	d.roll()
-	d.turns = turnsOf(d.instances)
+	d.turns = d.countTurns()
 	// Pods that exist come first, so that new ones get only the room that those leave.
 	for _, in := range d.instances {
 		if in.pod != nil {
@@ -55,6 +66,7 @@ func Decide(w *World, now time.Time) *Plan {
 			d.turns.note(in)
 		}
 	}
+	d.runHooks()
 	for _, in := range d.instances {
 		if len(in.actions) > 0 {
 			d.Actions = append(d.Actions, in.actions)
@@ -62,6 +74,7 @@ func Decide(w *World, now time.Time) *Plan {
 	}
 	d.fileWants()
 	d.summarize()
+	d.expire()
 	if d.Needs == 0 && slices.ContainsFunc(d.Actions, needsLiveRead) {
 		d.need(ReadLive)
 	}
@@ -71,6 +84,7 @@ func Decide(w *World, now time.Time) *Plan {
 func newDecider(w *World, now time.Time) *decider {
 	d := &decider{World: w, spec: &w.Task.Spec, instances: gather(w), growing: map[string]bool{}, room: newRoom()}
 	d.Alarm.Now = now
+	d.last = lastSelector(d.spec)
 	for _, in := range d.instances {
 		d.assess(in)
 	}
@@ -102,9 +116,12 @@ func (d *decider) assess(in *instance) {
 	}
 	// Only strand keeps a loss on the record, so any break in it starts the wait again.
 	in.Loss = nil
+	d.noteRetirement(in)
 	if !in.wanted || in.State.Finished() {
 		return
 	}
+	in.halted = d.spec.Suspend || slices.Contains(d.spec.Stopped, in.Index)
+	d.spareLast(in)
 	d.noteRename(in)
 	d.noteReadiness(in)
 	if in.loss = d.lossOf(in); in.loss != nil && !in.ready {
@@ -121,10 +138,11 @@ func (d *decider) noteReadiness(in *instance) {
 		minReady := time.Duration(d.spec.MinReadySeconds) * time.Second
 		lasted := minReady == 0 || d.Alarm.Elapsed(since, minReady)
 		in.ready = true
-		in.available = lasted && in.pod.Labels[berth.LabelRevision] == in.Revision
+		in.available = lasted && !in.halted && in.pod.Labels[berth.LabelRevision] == in.Revision
 		in.Proven = in.Proven || in.available
 	}
-	if !in.available {
+	// One whose hook runs may leave its cluster at any moment.
+	if !in.available || in.hookRuns() {
 		d.down++
 	}
 }
@@ -150,6 +168,8 @@ func (d *decider) drive(in *instance) {
 		d.finish(in)
 	case !in.wanted:
 		d.scaleDown(in)
+	case in.halted:
+		d.halt(in, stopping)
 	case in.loss != nil:
 		d.strand(in, stopping)
 	case in.pod != nil:
@@ -162,14 +182,17 @@ func (d *decider) drive(in *instance) {
 	}
 }
 
+func (w *World) onLostNode(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName != "" && eligible.Lost(w.Nodes[pod.Spec.NodeName])
+}
+
 // stopEarlierPods stops the pods of earlier incarnations, and returns one that must be waited for.
 // One on a lost node cannot be: its owner chose to go on without it, and it only leaves the DNS.
 func (d *decider) stopEarlierPods(in *instance) (waitFor *corev1.Pod) {
 	for _, pod := range in.earlierPods {
 		id, _ := claims.InstanceOf(pod.Labels)
-		onLostNode := pod.Spec.NodeName != "" && eligible.Lost(d.Nodes[pod.Spec.NodeName])
 		switch {
-		case id.Incarnation >= in.Incarnation || !onLostNode:
+		case id.Incarnation >= in.Incarnation || !d.onLostNode(pod):
 			waitFor = pod
 			d.stop(in, pod)
 		case pod.Labels[berth.LabelMember] != "":

@@ -11,7 +11,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/eligible"
 )
 
 // Ending reports whether the task is going or gone.
@@ -32,8 +31,7 @@ func Leftovers(w *World) (actions []Action) {
 			actions = append(actions, ReleasePod{pod})
 		}
 		// No kubelet will confirm that it has stopped. With the namespace going, nothing can take its place.
-		onLostNode := pod.Spec.NodeName != "" && eligible.Lost(w.Nodes[pod.Spec.NodeName])
-		if w.NamespaceEnding && onLostNode && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 {
+		if w.NamespaceEnding && w.onLostNode(pod) && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 {
 			actions = append(actions, ForcePod{pod})
 		}
 	}
@@ -54,12 +52,17 @@ func WhenDeleted(w *World, how Deletion, now time.Time) (orders []Action, done b
 	if how.CRDEnding || how.Orphaned || orphaning || w.NamespaceEnding {
 		return nil, true
 	}
-	if w.Task.Spec.Retention.WhenDeleted != berth.Delete {
+	if !w.Task.Spec.Retention.WhenDeleted.Releases() {
 		return nil, true
+	}
+	statuses := map[int32]berth.InstanceStatus{}
+	for _, in := range w.Task.Status.Instances {
+		statuses[in.Index] = in
 	}
 	done = true
 	for _, v := range w.Volumes {
-		switch order, answer := gate(v, taskDeleted, evidence{task: w.Task, now: now}); answer {
+		e := evidence{task: w.Task, status: statuses[claims.Ref(v.Claim).Index], now: now}
+		switch order, answer := gate(v, taskDeleted, e); answer {
 		case giveUp:
 			orders = append(orders, order)
 		case notYet:

@@ -44,11 +44,12 @@ const (
 	movedAlong
 	dataLost
 	displacedByRestore
+	retiredButWanted
 )
 
 // supersedes reports whether a ground only marks the claim as replaced. The others delete it.
 func (g ground) supersedes() bool {
-	return g == replacementAsked || g == movedAlong || g == dataLost || g == displacedByRestore
+	return g == replacementAsked || g == movedAlong || g == dataLost || g == displacedByRestore || g == retiredButWanted
 }
 
 // evidence is what the gate checks a ground against.
@@ -87,11 +88,10 @@ func gate(v cluster.Volume, g ground, e evidence) (Order, ruling) {
 		return Order{}, keep
 	}
 	cause, policy := releaseFor(v, g, e.task.Spec.Retention)
-	if cause != "" && g != neverStarted && copied(v) {
-		// The task did not make all that is in it, and its source may be gone by now.
+	if cause != "" && (policy == berth.Trash || trashAtWorst(v, g, e)) {
 		cause = berth.CauseClaimDeleted
 	}
-	mayGo := unplaced(v) || (policy == berth.Delete && claims.MadeBy(v.Claim, e.task))
+	mayGo := unplaced(v) || (policy.Releases() && claims.MadeBy(v.Claim, e.task))
 	if g.supersedes() {
 		// The claim's fate is fixed now, so that a later change of policy erases nothing.
 		if !mayGo {
@@ -110,6 +110,25 @@ func gate(v cluster.Volume, g ground, e evidence) (Order, ruling) {
 	}
 }
 
+// trashAtWorst reports whether something speaks against erasing at once, whatever the policy.
+func trashAtWorst(v cluster.Volume, g ground, e evidence) bool {
+	switch {
+	case g == neverStarted:
+		return false
+	case copied(v):
+		// The task did not make all that is in it, and its source may be gone by now.
+		return true
+	case g == instanceFailed:
+		// The work did not fail by itself, or an earlier run's results may be in it.
+		return e.status.CutShort || holdsEarlierRun(v)
+	case g == taskDeleted && e.task.Spec.TTLSecondsAfterFinished != nil:
+		// Perhaps nobody has looked at work that was not seen to finish.
+		return e.status.CutShort || e.status.Unwitnessed
+	default:
+		return false
+	}
+}
+
 // proven reports whether the evidence leaves no doubt of the ground.
 func proven(v cluster.Volume, g ground, e evidence) bool {
 	switch g {
@@ -118,11 +137,14 @@ func proven(v cluster.Volume, g ground, e evidence) bool {
 	case neverStarted:
 		return foundEmpty(v)
 	case instanceFailed:
-		return e.status.State == berth.InstanceFailed && !e.status.Unwitnessed
+		return e.status.State == berth.InstanceFailed && !e.status.Unwitnessed && !failedWhileStopped(e.task, &e.status)
 	case instanceSucceeded:
 		return e.status.State == berth.InstanceSucceeded && !e.status.Unwitnessed
 	case scaledDown:
-		return e.status.State != "" && e.status.Index >= replicas(e.task)
+		needsHook := e.task.Spec.Hooks.BeforeRetire != nil && !unplaced(v) && !hookDone(&e.status)
+		return e.status.State != "" && !e.task.Spec.Wants(e.status.Index) && !needsHook
+	case retiredButWanted:
+		return hookDone(&e.status) && claims.Ref(v.Claim).Incarnation <= e.status.Retirement.Incarnation
 	case taskDeleted:
 		return e.task.DeletionTimestamp != nil && e.task.Unreadable == ""
 	case replacementPlaced:
@@ -171,6 +193,9 @@ func releaseFor(v cluster.Volume, g ground, r berth.Retention) (berth.ReleaseCau
 		}
 		// This one is whole, and goes only along with the one that is lost.
 		return berth.CauseClaimDeleted, r.WhenReplaced
+	case retiredButWanted:
+		// Whoever wants the instance back may not have known that its hook was past stopping.
+		return berth.CauseClaimDeleted, r.WhenScaled
 	case movedAlong, displacedByRestore:
 		// Nobody asked for these to be erased, so they go to the trash.
 		return berth.CauseClaimDeleted, r.WhenReplaced

@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
@@ -19,8 +18,13 @@ import (
 type instance struct {
 	berth.InstanceStatus
 	before berth.InstanceStatus
-	// wanted says that the index is below replicas.
-	wanted bool
+	// asked says that the index is among the spec's. wanted says that the instance stays for now, which is the
+	// same unless a hook holds it back, or has already removed it from its cluster.
+	asked, wanted bool
+	// halted says that the spec stops or suspends it.
+	halted bool
+	// hook is the pod that runs its hook, or has.
+	hook *corev1.Pod
 	// pod is that of the present incarnation. earlierPods are of earlier ones, or of an earlier task.
 	pod         *corev1.Pod
 	earlierPods []*corev1.Pod
@@ -90,8 +94,13 @@ func gather(w *World) []*instance {
 		}
 		return byIndex[index]
 	}
-	for index := range ptr.Deref(w.Task.Spec.Replicas, 1) {
-		at(index).wanted = true
+	for _, index := range w.Task.Spec.Indexes() {
+		in := at(index)
+		in.asked, in.wanted = true, true
+	}
+	for _, pod := range w.Hooks {
+		id, _ := claims.InstanceOf(pod.Labels)
+		at(id.Index).hook = pod
 	}
 	for _, status := range w.Task.Status.Instances {
 		in := at(status.Index)

@@ -62,7 +62,7 @@ func (d *decider) awaitDisk(in *instance) {
 // replaceLost applies onLoss: Replace, and reports whether the replacement starts with this plan.
 func (d *decider) replaceLost(in *instance) bool {
 	after := d.spec.Residency.ReplaceAfter
-	if d.spec.Residency.OnLoss != berth.OnLossReplace || after == nil || !in.loss.OutOfSight || in.ready {
+	if d.spec.Residency.OnLoss != berth.OnLossReplace || after == nil || !in.loss.OutOfSight || in.ready || in.retiring() {
 		return false
 	}
 	// Many at once are more likely a network or a rack than their disks. Nodes come back from that one

@@ -2,6 +2,7 @@ package instance
 
 import (
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -40,7 +41,8 @@ func Notices(t *berth.StatefulTask, before berth.StatefulTaskStatus) (notices []
 
 func worthTelling(reason string) bool {
 	passing := diagnosis.SeverityOf(reason) == diagnosis.Passing
-	return !passing || reason == berth.ReasonReplacing || reason == berth.ReasonUpdating
+	asked := []string{berth.ReasonReplacing, berth.ReasonUpdating, berth.ReasonRetiring}
+	return !passing || resting(reason) || slices.Contains(asked, reason)
 }
 
 func eventType(t *berth.StatefulTask, reason string) string {

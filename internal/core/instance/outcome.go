@@ -2,7 +2,6 @@ package instance
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +10,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
 )
 
 // noteOutcome records how the instance's pod ended, or is failing.
@@ -37,7 +37,8 @@ func (d *decider) noteRun(in *instance) {
 		in.Unwitnessed = unwitnessed(pod)
 		return
 	}
-	failedNow := verdict == Failed
+	action, rule := ruleFor(d.spec.PodFailurePolicy, pod, verdict)
+	failedNow := action != berth.IgnoreFailure && (verdict == Failed || action != "")
 	if verdict != Unfinished {
 		retry := in.retry()
 		if failedNow {
@@ -47,13 +48,26 @@ func (d *decider) noteRun(in *instance) {
 	} else if pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure {
 		failedNow = in.countExits()
 	}
-	// Lowering backoffLimit fails nothing by itself: it takes a failure.
-	if limit := ptr.Deref(d.spec.BackoffLimit, 0); failedNow && in.failures() > limit {
-		in.set(berth.InstanceFailed, berth.ReasonBackoffLimitExceeded, fmt.Sprintf(
-			"it failed %d times, more than backoffLimit (%d); its last pod %s", in.failures(), limit, ending(pod)))
-		if e, found := failure(pod); found {
-			in.Log = e.Message
+	switch limit := ptr.Deref(d.spec.BackoffLimit, 0); {
+	case action == berth.FailJob || action == berth.FailIndex:
+		in.fail(verdict, diagnosis.Because(berth.ReasonPodFailurePolicy,
+			"its pod %s, which matches rule %d (%s) of podFailurePolicy", ending(pod), rule, action))
+		if action == berth.FailJob && in.wanted {
+			d.failsTask = diagnosis.Because(in.Reason, "instance %d failed the task: %s", in.Index, in.Message)
 		}
+	case failedNow && in.failures() > limit:
+		// Lowering backoffLimit fails nothing by itself: it takes a failure.
+		in.fail(verdict, diagnosis.Because(berth.ReasonBackoffLimitExceeded,
+			"it failed %d times, more than backoffLimit (%d); its last pod %s", in.failures(), limit, ending(pod)))
+	}
+}
+
+// fail ends an instance for good, on the verdict of its last pod.
+func (in *instance) fail(verdict Verdict, why *diagnosis.Cause) {
+	in.set(berth.InstanceFailed, why.Reason, why.Message)
+	in.CutShort = verdict == Interrupted
+	if e, found := failure(in.pod); found {
+		in.Log = e.Message
 	}
 }
 

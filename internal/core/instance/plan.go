@@ -25,6 +25,8 @@ type World struct {
 	// Pods and Volumes are those whose names and labels both say that they are the task's.
 	Pods    []*corev1.Pod
 	Volumes []cluster.Volume
+	// Hooks are the pods that run the task's hooks.
+	Hooks []*corev1.Pod
 	// Sharers are the pods that name a claim of a pod that waits for a node.
 	Sharers []*corev1.Pod
 	// Nodes holds the pods' nodes; nil for one that is gone.

@@ -45,12 +45,12 @@ func Predict(w *World, now time.Time) (p Prediction) {
 	reuses := d.spec.Parallelism != nil && d.spec.Retention.WhenSucceeded == berth.Delete
 	running := 0
 	for _, in := range d.instances {
-		if in.wanted && !in.State.Finished() && len(d.missing(in, rev)) == 0 {
+		if unfinished(in) && len(d.missing(in, rev)) == 0 {
 			running++
 		}
 	}
 	for _, in := range d.instances {
-		if !in.wanted || in.State.Finished() || len(d.missing(in, rev)) == 0 {
+		if !unfinished(in) || len(d.missing(in, rev)) == 0 {
 			continue
 		}
 		if reuses && running+p.Fitting >= int(*d.spec.Parallelism) {

@@ -23,7 +23,7 @@ func mayMoveAlong(v cluster.Volume) bool {
 // the new incarnation follows from them.
 func (d *decider) replaceAsked() {
 	for _, in := range d.instances {
-		if !in.wanted || in.State.Finished() {
+		if !unfinished(in) || in.settled || in.retiring() {
 			continue
 		}
 		// A crash between two marks leaves only the claims that were to move along.
@@ -34,9 +34,14 @@ func (d *decider) replaceAsked() {
 }
 
 func (d *decider) replace(in *instance) {
+	if in.halted {
+		in.blocked = diagnosis.Because(berth.ReasonReplacing, "it is stopped, and is replaced when it is started")
+		return
+	}
 	usesBudget := in.available && !d.Task.RunsToCompletion()
 	if usesBudget && d.down >= d.spec.MaxUnavailable {
-		in.blocked = diagnosis.Because(berth.ReasonReplacing, "its replacement waits for the other instances to be available")
+		in.blocked = diagnosis.Because(berth.ReasonReplacing,
+			"its replacement waits for the other instances to be available%s", d.namingHalted())
 		return
 	}
 	orders, why := d.replacement(in)
@@ -83,7 +88,7 @@ func (d *decider) hasReplacement(in *instance) bool {
 // waiting for the very instance that would wait for it.
 func (d *decider) aboutToTakeRoom(in *instance) bool {
 	moving := diagnosis.SeverityOf(in.Reason) == diagnosis.Passing && in.Reason != berth.ReasonQueued
-	return in.Replacing && moving && !d.Alarm.Due(in.Since.Add(maxBackoff))
+	return in.Replacing && !in.halted && moving && !d.Alarm.Due(in.Since.Add(maxBackoff))
 }
 
 // waitsItsTurn keeps two replacements from counting on the same room.

@@ -16,39 +16,46 @@ func replicas(t *berth.StatefulTask) int32 { return ptr.Deref(t.Spec.Replicas, 1
 // finish applies the retention policy to an instance that has ended for good. An ended pod stays for
 // its logs, unless it would hold claims that are to go.
 func (d *decider) finish(in *instance) {
-	why, policy := instanceSucceeded, d.spec.Retention.WhenSucceeded
-	if in.State == berth.InstanceFailed {
-		why, policy = instanceFailed, d.spec.Retention.WhenFailed
-	}
+	why, policy := d.endOf(in)
 	going := in.has(terminating)
 	for _, v := range in.used {
 		if d.discard(in, v, why) != keep {
-			going = true
-		} else if policy == berth.Delete && !terminating(v) {
-			in.noteRetained()
+			going, d.releasing = true, true
+		} else if policy.Releases() && !terminating(v) {
+			d.noteRetained(in)
 		}
 	}
 	if pod := in.pod; pod != nil {
 		in.dropFinalizer(pod)
-		noneLeft := policy == berth.Delete && len(in.used) == 0
+		noneLeft := policy.Releases() && len(in.used) == 0
 		if pod.DeletionTimestamp == nil && (going || noneLeft || !claims.Ended(pod) || !in.wanted) {
 			in.do(DeletePod{pod})
 		}
 	}
 }
 
-// noteRetained says why a policy of Delete has left claims behind.
-func (in *instance) noteRetained() {
+// endOf gives the ground and the policy for a finished instance's claims.
+func (d *decider) endOf(in *instance) (ground, berth.RetentionPolicy) {
+	if in.State == berth.InstanceFailed {
+		return instanceFailed, d.spec.Retention.WhenFailed
+	}
+	return instanceSucceeded, d.spec.Retention.WhenSucceeded
+}
+
+// noteRetained says why a policy that releases claims has left some behind.
+func (d *decider) noteRetained(in *instance) {
 	note := "claims that this task did not make are retained"
 	if in.Unwitnessed {
 		note = "its claims are retained, since its kubelet did not see it end and a shutdown may have cut it short"
+	} else if failedWhileStopped(d.Task, &in.InstanceStatus) {
+		note = "its claims are retained for as long as it is listed under stopped"
 	}
 	if !strings.Contains(in.Message, note) {
 		in.Message = strings.TrimPrefix(in.Message+"; "+note, "; ")
 	}
 }
 
-// scaleDown stops an instance beyond replicas. whenScaled applies only to one that has a status:
+// scaleDown stops an instance that is retired or beyond replicas. whenScaled applies only to one that has a status:
 // claims that an earlier policy retained stay retained.
 func (d *decider) scaleDown(in *instance) {
 	if in.pod == nil && len(in.earlierPods) == 0 {
@@ -64,10 +71,11 @@ func (d *decider) scaleDown(in *instance) {
 	}
 	// An earlier task's pod is stopped off the record.
 	if in.before.State != "" {
-		in.set(berth.InstanceStopping, berth.ReasonStopping, "it is beyond replicas; waiting for its pod to stop")
+		in.set(berth.InstanceStopping, berth.ReasonStopping, "it is no longer an instance; waiting for its pod to stop")
 	}
-	isLast := in.Index == d.turns.lastWithPod
-	if in.pod != nil && (isLast || d.spec.PodManagementPolicy != berth.OrderedReady) {
+	// Hooks have already put their instances in order.
+	inTurn := in.retired() || in.Index >= d.turns.lastLeaving
+	if in.pod != nil && (inTurn || d.spec.PodManagementPolicy != berth.OrderedReady) {
 		d.stop(in, in.pod)
 	}
 }
@@ -76,7 +84,7 @@ func (d *decider) scaleDown(in *instance) {
 // those that a restored claim has displaced.
 func (d *decider) dropSuperseded(in *instance) {
 	due := d.ordersFor(in, in.superseded, replacementPlaced, 0)
-	scaledAway := !in.wanted && d.spec.Retention.WhenScaled == berth.Delete
+	scaledAway := !in.wanted && d.spec.Retention.WhenScaled.Releases()
 	if len(due) > 0 && in.Replacing && !scaledAway && !in.State.Finished() {
 		// The old data outlasts the replacement's wait for room, unless erasing it is what makes that room.
 		erase := in.wanted && slices.ContainsFunc(due, Order.freesRoom) && d.needsFreedRoom(in, due)

@@ -3,6 +3,9 @@ package instance
 import (
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
@@ -21,11 +24,11 @@ func (d *decider) roll() {
 	stuck := false
 	for _, in := range slices.Backward(d.instances) {
 		switch {
-		case !in.wanted || in.State.Finished() || in.settled:
+		case !unfinished(in) || in.settled || in.retiring():
 		case in.renamed != nil:
 			in.block(in.renamed)
 		case in.Revision == d.Current:
-			stuck = stuck || !in.available
+			stuck = stuck || (!in.available && !in.halted)
 		case in.pod != nil && in.pod.Labels[berth.LabelRevision] == d.Current:
 			// The spec was reverted before the pod was stopped.
 			in.Revision = d.Current
@@ -35,12 +38,38 @@ func (d *decider) roll() {
 			outdated = append(outdated, in)
 		}
 	}
+	othersFirst := slices.ContainsFunc(outdated, func(in *instance) bool { return !d.goesLast(in) && !in.halted })
 	for _, in := range outdated {
+		inTurn := !stuck && (!d.goesLast(in) || !othersFirst)
 		if why := d.cannotRun(in, next); why != "" {
 			in.block(diagnosis.Because(berth.ReasonUpdateHeld, "it stays on the old template, since %s", why))
-		} else if d.restartsFreely(in) || (!stuck && d.mayGoDown(in)) {
+		} else if d.restartsFreely(in) || (inTurn && d.mayGoDown(in)) {
 			d.update(in)
+		} else if halted := d.namingHalted(); halted != "" && d.down >= d.spec.MaxUnavailable && !in.halted {
+			in.block(diagnosis.Because(berth.ReasonUpdating,
+				"the rollout waits, since maxUnavailable (%d) is used up%s", d.spec.MaxUnavailable, halted))
 		}
+	}
+}
+
+// lastSelector is nil if updateStrategy.last cannot be read.
+func lastSelector(spec *berth.StatefulTaskSpec) labels.Selector {
+	selector, err := metav1.LabelSelectorAsSelector(spec.UpdateStrategy.Last)
+	if err != nil {
+		return nil
+	}
+	return selector
+}
+
+func (d *decider) goesLast(in *instance) bool {
+	return in.pod != nil && d.last != nil && d.last.Matches(labels.Set(in.pod.Labels))
+}
+
+// spareLast takes back an update whose pod has not stopped yet, if that pod is to go last. roll then
+// decides again, so a label that has moved to it meanwhile counts.
+func (d *decider) spareLast(in *instance) {
+	if _, ready := readySince(in.pod); ready && d.goesLast(in) && d.Revisions[in.pod.Labels[berth.LabelRevision]] != nil {
+		in.Revision = in.pod.Labels[berth.LabelRevision]
 	}
 }
 
@@ -55,12 +84,13 @@ func (in *instance) block(why *diagnosis.Cause) {
 // has nothing to lose: this is how a bad rollout heals.
 func (d *decider) restartsFreely(in *instance) bool {
 	neverWorked := !in.Proven && !in.ready
-	return neverWorked || d.spec.UpdateStrategy.Type == berth.OnDelete || d.Task.RunsToCompletion()
+	stopped := in.halted && in.pod == nil
+	return neverWorked || stopped || d.spec.UpdateStrategy.Type == berth.OnDelete || d.Task.RunsToCompletion()
 }
 
 func (d *decider) mayGoDown(in *instance) bool {
 	if in.available {
-		return d.down < d.spec.MaxUnavailable
+		return d.last != nil && d.down < d.spec.MaxUnavailable
 	}
 	// One that is ready and not yet available is left to get there.
 	return !in.ready

@@ -292,6 +292,10 @@ func words(lists ...[]Action) (all []string) {
 			text = "release " + a.Pod.Name
 		case DismissPod:
 			text = "dismiss " + a.Pod.Name
+		case CreateHook:
+			text = "run " + a.Pod.Name
+		case ExpireTask:
+			text = "expire " + a.Task.Name
 		case AdoptPod:
 			text = "adopt " + a.Pod.Name
 		}

@@ -62,6 +62,7 @@ func (d *decider) describe(in *instance) {
 		if bound(v) && v.Reservation != nil {
 			in.Volumes = append(in.Volumes, berth.InstanceVolume{
 				Name: nameOf(v), Claim: v.Claim.Name, Disk: v.Reservation.Path, GrantedBytes: granted(v),
+				UsedBytes: v.Report(v.Reservation.ID).UsedBytes,
 			})
 		}
 	}
@@ -77,12 +78,12 @@ func (d *decider) count(in *instance) {
 	hasPod := (in.pod != nil || in.State == berth.InstancePlacing) && !finished
 	add(&s.Replicas, hasPod)
 	add(&s.StrandedReplicas, in.State == berth.InstanceStranded)
-	if !in.wanted {
+	if !in.wanted || !in.asked {
 		return
 	}
 	runsCurrent := hasPod && (in.pod == nil || in.pod.Labels[berth.LabelRevision] == d.Current)
 	add(&s.ReadyReplicas, in.ready)
-	add(&s.UpdatedReplicas, in.Revision == d.Current && (finished || runsCurrent))
+	add(&s.UpdatedReplicas, in.Revision == d.Current && (finished || runsCurrent || in.State == berth.InstanceStopped))
 	add(&s.Succeeded, in.State == berth.InstanceSucceeded)
 	add(&s.Failed, in.State == berth.InstanceFailed)
 }

@@ -70,7 +70,7 @@ func (d *decider) stop(in *instance, pod *corev1.Pod) {
 	switch {
 	case pod.DeletionTimestamp != nil:
 		in.dropFinalizer(pod)
-	case ready && in.wanted && !d.Task.RunsToCompletion():
+	case ready && in.wanted && !in.halted && !d.Task.RunsToCompletion():
 		in.do(EvictPod{pod})
 		d.wakeIn(clamp(d.timeInState(in)/2, time.Second, time.Minute))
 	default:

@@ -16,22 +16,30 @@ type turns struct {
 	// active counts the unfinished instances that have a pod, and launches those that this plan gives one.
 	active, launches int
 	firstUnavailable int32
-	lastWithPod      int32
+	// firstIsHalted says that the spec keeps the first unavailable instance so.
+	firstIsHalted bool
+	// lastWithPod is the highest unfinished instance that has a pod, and lastLeaving the highest that is to go.
+	lastWithPod, lastLeaving int32
 	// nodeUnknown says that an instance is being placed, and its node is not known yet.
 	nodeUnknown bool
 }
 
-func turnsOf(instances []*instance) turns {
+func (d *decider) countTurns() turns {
 	t := turns{firstUnavailable: math.MaxInt32}
-	for _, in := range instances {
-		if in.pod != nil {
-			t.lastWithPod = in.Index
+	for _, in := range d.instances {
+		// No kubelet will confirm that a pod on a lost node has stopped, so nothing waits for that.
+		inReach := in.pod != nil && !d.onLostNode(in.pod)
+		if inReach && !in.wanted {
+			t.lastLeaving = in.Index
 		}
 		if in.State.Finished() {
 			continue
 		}
-		if !in.available {
-			t.firstUnavailable = min(t.firstUnavailable, in.Index)
+		if in.wanted && !in.available && in.Index < t.firstUnavailable {
+			t.firstUnavailable, t.firstIsHalted = in.Index, in.halted
+		}
+		if inReach {
+			t.lastWithPod = in.Index
 		}
 		if in.pod != nil {
 			t.active++
@@ -52,6 +60,10 @@ func (t *turns) note(in *instance) {
 func (d *decider) waitsForTurn(in *instance) *diagnosis.Cause {
 	switch t := d.turns; {
 	case d.spec.PodManagementPolicy == berth.OrderedReady && t.firstUnavailable < in.Index:
+		if t.firstIsHalted {
+			return diagnosis.Because(berth.ReasonQueued,
+				"under OrderedReady it waits for instance %d, which is stopped", t.firstUnavailable)
+		}
 		return diagnosis.Because(berth.ReasonQueued, "it starts when the instances before it are ready")
 	case len(d.spec.Spread) > 0 && in.Node == "" && t.nodeUnknown:
 		// With one unplaced instance at a time, the counts that spread rests on are exact.

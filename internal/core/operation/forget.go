@@ -150,7 +150,7 @@ func (w *World) needed(ref berth.ClaimRef) bool {
 	if in := w.instanceOf(ref); in != nil {
 		return !in.State.Finished()
 	}
-	return ref.Index < ptr.Deref(t.Spec.Replicas, 1)
+	return t.Spec.Wants(ref.Index)
 }
 
 // forget deletes the volumes' objects, and only then their reservations: while a PersistentVolume is

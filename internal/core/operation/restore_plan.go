@@ -118,7 +118,7 @@ func (w *World) intoTask(l Loose) (to Destination, err error) {
 	latest := was.Incarnation
 	if in := w.instanceOf(was); in != nil {
 		if in.State.Finished() {
-			return to, fmt.Errorf("instance %d of %s has finished and never runs again; restore %s without --to-task",
+			return to, fmt.Errorf("instance %d of %s has finished; restore %s without --to-task",
 				was.Index, was.Task, l.ID)
 		}
 		latest = max(latest, in.Incarnation)
@@ -142,7 +142,7 @@ func (w *World) intoTask(l Loose) (to Destination, err error) {
 	}
 	to.Claim.Name, to.Claim.UID = instanceIn(to.Claim).ClaimName(was.Volume), ""
 	if t := w.taskOf(was); t != nil {
-		to.Trashes = t.Spec.Retention.WhenReplaced == berth.Delete
+		to.Trashes = t.Spec.Retention.WhenReplaced.Releases()
 	}
 	return to, nil
 }

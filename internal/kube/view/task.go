@@ -28,18 +28,24 @@ func TaskClaims(
 	}), nil
 }
 
-// TaskPods does the same for pods.
+// TaskPods does the same for pods, and returns those that run its hooks apart.
 func TaskPods(
 	ctx context.Context, from client.Reader, task client.ObjectKey, ofTask client.ListOption,
-) ([]*corev1.Pod, error) {
+) (pods, hooks []*corev1.Pod, err error) {
 	var list corev1.PodList
 	if err := from.List(ctx, &list, client.InNamespace(task.Namespace), ofTask, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, fmt.Errorf("listing pods: %w", err)
+		return nil, nil, fmt.Errorf("listing pods: %w", err)
 	}
-	return slices.DeleteFunc(cluster.Pointers(list.Items), func(pod *corev1.Pod) bool {
-		id, labelled := claims.InstanceOf(pod.Labels)
-		return !labelled || id.PodName() != pod.Name || !instance.Ownable(pod, task.Name)
-	}), nil
+	for _, pod := range cluster.Pointers(list.Items) {
+		switch id, labelled := claims.InstanceOf(pod.Labels); {
+		case !labelled || !instance.Ownable(pod, task.Name):
+		case pod.Name == id.PodName():
+			pods = append(pods, pod)
+		case pod.Name == id.HookName():
+			hooks = append(hooks, pod)
+		}
+	}
+	return pods, hooks, nil
 }
 
 // Volumes follows each claim to its disk.

@@ -2,15 +2,11 @@ package write
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -42,30 +38,6 @@ func unlessReplaced(err error) error {
 		return nil
 	}
 	return client.IgnoreNotFound(err)
-}
-
-// Evict evicts that very pod. One that is gone already is no error.
-func Evict(ctx context.Context, c client.Client, pod *corev1.Pod, dryRun ...string) error {
-	// One that is cut short can be charged to the budget, which then allows no other for two minutes.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
-	defer cancel()
-	options := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}, DryRun: dryRun}
-	err := c.SubResource("eviction").Create(ctx, pod.DeepCopy(), &policyv1.Eviction{DeleteOptions: options})
-	return client.IgnoreNotFound(err)
-}
-
-// TryEviction says why a pod could not be evicted now; empty if it could.
-func TryEviction(ctx context.Context, c client.Client, pod *corev1.Pod) (string, error) {
-	err := Evict(ctx, c, pod, metav1.DryRunAll)
-	refusal, answered := errors.AsType[*apierrors.StatusError](err)
-	if !answered || apierrors.IsConflict(err) {
-		return "", err
-	}
-	why := refusal.Error()
-	if cause, found := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); found {
-		why = cause.Message
-	}
-	return fmt.Sprintf("pod %s cannot be evicted: %s", pod.Name, why), nil
 }
 
 // guardPolicy is the admission policy that keeps a moving claim from going Lost.

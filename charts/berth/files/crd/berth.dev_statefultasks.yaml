@@ -61,10 +61,857 @@ spec:
           spec:
             description: StatefulTaskSpec asks for a workload and its volumes.
             properties:
+              activeDeadlineSeconds:
+                description: |-
+                  How long a run-to-completion task may take, from its start or its last resumption.
+                  Then every unfinished instance fails.
+                format: int64
+                maximum: 2147483647
+                minimum: 1
+                type: integer
               backoffLimit:
                 default: 3
                 description: How often an instance of a run-to-completion task may
                   fail and be run again.
+                format: int32
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+              hooks:
+                description: Work that Berth runs at a point in an instance's life.
+                properties:
+                  beforeRetire:
+                    description: Runs before an instance is retired or scaled away,
+                      while that still runs. Until it succeeds, nothing goes.
+                    properties:
+                      args:
+                        items:
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      command:
+                        items:
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      env:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            value:
+                              type: string
+                            valueFrom:
+                              properties:
+                                configMapKeyRef:
+                                  properties:
+                                    key:
+                                      type: string
+                                    name:
+                                      default: ""
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                  required:
+                                  - key
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                fieldRef:
+                                  properties:
+                                    apiVersion:
+                                      type: string
+                                    fieldPath:
+                                      type: string
+                                  required:
+                                  - fieldPath
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                fileKeyRef:
+                                  properties:
+                                    key:
+                                      type: string
+                                    optional:
+                                      default: false
+                                      type: boolean
+                                    path:
+                                      type: string
+                                    volumeName:
+                                      type: string
+                                  required:
+                                  - key
+                                  - path
+                                  - volumeName
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                resourceFieldRef:
+                                  properties:
+                                    containerName:
+                                      type: string
+                                    divisor:
+                                      anyOf:
+                                      - type: integer
+                                      - type: string
+                                      maxLength: 64
+                                      maximum: 9000000000000000000
+                                      minimum: -9000000000000000000
+                                      pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                                      x-kubernetes-int-or-string: true
+                                    resource:
+                                      type: string
+                                  required:
+                                  - resource
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                secretKeyRef:
+                                  properties:
+                                    key:
+                                      type: string
+                                    name:
+                                      default: ""
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                  required:
+                                  - key
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                              type: object
+                          required:
+                          - name
+                          type: object
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                      envFrom:
+                        items:
+                          properties:
+                            configMapRef:
+                              properties:
+                                name:
+                                  default: ""
+                                  type: string
+                                optional:
+                                  type: boolean
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            prefix:
+                              type: string
+                            secretRef:
+                              properties:
+                                name:
+                                  default: ""
+                                  type: string
+                                optional:
+                                  type: boolean
+                              type: object
+                              x-kubernetes-map-type: atomic
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      image:
+                        type: string
+                      imagePullPolicy:
+                        type: string
+                      lifecycle:
+                        properties:
+                          postStart:
+                            properties:
+                              exec:
+                                properties:
+                                  command:
+                                    items:
+                                      type: string
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                type: object
+                              httpGet:
+                                properties:
+                                  host:
+                                    type: string
+                                  httpHeaders:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        value:
+                                          type: string
+                                      required:
+                                      - name
+                                      - value
+                                      type: object
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                  path:
+                                    type: string
+                                  port:
+                                    anyOf:
+                                    - type: integer
+                                    - type: string
+                                    maximum: 2147483647
+                                    minimum: -2147483648
+                                    x-kubernetes-int-or-string: true
+                                  protocol:
+                                    type: string
+                                  scheme:
+                                    type: string
+                                required:
+                                - port
+                                type: object
+                              sleep:
+                                properties:
+                                  seconds:
+                                    format: int64
+                                    maximum: 9000000000000000000
+                                    minimum: -9000000000000000000
+                                    type: integer
+                                required:
+                                - seconds
+                                type: object
+                              tcpSocket:
+                                properties:
+                                  host:
+                                    type: string
+                                  port:
+                                    anyOf:
+                                    - type: integer
+                                    - type: string
+                                    maximum: 2147483647
+                                    minimum: -2147483648
+                                    x-kubernetes-int-or-string: true
+                                required:
+                                - port
+                                type: object
+                            type: object
+                          preStop:
+                            properties:
+                              exec:
+                                properties:
+                                  command:
+                                    items:
+                                      type: string
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                type: object
+                              httpGet:
+                                properties:
+                                  host:
+                                    type: string
+                                  httpHeaders:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        value:
+                                          type: string
+                                      required:
+                                      - name
+                                      - value
+                                      type: object
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                  path:
+                                    type: string
+                                  port:
+                                    anyOf:
+                                    - type: integer
+                                    - type: string
+                                    maximum: 2147483647
+                                    minimum: -2147483648
+                                    x-kubernetes-int-or-string: true
+                                  protocol:
+                                    type: string
+                                  scheme:
+                                    type: string
+                                required:
+                                - port
+                                type: object
+                              sleep:
+                                properties:
+                                  seconds:
+                                    format: int64
+                                    maximum: 9000000000000000000
+                                    minimum: -9000000000000000000
+                                    type: integer
+                                required:
+                                - seconds
+                                type: object
+                              tcpSocket:
+                                properties:
+                                  host:
+                                    type: string
+                                  port:
+                                    anyOf:
+                                    - type: integer
+                                    - type: string
+                                    maximum: 2147483647
+                                    minimum: -2147483648
+                                    x-kubernetes-int-or-string: true
+                                required:
+                                - port
+                                type: object
+                            type: object
+                          stopSignal:
+                            type: string
+                        type: object
+                      livenessProbe:
+                        properties:
+                          exec:
+                            properties:
+                              command:
+                                items:
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            type: object
+                          failureThreshold:
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                          grpc:
+                            properties:
+                              mode:
+                                type: string
+                              port:
+                                format: int32
+                                maximum: 2147483647
+                                minimum: -2147483648
+                                type: integer
+                              service:
+                                default: ""
+                                type: string
+                            required:
+                            - port
+                            type: object
+                          httpGet:
+                            properties:
+                              host:
+                                type: string
+                              httpHeaders:
+                                items:
+                                  properties:
+                                    name:
+                                      type: string
+                                    value:
+                                      type: string
+                                  required:
+                                  - name
+                                  - value
+                                  type: object
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              path:
+                                type: string
+                              port:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                maximum: 2147483647
+                                minimum: -2147483648
+                                x-kubernetes-int-or-string: true
+                              protocol:
+                                type: string
+                              scheme:
+                                type: string
+                            required:
+                            - port
+                            type: object
+                          initialDelaySeconds:
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                          periodSeconds:
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                          successThreshold:
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                          tcpSocket:
+                            properties:
+                              host:
+                                type: string
+                              port:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                maximum: 2147483647
+                                minimum: -2147483648
+                                x-kubernetes-int-or-string: true
+                            required:
+                            - port
+                            type: object
+                          terminationGracePeriodSeconds:
+                            format: int64
+                            maximum: 9000000000000000000
+                            minimum: -9000000000000000000
+                            type: integer
+                          timeoutSeconds:
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                        type: object
+                      name:
+                        type: string
+                      ports:
+                        items:
+                          properties:
+                            containerPort:
+                              format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
+                              type: integer
+                            hostIP:
+                              type: string
+                            hostPort:
+                              format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
+                              type: integer
+                            name:
+                              type: string
+                            protocol:
+                              default: TCP
+                              type: string
+                          required:
+                          - containerPort
+                          type: object
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - containerPort
+                        - protocol
+                        x-kubernetes-list-type: map
+                      readinessProbe:
+                        properties:
+                          exec:
+                            properties:
+                              command:
+                                items:
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            type: object
+                          failureThreshold:
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                          grpc:
+                            properties:
+                              mode:
+                                type: string
+                              port:
+                                format: int32
+                                maximum: 2147483647
+                                minimum: -2147483648
+                                type: integer
+                              service:
+                                default: ""
+                                type: string
+                            required:
+                            - port
+                            type: object
+                          httpGet:
+                            properties:
+                              host:
+                                type: string
+                              httpHeaders:
+                                items:
+                                  properties:
+                                    name:
+                                      type: string
+                                    value:
+                                      type: string
+                                  required:
+                                  - name
+                                  - value
+                                  type: object
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              path:
+                                type: string
+                              port:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                maximum: 2147483647
+                                minimum: -2147483648
+                                x-kubernetes-int-or-string: true
+                              protocol:
+                                type: string
+                              scheme:
+                                type: string
+                            required:
+                            - port
+                            type: object
+                          initialDelaySeconds:
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                          periodSeconds:
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                          successThreshold:
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                          tcpSocket:
+                            properties:
+                              host:
+                                type: string
+                              port:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                maximum: 2147483647
+                                minimum: -2147483648
+                                x-kubernetes-int-or-string: true
+                            required:
+                            - port
+                            type: object
+                          terminationGracePeriodSeconds:
+                            format: int64
+                            maximum: 9000000000000000000
+                            minimum: -9000000000000000000
+                            type: integer
+                          timeoutSeconds:
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                        type: object
+                      resizePolicy:
+                        items:
+                          properties:
+                            resourceName:
+                              type: string
+                            restartPolicy:
+                              type: string
+                          required:
+                          - resourceName
+                          - restartPolicy
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      resources:
+                        properties:
+                          claims:
+                            items:
+                              properties:
+                                name:
+                                  type: string
+                                request:
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - name
+                            x-kubernetes-list-type: map
+                          limits:
+                            additionalProperties:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              maxLength: 64
+                              maximum: 9000000000000000000
+                              minimum: -9000000000000000000
+                              pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                              x-kubernetes-int-or-string: true
+                            type: object
+                          requests:
+                            additionalProperties:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              maxLength: 64
+                              maximum: 9000000000000000000
+                              minimum: -9000000000000000000
+                              pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                              x-kubernetes-int-or-string: true
+                            type: object
+                        type: object
+                      restartPolicy:
+                        type: string
+                      restartPolicyRules:
+                        items:
+                          properties:
+                            action:
+                              type: string
+                            exitCodes:
+                              properties:
+                                operator:
+                                  type: string
+                                values:
+                                  items:
+                                    format: int32
+                                    maximum: 2147483647
+                                    minimum: -2147483648
+                                    type: integer
+                                  type: array
+                                  x-kubernetes-list-type: set
+                              required:
+                              - operator
+                              type: object
+                          required:
+                          - action
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      securityContext:
+                        properties:
+                          allowPrivilegeEscalation:
+                            type: boolean
+                          appArmorProfile:
+                            properties:
+                              localhostProfile:
+                                type: string
+                              type:
+                                type: string
+                            required:
+                            - type
+                            type: object
+                          capabilities:
+                            properties:
+                              add:
+                                items:
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              drop:
+                                items:
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            type: object
+                          privileged:
+                            type: boolean
+                          procMount:
+                            type: string
+                          readOnlyRootFilesystem:
+                            type: boolean
+                          runAsGroup:
+                            format: int64
+                            maximum: 9000000000000000000
+                            minimum: -9000000000000000000
+                            type: integer
+                          runAsNonRoot:
+                            type: boolean
+                          runAsUser:
+                            format: int64
+                            maximum: 9000000000000000000
+                            minimum: -9000000000000000000
+                            type: integer
+                          seLinuxOptions:
+                            properties:
+                              level:
+                                type: string
+                              role:
+                                type: string
+                              type:
+                                type: string
+                              user:
+                                type: string
+                            type: object
+                          seccompProfile:
+                            properties:
+                              localhostProfile:
+                                type: string
+                              type:
+                                type: string
+                            required:
+                            - type
+                            type: object
+                          windowsOptions:
+                            properties:
+                              gmsaCredentialSpec:
+                                type: string
+                              gmsaCredentialSpecName:
+                                type: string
+                              hostProcess:
+                                type: boolean
+                              runAsUserName:
+                                type: string
+                            type: object
+                        type: object
+                      startupProbe:
+                        properties:
+                          exec:
+                            properties:
+                              command:
+                                items:
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            type: object
+                          failureThreshold:
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                          grpc:
+                            properties:
+                              mode:
+                                type: string
+                              port:
+                                format: int32
+                                maximum: 2147483647
+                                minimum: -2147483648
+                                type: integer
+                              service:
+                                default: ""
+                                type: string
+                            required:
+                            - port
+                            type: object
+                          httpGet:
+                            properties:
+                              host:
+                                type: string
+                              httpHeaders:
+                                items:
+                                  properties:
+                                    name:
+                                      type: string
+                                    value:
+                                      type: string
+                                  required:
+                                  - name
+                                  - value
+                                  type: object
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              path:
+                                type: string
+                              port:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                maximum: 2147483647
+                                minimum: -2147483648
+                                x-kubernetes-int-or-string: true
+                              protocol:
+                                type: string
+                              scheme:
+                                type: string
+                            required:
+                            - port
+                            type: object
+                          initialDelaySeconds:
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                          periodSeconds:
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                          successThreshold:
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                          tcpSocket:
+                            properties:
+                              host:
+                                type: string
+                              port:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                maximum: 2147483647
+                                minimum: -2147483648
+                                x-kubernetes-int-or-string: true
+                            required:
+                            - port
+                            type: object
+                          terminationGracePeriodSeconds:
+                            format: int64
+                            maximum: 9000000000000000000
+                            minimum: -9000000000000000000
+                            type: integer
+                          timeoutSeconds:
+                            format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
+                            type: integer
+                        type: object
+                      stdin:
+                        type: boolean
+                      stdinOnce:
+                        type: boolean
+                      terminationMessagePath:
+                        type: string
+                      terminationMessagePolicy:
+                        type: string
+                      tty:
+                        type: boolean
+                      volumeDevices:
+                        items:
+                          properties:
+                            devicePath:
+                              type: string
+                            name:
+                              type: string
+                          required:
+                          - devicePath
+                          - name
+                          type: object
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - devicePath
+                        x-kubernetes-list-type: map
+                      volumeMounts:
+                        items:
+                          properties:
+                            bindMountOptions:
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: set
+                            mountPath:
+                              type: string
+                            mountPropagation:
+                              type: string
+                            name:
+                              type: string
+                            readOnly:
+                              type: boolean
+                            recursiveReadOnly:
+                              type: string
+                            subPath:
+                              type: string
+                            subPathExpr:
+                              type: string
+                          required:
+                          - mountPath
+                          - name
+                          type: object
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - mountPath
+                        x-kubernetes-list-type: map
+                      workingDir:
+                        type: string
+                    required:
+                    - name
+                    type: object
+                type: object
+              maxFailedIndexes:
+                description: How many instances may fail for good. With one more,
+                  every unfinished instance fails.
                 format: int32
                 maximum: 2147483647
                 minimum: 0
@@ -91,6 +938,95 @@ spec:
                 maximum: 2147483647
                 minimum: 1
                 type: integer
+              podFailurePolicy:
+                description: What a failed pod means, by its exit code or conditions.
+                  It needs restartPolicy Never.
+                properties:
+                  rules:
+                    description: The first rule that matches a failed pod decides.
+                      With none, the failure counts towards backoffLimit.
+                    items:
+                      description: FailureRule matches a failed pod by its exit codes,
+                        or by its conditions.
+                      properties:
+                        action:
+                          description: |-
+                            FailJob fails every unfinished instance, and FailIndex this one. Ignore runs it again without
+                            counting the failure, and Count counts it.
+                          enum:
+                          - FailJob
+                          - FailIndex
+                          - Ignore
+                          - Count
+                          type: string
+                        onExitCodes:
+                          description: Matches a pod that ended by itself, if one
+                            of its containers did so with such a code.
+                          properties:
+                            containerName:
+                              description: 'The container to look at. Omitted: all,
+                                init containers too.'
+                              maxLength: 63
+                              type: string
+                            operator:
+                              description: In or NotIn.
+                              enum:
+                              - In
+                              - NotIn
+                              type: string
+                            values:
+                              description: The codes.
+                              items:
+                                format: int32
+                                maximum: 2147483647
+                                minimum: -2147483648
+                                type: integer
+                              maxItems: 255
+                              minItems: 1
+                              type: array
+                              x-kubernetes-list-type: set
+                          required:
+                          - operator
+                          - values
+                          type: object
+                          x-kubernetes-validations:
+                          - message: '0 is no failure: remove it from values'
+                            rule: self.operator != 'In' || !(0 in self.values)
+                        onPodConditions:
+                          description: Matches a pod that has one of these conditions.
+                          items:
+                            description: ConditionPattern matches one of a pod's conditions.
+                            properties:
+                              status:
+                                default: "True"
+                                description: Its status.
+                                enum:
+                                - "True"
+                                - "False"
+                                - Unknown
+                                type: string
+                              type:
+                                description: Its type, such as DisruptionTarget.
+                                type: string
+                            required:
+                            - type
+                            type: object
+                          maxItems: 20
+                          minItems: 1
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - action
+                      type: object
+                      x-kubernetes-validations:
+                      - message: write either onExitCodes or onPodConditions
+                        rule: has(self.onExitCodes) != has(self.onPodConditions)
+                    maxItems: 20
+                    type: array
+                    x-kubernetes-list-type: atomic
+                required:
+                - rules
+                type: object
               podManagementPolicy:
                 default: Parallel
                 description: |-
@@ -100,6 +1036,10 @@ spec:
                 - Parallel
                 - OrderedReady
                 type: string
+              protectFromDrain:
+                description: Refuses evictions, and so keeps a node drain from stopping
+                  the pods. Rollouts and moves go on.
+                type: boolean
               replicas:
                 default: 1
                 description: The number of instances.
@@ -142,24 +1082,25 @@ spec:
               retention:
                 default: {}
                 description: |-
-                  What happens to an instance's volumes when it ends. Delete erases at once, with no trash,
-                  and only the volumes that this task made.
+                  What happens to an instance's volumes when it ends. Delete erases at once, and Trash after the pool's
+                  eraseAfter. Both take only the volumes that this task made.
                 properties:
                   whenDeleted:
                     default: Retain
-                    description: When the task is deleted. Delete takes the claims
-                      that it retained earlier too.
+                    description: When the task is deleted. This takes the claims that
+                      it retained earlier too.
                     enum:
                     - Retain
                     - Delete
+                    - Trash
                     type: string
                   whenFailed:
                     default: Delete
-                    description: When an instance has failed more than backoffLimit
-                      times.
+                    description: When an instance has failed for good.
                     enum:
                     - Retain
                     - Delete
+                    - Trash
                     type: string
                   whenReplaced:
                     default: Retain
@@ -167,13 +1108,15 @@ spec:
                     enum:
                     - Retain
                     - Delete
+                    - Trash
                     type: string
                   whenScaled:
                     default: Retain
-                    description: When replicas is lowered.
+                    description: When replicas is lowered, or an instance is retired.
                     enum:
                     - Retain
                     - Delete
+                    - Trash
                     type: string
                   whenSucceeded:
                     default: Retain
@@ -181,8 +1124,28 @@ spec:
                     enum:
                     - Retain
                     - Delete
+                    - Trash
                     type: string
                 type: object
+              retired:
+                description: |-
+                  The indexes that are skipped: with replicas 3 and retired [1], the instances are 0, 2 and 3.
+                  Retiring an instance applies retention.whenScaled.
+                items:
+                  format: int32
+                  maximum: 999
+                  minimum: 0
+                  type: integer
+                maxItems: 128
+                type: array
+                x-kubernetes-list-type: set
+              revisionHistoryLimit:
+                description: 'How many earlier templates are kept for kubectl berth
+                  undo. Omitted: 10.'
+                format: int32
+                maximum: 100
+                minimum: 0
+                type: integer
               spread:
                 description: |-
                   Limits on instances per topology domain. They count where the data is, so stopped instances
@@ -221,6 +1184,20 @@ spec:
                     or 168h for 7 days
                   rule: self.matches('^([0-9]{1,6}([.][0-9]+)?(h|m|s|ms)){1,4}$')
                     && duration(self) >= duration('1s')
+              stopped:
+                description: The instances that have no pod, and keep their volumes.
+                  They count as unavailable.
+                items:
+                  format: int32
+                  maximum: 999
+                  minimum: 0
+                  type: integer
+                maxItems: 1000
+                type: array
+                x-kubernetes-list-type: set
+              suspend:
+                description: Stops every pod, and keeps every volume.
+                type: boolean
               template:
                 description: The pod. With restartPolicy OnFailure or Never the task
                   runs to completion.
@@ -4532,10 +5509,64 @@ spec:
                     - containers
                     type: object
                 type: object
+              ttlSecondsAfterFinished:
+                description: How long after it has finished a run-to-completion task
+                  is deleted, which applies retention.whenDeleted.
+                format: int32
+                maximum: 2147483647
+                minimum: 0
+                type: integer
               updateStrategy:
                 default: {}
                 description: How a changed template reaches the pods.
                 properties:
+                  last:
+                    description: The pods that restart after all others, such as a
+                      leader. Their labels are read anew at each step.
+                    properties:
+                      matchExpressions:
+                        description: matchExpressions is a list of label selector
+                          requirements. The requirements are ANDed.
+                        items:
+                          description: |-
+                            A label selector requirement is a selector that contains values, a key, and an operator that
+                            relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector
+                                applies to.
+                              type: string
+                            operator:
+                              description: |-
+                                operator represents a key's relationship to a set of values.
+                                Valid operators are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: |-
+                                values is an array of string values. If the operator is In or NotIn,
+                                the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                the values array must be empty. This array is replaced during a strategic
+                                merge patch.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: |-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                          map is equivalent to an element of matchExpressions, whose key field is "key", the
+                          operator is "In", and the values array contains only "value". The requirements are ANDed.
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
                   partition:
                     default: 0
                     description: Instances below this index keep the template that
@@ -4815,14 +5846,41 @@ spec:
               rule: (self.template.?spec.?restartPolicy.orValue('Always') in ['Never',
                 'OnFailure']) == (oldSelf.template.?spec.?restartPolicy.orValue('Always')
                 in ['Never', 'OnFailure'])
+            - message: 'activeDeadlineSeconds, ttlSecondsAfterFinished and maxFailedIndexes
+                are for tasks that run to completion: write template.spec.restartPolicy:
+                OnFailure or Never, or remove them'
+              rule: '!(has(self.activeDeadlineSeconds) || has(self.ttlSecondsAfterFinished)
+                || has(self.maxFailedIndexes)) || self.template.?spec.?restartPolicy.orValue(''Always'')
+                in [''Never'', ''OnFailure'']'
+            - message: 'podFailurePolicy judges pods that have ended: write template.spec.restartPolicy:
+                Never, or remove it'
+              rule: '!has(self.podFailurePolicy) || self.template.?spec.?restartPolicy.orValue(''Always'')
+                == ''Never'''
+            - message: 'hooks and protectFromDrain are for tasks that run for good:
+                remove them'
+              rule: '!(self.?hooks.?beforeRetire.hasValue() || self.?protectFromDrain.orValue(false))
+                || !(self.template.?spec.?restartPolicy.orValue(''Always'') in [''Never'',
+                ''OnFailure''])'
+            - message: 'indexes end at 999: replicas and retired together may count
+                1000'
+              rule: '!has(self.retired) || self.replicas + size(self.retired) <= 1000'
+            - message: 'taking an index out of retired would push the highest instance
+                out: raise replicas in the same change, or retire another index'
+              rule: '!has(oldSelf.retired) || [size(oldSelf.retired.filter(i, !(has(self.retired)
+                && i in self.retired) && i - size(oldSelf.retired.filter(j, j < i))
+                < oldSelf.replicas))].all(back, back == 0 || self.replicas - oldSelf.replicas
+                >= back - (has(self.retired) ? size(self.retired.filter(i, !(i in
+                oldSelf.retired) && i - size(oldSelf.retired.filter(j, j < i)) < oldSelf.replicas))
+                : 0))'
           status:
             default:
               observedGeneration: 0
             description: StatefulTaskStatus describes a task and each of its instances.
             properties:
               conditions:
-                description: Ready, Admitted, Provisioned, Reconciling and Stalled;
-                  Complete or Failed once it has finished.
+                description: |-
+                  Ready, Admitted, Provisioned, Reconciling and Stalled; Suspended while it is; Complete or Failed once
+                  it has finished.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -4895,6 +5953,10 @@ spec:
                 items:
                   description: InstanceStatus describes one instance.
                   properties:
+                    cutShort:
+                      description: Whether it was failed from outside its work, as
+                        by a deadline. Its volumes then go to the trash at worst.
+                      type: boolean
                     exits:
                       description: The containers that have exited and been restarted
                         in place, under restartPolicy OnFailure.
@@ -4974,6 +6036,45 @@ spec:
                       description: Whether a replacement has begun and has no volume
                         yet.
                       type: boolean
+                    retirement:
+                      description: How its hook stands, while it is being retired.
+                      properties:
+                        after:
+                          description: The earliest time of the next run.
+                          format: date-time
+                          pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                          type: string
+                        done:
+                          description: Whether the hook has succeeded. If the spec
+                            wants the instance again, it then starts on fresh volumes.
+                          type: boolean
+                        failures:
+                          description: The runs of the hook that did not succeed.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
+                          type: integer
+                        generation:
+                          description: The task's generation when the retirement began,
+                            which tells its hook pods from earlier ones.
+                          format: int64
+                          maximum: 9000000000000000000
+                          minimum: -9000000000000000000
+                          type: integer
+                        incarnation:
+                          description: The incarnation that is retired.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
+                          type: integer
+                        lastFailure:
+                          description: How the last of those ended, with the end of
+                            its log.
+                          type: string
+                      required:
+                      - generation
+                      - incarnation
+                      type: object
                     retry:
                       description: Its failed attempts.
                       properties:
@@ -5015,7 +6116,7 @@ spec:
                       type: string
                     state:
                       description: Waiting, Placing, Starting, Running, Stopping,
-                        Stranded, Succeeded or Failed.
+                        Stopped, Stranded, Succeeded or Failed.
                       type: string
                     unwitnessed:
                       description: Whether it ended while its kubelet was not watching,
@@ -5041,6 +6142,12 @@ spec:
                           name:
                             description: The volume's name.
                             type: string
+                          usedBytes:
+                            description: What it holds, to a tenth of its size.
+                            format: int64
+                            maximum: 9000000000000000000
+                            minimum: -9000000000000000000
+                            type: integer
                         required:
                         - claim
                         - name
@@ -5077,11 +6184,24 @@ spec:
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
+              reruns:
+                description: Checksums of the last 32 values of the annotation berth.dev/rerun
+                  that were acted on.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               revision:
                 description: The revision of the present template.
                 type: string
               selector:
                 description: The label selector of the task's pods.
+                type: string
+              startTime:
+                description: When a run-to-completion task began, or last resumed.
+                  activeDeadlineSeconds counts from it.
+                format: date-time
+                pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                 type: string
               strandedReplicas:
                 description: Instances whose node or disk is lost.

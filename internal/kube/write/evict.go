@@ -1,0 +1,67 @@
+package write
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/instance"
+)
+
+// Evict evicts that very pod. One that is gone already is no error.
+func Evict(ctx context.Context, c client.Client, pod *corev1.Pod, dryRun ...string) error {
+	// One that is cut short can be charged to the budget, which then allows no other for two minutes.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+	defer cancel()
+	options := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}, DryRun: dryRun}
+	err := c.SubResource("eviction").Create(ctx, pod.DeepCopy(), &policyv1.Eviction{DeleteOptions: options})
+	if apierrors.IsTooManyRequests(err) {
+		err = stopProtected(ctx, c, pod, err, len(dryRun) > 0)
+	}
+	return client.IgnoreNotFound(err)
+}
+
+// stopProtected does for a task with protectFromDrain what an eviction would do without it, or returns the refusal.
+// Charging the budget's status first is what keeps two stops from counting on the same allowance.
+func stopProtected(ctx context.Context, c client.Client, pod *corev1.Pod, refusal error, dryRun bool) error {
+	var budget policyv1.PodDisruptionBudget
+	key := client.ObjectKey{Namespace: pod.Namespace, Name: pod.Labels[berth.LabelTask]}
+	if key.Name == "" || c.Get(ctx, key, &budget) != nil {
+		return refusal
+	}
+	allowed, charged := instance.OwnStop(&budget, pod, time.Now())
+	if !allowed {
+		return refusal
+	}
+	if dryRun {
+		return nil
+	}
+	if charged != nil {
+		if err := c.Status().Update(ctx, charged); err != nil {
+			return err
+		}
+	}
+	return Delete(ctx, c, pod)
+}
+
+// TryEviction says why a pod could not be evicted now; empty if it could.
+func TryEviction(ctx context.Context, c client.Client, pod *corev1.Pod) (string, error) {
+	err := Evict(ctx, c, pod, metav1.DryRunAll)
+	refusal, answered := errors.AsType[*apierrors.StatusError](err)
+	if !answered || apierrors.IsConflict(err) {
+		return "", err
+	}
+	why := refusal.Error()
+	if cause, found := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); found {
+		why = cause.Message
+	}
+	return fmt.Sprintf("pod %s cannot be evicted: %s", pod.Name, why), nil
+}
