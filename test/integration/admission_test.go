@@ -225,13 +225,11 @@ var _ = Describe("Other workloads", func() {
 		w.Open(sim.Disks{"/mnt/p": 100})
 		type claim = corev1.PersistentVolumeClaim
 		for advice, change := range map[string]func(*claim){
-			"volumeMode: Filesystem": func(c *claim) { c.Spec.VolumeMode = ptr.To(corev1.PersistentVolumeBlock) },
-			"is on one node":         func(c *claim) { c.Spec.AccessModes[0] = corev1.ReadWriteMany },
-			"would start empty": func(c *claim) {
-				c.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: "x"}
-			},
-			"Root, Path or Mount": func(c *claim) { c.Annotations = map[string]string{berth.AnnotationTypes: "ssd"} },
-			"is unknown":          func(c *claim) { c.Annotations = map[string]string{"berth.dev/type": "Mount"} },
+			"volumeMode: Filesystem":    func(c *claim) { c.Spec.VolumeMode = ptr.To(corev1.PersistentVolumeBlock) },
+			"is on one node":            func(c *claim) { c.Spec.AccessModes[0] = corev1.ReadWriteMany },
+			"volumeAttributesClassName": func(c *claim) { c.Spec.VolumeAttributesClassName = new("gold") },
+			"Root, Path or Mount":       func(c *claim) { c.Annotations = map[string]string{berth.AnnotationTypes: "ssd"} },
+			"is unknown":                func(c *claim) { c.Annotations = map[string]string{"berth.dev/type": "Mount"} },
 			"size with a unit": func(c *claim) {
 				c.Annotations = map[string]string{berth.AnnotationMaxDiskSize: "1e999999999"}
 			},
