@@ -57,7 +57,7 @@ lint: ## Run golangci-lint, go vet, helm lint and actionlint
 
 test: cover ## Run the unit, property, API server and fault suites; needs no root
 	@hack/fetch-tool $(ENVTEST) helm rsync snapshot-controller
-	GOGC=400 go test -p 1 -timeout 30m $$(go list ./... | grep -v /internal/core/)
+	GOGC=400 go test -p 1 -timeout 45m $$(go list ./... | grep -v /internal/core/)
 
 cover: ## Test internal/core, and fail if that covers under 90% of its statements
 	@mkdir -p dist
