@@ -111,7 +111,7 @@ func (s *session) streamLog(ctx context.Context, pod *corev1.Pod, o logOptions) 
 	if err != nil {
 		return err
 	}
-	defer stream.Close()
+	defer func() { _ = stream.Close() }()
 	if _, err = io.Copy(s.Out, stream); ctx.Err() != nil {
 		return nil
 	}

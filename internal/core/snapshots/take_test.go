@@ -127,16 +127,18 @@ func TestWhereASnapshotIsKept(t *testing.T) {
 
 func TestWhyASnapshotIsNotTaken(t *testing.T) {
 	for says, change := range map[string]func(*scene){
-		"Waiting: .*no room":                func(s *scene) { s.offer(20); s.Fleet[1].AgentDown = true },
-		"Waiting: .*no room for it":         func(s *scene) { s.offer(20); s.Fleet[1].Object = nil },
-		"Waiting: .*of the 1Mi that pool":   func(s *scene) { s.limit("1Mi") },
-		"Waiting: .*log, .* has not begun":  func(s *scene) { s.Members[1].Content = nil },
-		"Waiting: .*is on no ledger":        func(s *scene) { s.Members[1].Source.Reservation = nil },
-		"Waiting: .*is being moved":         func(s *scene) { s.Members[1].Source.Reservation.Move = &berth.Move{} },
-		"Failed: claim log was deleted":     func(s *scene) { s.Members[1].Source.Claim = nil },
-		"Failed: .*admits nothing":          func(s *scene) { clear(s.Pools) },
-		"Failed: .*deleted before":          func(s *scene) { s.content(1).DeletionTimestamp = &metav1.Time{} },
-		"Failed: .*need one class":          func(s *scene) { s.content(1).Annotations[berth.AnnotationKeepOn] = "OtherNode" },
+		"Waiting: .*no room":               func(s *scene) { s.offer(20); s.Fleet[1].AgentDown = true },
+		"Waiting: .*no room for it":        func(s *scene) { s.offer(20); s.Fleet[1].Object = nil },
+		"Waiting: .*of the 1Mi that pool":  func(s *scene) { s.limit("1Mi") },
+		"Waiting: .*log, .* has not begun": func(s *scene) { s.Members[1].Content = nil },
+		"Waiting: .*is on no ledger":       func(s *scene) { s.Members[1].Source.Reservation = nil },
+		"Waiting: .*is being moved":        func(s *scene) { s.Members[1].Source.Reservation.Move = &berth.Move{} },
+		"Failed: claim log was deleted":    func(s *scene) { s.Members[1].Source.Claim = nil },
+		"Failed: .*admits nothing":         func(s *scene) { clear(s.Pools) },
+		"Failed: .*deleted before":         func(s *scene) { s.content(1).DeletionTimestamp = &metav1.Time{} },
+		"Failed: .*need one class": func(s *scene) {
+			s.content(1).Annotations[berth.AnnotationKeepOn] = "OtherNode"
+		},
 		"Failed: .*not one that Berth made": func(s *scene) { clear(s.content(1).Annotations) },
 		"Failed: .*log, .* has failed": func(s *scene) {
 			s.content(1).Status = new(unready(s.content(1), "Failed: x", start))
