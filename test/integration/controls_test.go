@@ -3,6 +3,7 @@ package integration
 import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -84,6 +85,9 @@ var _ = Describe("A task's controls", func() {
 		t.Await(berth.ReasonReady)
 		Expect(t.Status.Revision).To(Equal(good))
 		Expect(w.Pod("db-0").UID).To(Equal(untouched))
+
+		t.Change(func(s *kit.Spec) { s.RevisionHistoryLimit = new(int32(0)) }).Await(berth.ReasonReady)
+		w.Soon(func(g Gomega) { g.Expect(w.Names(&appsv1.ControllerRevisionList{})).To(ConsistOf("db." + good)) })
 	})
 
 	It("retire a member only once its hook has succeeded, and keep the budget and the indexes right", func() {

@@ -120,8 +120,12 @@ var _ = Describe("An upgrade from "+release, Ordered, func() {
 		Expect(in("stranded-0-r1", "ls -A /data")).To(BeEmpty())
 
 		By("moving a volume that the release made")
-		newPlugin.do("move", "pod/set-0", "--to-node=node2")
-		Expect(k.Pod("set-0").Spec.NodeName).To(Equal("node2"))
+		other := "node2"
+		if k.Pod("set-0").Spec.NodeName == other {
+			other = "node3"
+		}
+		newPlugin.do("move", "pod/set-0", "--to-node="+other)
+		Expect(k.Pod("set-0").Spec.NodeName).To(Equal(other))
 		Expect(in("set-0", "cat /data/canary")).To(Equal("data-set-0"))
 
 		oldPlugin.do("audit", "--wait=1m")
