@@ -5,7 +5,9 @@ import (
 	"go/ast"
 	"go/parser"
 	gotoken "go/token"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -70,7 +72,8 @@ func atTheGate(t *testing.T, g ground, changes ...func(*scene, *cluster.Volume, 
 }
 
 func TestTheGateGivesUpDataOnlyOnProof(t *testing.T) {
-	for g, row := range grounds {
+	for _, g := range slices.Sorted(maps.Keys(grounds)) {
+		row := grounds[g]
 		t.Run(fmt.Sprint(g, row.cause), func(t *testing.T) {
 			expect := NewWithT(t).Expect
 			order, answer := atTheGate(t, g, row.prove)
