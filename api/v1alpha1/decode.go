@@ -164,7 +164,7 @@ func checkFields(object map[string]any, target reflect.Type) error {
 	return nil
 }
 
-// UnmarshalJSON reads a number that is nearly whole, such as 9.99999999999, as whole. The API server
+// UnmarshalJSON reads a number that is nearly whole, such as 10.0000000001, as whole. The API server
 // takes it for an integer, and it is the only thing that a pool's schema lets in and Go refuses.
 func (p *DiskPool) UnmarshalJSON(data []byte) error {
 	type plain DiskPool

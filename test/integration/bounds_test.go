@@ -108,12 +108,8 @@ var _ = It("A bad spec that is already stored stops no other task, and can be me
 })
 
 var _ = It("A bad spec with a number that is nearly whole, in a pool, stops nothing", func() {
-	w.Open(sim.Disks{"/mnt/p": 100})
-	patch := client.RawPatch(client.Merge.Type(), []byte(`{"spec":{"oversubscriptionPercent":9.99999999999}}`))
-	err := w.Client.Patch(w.Ctx, w.DiskPool, patch)
-	if apierrors.IsInvalid(err) {
-		Skip("this API server refuses it")
-	}
-	w.Must(err)
+	w.Open(sim.Disks{"/mnt/p": 100, "/mnt/m": 10})
+	patch := client.RawPatch(client.Merge.Type(), []byte(`{"spec":{"oversubscriptionPercent":10.0000000001}}`))
+	w.Must(w.Client.Patch(w.Ctx, w.DiskPool, patch))
 	Expect(w.AwaitPool(HaveField("Reason", berth.ReasonReady)).Spec.OversubscriptionPercent).To(BeEquivalentTo(10))
 })
