@@ -17,7 +17,7 @@ RELEASED = f7ef1d7019d3cca091b489634a9e7139b07b16b0
 SPECS   = $(if $(FOCUS),-ginkgo.focus '$(FOCUS)') $(if $(LABELS),-ginkgo.label-filter '$(LABELS)')
 
 .PHONY: help build image dist generate check-generated lint test cover race test-oldest soak faults mutants fuzz
-.PHONY: e2e upgrade released bench demo downloads lab-tools lab-up lab-down
+.PHONY: e2e autoscalers conformance upgrade released bench demo downloads lab-tools lab-up lab-down
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -118,6 +118,14 @@ e2e: lab-tools downloads ## Run the end-to-end suite in the lab, and the quota t
 	$(ROOT) .tools/bin/transfer.test -test.v -test.run OnDisks
 	$(ROOT) .tools/bin/quota.test -test.v
 	$(ROOT) .tools/bin/e2e.test -test.v -test.timeout 60m -ginkgo.v $(SPECS)
+
+autoscalers: ## Try the placeholder pods on the Cluster Autoscaler's and Karpenter's own scheduling code
+	go -C hack/autoscalers test ./...
+
+conformance: lab-tools ## Run Kubernetes' External Storage suite in the lab; needs root
+	@hack/fetch-tool snapshot-controller external-storage
+	go test -c -tags lab -o .tools/bin/conformance.test ./test/conformance
+	$(ROOT) .tools/bin/conformance.test -test.timeout 90m -focus '$(FOCUS)'
 
 released:
 	@hack/build-release $(RELEASED)

@@ -15,6 +15,8 @@ import (
 	"berth.dev/berth/controllers/handback"
 	"berth.dev/berth/controllers/ledger"
 	"berth.dev/berth/controllers/move"
+	"berth.dev/berth/controllers/newnode"
+	"berth.dev/berth/controllers/nodeloss"
 	"berth.dev/berth/controllers/nodemark"
 	"berth.dev/berth/controllers/operation"
 	"berth.dev/berth/controllers/pool"
@@ -68,5 +70,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error)
 		veleromark.Setup(mgr),
 		enforce.Setup(mgr, v),
 		nodemark.Setup(mgr, v),
+		nodeloss.Setup(mgr, v, o.Backoff),
+		newnode.Setup(mgr, v, o.Namespace, o.Backoff),
 	)
 }

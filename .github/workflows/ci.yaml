@@ -12,6 +12,8 @@ jobs:
     container:
       image: golang:1.26-bookworm
       options: --privileged --cgroupns=host
+      # A container's own /dev has only the loop devices that existed when it started.
+      volumes: ["/dev:/dev"]
     timeout-minutes: 90
     env:
       GOFLAGS: -buildvcs=false

@@ -38,6 +38,10 @@ const (
 	ReasonErased = "Erased"
 	// ReasonOrphaned: a volume has lost its claim and PersistentVolume, and is kept.
 	ReasonOrphaned = "Orphaned"
+	// ReasonClaimReplaced: a claim was deleted under its pool's onNodeLoss, and its volume is retained.
+	ReasonClaimReplaced = "ClaimReplaced"
+	// ReasonNodeRequested: a placeholder pod asks the autoscaler for a node. This event is on the task or the pod.
+	ReasonNodeRequested = "NodeRequested"
 	// ReasonRevoked: a revocable volume must give its space back.
 	ReasonRevoked = "Revoked"
 )

@@ -130,6 +130,17 @@ type DiskPoolSpec struct {
 	// +optional
 	Snapshots SnapshotLimits `json:"snapshots,omitzero"`
 
+	// What becomes of other workloads' claims when their node is gone. A task has its own onLoss.
+	// +optional
+	OnNodeLoss NodeLoss `json:"onNodeLoss,omitzero"`
+
+	// The kinds of node that an autoscaler can add for work that finds no room. The first that would hold the
+	// volumes is asked for.
+	// +kubebuilder:validation:MaxItems=8
+	// +listType=atomic
+	// +optional
+	NewNodes []NewNode `json:"newNodes,omitempty"`
+
 	// Lets Velero's file-system backup find the pool's volumes, by writing berth.dev/local as their
 	// PersistentVolumes' provisioner. Turn it off before a downgrade.
 	// +optional

@@ -6,6 +6,9 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# Labels for every object of the chart, and every object that the manager makes from now on.
+commonLabels: {}
+
 crds:
   # The CRDs are upgraded with the release, and kept when it is uninstalled.
   install: true
@@ -17,6 +20,7 @@ manager:
   resources:
     requests: {cpu: 50m, memory: 128Mi}
   priorityClassName: system-cluster-critical
+  seLinuxOptions: {}
   nodeSelector: {}
   tolerations: []
   affinity: {}
@@ -28,6 +32,10 @@ agent:
   hostFolders: [/var/lib/berth, /mnt]
   # Grants CAP_SYS_ADMIN, which `enforcement: Quota` needs and nothing else does.
   quota: false
+  # Where SELinux is enforced, the agent needs a type that may write on the host, such as spc_t.
+  seLinuxOptions: {}
+  # The SELinux label of each new volume, so that a confined pod can write to it.
+  volumeSELinuxLabel: ""
   extraArgs: []
   resources:
     requests: {cpu: 10m, memory: 40Mi}
@@ -38,6 +46,15 @@ agent:
   affinity: {}
   podAnnotations: {}
   podLabels: {}
+
+# The folder platforms has the values for SELinux, OpenShift, GKE and Talos.
+openshift:
+  # Lets OpenShift assign the manager's user, and adds SecurityContextConstraints for the agent.
+  enabled: false
+
+priorityQuota:
+  # Adds the ResourceQuota without which GKE refuses the system priority classes outside kube-system.
+  enabled: false
 
 networkPolicy:
   # Lets only agents reach the port on which an agent serves volumes that are moved or copied.

@@ -6,9 +6,7 @@ kind: ServiceAccount
 metadata:
   name: berth-manager
   namespace: berth-system
-  labels:
-    app.kubernetes.io/name: berth
-    app.kubernetes.io/component: manager
+  labels: {"app.kubernetes.io/component":"manager","app.kubernetes.io/name":"berth"}
 ---
 # Source: berth/templates/access.yaml
 apiVersion: v1
@@ -16,16 +14,14 @@ kind: ServiceAccount
 metadata:
   name: berth-agent
   namespace: berth-system
-  labels:
-    app.kubernetes.io/name: berth
-    app.kubernetes.io/component: agent
+  labels: {"app.kubernetes.io/component":"agent","app.kubernetes.io/name":"berth"}
 ---
 # Source: berth/templates/access.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: berth-view
-  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+  labels: {"rbac.authorization.k8s.io/aggregate-to-view":"true"}
 rules:
   - apiGroups: [berth.dev]
     resources: [statefultasks, statefultasks/status, statefultasks/scale]
@@ -36,7 +32,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: berth-edit
-  labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true", rbac.authorization.k8s.io/aggregate-to-admin: "true"}
+  labels: {"rbac.authorization.k8s.io/aggregate-to-admin":"true","rbac.authorization.k8s.io/aggregate-to-edit":"true"}
 rules:
   - apiGroups: [berth.dev]
     resources: [statefultasks]
@@ -48,7 +44,7 @@ rules:
 # Source: berth/templates/access.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: berth-metrics-reader}
+metadata: {name: berth-metrics-reader, labels: {}}
 rules:
   - nonResourceURLs: [/metrics]
     verbs: [get]
@@ -56,35 +52,35 @@ rules:
 # Source: berth/templates/access.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: berth-manager}
+metadata: {name: berth-manager, labels: {}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-manager}
 subjects: [{kind: ServiceAccount, name: berth-manager, namespace: berth-system}]
 ---
 # Source: berth/templates/access.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: berth-agent}
+metadata: {name: berth-agent, labels: {}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-agent}
 subjects: [{kind: ServiceAccount, name: berth-agent, namespace: berth-system}]
 ---
 # Source: berth/templates/access.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: berth-manager, namespace: berth-system}
+metadata: {name: berth-manager, namespace: berth-system, labels: {}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-manager}
 subjects: [{kind: ServiceAccount, name: berth-manager, namespace: berth-system}]
 ---
 # Source: berth/templates/access.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: berth-agent, namespace: berth-system}
+metadata: {name: berth-agent, namespace: berth-system, labels: {}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-agent}
 subjects: [{kind: ServiceAccount, name: berth-agent, namespace: berth-system}]
 ---
 # Source: berth/templates/access.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: berth-agent}
+metadata: {name: berth-agent, labels: {}}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -102,7 +98,7 @@ spec:
 # Its forget writes the status first, and is stopped there, before it has deleted anything.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: berth-ledger}
+metadata: {name: berth-ledger, labels: {}}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -140,20 +136,20 @@ spec:
 # Source: berth/templates/access.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: berth-agent}
+metadata: {name: berth-agent, labels: {}}
 spec: {policyName: berth-agent, validationActions: [Deny]}
 ---
 # Source: berth/templates/access.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: berth-ledger}
+metadata: {name: berth-ledger, labels: {}}
 spec: {policyName: berth-ledger, validationActions: [Deny]}
 ---
 # Source: berth/templates/driver.yaml
 # No CSI driver runs. This object only makes the scheduler read the capacity that Berth publishes.
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
-metadata: {name: local.berth.dev}
+metadata: {name: local.berth.dev, labels: {}}
 spec:
   attachRequired: false
   storageCapacity: true
@@ -164,9 +160,7 @@ kind: Deployment
 metadata:
   name: berth-manager
   namespace: berth-system
-  labels:
-    app.kubernetes.io/name: berth
-    app.kubernetes.io/component: manager
+  labels: {"app.kubernetes.io/component":"manager","app.kubernetes.io/name":"berth"}
 spec:
   replicas: 1
   selector:
@@ -175,9 +169,7 @@ spec:
       app.kubernetes.io/component: manager
   template:
     metadata:
-      labels:
-        app.kubernetes.io/name: berth
-        app.kubernetes.io/component: manager
+      labels: {"app.kubernetes.io/component":"manager","app.kubernetes.io/name":"berth"}
     spec:
       serviceAccountName: berth-manager
       nodeSelector:
@@ -226,9 +218,7 @@ kind: DaemonSet
 metadata:
   name: berth-agent
   namespace: berth-system
-  labels:
-    app.kubernetes.io/name: berth
-    app.kubernetes.io/component: agent
+  labels: {"app.kubernetes.io/component":"agent","app.kubernetes.io/name":"berth"}
 spec:
   selector:
     matchLabels:
@@ -239,9 +229,7 @@ spec:
     rollingUpdate: {maxUnavailable: 34%}
   template:
     metadata:
-      labels:
-        app.kubernetes.io/name: berth
-        app.kubernetes.io/component: agent
+      labels: {"app.kubernetes.io/component":"agent","app.kubernetes.io/name":"berth"}
     spec:
       serviceAccountName: berth-agent
       nodeSelector:
@@ -287,8 +275,6 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              # To give a volume to its pod's user, and to measure and erase whatever that user left.
-              # A move keeps setgid bits and file capabilities, and asks whether a file is open for writing.
               add: [CHOWN, DAC_OVERRIDE, FOWNER, FSETID, SETFCAP, LEASE]
           volumeMounts:
             - {name: host-0, mountPath: "/host/var/lib/berth", mountPropagation: HostToContainer}
@@ -304,6 +290,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: berth-moving-claim
+  labels: {}
   annotations: {helm.sh/resource-policy: keep}
 spec:
   failurePolicy: Fail
@@ -321,6 +308,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: berth-moving-claim
+  labels: {}
   annotations: {helm.sh/resource-policy: keep}
 spec: {policyName: berth-moving-claim, validationActions: [Deny]}
 
@@ -331,9 +319,7 @@ kind: Service
 metadata:
   name: berth-metrics
   namespace: berth-system
-  labels:
-    app.kubernetes.io/name: berth
-    app.kubernetes.io/component: metrics
+  labels: {"app.kubernetes.io/component":"metrics","app.kubernetes.io/name":"berth"}
 spec:
   clusterIP: None
   selector: {app.kubernetes.io/name: berth}

@@ -100,7 +100,10 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 // publish returns an outcome for each pool for which it wrote.
 func (r *reconciler) publish(ctx context.Context, existing []*offer, wanted map[string]*offer) map[string]error {
 	outcomes := map[string]error{}
-	note := func(o *offer, err error) { outcomes[o.StorageClassName] = cmp.Or(outcomes[o.StorageClassName], err) }
+	note := func(o *offer, err error) {
+		pool := o.Labels[berth.LabelPool]
+		outcomes[pool] = cmp.Or(outcomes[pool], err)
+	}
 	for _, have := range existing {
 		want := wanted[have.Name]
 		delete(wanted, have.Name)

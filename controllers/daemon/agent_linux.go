@@ -26,7 +26,7 @@ const minManagerTimeout = 20 * time.Second
 func platformCommands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
 	s := serving{kube: kube}
 	var o agent.Options
-	var root, bind string
+	var root, bind, label string
 	var folders []string
 	cmd := &cobra.Command{
 		Use: "agent", Short: "Run the agent that looks after one node's disks", Args: cobra.NoArgs,
@@ -47,6 +47,7 @@ func platformCommands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
 				debug.SetGCPercent(50)
 			}
 			o.Host = disk.NewHost(root, volumes.Home, folders)
+			o.Host.SELinuxLabel = label
 			if o.Address != "" {
 				if o.Listener, o.Address, err = listen(bind, o.Address); err != nil {
 					return errors.Join(err, lock.Close())
@@ -63,6 +64,7 @@ func platformCommands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
 	flags.StringVar(&root, "host-root", "/host", "where the node's / appears")
 	flags.StringSliceVar(&folders, "host-folders", []string{volumes.Home, "/mnt"},
 		"the node's folders that appear under --host-root")
+	flags.StringVar(&label, "selinux-label", "", "the SELinux label of each new volume; by default it inherits its disk's")
 	flags.DurationVar(&o.Interval, "interval", 5*time.Second,
 		"the time between looks at the disks; a fifth of it while space is lent")
 	flags.DurationVar(&o.Deadline, "deadline", 5*time.Second, "how long one step may take before its disk is Hung")

@@ -2,16 +2,23 @@ package daemon
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"berth.dev/berth/controllers"
 	"berth.dev/berth/controllers/telemetry"
 	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
 )
 
 // Commands returns the daemons that this platform can run.
@@ -23,11 +30,15 @@ func manager(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	s := serving{kube: kube}
 	var o controllers.Options
 	var elect bool
+	var labels map[string]string
 	cmd := &cobra.Command{
 		Use: "manager", Short: "Run the controllers that admit, provision and release volumes", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if o.CreateTimeout <= 0 || o.Backoff <= 0 {
 				return errors.New("--create-timeout and --backoff must be above zero")
+			}
+			if err := checkLabels(labels); err != nil {
+				return err
 			}
 			if o.Namespace, _, err = kube.ToRawKubeConfigLoader().Namespace(); err != nil {
 				return err
@@ -38,7 +49,11 @@ func manager(kube *genericclioptions.ConfigFlags) *cobra.Command {
 			}
 			options := ctrl.Options{
 				Cache: cache, LeaderElection: elect, LeaderElectionID: "berth-manager", LeaderElectionNamespace: o.Namespace,
-				LeaderElectionReleaseOnCancel: true,
+				LeaderElectionReleaseOnCancel: true, LeaderElectionLabels: labels,
+				NewClient: func(config *rest.Config, options client.Options) (client.Client, error) {
+					c, err := client.New(config, options)
+					return write.Labelling{Client: c, Labels: labels}, err
+				},
 			}
 			return s.run(cmd.Context(), "manager", options, func(mgr ctrl.Manager) error {
 				v, err := controllers.Setup(cmd.Context(), mgr, o)
@@ -56,5 +71,15 @@ func manager(kube *genericclioptions.ConfigFlags) *cobra.Command {
 		"how long an agent has to make a volume before it is tried elsewhere")
 	cmd.Flags().DurationVar(&o.Backoff, "backoff", 5*time.Second,
 		"the first wait after a failed create, start or run; it doubles up to 5m")
+	cmd.Flags().StringToStringVar(&labels, "labels", nil, "labels for every object that the manager makes, as key=value")
 	return cmd
+}
+
+func checkLabels(labels map[string]string) error {
+	for key := range labels {
+		if strings.HasPrefix(key, "berth.dev/") {
+			return fmt.Errorf("--labels: %s has Berth's own prefix; choose another", key)
+		}
+	}
+	return validation.ValidateLabels(labels, field.NewPath("--labels")).ToAggregate()
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/component-helpers/storage/volume"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -18,7 +19,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/controllers/telemetry"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/steering"
 	"berth.dev/berth/internal/kube/retry"
@@ -26,11 +27,13 @@ import (
 	"berth.dev/berth/internal/kube/write"
 )
 
-// +kubebuilder:rbac:groups="",resources=persistentvolumeclaims,verbs=patch
+// +kubebuilder:rbac:groups="",resources=persistentvolumeclaims,verbs=get;patch
+// +kubebuilder:rbac:groups="",resources=persistentvolumeclaims/status,verbs=patch
 // +kubebuilder:rbac:groups="",resources=pods/status,verbs=patch
 
 type reconciler struct {
 	client client.Client
+	live   client.Reader
 	view   *view.View
 	events events.EventRecorder
 	grace  time.Duration
@@ -41,11 +44,15 @@ type reconciler struct {
 // Setup adds the controller to a manager. Grace is how long the scheduler has to finish choosing
 // for all of a pod's claims.
 func Setup(mgr ctrl.Manager, v *view.View, grace time.Duration) error {
-	r := &reconciler{mgr.GetClient(), v, mgr.GetEventRecorder("berth"), grace, map[client.ObjectKey]steering.Memory{}}
+	r := &reconciler{
+		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"),
+		grace: grace, memories: map[client.ObjectKey]steering.Memory{},
+	}
 	return ctrl.NewControllerManagedBy(mgr).Named("handback").
 		For(&corev1.PersistentVolumeClaim{}).
 		Watches(&berth.DiskLedger{}, handler.EnqueueRequestsFromMapFunc(r.claimsOnNode)).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(claimsOfPod)).
+		Watches(&storagev1.StorageClass{}, handler.EnqueueRequestsFromMapFunc(r.claimsOfClass)).
 		WithOptions(retry.Controller(1, time.Minute)).
 		Complete(r)
 }
@@ -54,6 +61,18 @@ func (r *reconciler) claimsOnNode(ctx context.Context, l client.Object) (request
 	selecting, _ := r.view.Selecting(ctx, l.GetName()) // Reading a synced cache does not fail.
 	for _, c := range selecting {
 		requests = append(requests, view.Key(c.Namespace, c.Name))
+	}
+	return requests
+}
+
+// claimsOfClass covers a claim that was made before its class.
+func (r *reconciler) claimsOfClass(ctx context.Context, class client.Object) (requests []reconcile.Request) {
+	var all corev1.PersistentVolumeClaimList
+	_ = r.view.List(ctx, &all, client.UnsafeDisableDeepCopy) // Reading a synced cache does not fail.
+	for _, c := range cluster.Pointers(all.Items) {
+		if c.Spec.VolumeName == "" && claims.Class(c) == class.GetName() {
+			requests = append(requests, view.Key(c.Namespace, c.Name))
+		}
 	}
 	return requests
 }
@@ -71,7 +90,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	now := time.Now()
 	w, err := r.observe(ctx, req.NamespacedName, now)
 	if err != nil {
-		return ctrl.Result{}, err
+		return retry.Result(0, err)
 	}
 	if w == nil {
 		delete(r.memories, req.NamespacedName)
@@ -91,59 +110,6 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	return ctrl.Result{RequeueAfter: p.Alarm.After}, nil
 }
 
-// observe returns nil for a claim that waits for nothing from Berth.
-func (r *reconciler) observe(ctx context.Context, key client.ObjectKey, now time.Time) (*steering.World, error) {
-	c, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, key.Namespace, key.Name)
-	if c == nil || c.DeletionTimestamp != nil {
-		return nil, err
-	}
-	if c.Spec.VolumeName != "" {
-		return r.observeGrowth(ctx, c)
-	}
-	pools, err := r.view.Pools(ctx)
-	if err != nil {
-		return nil, err
-	}
-	_, refusal, ours, err := r.view.Request(ctx, c, c.Name, pools)
-	if !ours {
-		return nil, err
-	}
-	w := &steering.World{Claim: c, Answer: diagnosis.Refused(refusal)}
-	if node := claims.SelectedNode(c); node != "" {
-		if w.Chosen, err = r.view.Machine(ctx, node); err != nil {
-			return nil, err
-		}
-		selecting, err := r.view.Selecting(ctx, node)
-		if err != nil {
-			return nil, err
-		}
-		w.Prime = claims.StandsIn(c, selecting)
-	}
-	pod, err := r.view.Consumer(ctx, c)
-	if pod == nil {
-		return w, err
-	}
-	if w.Demand, err = r.view.Demand(ctx, pod, pools); err == nil && w.NeedsFleet(now, r.grace) {
-		w.Fleet, err = r.view.Fleet(ctx)
-	}
-	return w, err
-}
-
-// observeGrowth returns nil unless the claim asks for more than its disk can give.
-func (r *reconciler) observeGrowth(ctx context.Context, c *corev1.PersistentVolumeClaim) (*steering.World, error) {
-	if claims.Bytes(c) <= c.Status.Capacity.Storage().Value() {
-		return nil, nil
-	}
-	v, err := r.view.Volume(ctx, c)
-	if err != nil || v.Reservation == nil {
-		return nil, err
-	}
-	if answer := diagnosis.OfGrowth(v); answer != nil {
-		return &steering.World{Claim: c, Answer: answer}, nil
-	}
-	return nil, nil
-}
-
 // act nominates before it touches a claim, so that the scheduler finds the nomination when it tries again.
 func (r *reconciler) act(ctx context.Context, w *steering.World, p steering.Plan) error {
 	if p.Nominate != nil {
@@ -152,9 +118,20 @@ func (r *reconciler) act(ctx context.Context, w *steering.World, p steering.Plan
 			return client.IgnoreNotFound(err)
 		}
 	}
+	if p.Stalled != "" {
+		mark := func(c *corev1.PersistentVolumeClaim) {
+			claims.MarkWaitingToGrow(c, p.Stalled, w.BeyondDisk, p.Alarm.Now)
+		}
+		return client.IgnoreNotFound(write.PatchStatus(ctx, r.client, w.Claim, mark))
+	}
 	var errs []error
 	for _, s := range p.Select {
-		marks := map[string]string{volume.AnnSelectedNode: s.Node, berth.AnnotationProposedNode: ""}
+		marks := map[string]string{
+			volume.AnnSelectedNode: s.Node, berth.AnnotationProposedNode: "", berth.AnnotationAlone: "",
+		}
+		if s.Alone {
+			marks[berth.AnnotationAlone] = string(s.Claim.UID)
+		}
 		if s.Proposed {
 			marks[berth.AnnotationProposedNode] = s.Node
 		}

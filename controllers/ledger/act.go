@@ -15,6 +15,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/controllers/telemetry"
 	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/volumes"
@@ -50,6 +51,7 @@ func (r *reconciler) createVolume(ctx context.Context, w *world, l *berth.DiskLe
 	}
 	c := w.Claims[res.Claim.UID]
 	pv := volumes.New(l, res, c.Spec.AccessModes)
+	pv.Spec.StorageClassName = claims.Class(c)
 	if err := r.client.Create(ctx, pv); err != nil {
 		return fmt.Errorf("creating the PersistentVolume of %s: %w", res.Claim, err)
 	}
@@ -127,10 +129,7 @@ func (r *reconciler) resize(ctx context.Context, grown lifecycle.Resize) error {
 			return err
 		}
 	}
-	if grown.Claim.Status.Capacity.Storage().Value() >= grown.Bytes {
-		return nil
-	}
 	return write.PatchStatus(ctx, r.client, grown.Claim, func(c *corev1.PersistentVolumeClaim) {
-		c.Status.Capacity = size
+		claims.MarkGrown(c, *size.Storage())
 	})
 }

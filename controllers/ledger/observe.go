@@ -6,11 +6,14 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/operation"
@@ -95,6 +98,7 @@ func (r *reconciler) observeDemands(ctx context.Context, w *world) error {
 	if err != nil {
 		return err
 	}
+	served := sets.New[types.UID]()
 	for _, c := range selecting {
 		if claims.StandsIn(c, selecting) {
 			source, err := r.view.Source(ctx, c)
@@ -108,8 +112,14 @@ func (r *reconciler) observeDemands(ctx context.Context, w *world) error {
 		if err != nil {
 			return err
 		}
-		if pod == nil || slices.ContainsFunc(w.Demands, func(d *cluster.Demand) bool { return d.Pod.UID == pod.UID }) {
+		pool, _ := cluster.PoolOf(w.Pools, c)
+		switch {
+		case claims.Alone(c) && (pod == nil || classes.Immediate(pool.ClassOf(c))):
+			pod = claims.PodFor(c, pod)
+		case pod == nil || served.Has(pod.UID):
 			continue
+		default:
+			served.Insert(pod.UID)
 		}
 		d, err := r.view.Demand(ctx, pod, w.Pools)
 		if err != nil {

@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/poolstatus"
@@ -149,11 +150,12 @@ func (r *reconciler) keepClass(ctx context.Context, pool cluster.Pool) error {
 		same := ptr.Equal(have.ReclaimPolicy, want.ReclaimPolicy) &&
 			ptr.Equal(have.VolumeBindingMode, want.VolumeBindingMode) &&
 			ptr.Equal(have.AllowVolumeExpansion, want.AllowVolumeExpansion)
-		if same || !cluster.Ours(have) {
+		if same || !cluster.Ours(have) || classes.Handmade(have) {
 			return nil
 		}
 		// These fields cannot be changed in place. The annotations may mark it as the default class.
-		want.Labels, want.Annotations = have.DeepCopy().Labels, have.DeepCopy().Annotations
+		kept := have.DeepCopy()
+		want.Labels, want.Annotations, want.AllowedTopologies = kept.Labels, kept.Annotations, kept.AllowedTopologies
 		// A dry run first, so that a refusal does not leave the pool with no class. Admission comes before the name check.
 		if err := r.client.Create(ctx, want.DeepCopy(), client.DryRunAll); client.IgnoreAlreadyExists(err) != nil {
 			return fmt.Errorf("replacing the StorageClass: %w", err)

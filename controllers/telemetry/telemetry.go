@@ -117,7 +117,7 @@ func collectNode(m cluster.Machine, gauge func(*prometheus.Desc, int64, ...strin
 	node := m.Node.Name
 	if m.AgentDown {
 		gauge(agentUp, 0, node)
-	} else if !eligible.Lost(m.Object) {
+	} else if !eligible.Lost(m.Object) && !m.NoAgent {
 		gauge(agentUp, 1, node)
 	}
 	for i, d := range m.Ledger.Status.Disks {

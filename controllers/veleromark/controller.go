@@ -37,7 +37,7 @@ func Setup(mgr ctrl.Manager) error {
 }
 
 func misnamed(pv *corev1.PersistentVolume, pool *berth.DiskPool) bool {
-	return pv.Spec.StorageClassName == pool.Name && volumes.Provisioned(pv) &&
+	return volumes.Pool(pv) == pool.Name && volumes.Provisioned(pv) &&
 		pv.Annotations[volume.AnnDynamicallyProvisioned] != volumes.ProvisionerIn(pool)
 }
 
@@ -57,7 +57,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if pv == nil {
 		return ctrl.Result{}, err
 	}
-	pool, err := view.Find[berth.DiskPool](ctx, r.client, "", pv.Spec.StorageClassName)
+	pool, err := view.Find[berth.DiskPool](ctx, r.client, "", volumes.Pool(pv))
 	if pool == nil || !misnamed(pv, pool) {
 		return ctrl.Result{}, err
 	}

@@ -94,6 +94,8 @@ func (s *census) auditNode(m cluster.Machine) (findings []finding) {
 
 func auditAgent(m cluster.Machine) string {
 	switch l := m.Ledger; {
+	case m.NoAgent:
+		return ""
 	case m.AgentDown:
 		return "is not running, so its report may be old"
 	case !l.Scanned() || l.Status.ObservedGeneration != l.Generation:

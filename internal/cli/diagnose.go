@@ -17,7 +17,6 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/placement"
 	"berth.dev/berth/internal/kube/view"
 )
@@ -205,7 +204,11 @@ func (s *explainer) explainClaim(ctx context.Context, c *corev1.PersistentVolume
 	}
 	e := explanation{Subject: "claim/" + c.Name, OK: true, Message: "it fits, and gets its volume when a pod uses it"}
 	refusal = cmp.Or(refusal, v.NoSource)
-	s.try(&e, &cluster.Demand{Pod: &corev1.Pod{}, Volumes: []placement.Volume{request}, Refusal: refusal})
+	d := &cluster.Demand{Pod: &corev1.Pod{}, Volumes: []placement.Volume{request}, Refusal: refusal}
+	if pool, found := cluster.PoolOf(s.pools, c); found {
+		d.Classes, d.Node = append(d.Classes, pool.ClassOf(c)), claims.SelectedNode(c)
+	}
+	s.try(&e, d)
 	return e, nil
 }
 
@@ -243,7 +246,7 @@ func (s *explainer) request(
 
 // missingClass catches a mistyped pool, which the manager never hears of.
 func (s *explainer) missingClass(ctx context.Context, c *corev1.PersistentVolumeClaim) (*placement.Refusal, error) {
-	name := claims.Pool(c)
+	name := claims.Class(c)
 	if name == "" || c.Spec.VolumeName != "" {
 		return nil, nil
 	}
@@ -315,7 +318,7 @@ func (s *explainer) explainUnbound(ctx context.Context, e *explanation, d *clust
 func (s *explainer) try(e *explanation, d *cluster.Demand) {
 	refusal := d.Refusal
 	if refusal == nil {
-		nodes := cluster.Candidates(s.fleet, eligible.For(&d.Pod.Spec), d.Node)
+		nodes := cluster.Candidates(s.fleet, d.Filter(), d.Node)
 		_, refusal = cluster.Fit(nodes, d.Volumes)
 		e.Disks = s.judge(nodes, d.Volumes)
 	}

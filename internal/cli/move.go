@@ -145,7 +145,7 @@ func claimsOfInstance(c *move.Cluster, task, index string) (names []string, err 
 
 func claimsOfPod(c *move.Cluster, pod *corev1.Pod) (names []string, err error) {
 	for _, claim := range c.Claims {
-		_, ours := c.Pools[claims.Pool(claim)]
+		ours := slices.ContainsFunc(c.Fleet, func(m cluster.Machine) bool { return m.ForClaim(claim.UID) != nil })
 		for _, name := range claims.Of(pod) {
 			if name == claim.Name && ours && !claims.Ephemeral(pod, claim) {
 				names = append(names, name)

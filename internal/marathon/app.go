@@ -30,7 +30,7 @@ func (w *workload) fromApp(a *app) {
 		c.SecurityContext = cmp.Or(c.SecurityContext, &corev1.SecurityContext{})
 		c.SecurityContext.Privileged = ptr.To(true)
 	}
-	if docker.Network == "HOST" || docker.Network == "NONE" {
+	if docker.Network == "NONE" {
 		w.note("container.docker.network %s is not carried over: each pod has an address of its own", docker.Network)
 	}
 	ports := w.appPorts(c, a)
@@ -43,9 +43,12 @@ func (w *workload) fromApp(a *app) {
 			w.appCheck(c, check, ports)
 		}
 	}
-	w.pod().Containers, w.pod().TerminationGracePeriodSeconds = []corev1.Container{*c}, a.KillGrace
+	w.pod().Containers = []corev1.Container{*c}
+	if a.KillGrace != nil {
+		w.pod().TerminationGracePeriodSeconds = new(int64(*a.KillGrace))
+	}
 	w.labels(a.Labels)
-	w.scheduling(a.Instances, a.UpgradeStrategy, a.Roles, a.Unreachable, a.Networks)
+	w.scheduling(a.Instances, a.UpgradeStrategy, a.Roles, a.Unreachable)
 	w.residency(a.Residency)
 	for _, constraint := range a.Constraints {
 		w.constraint(constraint)
@@ -53,7 +56,7 @@ func (w *workload) fromApp(a *app) {
 }
 
 // appPorts declares the ports and their variables, and returns their numbers by index.
-func (w *workload) appPorts(c *corev1.Container, a *app) (numbers []int32) {
+func (w *workload) appPorts(c *corev1.Container, a *app) (numbers []whole) {
 	mappings := a.Container.PortMappings
 	if len(mappings) == 0 {
 		mappings = a.Container.Docker.PortMappings
@@ -133,9 +136,13 @@ func (w *workload) appVolumes(c *corev1.Container, volumes []appVolume) {
 	}
 }
 
-func (w *workload) appCheck(c *corev1.Container, check healthCheck, ports []int32) {
+func (w *workload) appCheck(c *corev1.Container, check healthCheck, ports []whole) {
 	protocol, port := strings.TrimPrefix(cmp.Or(check.Protocol, "HTTP"), "MESOS_"), check.Port
-	if port == 0 && check.PortIndex >= 0 && check.PortIndex < len(ports) {
+	if check.Delay == nil && protocol != "COMMAND" && !strings.HasPrefix(check.Protocol, "MESOS_") {
+		// The default is that of the checks that Mesos ran. Marathon began its own at once.
+		check.Delay = new(whole)
+	}
+	if port == 0 && check.PortIndex >= 0 && int(check.PortIndex) < len(ports) {
 		port = ports[check.PortIndex]
 	}
 	switch {

@@ -61,8 +61,8 @@ func literals(texts []string) (out []string) {
 
 func shell(command string) []string { return []string{"/bin/sh", "-c", literal(command)} }
 
-func mebibytes(n float64) resource.Quantity {
-	return *resource.NewQuantity(int64(math.Ceil(n))<<20, resource.BinarySI)
+func mebibytes(n number) resource.Quantity {
+	return *resource.NewQuantity(int64(math.Ceil(float64(n)))<<20, resource.BinarySI)
 }
 
 // maxMebibytes is 16Pi.
@@ -75,7 +75,7 @@ func (w *workload) resources(r resources) corev1.ResourceRequirements {
 	}
 	out := corev1.ResourceRequirements{
 		Requests: corev1.ResourceList{
-			corev1.ResourceCPU: *resource.NewMilliQuantity(int64(math.Round(cpus*1000)), resource.DecimalSI),
+			corev1.ResourceCPU: *resource.NewMilliQuantity(int64(math.Round(float64(cpus)*1000)), resource.DecimalSI),
 		},
 		Limits: corev1.ResourceList{},
 	}
@@ -86,7 +86,7 @@ func (w *workload) resources(r resources) corev1.ResourceRequirements {
 		out.Requests[corev1.ResourceEphemeralStorage] = mebibytes(r.Disk)
 	}
 	if r.GPUs > 0 {
-		out.Limits["nvidia.com/gpu"] = *resource.NewQuantity(int64(math.Ceil(r.GPUs)), resource.DecimalSI)
+		out.Limits["nvidia.com/gpu"] = *resource.NewQuantity(int64(math.Ceil(float64(r.GPUs))), resource.DecimalSI)
 	}
 	return out
 }
@@ -113,7 +113,7 @@ func (w *workload) env(c *corev1.Container, env map[string]envValue) {
 }
 
 // port declares a port and returns its number.
-func (w *workload) port(c *corev1.Container, name string, number, hostPort int32, protocols []string) int32 {
+func (w *workload) port(c *corev1.Container, name string, number, hostPort whole, protocols []string) whole {
 	if min(number, hostPort) < 0 || max(number, hostPort) > math.MaxUint16 {
 		w.invalid("a port must be from 0 to 65535")
 	}
@@ -126,43 +126,51 @@ func (w *workload) port(c *corev1.Container, name string, number, hostPort int32
 		w.note("the name of port %q is carried over only in its variable", name)
 		name = ""
 	}
+	var declared []corev1.Protocol
 	for _, protocol := range protocols {
-		upper := corev1.Protocol(strings.ToUpper(cmp.Or(strings.TrimSpace(protocol), "tcp")))
-		p := corev1.ContainerPort{Name: name, ContainerPort: number, HostPort: hostPort, Protocol: upper}
-		if p.Protocol != corev1.ProtocolTCP && p.Protocol != corev1.ProtocolUDP {
-			w.invalid("protocol %q is neither tcp nor udp", protocol)
+		p := corev1.ContainerPort{Name: name, ContainerPort: int32(number), HostPort: int32(hostPort)}
+		switch strings.ToLower(strings.TrimSpace(protocol)) {
+		case "", "tcp", "http", "https":
+			p.Protocol = corev1.ProtocolTCP
+		case "udp":
+			p.Protocol = corev1.ProtocolUDP
+		default:
+			w.invalid("protocol %q is none of tcp, udp, http and https", protocol)
 		}
-		c.Ports, name = append(c.Ports, p), ""
+		if !slices.Contains(declared, p.Protocol) {
+			c.Ports, declared, name = append(c.Ports, p), append(declared, p.Protocol), ""
+		}
 	}
 	return number
 }
 
-func setPort(c *corev1.Container, prefix, name string, number int32) {
+func setPort(c *corev1.Container, prefix, name string, number whole) {
 	suffix := strings.ToUpper(strings.ReplaceAll(dnsLabel(name), "-", "_"))
 	setEnv(c, corev1.EnvVar{Name: prefix + suffix, Value: strconv.Itoa(int(number))})
 }
 
-func httpCheck(port int32, path string, secure bool) corev1.ProbeHandler {
-	get := &corev1.HTTPGetAction{Port: intstr.FromInt32(port), Path: cmp.Or(path, "/")}
+func httpCheck(port whole, path string, secure bool) corev1.ProbeHandler {
+	get := &corev1.HTTPGetAction{Port: intstr.FromInt32(int32(port)), Path: cmp.Or(path, "/")}
 	if secure {
 		get.Scheme = corev1.URISchemeHTTPS
 	}
 	return corev1.ProbeHandler{HTTPGet: get}
 }
 
-func tcpCheck(port int32) corev1.ProbeHandler {
-	return corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(port)}}
+func tcpCheck(port whole) corev1.ProbeHandler {
+	return corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(int32(port))}}
 }
 
 // probes turns one health check into three. Marathon forgives failures during the grace period and
 // until the first success, which is what a startup probe does.
 func (w *workload) probes(c *corev1.Container, check corev1.ProbeHandler, t timing) {
-	grace, interval, failures := ptr.Deref(t.Grace, 300), ptr.Deref(t.Interval, 60), ptr.Deref(t.MaxFailures, 3)
+	or := func(given *whole, otherwise whole) int32 { return int32(ptr.Deref(given, otherwise)) }
+	grace, interval, failures, delay := or(t.Grace, 300), or(t.Interval, 60), or(t.MaxFailures, 3), or(t.Delay, 15)
 	probe := corev1.Probe{
-		ProbeHandler: check, PeriodSeconds: interval, TimeoutSeconds: ptr.Deref(t.Timeout, 20),
-		FailureThreshold: max(failures, 1), InitialDelaySeconds: t.Delay,
+		ProbeHandler: check, PeriodSeconds: interval, TimeoutSeconds: or(t.Timeout, 20),
+		FailureThreshold: max(failures, 1), InitialDelaySeconds: delay,
 	}
-	if min(grace, failures, t.Delay) < 0 || min(interval, probe.TimeoutSeconds) < 1 || max(grace, failures) > 1e8 {
+	if min(grace, failures, delay) < 0 || min(interval, probe.TimeoutSeconds) < 1 || max(grace, failures) > 1e8 {
 		w.invalid("a health check's times and counts are out of range")
 		return
 	}

@@ -82,8 +82,8 @@ func inJSONTerms(err error) string {
 		reflect.String: "a string", reflect.Bool: "true or false", reflect.Float64: "a number",
 		reflect.Slice: "a list", reflect.Map: "an object", reflect.Struct: "an object",
 	}[mismatch.Type.Kind()]
-	want = cmp.Or(want, "a whole number with no point")
-	return fmt.Sprintf("%s must be %s, not this %s", mismatch.Field, want, mismatch.Value)
+	want = cmp.Or(want, "a whole number")
+	return fmt.Sprintf("%s must be %s, not this %.40s", mismatch.Field, want, mismatch.Value)
 }
 
 func (c *Converter) walk(document json.RawMessage, group string, depth int) {
@@ -136,7 +136,9 @@ func (c *Converter) walkGroup(document json.RawMessage, fields map[string]json.R
 			c.walk(fields[key], group, depth+1)
 		case "id":
 		default:
-			c.Notes = append(c.Notes, fmt.Sprintf("%s: %s is not carried over", group, key))
+			if !saysNothing(key, fields[key]) {
+				c.Notes = append(c.Notes, fmt.Sprintf("%s: %s is not carried over", group, key))
+			}
 		}
 	}
 }
@@ -155,10 +157,11 @@ func convert[T app | pod](c *Converter, document json.RawMessage, id string, fil
 		fill(w, &definition)
 	}
 	for _, problem := range unread {
-		if field, unknown := strings.CutPrefix(problem.Error(), "unknown field "); unknown {
-			w.note("%s is not carried over", strings.Trim(field, `"`))
-		} else {
+		field, unknown := strings.CutPrefix(problem.Error(), "unknown field ")
+		if field = strings.Trim(field, `"`); !unknown {
 			w.invalid("%v", problem)
+		} else if !saysNothing(field, valueAt(document, field)) {
+			w.note("%s is not carried over", field)
 		}
 	}
 	if len(unread) >= maxUnknown {

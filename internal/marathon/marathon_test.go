@@ -5,7 +5,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	. "github.com/onsi/gomega"
 	"golang.org/x/text/encoding/unicode"
@@ -54,10 +53,10 @@ func TestAGroupIsCarriedOverAndTheRestIsNamed(t *testing.T) {
 	g.Expect(orders.spec.Spread).
 		To(Equal([]berth.SpreadRule{{TopologyKey: corev1.LabelHostname, Max: 1}, {TopologyKey: "rack", Max: 4}}))
 	g.Expect(orders.spec.MaxUnavailable).To(BeEquivalentTo(3))
-	g.Expect(orders.spec.Residency.ReplaceAfter.Duration).To(Equal(10 * time.Minute))
+	g.Expect(orders.spec.Residency).To(BeZero())
 	g.Expect(orders.notes).To(ConsistOf(
 		ContainSubstring("container.docker.parameters"), ContainSubstring("healthChecks[1]"), ContainSubstring("TOKEN"),
-		ContainSubstring("r[0-9]"), ContainSubstring("not valid RE2"),
+		ContainSubstring("r[0-9]"), ContainSubstring("not valid RE2"), ContainSubstring("RELAUNCH_AFTER_TIMEOUT"),
 	))
 
 	reader := index.pod().Containers[1]
@@ -107,11 +106,10 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		"{\"id\": \"caf\xe9\"}":     "not UTF-8",
 		strings.Repeat(" ", 17<<20): "larger than 16 MiB",
 		strings.Repeat("[", 99) + strings.Repeat("]", 99): "nested",
-		`{"cmd": "x"}`:                         `no "id"`,
-		`{"id": "a", "cmd": "x", "cpus": "1"}`: "cpus",
-		`{"id": "a", "cmd": "x", "cmd": "y"}`:  "duplicate field",
+		`{"cmd": "x"}`:                        `no "id"`,
+		`{"id": "a", "cmd": "x", "cmd": "y"}`: "duplicate field",
 
-		`{"id": "a", "cmd": "x", "cpus": "n/a"}`:   "cpus must be a number, not this string",
+		`{"id": "a", "cmd": "x", "cpus": "n/a"}`:   "cpus must be a number, not this \"n/a\"",
 		`{"id": "a", "cmd": "x", "ports": [80.5]}`: "ports must be a whole number",
 
 		`{"apiVersion": "v1", "kind": "Pod"}`:                                                      "Kubernetes manifest",
@@ -126,4 +124,48 @@ func TestBadInputNamesItsCause(t *testing.T) {
 			t.Errorf("%.60q: got %v, want %q", input, err, cause)
 		}
 	}
+}
+
+func TestNumbersAsMarathonTookThem(t *testing.T) {
+	g := NewWithT(t)
+	manifests := func(ten string) []byte {
+		c, err := converted([]byte(strings.ReplaceAll(`{"id": "a", "cmd": "x", "instances": N, "cpus": N, "ports": [N],
+			"taskKillGracePeriodSeconds": N, "healthChecks": [{"intervalSeconds": N, "delaySeconds": N}],
+			"container": {"volumes": [{"containerPath": "d", "persistent": {"size": N}}]}}`, "N", ten)))
+		g.Expect(err).NotTo(HaveOccurred())
+		text, err := c.Manifests(false)
+		g.Expect(err).NotTo(HaveOccurred())
+		return text
+	}
+	g.Expect(manifests("10")).To(ContainSubstring("initialDelaySeconds: 10"))
+	for _, ten := range []string{"10.0", `"10"`, `"10.0"`, "1e1"} {
+		g.Expect(manifests(ten)).To(Equal(manifests("10")), ten)
+	}
+}
+
+func TestAPodsEndpointsAndDelay(t *testing.T) {
+	g := NewWithT(t)
+	c, err := converted([]byte(`{"id": "a", "containers": [{"name": "c", "healthCheck": {"tcp": {"endpoint": "web-ui"}},
+		"endpoints": [{"name": "web-ui", "containerPort": 80, "protocol": ["http", "tcp"]}]}]}`))
+	g.Expect(err).NotTo(HaveOccurred())
+	container := c.workloads[0].pod().Containers[0]
+	g.Expect(container.Env).To(ContainElement(corev1.EnvVar{Name: "ENDPOINT_WEB_UI", Value: "80"}))
+	g.Expect(container.Ports).To(ConsistOf(HaveField("Protocol", corev1.ProtocolTCP)))
+	g.Expect(container.StartupProbe.InitialDelaySeconds).To(BeEquivalentTo(15))
+}
+
+func TestOnlyChoicesAreNamed(t *testing.T) {
+	g := NewWithT(t)
+	export := `{"id": "/", "version": "2020", "dependencies": [], "apps": [{"id": "a", "cmd": "x", "executor": "",
+		"backoffSeconds": 1.0, "backoffFactor": 1.15, "maxLaunchDelaySeconds": 300, "requirePorts": false, "fetch": [ ],
+		"killSelection": "YOUNGEST_FIRST", "unreachableStrategy": "disabled", "tasksRunning": 3, "secrets": {},
+		"healthChecks": [{"ignoreHttp1xx": false}], "networks": [{"mode": "host"}],
+		"residency": {"relaunchEscalationTimeoutSeconds": 3600, "taskLostBehavior": "WAIT_FOREVER"},
+		"container": {"volumes": [{"containerPath": "d", "persistent": {"size": 1}}]}}]}`
+	c, err := converted([]byte(export))
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(c.Notes).To(BeEmpty())
+	c, err = converted([]byte(strings.NewReplacer("1.15", "2", "false}", "true}").Replace(export)))
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(c.Notes).To(ConsistOf(ContainSubstring("backoffFactor"), ContainSubstring("healthChecks[0].ignoreHttp1xx")))
 }

@@ -24,7 +24,7 @@ func (w *workload) fromPod(p *pod) {
 	if len(p.Containers) == 0 {
 		w.invalid("it has no containers")
 	}
-	endpoints := map[string]int32{}
+	endpoints := map[string]whole{}
 	for i := range p.Containers {
 		w.podContainer(p, &p.Containers[i], volumes, endpoints)
 	}
@@ -33,6 +33,7 @@ func (w *workload) fromPod(p *pod) {
 		// Every container is told of every endpoint, and its own variables come last.
 		for _, other := range p.Containers {
 			for _, e := range other.Endpoints {
+				setPort(c, "ENDPOINT_", e.Name, endpoints[e.Name])
 				setPort(c, "EP_HOST_", e.Name, endpoints[e.Name])
 				setPort(c, "EP_CONTAINER_", e.Name, endpoints[e.Name])
 			}
@@ -43,7 +44,7 @@ func (w *workload) fromPod(p *pod) {
 	}
 	placement := p.Scheduling.Placement
 	w.labels(p.Labels)
-	w.scheduling(p.Scaling.Instances, p.Scheduling.Upgrade, placement.Roles, p.Scheduling.Unreachable, p.Networks)
+	w.scheduling(p.Scaling.Instances, p.Scheduling.Upgrade, placement.Roles, p.Scheduling.Unreachable)
 	for _, c := range placement.Constraints {
 		w.constraint([]word{c.Field, c.Operator, c.Value})
 	}
@@ -56,7 +57,7 @@ func (command podCommand) argv() []string {
 	return literals(command.Command.Argv)
 }
 
-func (w *workload) podContainer(p *pod, from *podContainer, volumes map[string]string, endpoints map[string]int32) {
+func (w *workload) podContainer(p *pod, from *podContainer, volumes map[string]string, endpoints map[string]whole) {
 	c := w.container(dnsLabel(from.Name), from.Image.ID, from.Image.ForcePull, from.Resources)
 	taken := slices.ContainsFunc(w.pod().Containers, func(other corev1.Container) bool { return other.Name == c.Name })
 	if c.Name == "" || len(c.Name) > 63 || taken {
@@ -80,13 +81,13 @@ func (w *workload) podContainer(p *pod, from *podContainer, volumes map[string]s
 		w.mount(c, volumes[m.Name], m.MountPath, m.ReadOnly)
 	}
 	if grace := from.Lifecycle.KillGrace; grace != nil {
-		longest := max(ptr.Deref(w.pod().TerminationGracePeriodSeconds, 0), int64(math.Ceil(*grace)))
+		longest := max(ptr.Deref(w.pod().TerminationGracePeriodSeconds, 0), int64(math.Ceil(float64(*grace))))
 		w.pod().TerminationGracePeriodSeconds = &longest
 	}
 	w.pod().Containers = append(w.pod().Containers, *c)
 }
 
-func (w *workload) podCheck(c *corev1.Container, check *podHealthCheck, endpoints map[string]int32) {
+func (w *workload) podCheck(c *corev1.Container, check *podHealthCheck, endpoints map[string]whole) {
 	switch {
 	case check == nil:
 	case check.Exec != nil && len(check.Exec.argv()) > 0:

@@ -16,9 +16,9 @@ type app struct {
 	User            string              `json:"user"`
 	Env             map[string]envValue `json:"env"`
 	Labels          map[string]string   `json:"labels"`
-	Instances       *float64            `json:"instances"`
+	Instances       *number             `json:"instances"`
 	Container       appContainer        `json:"container"`
-	Ports           []int32             `json:"ports"`
+	Ports           []whole             `json:"ports"`
 	PortDefinitions []portDefinition    `json:"portDefinitions"`
 	Networks        []network           `json:"networks"`
 	HealthChecks    []healthCheck       `json:"healthChecks"`
@@ -27,14 +27,14 @@ type app struct {
 	UpgradeStrategy *upgrade            `json:"upgradeStrategy"`
 	Unreachable     json.RawMessage     `json:"unreachableStrategy"`
 	Roles           []string            `json:"acceptedResourceRoles"`
-	KillGrace       *int64              `json:"taskKillGracePeriodSeconds"`
+	KillGrace       *whole              `json:"taskKillGracePeriodSeconds"`
 }
 
 type resources struct {
-	CPUs *float64 `json:"cpus"`
-	Mem  *float64 `json:"mem"`
-	Disk float64  `json:"disk"`
-	GPUs float64  `json:"gpus"`
+	CPUs *number `json:"cpus"`
+	Mem  *number `json:"mem"`
+	Disk number  `json:"disk"`
+	GPUs number  `json:"gpus"`
 }
 
 type appContainer struct {
@@ -59,56 +59,57 @@ type appVolume struct {
 
 type persistent struct {
 	Type        string   `json:"type"`
-	Size        float64  `json:"size"`
-	MaxSize     *float64 `json:"maxSize"`
+	Size        number   `json:"size"`
+	MaxSize     *number  `json:"maxSize"`
 	ProfileName string   `json:"profileName"`
 	Constraints [][]word `json:"constraints"`
 }
 
 type portDefinition struct {
-	Port     int32  `json:"port"`
+	Port     whole  `json:"port"`
 	Protocol string `json:"protocol"`
 	Name     string `json:"name"`
 }
 
 type portMapping struct {
-	ContainerPort int32  `json:"containerPort"`
-	HostPort      int32  `json:"hostPort"`
+	ContainerPort whole  `json:"containerPort"`
+	HostPort      whole  `json:"hostPort"`
 	Protocol      string `json:"protocol"`
 	Name          string `json:"name"`
 }
 
+// network needs nothing: each pod has an address of its own, whatever the mode.
 type network struct {
 	Mode string `json:"mode"`
 }
 
 type timing struct {
-	Grace       *int32 `json:"gracePeriodSeconds"`
-	Interval    *int32 `json:"intervalSeconds"`
-	Timeout     *int32 `json:"timeoutSeconds"`
-	MaxFailures *int32 `json:"maxConsecutiveFailures"`
-	Delay       int32  `json:"delaySeconds"`
+	Grace       *whole `json:"gracePeriodSeconds"`
+	Interval    *whole `json:"intervalSeconds"`
+	Timeout     *whole `json:"timeoutSeconds"`
+	MaxFailures *whole `json:"maxConsecutiveFailures"`
+	Delay       *whole `json:"delaySeconds"`
 }
 
 type healthCheck struct {
 	timing
 	Protocol  string `json:"protocol"`
 	Path      string `json:"path"`
-	PortIndex int    `json:"portIndex"`
-	Port      int32  `json:"port"`
+	PortIndex whole  `json:"portIndex"`
+	Port      whole  `json:"port"`
 	Command   struct {
 		Value string `json:"value"`
 	} `json:"command"`
 }
 
 type residency struct {
-	Timeout  *int64 `json:"relaunchEscalationTimeoutSeconds"`
+	Timeout  *whole `json:"relaunchEscalationTimeoutSeconds"`
 	Behavior string `json:"taskLostBehavior"`
 }
 
 type upgrade struct {
-	MinimumHealth *float64 `json:"minimumHealthCapacity"`
-	OverCapacity  float64  `json:"maximumOverCapacity"`
+	MinimumHealth *number `json:"minimumHealthCapacity"`
+	OverCapacity  number  `json:"maximumOverCapacity"`
 }
 
 type pod struct {
@@ -124,8 +125,8 @@ type pod struct {
 		Persistent *persistent `json:"persistent"`
 	} `json:"volumes"`
 	Scaling struct {
-		Kind      string   `json:"kind"`
-		Instances *float64 `json:"instances"`
+		Kind      string  `json:"kind"`
+		Instances *number `json:"instances"`
 	} `json:"scaling"`
 	Scheduling struct {
 		Upgrade     *upgrade        `json:"upgrade"`
@@ -161,8 +162,8 @@ type podContainer struct {
 	} `json:"image"`
 	Endpoints []struct {
 		Name          string   `json:"name"`
-		ContainerPort int32    `json:"containerPort"`
-		HostPort      int32    `json:"hostPort"`
+		ContainerPort whole    `json:"containerPort"`
+		HostPort      whole    `json:"hostPort"`
 		Protocol      []string `json:"protocol"`
 	} `json:"endpoints"`
 	VolumeMounts []struct {
@@ -172,7 +173,7 @@ type podContainer struct {
 	} `json:"volumeMounts"`
 	HealthCheck *podHealthCheck `json:"healthCheck"`
 	Lifecycle   struct {
-		KillGrace *float64 `json:"killGracePeriodSeconds"`
+		KillGrace *number `json:"killGracePeriodSeconds"`
 	} `json:"lifecycle"`
 }
 

@@ -1,7 +1,6 @@
 package marathon
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -10,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,7 +27,7 @@ type workload struct {
 	spec     berth.StatefulTaskSpec
 	notes    []string
 	problems []error
-	nextPort int32
+	nextPort whole
 }
 
 func newWorkload(id string, o Options) *workload {
@@ -63,10 +61,8 @@ func (w *workload) pod() *corev1.PodSpec { return &w.spec.Template.Spec }
 func (w *workload) resident() bool       { return len(w.spec.Volumes) > 0 }
 
 // scheduling carries over what apps and pods share. It comes after the volumes.
-func (w *workload) scheduling(
-	instances *float64, strategy *upgrade, roles []string, unreachable json.RawMessage, networks []network,
-) {
-	n := ptr.Deref(instances, 1)
+func (w *workload) scheduling(instances *number, strategy *upgrade, roles []string, unreachable json.RawMessage) {
+	n := float64(ptr.Deref(instances, 1))
 	if n < 0 || n > berth.MaxReplicas || n != math.Trunc(n) {
 		w.invalid("instances must be a whole number from 0 to %d", berth.MaxReplicas)
 	}
@@ -74,7 +70,7 @@ func (w *workload) scheduling(
 	if strategy == nil {
 		strategy = &upgrade{}
 	}
-	health := ptr.Deref(strategy.MinimumHealth, 0.5)
+	health := float64(ptr.Deref(strategy.MinimumHealth, 0.5))
 	if health < 0 || health > 1 {
 		w.invalid("minimumHealthCapacity must be from 0 to 1")
 	}
@@ -84,7 +80,7 @@ func (w *workload) scheduling(
 	switch {
 	case w.resident() && strategy.OverCapacity != 0:
 		w.invalid("maximumOverCapacity is %v, and must be 0 with persistent volumes", strategy.OverCapacity)
-	case strategy.OverCapacity != 0:
+	case strategy.OverCapacity != 0 && strategy.OverCapacity != 1:
 		w.note("maximumOverCapacity is not carried over")
 	}
 	switch {
@@ -93,13 +89,12 @@ func (w *workload) scheduling(
 	case otherRoles:
 		w.note("acceptedResourceRoles is not carried over")
 	}
-	if len(unreachable) > 0 && (!w.resident() || !bytes.Equal(unreachable, []byte(`"disabled"`))) {
-		w.note("unreachableStrategy is not carried over")
+	asDefault := saysNothing("unreachableStrategy", unreachable)
+	if w.resident() {
+		asDefault = string(unreachable) == `"disabled"` || string(unreachable) == "null"
 	}
-	for i, net := range networks {
-		if net.Mode == "host" {
-			w.note("networks[%d].mode host is not carried over: each pod has an address of its own", i)
-		}
+	if len(unreachable) > 0 && !asDefault {
+		w.note("unreachableStrategy is not carried over")
 	}
 	if !w.resident() {
 		w.note("it has no persistent volume, so it becomes a Deployment")
@@ -112,15 +107,12 @@ func (w *workload) residency(r *residency) {
 	case !w.resident():
 		w.note("residency is not carried over")
 	case r.Behavior == "RELAUNCH_AFTER_TIMEOUT":
-		seconds := ptr.Deref(r.Timeout, 3600)
-		if seconds < 1 || seconds > 1e9 {
-			w.invalid("relaunchEscalationTimeoutSeconds must be from 1 to 1000000000")
-		}
-		after := &metav1.Duration{Duration: time.Duration(seconds) * time.Second}
-		w.spec.Residency = berth.Residency{OnLoss: berth.OnLossReplace, ReplaceAfter: after}
+		// No release of Marathon acted on it, so no user has seen it give up data.
+		w.note("RELAUNCH_AFTER_TIMEOUT is not carried over: Marathon only stored it, and waited for the data. " +
+			"To give a lost instance fresh volumes, set residency.onLoss: Replace")
 	case r.Behavior != "" && r.Behavior != "WAIT_FOREVER":
 		w.invalid("taskLostBehavior %q is neither WAIT_FOREVER nor RELAUNCH_AFTER_TIMEOUT", r.Behavior)
-	case r.Timeout != nil:
+	case ptr.Deref(r.Timeout, 3600) != 3600:
 		w.note("residency.relaunchEscalationTimeoutSeconds is not carried over: the instance waits for its data")
 	}
 }

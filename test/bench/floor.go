@@ -43,7 +43,7 @@ type (
 
 func (c floorClaims) Reconcile(ctx context.Context, claim *corev1.PersistentVolumeClaim) (ctrl.Result, error) {
 	var node corev1.Node
-	if claims.Pool(claim) != floorClass || claim.Spec.VolumeName != "" || claims.SelectedNode(claim) == "" {
+	if claims.Class(claim) != floorClass || claim.Spec.VolumeName != "" || claims.SelectedNode(claim) == "" {
 		return ctrl.Result{}, nil
 	}
 	if err := c.Get(ctx, client.ObjectKey{Name: claims.SelectedNode(claim)}, &node); err != nil {

@@ -11,12 +11,17 @@ import (
 )
 
 func render(settings ...string) (string, error) {
-	args := []string{"template", "berth", tools.In("charts", "berth"), "--kube-version=1.34.0", "--set=crds.install=false"}
+	var args []string
 	for _, setting := range settings {
 		args = append(args, "--set", setting)
 	}
+	return template(args...)
+}
+
+func template(more ...string) (string, error) {
+	args := []string{"template", "berth", tools.In("charts", "berth"), "--kube-version=1.34.0", "--set=crds.install=false"}
 	tools.Need("helm")
-	out, err := exec.Command(tools.Path("helm"), args...).CombinedOutput()
+	out, err := exec.Command(tools.Path("helm"), append(args, more...)...).CombinedOutput()
 	return string(out), err
 }
 

@@ -151,6 +151,38 @@ var _ = Describe("Loss", func() {
 		k.AwaitVolume(id, berth.VolumeOrphan)
 	})
 
+	It("heals a StatefulSet of three whose node is destroyed, with no command", Label("long"), func() {
+		changePool(func(s *berth.DiskPoolSpec) {
+			s.OnNodeLoss = berth.NodeLoss{Policy: berth.OnLossReplace, After: kit.Span(5 * time.Second)}
+		})
+		set := k.NewStatefulSet("db", 3, k.NewClaim("data", "10Mi"))
+		set.Spec.Template.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
+			MaxSkew: 1, TopologyKey: corev1.LabelHostname, WhenUnsatisfiable: corev1.DoNotSchedule,
+			LabelSelector: set.Spec.Selector,
+		}}
+		k.Make(set)
+		var victim *corev1.Pod
+		for _, name := range []string{"db-0", "db-1", "db-2"} {
+			if in(name, "echo old >/data/note; sync"); k.Pod(name).Spec.NodeName == "node2" {
+				victim = k.Pod(name)
+			}
+		}
+		id, pv := k.VolumeID("data-"+victim.Name), k.PV("data-"+victim.Name)
+
+		// A cloud's node controller deletes the Node of a machine that is gone.
+		k.Must(node2.Stop(ctx))
+		kubectl("delete", "node", "node2", "--wait=false")
+		k.AwaitGone(victim)
+		for _, name := range []string{"db-0", "db-1", "db-2"} {
+			Expect(in(name, "ls /data") == "").To(Equal(name == victim.Name), name)
+		}
+
+		k.Must(node2.Start(ctx))
+		k.Soon(func(g Gomega) { g.Expect(k.Berth("volumes")).To(MatchRegexp(id + ".*Retained")) })
+		Expect(on(node2, "find /mnt /var/lib/berth -path '*/"+id+"/data/note' -exec cat {} +")).To(Equal("old"))
+		k.Remove(pv)
+	})
+
 	It("runbook, lost disk: one of two disks is swapped for a blank one, and only its volume is replaced", func() {
 		t := k.Task("db").On("node2").Volume("data", "10Mi", berth.DiskMount).At("/mnt/nvme2").Volume("wal", "10Mi").Run()
 		in("db-0", "echo old >/data/note; echo kept >/wal/note")

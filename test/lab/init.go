@@ -65,12 +65,18 @@ func spawn(command ...string) error {
 }
 
 func (n *Node) bootScript() string {
-	root := n.path("root")
+	const root = "/run/root"
 	lines := []string{
 		"mount --make-rprivate /", "mount -t proc proc /proc", "mount -t tmpfs run /run", n.mountScript(rootDisk.Name, root),
 	}
 	for _, dir := range []string{"/var/lib", "/var/log", "/mnt"} {
-		lines = append(lines, fmt.Sprintf("mkdir -p %[1]s%[2]s; mount --bind %[1]s%[2]s %[2]s", root, dir))
+		// The lab's state and the tools must stay in sight, should they be in a folder that the node covers.
+		for _, kept := range []string{n.lab.Dir, filepath.Dir(os.Args[2])} {
+			if strings.HasPrefix(kept, dir+"/") {
+				lines = append(lines, fmt.Sprintf("mkdir -p %[1]s%[2]s; mount --bind %[2]s %[1]s%[2]s", root, kept))
+			}
+		}
+		lines = append(lines, fmt.Sprintf("mkdir -p %[1]s%[2]s; mount --rbind %[1]s%[2]s %[2]s", root, dir))
 	}
 	for key, value := range machineWide {
 		const cover = "if [ -e %[1]s ]; then f=$(mktemp -p /run); echo %[2]s >$f; mount --bind $f %[1]s; fi"

@@ -126,7 +126,7 @@ func Pool() cluster.Pool {
 			ObjectMeta: metav1.ObjectMeta{Name: PoolName},
 			Spec:       berth.DiskPoolSpec{Disks: []berth.DiskRule{{Name: "path", Type: berth.DiskPath, Path: "/mnt/p"}}},
 		},
-		Class: &storagev1.StorageClass{Provisioner: berth.Provisioner},
+		Class: &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: PoolName}, Provisioner: berth.Provisioner},
 	}
 }
 

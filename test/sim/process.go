@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -93,7 +94,7 @@ func (p *Process) begin() {
 
 func (p *Process) run(life context.Context) error {
 	restConfig := rest.CopyConfig(p.cluster.Config)
-	restConfig.Impersonate = p.user
+	restConfig.Impersonate, restConfig.UserAgent = p.user, p.user.UserName[strings.LastIndex(p.user.UserName, ":")+1:]
 	restConfig.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(req *http.Request) (*http.Response, error) {
 			switch {

@@ -4,20 +4,22 @@ app.kubernetes.io/name: berth
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{/* Takes a list of the root and an object's own labels, which win over commonLabels. */}}
+{{- define "berth.labels" -}}
+{{- merge (dict) (rest . | first | default dict) (first .).Values.commonLabels | toJson }}
+{{- end }}
+
 {{/* Takes a dict of root and component. */}}
 {{- define "berth.metadata" -}}
 name: berth-{{ .component }}
 namespace: {{ .root.Release.Namespace }}
-labels:
-  {{- include "berth.selector" .component | nindent 2 }}
+labels: {{ include "berth.labels" (list .root (include "berth.selector" .component | fromYaml)) }}
 {{- end }}
 
 {{/* What the manager's and the agent's pods share. Each takes a dict of root and component. */}}
 {{- define "berth.podMetadata" -}}
 {{- $values := get .root.Values .component -}}
-labels:
-  {{- include "berth.selector" .component | nindent 2 }}
-  {{- with $values.podLabels }}{{ toYaml . | nindent 2 }}{{ end }}
+labels: {{ include "berth.labels" (list .root (merge (include "berth.selector" .component | fromYaml) $values.podLabels)) }}
 {{- with $values.podAnnotations }}
 annotations: {{- toYaml . | nindent 2 }}
 {{- end }}
@@ -48,4 +50,12 @@ startupProbe: {httpGet: {path: /readyz, port: health}, periodSeconds: 1, failure
 livenessProbe: {httpGet: {path: /healthz, port: health}, timeoutSeconds: 10, failureThreshold: 6}
 terminationMessagePolicy: FallbackToLogsOnError
 resources: {{- (get .root.Values .component).resources | toYaml | nindent 2 }}
+{{- end }}
+
+{{/*
+The agent gives a volume to its pod's user, and measures and erases whatever that user left.
+A move keeps setgid bits and file capabilities, and asks whether a file is open for writing.
+*/}}
+{{- define "berth.capabilities" -}}
+[CHOWN, DAC_OVERRIDE, FOWNER, FSETID, SETFCAP, LEASE{{ if .Values.agent.quota }}, SYS_ADMIN{{ end }}]
 {{- end }}

@@ -6,13 +6,13 @@ metadata: {{- include "berth.metadata" (dict "root" $ "component" .) | nindent 2
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: berth-{{ . }}}
+metadata: {name: berth-{{ . }}, labels: {{ include "berth.labels" (list $) }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-{{ . }}}
 subjects: [{kind: ServiceAccount, name: berth-{{ . }}, namespace: {{ $.Release.Namespace }}}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: berth-{{ . }}, namespace: {{ $.Release.Namespace }}}
+metadata: {name: berth-{{ . }}, namespace: {{ $.Release.Namespace }}, labels: {{ include "berth.labels" (list $) }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-{{ . }}}
 subjects: [{kind: ServiceAccount, name: berth-{{ . }}, namespace: {{ $.Release.Namespace }}}]
 {{- end }}
@@ -21,7 +21,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: berth-view
-  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+  labels: {{ include "berth.labels" (list $ (dict "rbac.authorization.k8s.io/aggregate-to-view" "true")) }}
 rules:
   - apiGroups: [berth.dev]
     resources: [statefultasks, statefultasks/status, statefultasks/scale]
@@ -31,7 +31,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: berth-edit
-  labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true", rbac.authorization.k8s.io/aggregate-to-admin: "true"}
+  labels: {{ include "berth.labels" (list $ (dict "rbac.authorization.k8s.io/aggregate-to-edit" "true" "rbac.authorization.k8s.io/aggregate-to-admin" "true")) }}
 rules:
   - apiGroups: [berth.dev]
     resources: [statefultasks]
@@ -42,14 +42,14 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: berth-metrics-reader}
+metadata: {name: berth-metrics-reader, labels: {{ include "berth.labels" (list $) }}}
 rules:
   - nonResourceURLs: [/metrics]
     verbs: [get]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: berth-agent}
+metadata: {name: berth-agent, labels: {{ include "berth.labels" (list $) }}}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -64,14 +64,14 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: berth-agent}
+metadata: {name: berth-agent, labels: {{ include "berth.labels" (list $) }}}
 spec: {policyName: berth-agent, validationActions: [Deny]}
 ---
 # A plugin from before VolumeOperations writes ledgers whole, without the fields that it does not know.
 # Its forget writes the status first, and is stopped there, before it has deleted anything.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: berth-ledger}
+metadata: {name: berth-ledger, labels: {{ include "berth.labels" (list $) }}}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -108,5 +108,5 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: berth-ledger}
+metadata: {name: berth-ledger, labels: {{ include "berth.labels" (list $) }}}
 spec: {policyName: berth-ledger, validationActions: [Deny]}

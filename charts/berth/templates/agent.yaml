@@ -15,6 +15,9 @@ spec:
       securityContext:
         runAsUser: 0
         runAsGroup: 0
+        {{- with .Values.agent.seLinuxOptions }}
+        seLinuxOptions: {{ toJson . }}
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - {{ include "berth.container" $self | nindent 10 | trim }}
@@ -26,6 +29,9 @@ spec:
             - --namespace=$(POD_NAMESPACE)
             - --copier-address=$(POD_IP)
             - --host-folders={{ join "," .Values.agent.hostFolders }}
+            {{- with .Values.agent.volumeSELinuxLabel }}
+            - {{ printf "--selinux-label=%s" . | quote }}
+            {{- end }}
             {{- range .Values.agent.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -40,9 +46,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              # To give a volume to its pod's user, and to measure and erase whatever that user left.
-              # A move keeps setgid bits and file capabilities, and asks whether a file is open for writing.
-              add: [CHOWN, DAC_OVERRIDE, FOWNER, FSETID, SETFCAP, LEASE{{ if .Values.agent.quota }}, SYS_ADMIN{{ end }}]
+              add: {{ include "berth.capabilities" . }}
           volumeMounts:
             {{- range $i, $folder := .Values.agent.hostFolders }}
             - {name: host-{{ $i }}, mountPath: {{ printf "/host%s" $folder | quote }}, mountPropagation: HostToContainer}

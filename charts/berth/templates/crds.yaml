@@ -2,6 +2,7 @@
 {{- range $path, $_ := .Files.Glob "files/crd/*.yaml" }}
 {{- $crd := $.Files.Get $path | fromYaml }}
 {{- $_ := set $crd.metadata.annotations "helm.sh/resource-policy" "keep" }}
+{{- $_ := set $crd.metadata "labels" $.Values.commonLabels }}
 ---
 {{ toYaml $crd }}
 {{- end }}

@@ -18,14 +18,22 @@ spec:
             matchLabels: {{- include "berth.selector" "manager" | nindent 14 }}
       securityContext:
         runAsNonRoot: true
+        {{- if not .Values.openshift.enabled }}
         runAsUser: 65532
         runAsGroup: 65532
+        {{- end }}
+        {{- with .Values.manager.seLinuxOptions }}
+        seLinuxOptions: {{ toJson . }}
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - {{ include "berth.container" $self | nindent 10 | trim }}
           args:
             - manager
             - --namespace=$(POD_NAMESPACE)
+            {{- range $key, $value := .Values.commonLabels }}
+            - {{ printf "--labels=%s=%s" $key $value | quote }}
+            {{- end }}
             {{- range .Values.manager.extraArgs }}
             - {{ quote . }}
             {{- end }}

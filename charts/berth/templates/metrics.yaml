@@ -10,7 +10,7 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-metadata: {name: berth, namespace: {{ $.Release.Namespace }}, labels: {{ toJson .labels }}}
+metadata: {name: berth, namespace: {{ $.Release.Namespace }}, labels: {{ include "berth.labels" (list $ .labels) }}}
 spec:
   selector:
     matchLabels: {{- include "berth.selector" "metrics" | nindent 6 }}
@@ -28,14 +28,14 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-metadata: {name: berth, namespace: {{ .Release.Namespace }}, labels: {{ toJson .Values.metrics.alerts.labels }}}
+metadata: {name: berth, namespace: {{ .Release.Namespace }}, labels: {{ include "berth.labels" (list $ .Values.metrics.alerts.labels) }}}
 spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
 {{- if .Values.metrics.dashboard.enabled }}
 ---
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: berth-dashboard, namespace: {{ .Release.Namespace }}, labels: {{ toJson .Values.metrics.dashboard.labels }}}
+metadata: {name: berth-dashboard, namespace: {{ .Release.Namespace }}, labels: {{ include "berth.labels" (list $ .Values.metrics.dashboard.labels) }}}
 data:
   berth.json: {{ .Files.Get "files/dashboard.json" | toJson }}
 {{- end }}

@@ -4,6 +4,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: berth-moving-claim
+  labels: {{ include "berth.labels" (list $) }}
   annotations: {helm.sh/resource-policy: keep}
 spec:
   failurePolicy: Fail
@@ -20,6 +21,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: berth-moving-claim
+  labels: {{ include "berth.labels" (list $) }}
   annotations: {helm.sh/resource-policy: keep}
 spec: {policyName: berth-moving-claim, validationActions: [Deny]}
 {{- if .Values.networkPolicy.enabled }}

@@ -6,6 +6,7 @@ apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotClass
 metadata:
   name: {{ quote .name }}
+  labels: {{ include "berth.labels" (list $) }}
   {{- if .default }}
   annotations: {snapshot.storage.kubernetes.io/is-default-class: "true"}
   {{- end }}
@@ -21,7 +22,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: berth-snapshot-view
-  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+  labels: {{ include "berth.labels" (list $ (dict "rbac.authorization.k8s.io/aggregate-to-view" "true")) }}
 rules:
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots]
@@ -31,7 +32,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: berth-snapshot-edit
-  labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true", rbac.authorization.k8s.io/aggregate-to-admin: "true"}
+  labels: {{ include "berth.labels" (list $ (dict "rbac.authorization.k8s.io/aggregate-to-edit" "true" "rbac.authorization.k8s.io/aggregate-to-admin" "true")) }}
 rules:
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots]
@@ -41,7 +42,7 @@ rules:
 # backup tools give up on the first error that they see.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: berth-snapshot}
+metadata: {name: berth-snapshot, labels: {{ include "berth.labels" (list $) }}}
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -56,6 +57,6 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: berth-snapshot}
+metadata: {name: berth-snapshot, labels: {{ include "berth.labels" (list $) }}}
 spec: {policyName: berth-snapshot, validationActions: [Deny]}
 {{- end }}

@@ -45,8 +45,8 @@ var forCopies = []string{
 	berth.AnnotationRollbacks, berth.AnnotationRollbackStatus,
 }
 
-// Pool is the name of the claim's StorageClass.
-func Pool(c *corev1.PersistentVolumeClaim) string { return volume.GetPersistentVolumeClaimClass(c) }
+// Class is the name of the claim's StorageClass.
+func Class(c *corev1.PersistentVolumeClaim) string { return volume.GetPersistentVolumeClaimClass(c) }
 
 // SelectedNode is the node that the scheduler chose for the claim, if any.
 func SelectedNode(c *corev1.PersistentVolumeClaim) string {
@@ -223,7 +223,7 @@ var sizeWithUnit = regexp.MustCompile(`^[0-9.]{1,24}([KMGTP]i|[kMGTP])$`)
 // SameRequest reports whether two claims ask for the same.
 func SameRequest(a, b *corev1.PersistentVolumeClaim) bool {
 	differs := func(key string) bool { return a.Annotations[key] != b.Annotations[key] }
-	return Pool(a) == Pool(b) && Bytes(a) == Bytes(b) && slices.Equal(a.Spec.AccessModes, b.Spec.AccessModes) &&
+	return Class(a) == Class(b) && Bytes(a) == Bytes(b) && slices.Equal(a.Spec.AccessModes, b.Spec.AccessModes) &&
 		describeSource(a) == describeSource(b) && !differs(berth.AnnotationConsistency) &&
 		equality.Semantic.DeepEqual(a.Spec.Selector, b.Spec.Selector) &&
 		!slices.ContainsFunc(forDisks, differs)

@@ -26,6 +26,8 @@ type Machine struct {
 	Object *corev1.Node
 	// AgentDown says that the node is ready and its agent is not, so the ledger's status may be old.
 	AgentDown bool
+	// NoAgent says instead that the node is given no agent, and that none has ever reported from there.
+	NoAgent bool
 }
 
 // Volume is what stands behind a claim. Each part is nil while there is none.

@@ -5,9 +5,11 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/placement"
 )
@@ -18,6 +20,8 @@ type Demand struct {
 	// Claims are the pod's claims on Berth's pools, and Volumes what each needs.
 	Claims  []*corev1.PersistentVolumeClaim
 	Volumes []placement.Volume
+	// Classes are those of the claims that have no volume.
+	Classes []*storagev1.StorageClass
 	// Sources holds those of the claims that are clones, by the claim's name.
 	Sources map[string]Source
 	// Node is where its existing volumes are, if it has any.
@@ -36,6 +40,9 @@ func (d *Demand) Refuse(reason, format string, args ...any) {
 		d.Refusal = &placement.Refusal{Reason: reason, Message: fmt.Sprintf(format, args...)}
 	}
 }
+
+// Filter holds what the pod and the classes of its new volumes ask of a node.
+func (d *Demand) Filter() *eligible.Filter { return eligible.For(&d.Pod.Spec).Within(d.Classes...) }
 
 // Chosen reports whether the scheduler has written this node on every claim that needs a volume.
 func (d *Demand) Chosen(node string) bool {

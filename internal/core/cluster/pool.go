@@ -1,21 +1,90 @@
 package cluster
 
 import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/classes"
+	"berth.dev/berth/internal/core/placement"
 )
 
-// Pool is a DiskPool with its StorageClass, which may be nil.
+// Pool is a DiskPool with its StorageClasses.
 type Pool struct {
 	*berth.DiskPool
+	// Class has the pool's name, and may be nil.
 	Class *storagev1.StorageClass
+	// Others name the pool in a parameter.
+	Others []*storagev1.StorageClass
 }
 
 // Ours reports whether a StorageClass is one that Berth serves.
 func Ours(class *storagev1.StorageClass) bool {
 	return class != nil && class.Provisioner == berth.Provisioner
+}
+
+// PoolOf finds the pool that a claim's class draws on.
+func PoolOf(pools map[string]Pool, c *corev1.PersistentVolumeClaim) (Pool, bool) {
+	for _, pool := range pools {
+		if pool.ClassOf(c) != nil {
+			return pool, true
+		}
+	}
+	return Pool{}, false
+}
+
+// Classes lists those that draw on the pool.
+func (p Pool) Classes() []*storagev1.StorageClass {
+	if !Ours(p.Class) || p.NameTaken() {
+		return p.Others
+	}
+	return append(slices.Clip(p.Others), p.Class)
+}
+
+// ClassOf returns a claim's class if that draws on the pool, and otherwise nil.
+func (p Pool) ClassOf(c *corev1.PersistentVolumeClaim) *storagev1.StorageClass {
+	for _, class := range p.Classes() {
+		if class.Name == claims.Class(c) {
+			return class
+		}
+	}
+	return nil
+}
+
+// Request reads what a claim needs, its class's defaults included. The name is that of the pod's volume.
+func (p Pool) Request(c *corev1.PersistentVolumeClaim, name string) (placement.Volume, error) {
+	class := p.ClassOf(c)
+	request := placement.Volume{Name: name}
+	whole, err := classes.WithDefaults(c, class)
+	if err == nil {
+		request, err = claims.Request(whole, name, p.DiskPool)
+	}
+	if err != nil && classes.Handmade(class) {
+		err = fmt.Errorf("with the parameters of StorageClass %q, %w", class.Name, err)
+	}
+	return request, err
+}
+
+// ReclaimPolicy is that of a claim's new volume. The pool's own class only follows the pool, and may lag.
+func (p Pool) ReclaimPolicy(c *corev1.PersistentVolumeClaim) corev1.PersistentVolumeReclaimPolicy {
+	if class := p.ClassOf(c); classes.Handmade(class) {
+		return ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
+	}
+	return p.Spec.ReclaimPolicy
+}
+
+// HasRetainingClass reports whether an administrator's class gives some of the pool's volumes Retain.
+func (p Pool) HasRetainingClass() bool { return slices.ContainsFunc(p.Classes(), classes.Retains) }
+
+// NameTaken reports whether the class of the pool's name belongs to another provisioner or another pool.
+func (p Pool) NameTaken() bool {
+	return p.Class != nil && (!Ours(p.Class) || (classes.Handmade(p.Class) && classes.Pool(p.Class) != p.Name))
 }
 
 // Closed says why the pool admits nothing; empty if it does.
@@ -27,6 +96,8 @@ func (p Pool) Closed() string {
 		return "has no StorageClass yet"
 	case !Ours(p.Class):
 		return "has the name of another provisioner's StorageClass"
+	case p.NameTaken():
+		return "has the name of another pool's StorageClass"
 	default:
 		return ""
 	}

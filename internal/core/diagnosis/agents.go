@@ -67,6 +67,17 @@ func AgentOutages(before Outages, nodes []*corev1.Node, pods []*corev1.Pod, now 
 	return outages
 }
 
+// Agentless reports whether the DaemonSet has passed over a node: there are agents, and none is there.
+func Agentless(pods []*corev1.Pod) func(node string) bool {
+	served := map[string]bool{}
+	for _, pod := range pods {
+		if pod.Labels[LabelComponent] == "agent" && pod.Spec.NodeName != "" {
+			served[pod.Spec.NodeName] = true
+		}
+	}
+	return func(node string) bool { return len(served) > 0 && !served[node] }
+}
+
 func podCondition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
 	for _, c := range pod.Status.Conditions {
 		if c.Type == kind {

@@ -73,3 +73,9 @@ func OfGrowth(v cluster.Volume) *Answer {
 			then("It grows by itself when there is room; or lower the request.")
 	}
 }
+
+// BeyondDisk reports whether a claim asks for more than its volume's disk could ever give.
+func BeyondDisk(v cluster.Volume) bool {
+	_, err := v.Grow(v.Reservation, claims.Bytes(v.Claim))
+	return errors.Is(err, inventory.ErrBeyondDisk)
+}

@@ -3,12 +3,16 @@ package eligible
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/component-helpers/resource"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"berth.dev/berth/internal/core/classes"
 )
 
 // Lost reports whether a node is gone or not ready.
@@ -29,6 +33,8 @@ type Filter struct {
 	affinity    nodeaffinity.RequiredNodeAffinity
 	tolerations []corev1.Toleration
 	requests    corev1.ResourceList
+	classes     []*storagev1.StorageClass
+	anyTaint    bool
 }
 
 // For reads a pod's demands.
@@ -41,9 +47,24 @@ func For(spec *corev1.PodSpec) *Filter {
 	}
 }
 
-// Selects reports whether the pod's node selector and affinity allow the node.
+// Within returns a filter that also keeps to the allowedTopologies of some classes.
+func (f *Filter) Within(more ...*storagev1.StorageClass) *Filter {
+	narrower := *f
+	narrower.classes = slices.Concat(f.classes, more)
+	return &narrower
+}
+
+// Tolerant returns a filter that minds no taint. A cordon still bars a node.
+func (f *Filter) Tolerant() *Filter {
+	tolerant := *f
+	tolerant.anyTaint = true
+	return &tolerant
+}
+
+// Selects reports whether the pod's node selector and affinity, and its classes, allow the node.
 func (f *Filter) Selects(node *corev1.Node) bool {
-	if node == nil {
+	rulesOut := func(class *storagev1.StorageClass) bool { return !classes.Allows(class, node.Labels) }
+	if node == nil || slices.ContainsFunc(f.classes, rulesOut) {
 		return false
 	}
 	match, err := f.affinity.Match(node)
@@ -62,7 +83,7 @@ func (f *Filter) Barred(node *corev1.Node) string {
 	}
 	hard := func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }
 	taint, found := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), node.Spec.Taints, f.tolerations, hard, true)
-	if found {
+	if found && !f.anyTaint {
 		return "has the taint " + taint.Key
 	}
 	return ""

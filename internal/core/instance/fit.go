@@ -48,6 +48,9 @@ func (d *decider) filterFor(rev *Revision) *eligible.Filter {
 		d.need(ReadAdmitted)
 		filter = cmp.Or(d.Admitted, filter)
 	}
+	for _, v := range d.spec.Volumes {
+		filter = filter.Within(d.Pools[v.Pool].Class)
+	}
 	d.room.filters[rev] = filter
 	return filter
 }

@@ -7,7 +7,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
-	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/inventory"
@@ -63,7 +62,7 @@ func (d *decider) growsByMoving(v cluster.Volume, spec *berth.TaskVolume) bool {
 	if pool.DiskPool == nil || pool.Spec.Growth != berth.GrowthMove || rev == nil {
 		return false
 	}
-	request, err := claims.Request(v.Claim, spec.Name, pool.DiskPool)
+	request, err := pool.Request(v.Claim, spec.Name)
 	request.Bytes = max(request.Bytes, new(spec.Size.DeepCopy()).Value())
 	nodes := cluster.Candidates(d.machines(), d.filterFor(rev), "")
 	_, refusal := cluster.Fit(nodes, []placement.Volume{request})

@@ -74,6 +74,13 @@ func Predict(w *World, now time.Time) (p Prediction) {
 	return p
 }
 
+// Requests lists what a new instance asks of the disks. It is empty if that cannot be said.
+func Requests(t *berth.StatefulTask, pools map[string]cluster.Pool, now time.Time) []placement.Volume {
+	d, rev := supposing(&World{Task: t, Pools: pools, Has: ReadFleet}, now)
+	volumes, _ := d.requests(rev, nil)
+	return volumes
+}
+
 // suppose puts an instance on the first node that fits.
 func (d *decider) suppose(in *instance, f *fit) {
 	in.Node = f.nodes[0].Name

@@ -9,6 +9,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/placement"
@@ -55,11 +56,14 @@ func (d *decider) request(spec berth.TaskVolume) (placement.Volume, *diagnosis.C
 			"there is no DiskPool %q; see kubectl get diskpools", spec.Pool)
 	case pool.Closed() != "":
 		return none, diagnosis.Because(berth.ReasonPoolNotReady, "its pool %s", pool.Closed())
+	case classes.Handmade(pool.Class) && classes.Immediate(pool.Class):
+		return none, diagnosis.Because(berth.ReasonPoolNotReady,
+			"StorageClass %q binds at once, and a task needs WaitForFirstConsumer", spec.Pool)
 	case pool.Discovering() && !d.Alarm.Due(pool.CreationTimestamp.Add(firstScan)):
 		return none, diagnosis.Because(berth.ReasonPoolNotReady, "pool %q is still finding its disks", spec.Pool)
 	}
 	claim := claims.New(d.Task.Namespace, claims.Instance{Task: d.Task.Name}, spec)
-	request, err := claims.Request(claim, spec.Name, pool.DiskPool)
+	request, err := pool.Request(claim, spec.Name)
 	if err = cmp.Or(err, claims.CheckMetadata(spec.ClaimMetadata)); err != nil {
 		return none, &diagnosis.Cause{Reason: berth.ReasonInvalidSpec, Message: err.Error()}
 	}
@@ -76,11 +80,11 @@ func (d *decider) ephemeralRequests(rev *Revision, most int) (volumes []placemen
 		}
 		template := v.Ephemeral.VolumeClaimTemplate
 		claim := &corev1.PersistentVolumeClaim{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-		pool, exists := d.Pools[claims.Pool(claim)]
+		pool, exists := cluster.PoolOf(d.Pools, claim)
 		if !exists || pool.Closed() != "" {
 			continue
 		}
-		if request, err := claims.Request(claim, v.Name, pool.DiskPool); err == nil {
+		if request, err := pool.Request(claim, v.Name); err == nil {
 			volumes = append(volumes, request)
 		}
 	}

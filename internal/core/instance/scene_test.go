@@ -65,7 +65,9 @@ func newScene(t testing.TB) *scene {
 		Nodes:     map[string]*corev1.Node{},
 		Revisions: map[string]*Revision{},
 		Pools: map[string]cluster.Pool{
-			"pool": {DiskPool: pool, Class: &storagev1.StorageClass{Provisioner: berth.Provisioner}},
+			"pool": {DiskPool: pool, Class: &storagev1.StorageClass{
+				ObjectMeta: metav1.ObjectMeta{Name: "pool"}, Provisioner: berth.Provisioner,
+			}},
 		},
 	}
 	s.addVolume("data", "10Mi")

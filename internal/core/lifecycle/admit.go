@@ -11,7 +11,6 @@ import (
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/placement"
 )
@@ -28,7 +27,7 @@ func (p *planner) admit() {
 			p.alarm.Due(p.alarm.Now.Add(lookAgain))
 		}
 		// selected-node outlives the pod that it was written for, so the present pod is checked too.
-		if demand.Refusal != nil || !demand.Chosen(p.Name) || !eligible.For(&demand.Pod.Spec).Selects(p.Node) {
+		if demand.Refusal != nil || !demand.Chosen(p.Name) || !demand.Filter().Selects(p.Node) {
 			continue
 		}
 		if inv == nil {
@@ -76,7 +75,7 @@ func (p *planner) reservation(demand *cluster.Demand, g placement.Grant, disk *p
 		ID: p.newID(), Since: p.now(), Pool: v.Pool, Disk: disk.ID, Path: disk.Path, Bytes: g.Bytes,
 		Claim:           claims.Ref(c),
 		Owner:           claims.Owner(demand.Pod, v.Name),
-		ReclaimPolicy:   p.Pools[v.Pool].Spec.ReclaimPolicy,
+		ReclaimPolicy:   p.Pools[v.Pool].ReclaimPolicy(c),
 		Ephemeral:       claims.Ephemeral(demand.Pod, c),
 		Revocable:       v.Revocable,
 		Fill:            demand.Sources[c.Name].Fill(),
@@ -116,7 +115,8 @@ func (p *planner) grow() {
 				p.tellClaim(r, corev1.EventTypeNormal, berth.ReasonGrown, "the volume has grown to "+bytesize.Down(granted))
 			}
 		}
-		if min(pv.Spec.Capacity.Storage().Value(), c.Status.Capacity.Storage().Value()) < r.Bytes {
+		behind := min(pv.Spec.Capacity.Storage().Value(), c.Status.Capacity.Storage().Value()) < r.Bytes
+		if behind || (claims.WaitsToGrow(c) && claims.Bytes(c) <= r.Bytes) {
 			p.plan.Resize = append(p.plan.Resize, Resize{pv, c, r.Bytes})
 		}
 	}

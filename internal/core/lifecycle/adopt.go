@@ -55,7 +55,7 @@ func (p *planner) readopt(r *berth.Reservation, pv *corev1.PersistentVolume) {
 func (p *planner) adopted(pv *corev1.PersistentVolume) berth.Reservation {
 	at, _ := volumes.Locate(pv)
 	r := berth.Reservation{
-		ID: at.ID, Since: p.now(), Pool: pv.Spec.StorageClassName, Disk: at.Disk, Path: at.Path, PV: pv.UID,
+		ID: at.ID, Since: p.now(), Pool: volumes.Pool(pv), Disk: at.Disk, Path: at.Path, PV: pv.UID,
 		Bytes:         pv.Spec.Capacity.Storage().Value(),
 		Claim:         claims.Ref(p.Claims[ClaimOf(pv).UID]),
 		ReclaimPolicy: pv.Spec.PersistentVolumeReclaimPolicy,

@@ -17,7 +17,8 @@ func (p *planner) populate() {
 			continue
 		}
 		i := slices.IndexFunc(p.Primes, func(prime cluster.Prime) bool {
-			return claims.Populates(prime.Claim) == r.Claim.UID && claims.Pool(prime.Claim) == r.Pool
+			c := p.Claims[r.Claim.UID]
+			return c != nil && claims.Populates(prime.Claim) == c.UID && claims.Class(prime.Claim) == claims.Class(c)
 		})
 		if p.withdrawn(r) {
 			p.undo([]*berth.Reservation{r}, Manager, berth.CauseWithdrawn, "")

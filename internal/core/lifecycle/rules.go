@@ -38,7 +38,7 @@ func (w *World) rules(present []berth.LedgerRule) []berth.LedgerRule {
 	for _, pool := range byAge {
 		had := slices.DeleteFunc(slices.Clone(present), func(r berth.LedgerRule) bool { return r.Pool != pool.Name })
 		switch wanted := pools.Rules(pool.DiskPool, w.Node.Labels); {
-		case pool.Class != nil && !cluster.Ours(pool.Class), len(had)+len(wanted) == 0:
+		case pool.NameTaken(), len(had)+len(wanted) == 0:
 		case pools.Validate(pool.DiskPool) == nil:
 			rules = append(rules, wanted...)
 		default:

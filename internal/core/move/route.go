@@ -14,6 +14,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/copies"
 	"berth.dev/berth/internal/core/eligible"
@@ -148,7 +149,7 @@ func (c *Cluster) routeTo(to cluster.Machine, ask *berth.MoveOperation, named, a
 	}
 	route.Pods = c.users(refsOf(going)...)
 	for _, v := range going {
-		if err := movable(v); err != nil {
+		if err := cmp.Or(movable(v), c.allowed(v, to)); err != nil {
 			return nil, err
 		}
 	}
@@ -247,7 +248,7 @@ func (c *Cluster) request(v volume, grow bool) (placement.Volume, error) {
 	if !exists || pool.Closed() != "" {
 		return placement.Volume{}, fmt.Errorf("pool %q of claim %s is gone, or admits nothing", v.Pool, v.Claim)
 	}
-	request, err := claims.Request(v.claim, c.nameInPod(v), pool.DiskPool)
+	request, err := pool.Request(v.claim, c.nameInPod(v))
 	if err != nil {
 		return request, fmt.Errorf("claim %s: %w", v.Claim, err)
 	}
@@ -256,6 +257,15 @@ func (c *Cluster) request(v volume, grow bool) (placement.Volume, error) {
 	}
 	request.Bytes, request.Revocable = max(request.Bytes, v.on.Needed(v.Reservation)), v.Revocable
 	return request, nil
+}
+
+// allowed says that a volume's class keeps it from going to another node.
+func (c *Cluster) allowed(v volume, to cluster.Machine) error {
+	class := c.Pools[v.Pool].ClassOf(v.claim)
+	if to.Object == nil || to.Node.Name == v.on.Node.Name || classes.Allows(class, to.Object.Labels) {
+		return nil
+	}
+	return fmt.Errorf("the allowedTopologies of StorageClass %q keep claim %s off %s", class.Name, v.Claim, to.Node.Name)
 }
 
 // movable says why a volume cannot be read from, or is not worth it.

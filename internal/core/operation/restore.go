@@ -134,10 +134,11 @@ func (s *stepper) handOver(ledger *berth.DiskLedger, l Loose, c *corev1.Persiste
 		Revocable: l.Revocable, Claim: claims.Ref(c), ReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
 	}
 	if pool, exists := s.Pools[l.Pool]; exists {
-		r.ReclaimPolicy = pool.Spec.ReclaimPolicy
+		r.ReclaimPolicy = pool.ReclaimPolicy(c)
 	}
-	if l.State == berth.Committed {
-		// Retain may have been set on this one PersistentVolume, by hand.
+	// Retain may have been set on this one PersistentVolume by hand, or by a class that an orphan cannot name.
+	unknown := l.ReclaimPolicy == "" && s.Pools[l.Pool].HasRetainingClass()
+	if l.State == berth.Committed || l.ReclaimPolicy == corev1.PersistentVolumeReclaimRetain || unknown {
 		r.ReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 	}
 	err := lifecycle.Apply(&r, lifecycle.Restore, lifecycle.Person)

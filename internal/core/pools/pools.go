@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/labels"
@@ -50,6 +51,40 @@ func Validate(p *berth.DiskPool) error {
 			return fmt.Errorf("rule %q: %w", rule.Name, err)
 		}
 	}
+	for i, kind := range p.Spec.NewNodes {
+		if err := validateNewNode(p, kind); err != nil {
+			return fmt.Errorf("newNodes[%d]: %w", i, err)
+		}
+	}
+	return nil
+}
+
+func validateNewNode(p *berth.DiskPool, kind berth.NewNode) error {
+	for _, key := range slices.Sorted(maps.Keys(kind.Labels)) {
+		label := map[string]string{key: kind.Labels[key]}
+		if errs := metavalidation.ValidateLabels(label, field.NewPath("labels")); len(errs) > 0 {
+			return errs[0]
+		}
+	}
+	for _, disk := range kind.Disks {
+		if RuleFor(p, kind.Labels, string(disk.Path)) == nil {
+			return fmt.Errorf("no rule would find %s on a node with only these labels", disk.Path)
+		}
+	}
+	return nil
+}
+
+// RuleFor returns the pool's first rule that would match a path on a node, or nil.
+func RuleFor(p *berth.DiskPool, nodeLabels map[string]string, diskPath string) *berth.LedgerRule {
+	matches := func(pattern string) bool {
+		matched, _ := path.Match(pattern, path.Clean(diskPath)) // A bad pattern matches nothing.
+		return matched
+	}
+	for _, rule := range Rules(p, nodeLabels) {
+		if matches(rule.Path) && !slices.ContainsFunc(rule.Exclude, matches) {
+			return &rule
+		}
+	}
 	return nil
 }
 
@@ -79,9 +114,10 @@ func selects(s *metav1.LabelSelector, nodeLabels map[string]string) bool {
 	return err == nil && selector.Matches(labels.Set(nodeLabels))
 }
 
-// Rules returns a pool's rules for a node, with defaults filled in. A bad selector matches nothing.
+// Rules returns a pool's rules for a node, with defaults filled in. A bad selector matches nothing,
+// and the agent runs only on Linux.
 func Rules(p *berth.DiskPool, nodeLabels map[string]string) []berth.LedgerRule {
-	if !selects(p.Spec.NodeSelector, nodeLabels) {
+	if os := nodeLabels[corev1.LabelOSStable]; (os != "" && os != "linux") || !selects(p.Spec.NodeSelector, nodeLabels) {
 		return nil
 	}
 	var rules []berth.LedgerRule

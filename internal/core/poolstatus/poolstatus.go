@@ -41,6 +41,8 @@ type summary struct {
 	// pending are the ready nodes whose agent has not reported on the present rules.
 	pending    []string
 	agentsDown []string
+	// agentless are the nodes that the pool selects and the agents' DaemonSet does not.
+	agentless []string
 }
 
 // Of returns a pool's status.
@@ -69,7 +71,10 @@ func (s *summary) findPending(w *World) {
 		ruled[m.Node.Name] = slices.ContainsFunc(m.Ledger.Spec.Rules, func(r berth.LedgerRule) bool {
 			return r.Pool == s.pool.Name && r.PoolGeneration == s.pool.Generation
 		})
-		reported[m.Node.Name] = ruled[m.Node.Name] && m.Ledger.Scanned()
+		reported[m.Node.Name] = ruled[m.Node.Name] && (m.Ledger.Scanned() || m.NoAgent)
+		if ruled[m.Node.Name] && m.NoAgent {
+			s.agentless = append(s.agentless, m.Node.Name)
+		}
 	}
 	for _, node := range w.Nodes {
 		if reported[node.Name] || eligible.Lost(node) || len(pools.Rules(s.pool.DiskPool, node.Labels)) == 0 {
@@ -160,6 +165,10 @@ func (s *summary) ready(fleet []cluster.Machine) metav1.Condition {
 	if len(s.staticVolumes) > 0 {
 		cause.Message = strings.TrimSuffix(cause.Message, ".") +
 			". PersistentVolumes that Berth did not make take room: " + diagnosis.FirstFew(s.staticVolumes)
+	}
+	if len(s.agentless) > 0 {
+		cause.Message = strings.TrimSuffix(cause.Message, ".") + ". No agent runs on " + diagnosis.FirstFew(s.agentless) +
+			", so no disk there is known; see the chart's agent.nodeSelector and tolerations"
 	}
 	ready := metav1.Condition{
 		Type: berth.ConditionReady, Status: metav1.ConditionFalse, ObservedGeneration: s.pool.Generation,

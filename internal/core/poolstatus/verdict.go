@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/pools"
@@ -22,6 +23,9 @@ func (s *summary) verdict(fleet []cluster.Machine) *diagnosis.Cause {
 	case pool.Class != nil && !cluster.Ours(pool.Class):
 		const message = "StorageClass %q belongs to %s and is left alone; give the pool another name"
 		return diagnosis.Because(berth.ReasonStorageClassConflict, message, pool.Name, pool.Class.Provisioner)
+	case pool.NameTaken():
+		const message = "StorageClass %q draws on pool %q and is left alone; give this pool another name"
+		return diagnosis.Because(berth.ReasonStorageClassConflict, message, pool.Name, classes.Pool(pool.Class))
 	case invalid != nil:
 		const message = "%v. Until it is corrected, the rules that were last valid apply."
 		return diagnosis.Because(berth.ReasonInvalidSpec, message, invalid)

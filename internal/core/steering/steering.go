@@ -13,7 +13,6 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/delay"
 	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -52,6 +51,8 @@ type Plan struct {
 	Nominate *string
 	// Select changes the selected node of claims.
 	Select []Selection
+	// Stalled, if set, is why a bound claim does not grow, for its status.
+	Stalled string
 	// Tell is set if there is something new to tell.
 	Tell   *diagnosis.Answer
 	Memory Memory
@@ -64,6 +65,8 @@ type Selection struct {
 	Node  string
 	// Proposed says that the scheduler has not agreed to the node.
 	Proposed bool
+	// Alone says that the scheduler has no say.
+	Alone bool
 }
 
 // Decide plans for one claim. Grace is how long the scheduler has to finish choosing for all of a pod's claims.
@@ -77,20 +80,21 @@ func Decide(w *World, m Memory, grace time.Duration, now time.Time) Plan {
 	p := Plan{Memory: m, Alarm: delay.Alarm{Now: now}}
 	p.tell(w.Answer)
 	switch node := claims.SelectedNode(w.Claim); {
-	case w.Claim.Spec.VolumeName != "", m.changed == w.Claim.ResourceVersion:
+	case w.Claim.Spec.VolumeName != "":
+		p.reportGrowth(w)
+	case m.changed == w.Claim.ResourceVersion:
+	case w.Immediate:
+		p.bindNow(w, grace)
 	case node == "":
 		p.unchosen(w, grace)
-	case w.admissible():
+	case w.admissible(w.Demand):
 		// Should the ledger controller disagree, its write brings this claim back here.
-	case w.Prime, w.Demand == nil && claims.Populated(w.Claim):
+	case w.Prime:
 		// A populator copies the selected node once.
 	case w.Demand != nil && w.Demand.Populating():
 		p.awaitRoom(w, node, grace)
 	case w.Demand == nil:
-		// Left on the claim, the annotation would pin whichever pod comes next.
-		if p.Alarm.Due(m.since.Add(grace)) {
-			p.handBack(w, []*corev1.PersistentVolumeClaim{w.Claim})
-		}
+		p.withoutPod(w, grace)
 	case !w.leads():
 		p.Alarm.Due(now.Add(grace))
 	case cluster.Proposed(w.Claim):
@@ -115,6 +119,15 @@ func (p *Plan) tell(answer *diagnosis.Answer) {
 	}
 }
 
+// reportGrowth writes once for each size that is asked for, and each kind of answer.
+func (p *Plan) reportGrowth(w *World) {
+	c := w.Claim
+	recorded := claims.WaitsToGrow(c) && c.Status.AllocatedResources.Storage().Equal(*c.Spec.Resources.Requests.Storage())
+	if w.Answer != nil && (p.Tell != nil || !recorded) {
+		p.Stalled = w.Answer.Text()
+	}
+}
+
 // handBack clears all of a pod's unbound claims. With one left, the scheduler could wait ten minutes.
 func (p *Plan) handBack(w *World, unbound []*corev1.PersistentVolumeClaim) {
 	p.Memory.changed = w.Claim.ResourceVersion
@@ -133,7 +146,7 @@ func (p *Plan) awaitRoom(w *World, node string, grace time.Duration) {
 	}
 	refusal := w.Demand.Refusal
 	if refusal == nil {
-		_, refusal = cluster.Fit(cluster.Candidates(w.Fleet, eligible.For(&w.Demand.Pod.Spec), node), w.Demand.Volumes)
+		_, refusal = cluster.Fit(cluster.Candidates(w.Fleet, w.Demand.Filter(), node), w.Demand.Volumes)
 	}
 	if answer := diagnosis.Refused(refusal); answer != nil {
 		answer.NextStep = "Its populator keeps it on " + node + ": make room there, or create its claims again."

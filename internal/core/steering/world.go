@@ -11,7 +11,6 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -20,8 +19,16 @@ type World struct {
 	Claim *corev1.PersistentVolumeClaim
 	// Answer is set if the claim cannot be served whatever its pod.
 	Answer *diagnosis.Answer
+	// BeyondDisk says that a bound claim asks for more than its whole disk.
+	BeyondDisk bool
 	// Demand is nil if no pod waits for the claim.
 	Demand *cluster.Demand
+	// Immediate says that the claim's class does not wait for the scheduler.
+	Immediate bool
+	// Alone is what the claim asks for by itself. It is set if the claim is Immediate, or has no pod.
+	Alone *cluster.Demand
+	// ChosenByTool is read for a claim with no pod: see claims.ChosenByTool.
+	ChosenByTool bool
 	// Prime says that the claim is a populator's own, for a claim that waits on the same node.
 	Prime bool
 	// Chosen is the claim's selected node, as far as it exists.
@@ -32,18 +39,21 @@ type World struct {
 
 // NeedsFleet spares the usual claim, which is admitted where it was sent, a look at every node.
 func (w *World) NeedsFleet(now time.Time, grace time.Duration) bool {
+	if w.Alone != nil && (w.Immediate || claims.Alone(w.Claim)) {
+		return !claims.Alone(w.Claim) || !w.admissible(w.Alone)
+	}
 	if w.Demand == nil || !w.leads() || w.Prime {
 		return false
 	}
 	if node := claims.SelectedNode(w.Claim); node != "" {
-		return w.Demand.Chosen(node) && !w.admissible()
+		return w.Demand.Chosen(node) && !w.admissible(w.Demand)
 	}
 	return now.Sub(w.Demand.Pod.CreationTimestamp.Time) > grace
 }
 
 // admissible reports whether the ledger controller has admitted the claim or is about to.
-func (w *World) admissible() bool {
-	inv, d := w.Chosen.Inventory, w.Demand
+func (w *World) admissible(d *cluster.Demand) bool {
+	inv := w.Chosen.Inventory
 	switch {
 	case inv == nil:
 		return false
@@ -51,7 +61,7 @@ func (w *World) admissible() bool {
 		return true
 	case d == nil || d.Refusal != nil || !d.Chosen(inv.Node.Name):
 		return false
-	case !eligible.For(&d.Pod.Spec).Selects(w.Chosen.Object):
+	case !d.Filter().Selects(w.Chosen.Object):
 		return false
 	}
 	_, err := placement.Place(inv.Node, d.On(inv))
@@ -80,5 +90,5 @@ func (w *World) fit() ([]*placement.Node, *placement.Refusal) {
 	if d.Refusal != nil {
 		return nil, d.Refusal
 	}
-	return cluster.Fit(cluster.Candidates(w.Fleet, eligible.For(&d.Pod.Spec), d.Node), d.Volumes)
+	return cluster.Fit(cluster.Candidates(w.Fleet, d.Filter(), d.Node), d.Volumes)
 }

@@ -2,6 +2,7 @@
 package volumes
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"regexp"
@@ -64,6 +65,11 @@ func Locate(pv *corev1.PersistentVolume) (Location, bool) {
 	}
 	return l, l.Node != "" && l.Disk != "" && validID.MatchString(string(l.ID)) &&
 		pv.Spec.Local != nil && pv.Spec.Local.Path == DataPath(l.Path, string(l.ID))
+}
+
+// Pool names a PersistentVolume's pool. Its class may have another name.
+func Pool(pv *corev1.PersistentVolume) string {
+	return cmp.Or(pv.Labels[berth.LabelPool], pv.Spec.StorageClassName)
 }
 
 // New builds the PersistentVolume of a Committed reservation. It carries all that a new ledger

@@ -21,6 +21,7 @@ import (
 
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/eligible"
 )
 
 // agents tracks which agents are down. It goes by their pods, so that an agent at rest need write nothing.
@@ -29,11 +30,22 @@ type agents struct {
 	// namespace is Berth's own. Pods elsewhere prove nothing, whatever their labels.
 	namespace string
 	// down is nil until the first check.
-	down atomic.Pointer[sets.Set[string]]
+	down atomic.Pointer[absences]
 
 	mu        sync.Mutex
 	outages   diagnosis.Outages
 	listeners []func(node string)
+}
+
+// absences holds the nodes whose agent is down, and for each whether it has no pod at all.
+type absences map[string]bool
+
+// mark says on a machine, which need have no ledger, what has become of its agent.
+func (a absences) mark(m *cluster.Machine, name string) {
+	if podless, down := a[name]; down && !eligible.Lost(m.Object) {
+		unused := m.Inventory != nil && m.Ledger.Status.ObservedEpoch == "" && len(m.Ledger.Spec.Reservations) == 0
+		m.NoAgent, m.AgentDown = podless && unused, !podless || !unused
+	}
 }
 
 // WithAgents returns a view whose machines say whether their agent, in that namespace, is down.
@@ -89,7 +101,7 @@ func (v *View) AgentChanges(to handler.MapFunc) source.Source {
 }
 
 // agentsDown names the nodes whose agent was down at the last check.
-func (v *View) agentsDown(ctx context.Context) (sets.Set[string], error) {
+func (v *View) agentsDown(ctx context.Context) (absences, error) {
 	if v.agents == nil {
 		return nil, nil
 	}
@@ -127,14 +139,21 @@ func (a *agents) refresh(ctx context.Context) (changed sets.Set[string], err err
 	}
 	now := time.Now()
 	a.outages = diagnosis.AgentOutages(a.outages, cluster.Pointers(nodes.Items), cluster.Pointers(pods.Items), now)
-	down := sets.New[string]()
+	down, podless := absences{}, diagnosis.Agentless(cluster.Pointers(pods.Items))
 	for node := range a.outages {
 		if a.outages.Down(node, now) {
-			down.Insert(node)
+			down[node] = podless(node)
 		}
 	}
-	if before := a.down.Swap(&down); before != nil {
-		changed = down.SymmetricDifference(*before)
+	before := a.down.Swap(&down)
+	if before == nil {
+		return nil, nil
+	}
+	changed = sets.KeySet(down).SymmetricDifference(sets.KeySet(*before))
+	for node, was := range *before {
+		if down[node] != was {
+			changed.Insert(node)
+		}
 	}
 	return changed, nil
 }

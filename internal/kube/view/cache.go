@@ -1,6 +1,8 @@
 package view
 
 import (
+	"strings"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -72,6 +74,9 @@ func trimPod(pod *corev1.Pod, namespace string) {
 		Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
 		CreationTimestamp: pod.CreationTimestamp, Annotations: stoppedBy(pod),
 		DeletionTimestamp: pod.DeletionTimestamp, DeletionGracePeriodSeconds: pod.DeletionGracePeriodSeconds,
+	}
+	if len(pod.Spec.Volumes) > 0 || strings.HasPrefix(pod.Name, berth.PlaceholderPrefix) {
+		meta.OwnerReferences = pod.OwnerReferences
 	}
 	if pod.Namespace == namespace && pod.Labels[diagnosis.LabelName] == diagnosis.Name {
 		meta.Labels = pod.Labels

@@ -11,6 +11,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/placement"
@@ -78,6 +79,9 @@ func (v *View) addClaim(
 	if ours {
 		d.Claims, d.Volumes = append(d.Claims, c), append(d.Volumes, request)
 	}
+	if pool, found := cluster.PoolOf(pools, c); found {
+		d.Classes = append(d.Classes, pool.ClassOf(c))
+	}
 	if refusal != nil {
 		d.Refuse(refusal.Reason, "claim %s: %s", c.Name, refusal.Message)
 	}
@@ -118,20 +122,31 @@ func (v *View) Request(
 func (v *View) request(
 	ctx context.Context, c *corev1.PersistentVolumeClaim, volume string, pools map[string]cluster.Pool, pod *corev1.Pod,
 ) (request placement.Volume, refusal *placement.Refusal, ours bool, err error) {
-	name := claims.Pool(c)
-	if name == "" {
+	if claims.Class(c) == "" {
 		return request, nil, false, nil
 	}
-	class, err := Find[storagev1.StorageClass](ctx, v, "", name)
+	class, err := Find[storagev1.StorageClass](ctx, v, "", claims.Class(c))
 	if !cluster.Ours(class) {
 		return request, nil, false, err
 	}
 	request.Name = volume
+	name := classes.Pool(class)
 	pool, exists := pools[name]
 	var why *diagnosis.Cause
-	switch {
+	switch unsupported := classes.Check(class); {
+	case unsupported != nil:
+		why = diagnosis.Because(berth.ReasonUnsupportedClaim, "%v", unsupported)
+	case classes.Handmade(class) && classes.Immediate(class) && len(claims.SeparateFrom(c)) > 0:
+		why = diagnosis.Because(berth.ReasonUnsupportedClaim,
+			"%s needs a StorageClass with WaitForFirstConsumer", berth.AnnotationSeparateFrom)
+	case !exists && !classes.Handmade(class):
+		why = diagnosis.Because(berth.ReasonPoolNotFound,
+			"there is no DiskPool %q, and the StorageClass has no parameter %s to name another", name, berth.ParameterPool)
 	case !exists:
 		why = diagnosis.Because(berth.ReasonPoolNotFound, "there is no DiskPool %q", name)
+	case pool.Closed() == "" && pool.ClassOf(c) == nil:
+		// The class came after the pools were read. Without it, the claim would get the pool's reclaim policy.
+		why = diagnosis.Because(berth.ReasonPoolNotReady, "StorageClass %q has only just been made", class.Name)
 	case pool.Closed() != "":
 		why = diagnosis.Because(berth.ReasonPoolNotReady, "pool %q %s", name, pool.Closed())
 	default:
@@ -140,7 +155,7 @@ func (v *View) request(
 	if why != nil {
 		return request, &placement.Refusal{Reason: why.Reason, Message: why.Message}, true, nil
 	}
-	if request, err = claims.Request(c, volume, pool.DiskPool); err != nil {
+	if request, err = pool.Request(c, volume); err != nil {
 		refusal = &placement.Refusal{Reason: berth.ReasonUnsupportedClaim, Message: err.Error()}
 	}
 	return request, refusal, true, nil

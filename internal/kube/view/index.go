@@ -21,9 +21,29 @@ const (
 	byNode   = "berth.node"
 	byClaim  = "berth.claim"
 	bySource = "berth.source"
+	byWait   = "berth.wait"
 	// ByTask indexes pods, claims and revisions.
 	ByTask = "berth.task"
 )
+
+// The values of byWait.
+const (
+	unscheduled = "unscheduled"
+	placeholder = "placeholder"
+)
+
+func waitOf(o client.Object) []string {
+	pod := o.(*corev1.Pod)
+	owner, named := strings.CutPrefix(pod.Name, berth.PlaceholderPrefix)
+	switch {
+	case named && len(pod.OwnerReferences) == 1 && string(pod.OwnerReferences[0].UID) == owner:
+		return []string{placeholder}
+	case pod.Spec.NodeName == "" && len(pod.Spec.Volumes) > 0 && !claims.Ended(pod):
+		return []string{unscheduled}
+	default:
+		return nil
+	}
+}
 
 func nonEmpty(value string) []string {
 	if value == "" {
@@ -37,6 +57,7 @@ func AddIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 	task := func(o client.Object) []string { return nonEmpty(o.GetLabels()[berth.LabelTask]) }
 	return errors.Join(
 		indexer.IndexField(ctx, &corev1.Pod{}, ByTask, task),
+		indexer.IndexField(ctx, &corev1.Pod{}, byWait, waitOf),
 		indexer.IndexField(ctx, &corev1.PersistentVolumeClaim{}, ByTask, task),
 		indexer.IndexField(ctx, &appsv1.ControllerRevision{}, ByTask, task),
 		indexer.IndexField(ctx, &corev1.Pod{}, byClaim, func(o client.Object) (names []string) {
@@ -98,6 +119,22 @@ func (v *View) Users(ctx context.Context, namespace, claim string) ([]*corev1.Po
 	naming := client.MatchingFields{byClaim: claim}
 	err := v.List(ctx, &list, client.InNamespace(namespace), naming, client.UnsafeDisableDeepCopy)
 	return byAge(slices.DeleteFunc(cluster.Pointers(list.Items), claims.Ended)), err
+}
+
+// Unscheduled lists the pods that have claims and no node.
+func (v *View) Unscheduled(ctx context.Context) ([]*corev1.Pod, error) {
+	return v.waiting(ctx, unscheduled)
+}
+
+// Placeholders lists the pods that ask for a node.
+func (v *View) Placeholders(ctx context.Context) ([]*corev1.Pod, error) {
+	return v.waiting(ctx, placeholder)
+}
+
+func (v *View) waiting(ctx context.Context, as string) ([]*corev1.Pod, error) {
+	var list corev1.PodList
+	err := v.List(ctx, &list, client.MatchingFields{byWait: as}, client.UnsafeDisableDeepCopy)
+	return cluster.Pointers(list.Items), err
 }
 
 // Consumer is the oldest pod that waits for a claim, or nil.

@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/inventory"
 )
 
@@ -88,7 +88,7 @@ func (v *View) Machine(ctx context.Context, name string) (m cluster.Machine, err
 		return m, err
 	}
 	down, err := v.agentsDown(ctx)
-	m.AgentDown = down.Has(name) && !eligible.Lost(m.Object)
+	down.mark(&m, name)
 	return m, err
 }
 
@@ -127,8 +127,8 @@ func (v *View) Fleet(ctx context.Context) ([]cluster.Machine, error) {
 	fleet := make([]cluster.Machine, len(ledgers.Items))
 	for i := range ledgers.Items {
 		l := &ledgers.Items[i]
-		node := byName[l.Name]
-		fleet[i] = cluster.Machine{Inventory: v.Of(l), Object: node, AgentDown: down.Has(l.Name) && !eligible.Lost(node)}
+		fleet[i] = cluster.Machine{Inventory: v.Of(l), Object: byName[l.Name]}
+		down.mark(&fleet[i], l.Name)
 	}
 	slices.SortFunc(fleet, func(a, b cluster.Machine) int { return strings.Compare(a.Node.Name, b.Node.Name) })
 	return fleet, nil
@@ -140,13 +140,21 @@ func (v *View) Pools(ctx context.Context) (map[string]cluster.Pool, error) {
 	if err := v.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("listing pools: %w", err)
 	}
+	var all storagev1.StorageClassList
+	if err := v.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing storage classes: %w", err)
+	}
 	pools := make(map[string]cluster.Pool, len(list.Items))
 	for _, p := range cluster.Pointers(list.Items) {
-		class, err := Find[storagev1.StorageClass](ctx, v, "", p.Name)
-		if err != nil {
-			return nil, err
+		pool := cluster.Pool{DiskPool: p}
+		for _, class := range cluster.Pointers(all.Items) {
+			if class.Name == p.Name {
+				pool.Class = class
+			} else if cluster.Ours(class) && classes.Pool(class) == p.Name {
+				pool.Others = append(pool.Others, class)
+			}
 		}
-		pools[p.Name] = cluster.Pool{DiskPool: p, Class: class}
+		pools[p.Name] = pool
 	}
 	return pools, nil
 }

@@ -51,6 +51,8 @@ type Host struct {
 	// Folders are the directories of the node that appear under Root.
 	Folders []string
 	System  System
+	// SELinuxLabel, if set, is given to each new volume's directory, whose files inherit it.
+	SELinuxLabel string
 }
 
 // Errors that rule a path out.

@@ -29,15 +29,30 @@ func (d *Disk) CanEnforce() error {
 	}
 	return d.within(".", func(f *os.File) error {
 		enforced, err := projectsEnforced(f)
-		if err != nil || !enforced {
-			return errors.New("project quotas are not enforced here; mount the filesystem with prjquota " +
-				"(ext4 also needs tune2fs -O project,quota) on Linux 5.14 or later")
+		if err == nil && enforced {
+			_, err = getQuota(f, firstProject)
 		}
-		if _, err := getQuota(f, firstProject); err != nil {
-			return fmt.Errorf("the agent may not set quotas (%w); install the chart with agent.quota=true", err)
-		}
-		return nil
+		return quotaAdvice(enforced, err)
 	})
+}
+
+// quotaAdvice words what the kernel said. A runtime's seccomp profile refuses every quota call to a container
+// without SYS_ADMIN, with either of two errors, and then nothing is known of the mount.
+func quotaAdvice(enforced bool, err error) error {
+	const (
+		allow = "install the chart with agent.quota=true"
+		mount = "mount the filesystem with prjquota (ext4 also needs tune2fs -O project,quota) on Linux 5.14 or later"
+	)
+	switch {
+	case enforced && err == nil:
+		return nil
+	case enforced:
+		return fmt.Errorf("the agent may not set quotas (%w); %s", err, allow)
+	case errors.Is(err, unix.EPERM), errors.Is(err, unix.ENOSYS):
+		return fmt.Errorf("the agent cannot ask for quotas; %s, and %s", allow, mount)
+	default:
+		return errors.New("project quotas are not enforced here; " + mount)
+	}
 }
 
 // SetQuota gives a volume a hard limit. The project ID lives on the volume's inodes and the limit

@@ -169,7 +169,11 @@ func (d *Disk) makeFolder(id string, record Record) (Volume, error) {
 	if err := d.SetRecord(&v, record); err != nil {
 		return v, err
 	}
-	return v, d.mkdir(path.Join(v.dir(), string(fresh)))
+	data := path.Join(v.dir(), string(fresh))
+	if err := d.mkdir(data); err != nil {
+		return v, err
+	}
+	return v, d.label(data)
 }
 
 // SetRecord brings a volume's record up to date. One from a later format is left as it is.

@@ -296,6 +296,75 @@ spec:
                       rule: self.matches('^([0-9]{1,6}([.][0-9]+)?(h|m|s|ms)){1,4}$')
                         && duration(self) >= duration('1s')
                 type: object
+              newNodes:
+                description: |-
+                  The kinds of node that an autoscaler can add for work that finds no room. The first that would hold the
+                  volumes is asked for.
+                items:
+                  description: NewNode is a kind of node that an autoscaler can add.
+                  properties:
+                    autoscaler:
+                      description: ClusterAutoscaler or Karpenter.
+                      enum:
+                      - ClusterAutoscaler
+                      - Karpenter
+                      type: string
+                    disks:
+                      description: The disks that the pool's rules will find on it.
+                      items:
+                        description: NewDisk is a disk of a node that does not exist
+                          yet.
+                        properties:
+                          capacity:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: What it will offer, as kubectl berth disks
+                              shows for such a node.
+                            maxLength: 24
+                            maximum: 9000000000000000000
+                            minimum: -9000000000000000000
+                            pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                            x-kubernetes-validations:
+                            - message: write a size with a unit, such as 400Gi
+                              rule: type(self) in [string] && self.matches('^[0-9]{1,6}([.][0-9]{1,3})?(Ki|Mi|Gi|Ti|k|M|G|T)$')
+                          path:
+                            description: Where it will be.
+                            maxLength: 256
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write an absolute path with no '..', such as
+                                /mnt/data
+                              rule: self.startsWith('/') && !self.contains('/../')
+                                && !self.endsWith('/..')
+                        required:
+                        - capacity
+                        - path
+                        type: object
+                      maxItems: 32
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - path
+                      x-kubernetes-list-type: map
+                    labels:
+                      additionalProperties:
+                        type: string
+                      description: |-
+                        Labels that the autoscaler knows such a node to have, such as its instance type. They must include all
+                        that the pool and its rules select.
+                      maxProperties: 16
+                      minProperties: 1
+                      type: object
+                  required:
+                  - autoscaler
+                  - disks
+                  - labels
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-type: atomic
               nodeSelector:
                 description: 'The nodes to look for disks on. Omitted: every node.'
                 properties:
@@ -342,6 +411,37 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
+              onNodeLoss:
+                description: What becomes of other workloads' claims when their node
+                  is gone. A task has its own onLoss.
+                properties:
+                  after:
+                    description: How long the node must have been gone. By default
+                      10m.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration of at least 1s in h, m or s, such
+                        as 10m
+                      rule: self.matches('^([0-9]{1,6}([.][0-9]+)?(h|m|s|ms)){1,4}$')
+                        && duration(self) >= duration('1s')
+                  maxNodes:
+                    description: |-
+                      Nothing is replaced while more than this many nodes that have such claims are not ready or are gone.
+                      By default 1.
+                    format: int32
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                  policy:
+                    description: |-
+                      Wait, the default, leaves them. Replace deletes them and their pods once the node has been deleted, or
+                      marked out of service, so that the workload starts elsewhere with empty volumes. It erases nothing.
+                    enum:
+                    - Wait
+                    - Replace
+                    type: string
+                type: object
               oversubscriptionPercent:
                 default: 0
                 description: The share of reserved but unused space that is lent to

@@ -1,0 +1,3 @@
+agent:
+  # User volumes are mounted here, and the kubelet sees them.
+  hostFolders: [/var/mnt]

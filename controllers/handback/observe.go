@@ -1,0 +1,100 @@
+package handback
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/classes"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/steering"
+	"berth.dev/berth/internal/kube/view"
+)
+
+// observe returns nil for a claim that waits for nothing from Berth.
+func (r *reconciler) observe(ctx context.Context, key client.ObjectKey, now time.Time) (*steering.World, error) {
+	c, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, key.Namespace, key.Name)
+	if c == nil || c.DeletionTimestamp != nil {
+		return nil, err
+	}
+	if c.Spec.VolumeName != "" {
+		return r.observeGrowth(ctx, c)
+	}
+	pools, err := r.view.Pools(ctx)
+	if err != nil {
+		return nil, err
+	}
+	_, refusal, ours, err := r.view.Request(ctx, c, c.Name, pools)
+	if !ours {
+		return nil, err
+	}
+	w := &steering.World{Claim: c, Answer: diagnosis.Refused(refusal)}
+	if node := claims.SelectedNode(c); node != "" {
+		if w.Chosen, err = r.view.Machine(ctx, node); err != nil {
+			return nil, err
+		}
+		selecting, err := r.view.Selecting(ctx, node)
+		if err != nil {
+			return nil, err
+		}
+		w.Prime = claims.StandsIn(c, selecting)
+	}
+	if err = r.observeDemands(ctx, w, pools); err == nil && w.NeedsFleet(now, r.grace) {
+		w.Fleet, err = r.view.Fleet(ctx)
+	}
+	return w, err
+}
+
+func (r *reconciler) observeDemands(ctx context.Context, w *steering.World, pools map[string]cluster.Pool) error {
+	c := w.Claim
+	class, err := view.Find[storagev1.StorageClass](ctx, r.view, "", claims.Class(c))
+	if err != nil {
+		return err
+	}
+	w.Immediate = classes.Immediate(class)
+	pod, err := r.view.Consumer(ctx, c)
+	if pod != nil {
+		w.Demand, err = r.view.Demand(ctx, pod, pools)
+	}
+	if err != nil || (pod != nil && !w.Immediate) {
+		return err
+	}
+	if w.Alone, err = r.view.Demand(ctx, claims.PodFor(c, pod), pools); err != nil {
+		return err
+	}
+	if w.Immediate || claims.SelectedNode(c) == "" || claims.Alone(c) {
+		return nil
+	}
+	// The cache drops the record of who wrote what.
+	whole, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.live, c.Namespace, c.Name)
+	if whole == nil {
+		return err
+	}
+	if whole.ResourceVersion != c.ResourceVersion {
+		return apierrors.NewConflict(corev1.Resource("persistentvolumeclaims"), c.Name, errors.New("the cache is behind"))
+	}
+	w.ChosenByTool = claims.ChosenByTool(whole)
+	return nil
+}
+
+// observeGrowth returns nil unless the claim asks for more than its disk can give.
+func (r *reconciler) observeGrowth(ctx context.Context, c *corev1.PersistentVolumeClaim) (*steering.World, error) {
+	if claims.Bytes(c) <= c.Status.Capacity.Storage().Value() {
+		return nil, nil
+	}
+	v, err := r.view.Volume(ctx, c)
+	if err != nil || v.Reservation == nil {
+		return nil, err
+	}
+	if answer := diagnosis.OfGrowth(v); answer != nil {
+		return &steering.World{Claim: c, Answer: answer, BeyondDisk: diagnosis.BeyondDisk(v)}, nil
+	}
+	return nil, nil
+}

@@ -1,0 +1,73 @@
+package newnode
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/newnode"
+	"berth.dev/berth/internal/kube/view"
+)
+
+func (r *reconciler) observe(
+	ctx context.Context, pools map[string]cluster.Pool,
+) (w *newnode.World, needs []*newnode.Need, err error) {
+	w = &newnode.World{Pools: pools, Namespace: r.namespace}
+	if w.Fleet, err = r.view.Fleet(ctx); err != nil {
+		return nil, nil, err
+	}
+	var nodes corev1.NodeList
+	if err := r.view.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, nil, err
+	}
+	w.Nodes = cluster.Pointers(nodes.Items)
+	var tasks berth.StatefulTaskList
+	if err := r.view.List(ctx, &tasks, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, nil, err
+	}
+	for _, t := range cluster.Pointers(tasks.Items) {
+		if !newnode.Waits(t) {
+			continue
+		}
+		if need := newnode.OfTask(t, pools, time.Now()); need != nil {
+			needs = append(needs, need)
+		}
+	}
+	r.whole, r.read = r.read, map[types.UID]*corev1.Pod{}
+	pods, err := r.view.Unscheduled(ctx)
+	for _, pod := range pods {
+		need, err := r.needOf(ctx, w, pod)
+		if err != nil {
+			return nil, nil, err
+		}
+		if need != nil {
+			needs = append(needs, need)
+		}
+	}
+	return w, needs, err
+}
+
+func (r *reconciler) needOf(ctx context.Context, w *newnode.World, pod *corev1.Pod) (*newnode.Need, error) {
+	young := time.Since(pod.CreationTimestamp.Time) < r.grace
+	if young || pod.Labels[berth.LabelTask] != "" || pod.DeletionTimestamp != nil {
+		return nil, nil
+	}
+	d, err := r.view.Demand(ctx, pod, w.Pools)
+	if err != nil || !newnode.MayNeed(d, w.Pools) {
+		return nil, err
+	}
+	// The cache has neither its containers nor its conditions.
+	whole := r.whole[pod.UID]
+	if whole == nil || whole.ResourceVersion != pod.ResourceVersion {
+		if whole, err = view.Find[corev1.Pod](ctx, r.live, pod.Namespace, pod.Name); whole == nil {
+			return nil, err
+		}
+	}
+	r.read[pod.UID], d.Pod = whole, whole
+	return newnode.OfPod(d, w.Fleet), nil
+}

@@ -1,0 +1,165 @@
+// Package nodeloss carries out a pool's onNodeLoss.
+package nodeloss
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/events"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/nodeloss"
+	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/retry"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
+)
+
+// +kubebuilder:rbac:groups="",resources=persistentvolumes,verbs=get;patch
+// +kubebuilder:rbac:groups="",resources=persistentvolumeclaims,verbs=get;delete
+// +kubebuilder:rbac:groups="",resources=pods,verbs=delete
+
+// reconciler has one key and one worker, since a pause concerns all nodes.
+type reconciler struct {
+	client client.Client
+	view   *view.View
+	live   client.Reader
+	events events.EventRecorder
+	poll   time.Duration
+	since  map[types.UID]time.Time
+	told   map[types.UID]string
+}
+
+// Setup adds the controller to a manager. While a pool has the policy, it looks once per poll.
+func Setup(mgr ctrl.Manager, v *view.View, poll time.Duration) error {
+	all := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
+		return []reconcile.Request{view.Key("", "nodes")}
+	})
+	return ctrl.NewControllerManagedBy(mgr).Named("nodeloss").
+		Watches(&berth.DiskPool{}, all, builder.WithPredicates(view.SpecChanged)).
+		Watches(&corev1.Node{}, all, builder.WithPredicates(view.NodeChanged)).
+		WithOptions(retry.Controller(1, time.Minute)).
+		Complete(&reconciler{
+			client: mgr.GetClient(), view: v, live: mgr.GetAPIReader(), events: mgr.GetEventRecorder("berth"), poll: poll,
+		})
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
+	w, err := r.observe(ctx, r.view)
+	if w == nil {
+		r.since = nil
+		return ctrl.Result{}, err
+	}
+	p := nodeloss.Decide(w, r.since, time.Now())
+	if len(p.GiveUp)+len(p.Stop) > 0 {
+		if w, err = r.observe(ctx, r.view.Through(r.live)); w == nil {
+			return ctrl.Result{}, err
+		}
+		p = nodeloss.Decide(w, r.since, time.Now())
+	}
+	r.since = p.Since
+	r.tell(p)
+	return retry.Result(r.poll, r.act(ctx, p))
+}
+
+// observe returns nil if no pool has the policy.
+func (r *reconciler) observe(ctx context.Context, from *view.View) (w *nodeloss.World, err error) {
+	w = &nodeloss.World{}
+	w.Pools, err = from.Pools(ctx)
+	if !slices.ContainsFunc(slices.Collect(maps.Values(w.Pools)), nodeloss.Replaces) {
+		return nil, err
+	}
+	if w.Fleet, err = from.Fleet(ctx); err != nil {
+		return nil, err
+	}
+	for _, kept := range nodeloss.Stranded(w.Fleet) {
+		v, ref := nodeloss.Volume{Kept: kept}, kept.Reservation.Claim
+		// Only the cache can find a claim's pods.
+		if v.Pods, err = r.view.Users(ctx, ref.Namespace, ref.Name); err != nil {
+			return nil, err
+		}
+		if v.Claim, err = view.Find[corev1.PersistentVolumeClaim](ctx, from, ref.Namespace, ref.Name); err != nil {
+			return nil, err
+		}
+		name := volumes.Name(ref.UID)
+		if v.Claim != nil && v.Claim.UID == ref.UID && v.Claim.Spec.VolumeName != "" {
+			name = v.Claim.Spec.VolumeName
+		}
+		if v.PV, err = view.Find[corev1.PersistentVolume](ctx, from, "", name); err != nil {
+			return nil, err
+		}
+		w.Volumes = append(w.Volumes, v)
+	}
+	return w, nil
+}
+
+// act takes each namespace by itself, so that a policy in one holds up no other.
+func (r *reconciler) act(ctx context.Context, p nodeloss.Plan) error {
+	byNamespace := map[string][]nodeloss.Volume{}
+	for _, v := range p.GiveUp {
+		byNamespace[v.Claim.Namespace] = append(byNamespace[v.Claim.Namespace], v)
+	}
+	errs := []error{r.stop(ctx, p.Stop)}
+	for _, group := range byNamespace {
+		errs = append(errs, r.giveUp(ctx, group, p.Alarm.Now))
+	}
+	return errors.Join(errs...)
+}
+
+// giveUp retains every volume before it deletes any claim, and deletes every claim before any pod. A pod that
+// was made again too soon would wait for a claim that is about to go.
+func (r *reconciler) giveUp(ctx context.Context, group []nodeloss.Volume, now time.Time) error {
+	for _, v := range group {
+		if err := write.Delete(ctx, r.client, v.Claim, client.DryRunAll); err != nil {
+			return err
+		}
+		err := write.Patch(ctx, r.client, v.PV, func(pv *corev1.PersistentVolume) {
+			pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, berth.AnnotationGivenUpAt, now.UTC().Format(time.RFC3339))
+		})
+		if err != nil {
+			return err
+		}
+	}
+	var pods []*corev1.Pod
+	for _, v := range group {
+		if err := write.Delete(ctx, r.client, v.Claim); err != nil {
+			return err
+		}
+		write.Event(r.events, nodeloss.GivenUp(v))
+		pods = append(pods, v.Pods...)
+	}
+	return r.stop(ctx, pods)
+}
+
+// stop never forces: Kubernetes itself removes the pods of a node that is deleted or out of service.
+func (r *reconciler) stop(ctx context.Context, pods []*corev1.Pod) error {
+	var errs []error
+	for _, pod := range pods {
+		errs = append(errs, write.Delete(ctx, r.client, pod))
+	}
+	return errors.Join(errs...)
+}
+
+// tell sends each claim only what is new.
+func (r *reconciler) tell(p nodeloss.Plan) {
+	told := map[types.UID]string{}
+	for _, n := range p.Notices {
+		claim := n.Regarding.(client.Object).GetUID()
+		if told[claim] = n.Message; r.told[claim] != n.Message {
+			write.Event(r.events, n)
+		}
+	}
+	r.told = told
+}

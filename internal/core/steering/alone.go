@@ -1,0 +1,115 @@
+package steering
+
+import (
+	"cmp"
+	"hash/crc32"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/placement"
+)
+
+// bindNow chooses the node of a claim whose class does not wait for the scheduler.
+func (p *Plan) bindNow(w *World, grace time.Duration) {
+	switch chosen := claims.Alone(w.Claim); {
+	case claims.Populated(w.Claim):
+		// Its populator makes a claim of its own, and that one is placed.
+		return
+	case chosen && w.admissible(w.Alone):
+		return
+	case w.Demand == nil && claims.MayBeRefilled(w.Claim):
+		// Only its pod shows whether its old source is to be ignored.
+		return
+	case w.Demand == nil && !p.Alarm.Due(p.Memory.since.Add(grace/5)):
+		// A workload makes its pod a moment after its claims, and the pod says where they are of use.
+		return
+	}
+	fit, refusal := w.fitAlone()
+	if refusal != nil {
+		p.tell(diagnosis.Refused(refusal))
+		p.Alarm.Due(p.Alarm.Now.Add(grace))
+		return
+	}
+	p.Memory.changed = w.Claim.ResourceVersion
+	p.Select = []Selection{{Claim: w.Claim, Node: w.preferred(fit), Alone: true}}
+}
+
+// fitAlone looks first for room for all of the pod's volumes, beside those that have a node already.
+func (w *World) fitAlone() ([]*placement.Node, *placement.Refusal) {
+	if w.Alone.Refusal != nil {
+		return nil, w.Alone.Refusal
+	}
+	home := w.home()
+	if d := w.Demand; d != nil && d.Refusal == nil {
+		if fit, _ := cluster.Fit(cluster.Candidates(w.Fleet, d.Filter(), home), d.Volumes); len(fit) > 0 {
+			return fit, nil
+		}
+	}
+	fit, refusal := cluster.Fit(cluster.Candidates(w.Fleet, w.Alone.Filter(), home), w.Alone.Volumes)
+	if refusal == nil || w.Demand != nil {
+		return fit, refusal
+	}
+	// Nodes that are set aside for storage have a taint, which the pod to come may well tolerate.
+	return cluster.Fit(cluster.Candidates(w.Fleet, w.Alone.Filter().Tolerant(), home), w.Alone.Volumes)
+}
+
+// home is the one node where the claim is of use, or "" if it may go anywhere.
+func (w *World) home() string {
+	// A copy of a claim has Berth's own earlier choice, with the mark of another UID.
+	if node := claims.SelectedNode(w.Claim); node != "" && w.Claim.Annotations[berth.AnnotationAlone] == "" {
+		return node
+	}
+	if w.Demand == nil {
+		return ""
+	}
+	if w.Demand.Node != "" || w.Demand.Pod.Spec.NodeName != "" {
+		return cmp.Or(w.Demand.Node, w.Demand.Pod.Spec.NodeName)
+	}
+	for _, m := range w.Fleet {
+		reserved := func(c *corev1.PersistentVolumeClaim) bool { return m.ForClaim(c.UID) != nil }
+		if slices.ContainsFunc(w.Demand.Claims, reserved) {
+			return m.Node.Name
+		}
+	}
+	return ""
+}
+
+// preferred is a clone's source, or else spreads claims. Those of one pod come to the same answer.
+func (w *World) preferred(fit []*placement.Node) string {
+	source := w.Alone.Sources[w.Claim.Name].Place.Node
+	if slices.ContainsFunc(fit, func(n *placement.Node) bool { return n.Name == source }) {
+		return source
+	}
+	key := w.Claim.UID
+	if w.Demand != nil {
+		key = w.Demand.Pod.UID
+	}
+	return fit[crc32.ChecksumIEEE([]byte(key))%uint32(len(fit))].Name
+}
+
+// withoutPod handles a claim that has a selected node and no pod.
+func (p *Plan) withoutPod(w *World, grace time.Duration) {
+	switch node := claims.SelectedNode(w.Claim); {
+	case claims.Alone(w.Claim):
+		// The node was asked for, so the claim waits for room there.
+		refusal := w.Alone.Refusal
+		if refusal == nil && !w.admissible(w.Alone) {
+			_, refusal = cluster.Fit(cluster.Candidates(w.Fleet, w.Alone.Filter().Tolerant(), node), w.Alone.Volumes)
+		}
+		p.tell(diagnosis.Refused(refusal))
+	case !p.Alarm.Due(p.Memory.since.Add(grace)):
+		// Its pod may not have reached the cache yet.
+	case w.ChosenByTool && !claims.MayBeRefilled(w.Claim):
+		p.Memory.changed = w.Claim.ResourceVersion
+		p.Select = []Selection{{Claim: w.Claim, Node: node, Alone: true}}
+	case !claims.Populated(w.Claim):
+		// Left on the claim, the annotation would pin whichever pod comes next. A populator copies it only once.
+		p.handBack(w, []*corev1.PersistentVolumeClaim{w.Claim})
+	}
+}
