@@ -16,6 +16,10 @@ const (
 // AnnotationDrain, when "true" on a node, moves all volumes off it.
 const AnnotationDrain = "berth.dev/drain"
 
+// LabelDrain is on a move that a drain has started, and holds the drain's UID. The move's toNode is only the
+// drain's plan: it goes elsewhere if that node is busy or no longer fits.
+const LabelDrain = "berth.dev/part-of-drain"
+
 // Reasons that have to do with moves.
 const (
 	// ReasonMoving: the instance is stopped while its volumes move.

@@ -15,7 +15,8 @@ type MoveOperation struct {
 	// +kubebuilder:validation:items:MaxLength=253
 	// +listType=set
 	Claims []string `json:"claims"`
-	// The node to go to. By default it is their own if another disk there has room, or else the emptiest.
+	// The node to go to. By default it is their own if another disk there has room, or else the emptiest
+	// that is not busy with other moves.
 	// +optional
 	ToNode NodeName `json:"toNode,omitempty"`
 	// The path or ID of the disk to go to: on toNode, or else on their own node.

@@ -229,8 +229,9 @@ spec:
                     maxLength: 4096
                     type: string
                   toNode:
-                    description: The node to go to. By default it is their own if
-                      another disk there has room, or else the emptiest.
+                    description: |-
+                      The node to go to. By default it is their own if another disk there has room, or else the emptiest
+                      that is not busy with other moves.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string

@@ -26,7 +26,11 @@ func (r *reconciler) do(ctx context.Context, action move.Action) error {
 	c := r.client
 	switch a := action.(type) {
 	case move.UpdateLedger:
-		return write.LedgerSpec(ctx, c, r.live, a.Ledger)
+		err := write.LedgerSpec(ctx, c, r.live, a.Ledger)
+		if err == nil {
+			r.written.Remember(a.Ledger.DeepCopy())
+		}
+		return err
 	case move.LabelClaim:
 		return client.IgnoreNotFound(write.Label(ctx, c, a.Claim, berth.LabelMoving, string(a.Operation)))
 	case move.MarkPV:

@@ -36,12 +36,13 @@ import (
 
 // reconciler's requests are named by an operation's UID, which the ledgers have after it is deleted.
 type reconciler struct {
-	client client.Client
-	live   client.Reader
-	view   *view.View
-	events events.EventRecorder
-	answer time.Duration
-	idle   idleness
+	client  client.Client
+	live    client.Reader
+	view    *view.View
+	events  events.EventRecorder
+	answer  time.Duration
+	idle    idleness
+	written view.Written[berth.DiskLedger, *berth.DiskLedger]
 	// starting is held while a move chooses its target, so that each sees those before it.
 	starting sync.Mutex
 }

@@ -17,7 +17,6 @@ import (
 	"berth.dev/berth/internal/core/move"
 	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/kube/view"
-	"berth.dev/berth/internal/kube/write"
 )
 
 // observation is an operation's world, and what only the controller needs of it.
@@ -30,6 +29,9 @@ type observation struct {
 	// claims and pvs name all that the operation has a part in.
 	claims sets.Set[client.ObjectKey]
 	pvs    sets.Set[string]
+	// namespaces are those whose pods a sample has, and widened counts the times that it has grown.
+	namespaces sets.Set[string]
+	widened    int
 }
 
 func (r *reconciler) marked(ctx context.Context, o *observation, list client.ObjectList) error {
@@ -193,71 +195,4 @@ func (r *reconciler) readCachedPods(ctx context.Context, o *observation) error {
 		err = errors.Join(err, failed)
 	}
 	return err
-}
-
-// read makes the costly readings that a step has asked for.
-func (r *reconciler) read(ctx context.Context, o *observation, step *move.Step) error {
-	switch {
-	case step.Needs&move.ReadCluster != 0:
-		o.Has |= move.ReadCluster | move.ReadPods
-		return r.readCluster(ctx, o)
-	case step.Needs&move.ReadPods != 0:
-		o.Has |= move.ReadPods
-		return r.readPods(ctx, o)
-	default:
-		o.Has |= move.ReadEvictions
-		return r.tryEvictions(ctx, o, step.ToEvict)
-	}
-}
-
-func (r *reconciler) readPods(ctx context.Context, o *observation) error {
-	namespaces := sets.New[string]()
-	for key := range o.claims {
-		namespaces.Insert(key.Namespace)
-	}
-	o.Pods = slices.DeleteFunc(o.Pods, func(pod *corev1.Pod) bool { return namespaces.Has(pod.Namespace) })
-	for namespace := range namespaces {
-		pods, err := view.PodsForMove(ctx, r.live, namespace)
-		if err != nil {
-			return err
-		}
-		o.Pods = append(o.Pods, pods...)
-	}
-	return nil
-}
-
-func (r *reconciler) readCluster(ctx context.Context, o *observation) (err error) {
-	spec, namespace := o.Operation.Spec, ""
-	if spec.Move != nil {
-		namespace = spec.Move.Namespace
-	}
-	if spec.Drain != nil {
-		if o.started, err = view.MovesOf(ctx, r.live, o.Operation); err != nil {
-			return err
-		}
-	}
-	pvs := client.Reader(r.view)
-	if spec.Relocate != nil {
-		pvs = r.live
-	}
-	if o.Cluster, err = r.view.Through(r.live).ForMove(ctx, pvs, o.Pools, namespace); err != nil {
-		return err
-	}
-	if o.Unguarded, err = write.TryLosingClaim(ctx, r.client, o.Cluster); err != nil {
-		return err
-	}
-	// The cache may not have had records that were written a moment ago.
-	for _, m := range o.Fleet {
-		o.noteRecords(m.Ledger)
-	}
-	return r.readVolumes(ctx, o)
-}
-
-func (r *reconciler) tryEvictions(ctx context.Context, o *observation, pods []*corev1.Pod) (err error) {
-	for _, pod := range pods {
-		if o.Denied, err = write.TryEviction(ctx, r.client, pod); err != nil || o.Denied != "" {
-			return err
-		}
-	}
-	return nil
 }

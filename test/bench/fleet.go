@@ -3,122 +3,161 @@
 package main
 
 import (
-	"context"
 	"fmt"
+	"slices"
 	"strings"
 
+	. "github.com/onsi/gomega"
 	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/component-helpers/storage/volume"
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/test/kit"
 )
 
 const (
-	disksPerNode   = 6
+	nodesPerRack   = 10
 	volumesPerNode = 10
+	volumesPerRack = nodesPerRack * volumesPerNode
 	strangers      = 20
+	rackLabel      = "example.com/rack"
+	// racksAtOnce bounds how many racks' volumes are being made or released.
+	racksAtOnce = 2
 )
 
 func nodeName(n int) string { return fmt.Sprintf("node%04d", n) }
+func rackName(n int) string { return fmt.Sprint("rack", n) }
 
-// agents stands in for every node's agent: it reports six disks, and each reservation as done.
-type agents struct{ client.Client }
-
-func (a *agents) Reconcile(ctx context.Context, l *berth.DiskLedger) (ctrl.Result, error) {
-	if !l.Authentic() || len(l.Spec.Rules) == 0 {
-		return ctrl.Result{}, nil
-	}
-	rule := l.Spec.Rules[0]
-	status := berth.DiskLedgerStatus{ObservedGeneration: l.Generation, ObservedEpoch: l.Spec.Epoch}
-	for d := range disksPerNode {
-		status.Disks = append(status.Disks, berth.DiskStatus{
-			ID: fmt.Sprint(l.Name, "-d", d), Path: fmt.Sprint("/mnt/p", d),
-			Pool: rule.Pool, Rule: rule.Name, Type: rule.Type, State: berth.DiskHealthy,
-			Labels: map[string]string{
-				berth.LabelType: string(rule.Type), berth.LabelFilesystem: "xfs", berth.LabelRotational: "false",
-			},
-			Filesystem: fmt.Sprint("8:", d), TotalBytes: 1 << 40, CapacityBytes: 1 << 40, SharedBytes: 1 << 40,
-		})
-	}
-	for _, r := range l.Spec.Reservations {
-		state := berth.VolumeMade
-		if r.State == berth.Released {
-			state = berth.VolumeGone
-		}
-		status.Volumes = append(status.Volumes, berth.VolumeStatus{ID: r.ID, Disk: r.Disk, Bytes: r.Bytes, State: state})
-	}
-	if equality.Semantic.DeepEqual(status, l.Status) {
-		return ctrl.Result{}, nil
-	}
-	base := l.DeepCopy()
-	l.Status = status
-	return ctrl.Result{}, a.Status().Patch(ctx, l, client.MergeFrom(base))
+// fleet is a cluster of simulated nodes in racks. Each rack has a namespace, with a StatefulSet that keeps to it.
+type fleet struct {
+	rig
+	racks int
 }
 
-// populate adds nodes, each with its bound volumes and unrelated pods. The manager adopts the
-// volumes from their PersistentVolumes, which is far quicker than scheduling each.
-func populate(r rig, from, to int) {
+// addNodes adds each with its unrelated pods, and a pool over all.
+func (f fleet) addNodes() {
 	var all errgroup.Group
 	all.SetLimit(8)
-	for n := from; n < to; n++ {
-		all.Go(func() (err error) {
-			create := func(o client.Object) {
-				if err == nil {
-					err = r.Client.Create(r.Ctx, o)
-				}
-			}
-			create(newNode(nodeName(n)))
-			for v := range volumesPerNode {
-				claim, pv := boundPair(r, n, v)
-				create(claim)
-				pv.Spec.ClaimRef.UID = claim.UID
-				create(pv)
-			}
-			for s := range strangers {
-				pod := r.NewPod(fmt.Sprint("stranger-", n, "-", s))
+	for n := range f.racks * nodesPerRack {
+		all.Go(func() error {
+			err := f.Client.Create(f.Ctx, newNode(n))
+			for s := 0; s < strangers && err == nil; s++ {
+				pod := f.NewPod(fmt.Sprint("stranger-", n, "-", s))
 				pod.Namespace, pod.Spec.NodeName = "kube-public", nodeName(n)
 				pod.Annotations = map[string]string{"example.com/config": strings.Repeat("x", 1000)}
-				create(pod)
+				err = f.Client.Create(f.Ctx, pod)
 			}
 			return err
 		})
 	}
 	must(all.Wait())
+	f.Make(&berth.DiskPool{
+		ObjectMeta: metav1.ObjectMeta{Name: f.Pool},
+		Spec:       berth.DiskPoolSpec{Disks: []berth.DiskRule{{Name: "all", Type: berth.DiskPath, Path: "/mnt/p*"}}},
+	})
 }
 
-func newNode(name string) *corev1.Node {
+func newNode(n int) *corev1.Node {
 	room := corev1.ResourceList{
 		corev1.ResourceCPU:    resource.MustParse("16"),
 		corev1.ResourceMemory: resource.MustParse("64Gi"),
 		corev1.ResourcePods:   resource.MustParse("110"),
 	}
 	ready := []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	labels := map[string]string{corev1.LabelHostname: nodeName(n), rackLabel: rackName(n / nodesPerRack)}
 	return &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}},
+		ObjectMeta: metav1.ObjectMeta{Name: nodeName(n), Labels: labels},
 		Status:     corev1.NodeStatus{Capacity: room, Allocatable: room, Conditions: ready},
 	}
 }
 
-func boundPair(r rig, n, v int) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
-	claim := r.NewClaim(fmt.Sprint("data-", n, "-", v), "100Gi", volume.AnnBindCompleted, "yes")
-	claim.Namespace = "default"
-	ledger := &berth.DiskLedger{
-		ObjectMeta: metav1.ObjectMeta{Name: nodeName(n)}, Spec: berth.DiskLedgerSpec{Hostname: nodeName(n)},
+func (f fleet) awaitDisks() {
+	kit.Await(f.Kit, "/"+f.Pool, func(g Gomega, p *berth.DiskPool) {
+		g.Expect(p.Status.Disks).To(BeEquivalentTo(f.racks * nodesPerRack * disksPerNode))
+		g.Expect(meta.IsStatusConditionTrue(p.Status.Conditions, berth.ConditionReady)).To(BeTrue())
+	})
+}
+
+func (f fleet) rack(n int) rig {
+	k := *f.Kit
+	k.Namespace = rackName(n)
+	return rig{&k, f.serial}
+}
+
+// byRack starts work on each rack, as soon as an earlier one is done.
+func (f fleet) byRack(start func(rig), done func(rig) func() bool) {
+	for n := range f.racks + racksAtOnce {
+		if n >= racksAtOnce {
+			f.seconds(func() {}, done(f.rack(n-racksAtOnce)))
+		}
+		if n < f.racks {
+			start(f.rack(n))
+		}
 	}
-	pv := volumes.New(ledger, &berth.Reservation{
-		ID: volumes.NewID(), Pool: r.Pool, Disk: fmt.Sprint(nodeName(n), "-d", v%disksPerNode),
-		Path: fmt.Sprint("/mnt/p", v%disksPerNode), Bytes: 100 << 30,
-		ReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
-		Claim:         berth.ClaimRef{Namespace: claim.Namespace, Name: claim.Name, UID: types.UID(claim.Name)},
-	}, claim.Spec.AccessModes)
-	claim.Spec.VolumeName = pv.Name
-	return claim, pv
+}
+
+// provision leaves the rest to the StatefulSet controller, the scheduler, Berth and the volume binder.
+func (f fleet) provision() {
+	f.byRack(func(r rig) {
+		set := r.NewStatefulSet("db", volumesPerRack, r.NewClaim("data", "100Gi"))
+		set.Spec.Template.Spec.NodeSelector = map[string]string{rackLabel: r.Namespace}
+		r.Make(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace}}, set)
+	}, func(r rig) func() bool { return r.running(volumesPerRack) })
+}
+
+// drain empties one node of every rack, all at once. It returns how many volumes moved.
+func (f fleet) drain() (moved int) {
+	var drains []*berth.VolumeOperation
+	for n := range f.racks {
+		node := nodeName(n * nodesPerRack)
+		drains = append(drains, &berth.VolumeOperation{
+			ObjectMeta: metav1.ObjectMeta{Name: "drain-" + node},
+			Spec:       berth.VolumeOperationSpec{Drain: &berth.NodeDisks{Node: berth.NodeName(node)}},
+		})
+		f.Make(drains[n])
+	}
+	for _, drain := range drains {
+		f.seconds(func() {}, func() bool {
+			must(f.Cache.Get(f.Ctx, client.ObjectKeyFromObject(drain), drain))
+			return operation.Finished(drain)
+		})
+		expect.Expect(operation.Succeeded(drain)).To(BeTrue(), operation.Message(drain))
+		moved += int(drain.Status.Drain.Moved)
+	}
+	f.byRack(func(rig) {}, func(r rig) func() bool { return r.running(volumesPerRack) })
+	expect.Expect(moved).To(BeNumerically(">", 0))
+	return moved
+}
+
+// releaseAll ends when no ledger has a volume of a rack's, and no PersistentVolume is left for one.
+func (f fleet) releaseAll() {
+	f.byRack(func(r rig) {
+		in := client.InNamespace(r.Namespace)
+		must(r.Client.DeleteAllOf(r.Ctx, &appsv1.StatefulSet{}, in))
+		r.seconds(func() {}, r.running(0))
+		must(r.Client.DeleteAllOf(r.Ctx, &corev1.PersistentVolumeClaim{}, in))
+	}, func(r rig) func() bool { return r.bound(0) })
+	f.seconds(func() {}, func() bool {
+		var (
+			pvs     corev1.PersistentVolumeList
+			ledgers berth.DiskLedgerList
+		)
+		f.list(&pvs)
+		f.list(&ledgers)
+		return !slices.ContainsFunc(pvs.Items, func(pv corev1.PersistentVolume) bool {
+			return pv.Spec.ClaimRef.Namespace != f.Namespace
+		}) && !slices.ContainsFunc(ledgers.Items, f.holdsRacks)
+	})
+}
+
+func (f fleet) holdsRacks(l berth.DiskLedger) bool {
+	return slices.ContainsFunc(l.Spec.Reservations, func(r berth.Reservation) bool {
+		return r.Claim.Namespace != f.Namespace
+	})
 }

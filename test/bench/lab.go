@@ -206,7 +206,7 @@ func measureLab(base rig, l *lab.Lab, results *table) {
 	}
 	rows := []row{
 		beside("One claim, created to Bound", "one", "one", 2.5),
-		beside("50 pods with a claim each, all Bound", "burst", "burst", 1.2),
+		beside("50 pods with a claim each, all Bound", "burst", "burst", 1.15),
 		beside("50 claims deleted, all space free", "release", "release", 1.2),
 		beside("StatefulTask applied to pod Running", "task", "pod", 1.1),
 		{name: "60 instances into exactly 60 uneven places, against room to spare", unit: "s",

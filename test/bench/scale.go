@@ -12,16 +12,11 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/test/kit"
 	"berth.dev/berth/test/sim"
 	"berth.dev/berth/test/tools"
@@ -60,10 +55,34 @@ func managerOptions() ctrl.Options {
 	}
 }
 
-// size is what was measured at one size of cluster.
-type size struct{ cpu, memory, restart []float64 }
+// costs are what was measured at one size of cluster. CPU is the manager's, in milliseconds a volume.
+type costs struct {
+	provision, drain, release float64
+	task, restart             []float64
+	// peak is in MiB, over all of the manager's runs.
+	peak, writesAtRest float64
+}
 
 func benchScale(ctx context.Context, results *table) {
+	small, full := measureScale(ctx, *nodes/10, 0), measureScale(ctx, *nodes, *rest)
+	against := func(name, unit string, figure, baseline float64) {
+		results.add(row{name: name + ", against a tenth of the size", unit: unit,
+			figure: figure, baseline: baseline, target: 1.5})
+	}
+	against("Manager CPU per volume provisioned", "ms", full.provision, small.provision)
+	against("Manager CPU per volume drained", "ms", full.drain, small.drain)
+	against("Manager CPU per volume released", "ms", full.release, small.release)
+	against("Manager CPU per one-volume task started", "ms", median(full.task), median(small.task))
+	volumes := float64(*nodes * volumesPerNode)
+	against("Manager memory per volume", "KiB", full.peak*1024/volumes, small.peak*1024/(volumes/10))
+	results.add(row{name: fmt.Sprintf("Manager peak memory with %d nodes", *nodes), unit: "MiB",
+		figure: full.peak, target: 400})
+	results.add(row{name: "Manager restart to first volume Bound", unit: "s", figure: median(full.restart), target: 15})
+	results.add(row{name: fmt.Sprintf("Writes by anyone, leases aside, in %s at rest", *rest), unit: "writes",
+		figure: full.writesAtRest})
+}
+
+func measureScale(ctx context.Context, nodes int, rest time.Duration) (c costs) {
 	cluster, err := sim.Start("--pvclaimbinder-sync-period=1h")
 	must(err)
 	defer func() { must(cluster.Stop()) }()
@@ -73,61 +92,52 @@ func benchScale(ctx context.Context, results *table) {
 	r.Ctx, r.Patience, r.Poll = ctx, 20*time.Minute, 100*time.Millisecond
 	mgr, err := ctrl.NewManager(cluster.Config, managerOptions())
 	must(err)
-	fleet := reconcile.AsReconciler[*berth.DiskLedger](mgr.GetClient(), &agents{Client: mgr.GetClient()})
-	must(ctrl.NewControllerManagedBy(mgr).For(&berth.DiskLedger{}).WithOptions(retry.Controller(4, time.Second)).
-		Complete(fleet))
+	addStandIns(mgr)
 	go func() { _ = mgr.Start(ctx) }() // A failure shows as a wait that times out.
-	r.Make(&berth.DiskPool{
-		ObjectMeta: metav1.ObjectMeta{Name: r.Pool},
-		Spec:       berth.DiskPoolSpec{Disks: []berth.DiskRule{{Name: "all", Type: berth.DiskPath, Path: "/mnt/p*"}}},
-	})
 
+	f := fleet{r, nodes / nodesPerRack}
+	f.addNodes()
 	m := startManager(cluster)
 	defer func() { m.Stop() }()
-	var sizes []size
-	have, made := 0, 0
-	for _, want := range []int{*nodes / 10, *nodes} {
-		fmt.Fprintf(os.Stderr, "Growing the cluster to %d nodes\n", want)
-		m.Stop()
-		populate(r, have, want)
-		m, have = startManager(cluster), want
-		kit.Await(r.Kit, "/"+r.Pool, func(g Gomega, p *berth.DiskPool) {
-			g.Expect(p.Status.ReservedBytes).To(BeNumerically(">=", int64(want)*volumesPerNode*100<<30))
-			g.Expect(meta.IsStatusConditionTrue(p.Status.Conditions, berth.ConditionReady)).To(BeTrue())
-		})
+	f.awaitDisks()
+	spend := func(what string, work func()) float64 {
 		awaitIdle(r, m)
-		var s size
-		for range *runs {
-			// The scheduler's own work on a claim grows with the square of the nodes that it may choose from.
-			task := func() { r.Task(r.name()).On(nodeName(made%have)).Volume("data", "1Gi").Create(); made++ }
-			restart := func() {
-				m.Stop()
-				task()
-				m = startManager(cluster)
-			}
-			s.restart = append(s.restart, r.seconds(restart, r.bound(made+1)))
-			awaitIdle(r, m)
-			before := m.cpuMilliseconds()
+		start, before := time.Now(), m.cpuMilliseconds()
+		work()
+		awaitIdle(r, m)
+		c.peak = max(c.peak, m.mebibytes())
+		spent := m.cpuMilliseconds() - before
+		fmt.Fprintf(os.Stderr, "%d nodes: %s took %.0f s, and %.1f s of the manager's CPU; its peak is %.0f MiB\n",
+			nodes, what, time.Since(start).Seconds(), spent/1000, m.mebibytes())
+		return spent
+	}
+	volumes, moved, tasks := float64(nodes*volumesPerNode), 0, 0
+	c.provision = spend("provisioning", f.provision) / volumes
+	spent := spend("draining", func() { moved = f.drain() })
+	c.drain = spent / float64(moved)
+
+	// The scheduler's own work on a claim grows with the square of the nodes that it may choose from. No task
+	// goes to a rack's first node, which has been drained.
+	task := func() {
+		r.Task(r.name()).On(nodeName(tasks%f.racks*nodesPerRack+1)).Volume("data", "1Gi").Create()
+		tasks++
+	}
+	for range *runs {
+		c.restart = append(c.restart, r.seconds(func() {
+			m.Stop()
+			task()
+			m = startManager(cluster)
+		}, r.bound(tasks+1)))
+		c.task = append(c.task, spend("starting tasks", func() {
 			for range batch {
 				task()
 			}
-			r.seconds(func() {}, r.bound(made))
-			awaitIdle(r, m)
-			s.cpu, s.memory = append(s.cpu, (m.cpuMilliseconds()-before)/batch), append(s.memory, m.mebibytes())
-		}
-		sizes = append(sizes, s)
+			r.seconds(func() {}, r.running(tasks))
+		})/batch)
 	}
-	small, full := sizes[0], sizes[1]
-	perVolume := func(s size, nodes int) float64 { return median(s.memory) * 1024 / float64(nodes*volumesPerNode) }
-	results.add(row{name: "Manager CPU per volume provisioned, against a tenth of the size", unit: "ms",
-		figure: median(full.cpu), baseline: median(small.cpu), target: 1.5})
-	results.add(row{name: "Manager memory per volume, against a tenth of the size", unit: "KiB",
-		figure: perVolume(full, *nodes), baseline: perVolume(small, *nodes/10), target: 1.5})
-	results.add(row{name: fmt.Sprintf("Manager peak memory with %d nodes", *nodes), unit: "MiB",
-		figure: median(full.memory), target: 400})
-	results.add(row{name: "Manager restart to first volume Bound", unit: "s", figure: median(full.restart), target: 15})
-	results.add(row{name: fmt.Sprintf("Writes by anyone, leases aside, in %s at rest", *rest), unit: "writes",
-		figure: writesAtRest(r, cluster)})
+	c.writesAtRest = writesAtRest(r, cluster, rest)
+	c.release = spend("releasing", f.releaseAll) / volumes
+	return c
 }
 
 // awaitIdle waits for a second in which the manager uses under a fiftieth of a core.
@@ -141,7 +151,7 @@ func awaitIdle(r rig, m manager) {
 }
 
 // writesAtRest counts by the API server's own metrics, so failed and empty writes count too.
-func writesAtRest(r rig, cluster *sim.Cluster) float64 {
+func writesAtRest(r rig, cluster *sim.Cluster, rest time.Duration) float64 {
 	count := func() (total float64) {
 		out, err := cluster.Kubectl("", "get", "--raw", "/metrics")
 		must(err)
@@ -157,7 +167,7 @@ func writesAtRest(r rig, cluster *sim.Cluster) float64 {
 	}
 	before := count()
 	select {
-	case <-time.After(*rest):
+	case <-time.After(rest):
 	case <-r.Ctx.Done():
 	}
 	must(r.Ctx.Err())

@@ -100,6 +100,7 @@ func New(namespace string, i Instance, v berth.TaskVolume) *corev1.PersistentVol
 	if v.From != nil && i.Incarnation == 0 {
 		setSource(c, v.From, i.Index)
 	}
+	Announce(c)
 	return c
 }
 

@@ -16,6 +16,7 @@ func (s *stepper) begin() {
 	}
 	var err error
 	if spec := s.Operation.Spec; spec.Relocate != nil {
+		s.relyOnAll()
 		err = s.beginRelocation(spec.Relocate)
 	} else {
 		err = s.beginMove(spec.Move)
@@ -24,6 +25,8 @@ func (s *stepper) begin() {
 		s.say(berth.ReasonWaiting, "%s", wait)
 		s.wakeIn(s.pollAfter())
 	} else if err != nil {
+		// Nothing is refused for good on a cache's word.
+		s.relyOnAll()
 		s.step.Status = operation.Fail(s.Operation, s.Now, err)
 	}
 }
@@ -33,12 +36,25 @@ func (s *stepper) pollAfter() time.Duration {
 	return min(max(s.Now.Sub(s.Operation.CreationTimestamp.Time)/20, s.Answer/30), s.Answer)
 }
 
+// openRoute finds a route that can be taken now. Drains that plan at once all plan for the emptiest node, and
+// even for each other's, so a drain's move may leave its plan.
+func (s *stepper) openRoute(ask *berth.MoveOperation) (*Route, error) {
+	route, err := s.Route(ask)
+	astray := err != nil || (s.hasTurn(route.From, route.Legs[0].Source) && s.busy(route) != nil)
+	if astray && s.Operation.Labels[berth.LabelDrain] != "" {
+		anywhere := *ask
+		anywhere.ToNode = ""
+		route, err = s.Route(&anywhere)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return route, s.busy(route)
+}
+
 // beginMove writes the source's ledger first, where only one move of a volume can get in.
 func (s *stepper) beginMove(ask *berth.MoveOperation) error {
-	route, err := s.Route(ask)
-	if err == nil {
-		err = s.busy(route)
-	}
+	route, err := s.openRoute(ask)
 	if err != nil {
 		return err
 	}

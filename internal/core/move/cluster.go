@@ -18,8 +18,8 @@ import (
 	"berth.dev/berth/internal/core/pools"
 )
 
-// Cluster is what decisions about moves rest on. Choosing a target takes all pods, and the claims and
-// tasks of the namespaces concerned.
+// Cluster is what decisions about moves rest on. Choosing a target takes all pods or a Sample, and the
+// claims and tasks of the namespaces concerned.
 type Cluster struct {
 	Fleet  []cluster.Machine
 	Pools  map[string]cluster.Pool
@@ -30,6 +30,8 @@ type Cluster struct {
 	Tasks []*berth.StatefulTask
 	// Unguarded says why a claim could go Lost while its PersistentVolume is swapped; empty if it cannot.
 	Unguarded string
+	// Sample is nil if everything was read.
+	Sample *Sample
 
 	// planned holds the node that each claim goes to by a move that is planned and not begun.
 	planned map[string]string
@@ -80,8 +82,8 @@ type volume struct {
 // volumeOf has no reservation if the claim has no volume of Berth's.
 func (c *Cluster) volumeOf(claim *corev1.PersistentVolumeClaim) volume {
 	for _, m := range c.Fleet {
-		for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
-			if r.Claim.UID == claim.UID && r.State == berth.Committed && m.Ledger.Authentic() {
+		for i := range m.Ledger.Spec.Reservations {
+			if r := &m.Ledger.Spec.Reservations[i]; r.Claim.UID == claim.UID && r.State == berth.Committed && m.Ledger.Authentic() {
 				return volume{claim, m, r}
 			}
 		}

@@ -177,6 +177,7 @@ func (s *stepper) copying() {
 		return
 	}
 	if why := s.whyNever(); why != "" {
+		s.relyOnAll()
 		s.undo(why)
 		return
 	}

@@ -140,6 +140,7 @@ func Drain(w *World, started []*berth.VolumeOperation, o Options) *Step {
 			s.step.Status = operation.Fail(w.Operation, o.Now, err)
 		}
 	}
+	s.checkSample()
 	return &s.step
 }
 
@@ -201,6 +202,9 @@ func (s *stepper) startMoves(m cluster.Machine, disks []string, started []*berth
 		if plan, err = s.PlanDrain(s.Operation.Spec.Drain, tried...); err != nil {
 			return err
 		}
+		if len(plan.Stuck) > 0 || len(plan.Snapshots) > 0 {
+			s.relyOnAll()
+		}
 		status.Stuck = append(status.Stuck, plan.Stuck...)
 	} else if earlier := s.step.Status.Drain; earlier != nil && len(earlier.Stuck) > len(status.Stuck) {
 		status.Stuck = earlier.Stuck
@@ -232,8 +236,11 @@ func (s *stepper) moveFor(ask *berth.MoveOperation) *berth.VolumeOperation {
 	}
 	name := fmt.Sprintf("move-%.8s-%s", s.UID, slices.Min(ask.Volumes))
 	return &berth.VolumeOperation{
-		ObjectMeta: metav1.ObjectMeta{Name: name, OwnerReferences: []metav1.OwnerReference{owner}},
-		Spec:       berth.VolumeOperationSpec{Move: ask},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name, OwnerReferences: []metav1.OwnerReference{owner},
+			Labels: map[string]string{berth.LabelDrain: string(s.UID)},
+		},
+		Spec: berth.VolumeOperationSpec{Move: ask},
 	}
 }
 

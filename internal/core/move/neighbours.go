@@ -137,12 +137,15 @@ func (n *neighbourhood) repels(pod *corev1.Pod) string {
 	return ""
 }
 
-func (n *neighbourhood) lacksCompany(pod *corev1.Pod) string {
-	a := pod.Spec.Affinity
-	if a == nil || a.PodAffinity == nil {
-		return ""
+func affinity(pod *corev1.Pod) []corev1.PodAffinityTerm {
+	if a := pod.Spec.Affinity; a != nil && a.PodAffinity != nil {
+		return a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 	}
-	for _, term := range a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
+	return nil
+}
+
+func (n *neighbourhood) lacksCompany(pod *corev1.Pod) string {
+	for _, term := range affinity(pod) {
 		wanted := func(other placedPod) bool { return concerns(term, pod, other.Pod) }
 		beside := func(other placedPod) bool { return wanted(other) && n.near(other, term.TopologyKey) }
 		// The first of a group that keeps together may go anywhere.

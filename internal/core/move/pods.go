@@ -47,6 +47,9 @@ func (c *Cluster) checkPods(moving []berth.ClaimRef, from, to cluster.Machine) e
 	}
 	n := c.neighbourhood(pods, to.Object)
 	for _, pod := range c.successors(pods, moving[0], from) {
+		if RepelsOtherNamespaces(pod) || reachesOut(pod, affinity(pod)) {
+			c.relyOnAll()
+		}
 		why := barred(pod, to.Object)
 		if why == "" && crosses {
 			why = cmp.Or(c.tied(pod, to.Object), n.refuses(pod), c.breaksSpread(moving[0], to.Object))
@@ -152,8 +155,8 @@ func (c *Cluster) tied(pod *corev1.Pod, node *corev1.Node) string {
 func (c *Cluster) heading() map[string]string {
 	nodes := map[string]string{}
 	for _, m := range c.Fleet {
-		for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
-			if r.Move != nil {
+		for i := range m.Ledger.Spec.Reservations {
+			if r := &m.Ledger.Spec.Reservations[i]; r.Move != nil {
 				nodes[r.Claim.String()] = r.Move.To.Node
 			}
 		}

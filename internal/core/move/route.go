@@ -8,8 +8,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
@@ -65,6 +63,7 @@ func (c *Cluster) Route(ask *berth.MoveOperation) (*Route, error) {
 	for _, to := range targets {
 		route, err := c.routeTo(to, ask, named, all)
 		if err == nil {
+			c.relyOn(route.From.Node.Name, to.Node.Name)
 			return route, nil
 		}
 		refusals = append(refusals, err)
@@ -111,22 +110,6 @@ func (c *Cluster) named(ask *berth.MoveOperation) (named []volume, err error) {
 		named = append(named, v)
 	}
 	return named, nil
-}
-
-// targets lists the nodes to try: the volumes' own, and then the others, emptiest first.
-func (c *Cluster) targets(ask *berth.MoveOperation, v volume) ([]cluster.Machine, error) {
-	home := v.on.Node.Name
-	if ask.ToNode != "" || ask.ToDisk != "" {
-		m, err := c.ledgerOf(cmp.Or(ask.ToNode, berth.NodeName(home)))
-		return []cluster.Machine{m}, err
-	}
-	others := slices.DeleteFunc(slices.Clone(c.Fleet), func(m cluster.Machine) bool {
-		return m.Node.Name == home || !m.Ledger.Authentic()
-	})
-	slices.SortStableFunc(others, func(a, b cluster.Machine) int {
-		return cmp.Compare(b.Node.Largest(v.Pool).Firm, a.Node.Largest(v.Pool).Firm)
-	})
-	return append([]cluster.Machine{c.machine(home)}, others...), nil
 }
 
 func (c *Cluster) routeTo(to cluster.Machine, ask *berth.MoveOperation, named, all []volume) (*Route, error) {
@@ -188,6 +171,7 @@ func (c *Cluster) place(
 			return nil, err
 		}
 		if back := rollbackOf(ask, v); back != nil {
+			c.relyOnAll()
 			source := copies.FromHandle(c.Fleet, back.Handle, "the snapshot", requests[i].Bytes)
 			if source.Refusal != nil {
 				return nil, fmt.Errorf("claim %s: %s", v.Claim, source.Refusal.Message)
@@ -303,26 +287,4 @@ func serves(m cluster.Machine) error {
 	default:
 		return nil
 	}
-}
-
-// busy says that a node of a route has as many moves as it may.
-func (c *Cluster) busy(route *Route) error {
-	limit := c.limits(route.Legs[0].Source).MaxPerNode
-	for _, m := range []cluster.Machine{route.From, route.To} {
-		if len(Operations(m.Ledger)) >= limit {
-			return operation.Wait(fmt.Sprintf("%s is in as many moves as maxPerNode (%d) allows", m.Node.Name, limit))
-		}
-	}
-	return nil
-}
-
-// Operations lists the moves that a ledger has a part in.
-func Operations(l *berth.DiskLedger) []types.UID {
-	found := sets.New[types.UID]()
-	for _, r := range cluster.Pointers(l.Spec.Reservations) {
-		if r.Move != nil {
-			found.Insert(r.Move.Operation)
-		}
-	}
-	return sets.List(found)
 }

@@ -64,16 +64,15 @@ func spreadTask(s *scene) {
 }
 
 func TestWhereVolumesGo(t *testing.T) {
-	third := func(s *scene) { s.addNode("c"); s.addVolume("c", "other", 50) }
 	for name, c := range map[string]struct {
 		given changes
 		want  string
 	}{
 		"their own node first":     {changes{secondDisk}, "data 10Mi a2"},
-		"then the emptiest":        {changes{third}, "data 10Mi b1"},
-		"the node asked for":       {changes{third, to("c", "")}, "data 10Mi c1"},
+		"then the emptiest":        {changes{thirdNode}, "data 10Mi b1"},
+		"the node asked for":       {changes{thirdNode, to("c", "")}, "data 10Mi c1"},
 		"the disk asked for":       {changes{func(s *scene) { s.addDisk("b", "2") }, to("b", "/mnt/2")}, "data 10Mi b2"},
-		"where the pod can run":    {changes{third, apart, likeWebOnB}, "data 10Mi c1"},
+		"where the pod can run":    {changes{thirdNode, apart, likeWebOnB}, "data 10Mi c1"},
 		"with the pod's others":    {changes{withLog}, "data 10Mi b1, log 10Mi b1"},
 		"alone, within their node": {changes{withLog, secondDisk}, "data 10Mi a2"},
 		"off a read-only disk":     {changes{func(s *scene) { s.disk(0).State = berth.DiskReadOnly }}, "data 10Mi b1"},

@@ -40,8 +40,12 @@ type Readings uint8
 const (
 	// ReadPods takes the claims' pods from the API server itself.
 	ReadPods Readings = 1 << iota
-	// ReadCluster does so for all that choosing a target takes.
+	// ReadCluster does so for what choosing a target takes, or for a Sample of it.
 	ReadCluster
+	// ReadNodes adds Step.Nodes to the sample.
+	ReadNodes
+	// ReadEverything is ReadCluster with no sample.
+	ReadEverything
 	// ReadEvictions fills World.Denied for Step.ToEvict.
 	ReadEvictions
 )
@@ -50,6 +54,7 @@ const (
 type Step struct {
 	// Needs makes the step void: it is to be decided again with these readings.
 	Needs   Readings
+	Nodes   []string
 	ToEvict []*corev1.Pod
 	Actions []Action
 	// Status is written after the actions, if the operation exists.
@@ -105,6 +110,7 @@ func Next(w *World, o Options) (*Step, error) {
 	default:
 		s.conclude()
 	}
+	s.checkSample()
 	return &s.step, s.forbidden
 }
 

@@ -17,6 +17,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/move"
 )
 
 // CacheOptions keep the manager's cache to what it reads. Pods and nodes are cut down, so they may
@@ -94,6 +95,9 @@ func trimPodSpec(pod *corev1.Pod) corev1.PodSpec {
 	spec := corev1.PodSpec{NodeName: pod.Spec.NodeName, RestartPolicy: pod.Spec.RestartPolicy}
 	if pod.Labels[berth.LabelTask] != "" {
 		spec.InitContainers = claims.Sidecars(pod)
+	}
+	if move.RepelsOtherNamespaces(pod) {
+		spec.Affinity = pod.Spec.Affinity
 	}
 	for _, v := range pod.Spec.Volumes {
 		if v.PersistentVolumeClaim != nil {

@@ -13,6 +13,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/move"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -22,6 +23,7 @@ const (
 	byClaim  = "berth.claim"
 	bySource = "berth.source"
 	byWait   = "berth.wait"
+	byReach  = "berth.reach"
 	// ByTask indexes pods, claims and revisions.
 	ByTask = "berth.task"
 )
@@ -31,6 +33,16 @@ const (
 	unscheduled = "unscheduled"
 	placeholder = "placeholder"
 )
+
+// repelling is the one value of byReach.
+const repelling = "repelling"
+
+func reachOf(o client.Object) []string {
+	if move.RepelsOtherNamespaces(o.(*corev1.Pod)) {
+		return []string{repelling}
+	}
+	return nil
+}
 
 func waitOf(o client.Object) []string {
 	pod := o.(*corev1.Pod)
@@ -58,6 +70,7 @@ func AddIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 	return errors.Join(
 		indexer.IndexField(ctx, &corev1.Pod{}, ByTask, task),
 		indexer.IndexField(ctx, &corev1.Pod{}, byWait, waitOf),
+		indexer.IndexField(ctx, &corev1.Pod{}, byReach, reachOf),
 		indexer.IndexField(ctx, &corev1.PersistentVolumeClaim{}, ByTask, task),
 		indexer.IndexField(ctx, &appsv1.ControllerRevision{}, ByTask, task),
 		indexer.IndexField(ctx, &corev1.Pod{}, byClaim, func(o client.Object) (names []string) {
@@ -134,6 +147,13 @@ func (v *View) Placeholders(ctx context.Context) ([]*corev1.Pod, error) {
 func (v *View) waiting(ctx context.Context, as string) ([]*corev1.Pod, error) {
 	var list corev1.PodList
 	err := v.List(ctx, &list, client.MatchingFields{byWait: as}, client.UnsafeDisableDeepCopy)
+	return cluster.Pointers(list.Items), err
+}
+
+// Repelling lists the pods that keep away from other namespaces' pods.
+func (v *View) Repelling(ctx context.Context) ([]*corev1.Pod, error) {
+	var list corev1.PodList
+	err := v.List(ctx, &list, client.MatchingFields{byReach: repelling}, client.UnsafeDisableDeepCopy)
 	return cluster.Pointers(list.Items), err
 }
 

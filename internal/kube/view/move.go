@@ -49,6 +49,31 @@ func (v *View) ForMove(
 	return c, err
 }
 
+// AddNamespace adds a namespace's claims and tasks from the API server, and the claims' PersistentVolumes
+// from the view.
+func (v *View) AddNamespace(ctx context.Context, live client.Reader, c *move.Cluster, namespace string) error {
+	var (
+		claims corev1.PersistentVolumeClaimList
+		tasks  berth.StatefulTaskList
+	)
+	in := client.InNamespace(namespace)
+	if err := errors.Join(live.List(ctx, &claims, in), live.List(ctx, &tasks, in)); err != nil {
+		return err
+	}
+	c.Tasks = append(c.Tasks, cluster.Pointers(tasks.Items)...)
+	for _, claim := range cluster.Pointers(claims.Items) {
+		c.Claims[claim.UID] = claim
+		pv, err := Find[corev1.PersistentVolume](ctx, v, "", claim.Spec.VolumeName)
+		if err != nil {
+			return err
+		}
+		if pv != nil {
+			c.PVs[pv.Name] = pv
+		}
+	}
+	return nil
+}
+
 // PodsForMove lists the pods of a namespace, or of all, from the API server. It keeps only what says where
 // a pod can run and whether it does, since there may be very many.
 func PodsForMove(ctx context.Context, live client.Reader, namespace string) (pods []*corev1.Pod, err error) {
@@ -107,7 +132,7 @@ func stoppedBy(pod *corev1.Pod) map[string]string {
 // MovesOf lists the moves that a drain has started.
 func MovesOf(ctx context.Context, from client.Reader, drain *berth.VolumeOperation) ([]*berth.VolumeOperation, error) {
 	var list berth.VolumeOperationList
-	err := from.List(ctx, &list)
+	err := from.List(ctx, &list, client.MatchingLabels{berth.LabelDrain: string(drain.UID)})
 	return slices.DeleteFunc(cluster.Pointers(list.Items), func(op *berth.VolumeOperation) bool {
 		return op.Spec.Move == nil || !metav1.IsControlledBy(op, drain)
 	}), err

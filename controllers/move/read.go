@@ -1,0 +1,103 @@
+package move
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/internal/core/move"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
+)
+
+// read makes the costly readings that a step has asked for.
+func (r *reconciler) read(ctx context.Context, o *observation, step *move.Step) error {
+	switch {
+	case step.Needs&move.ReadEverything != 0, step.Needs&move.ReadNodes != 0 && o.widened == maxWidenings:
+		return r.readCluster(ctx, o, true)
+	case step.Needs&move.ReadNodes != 0:
+		o.widened++
+		if err := r.widen(ctx, o, step.Nodes); err != nil {
+			return err
+		}
+		return r.readRecorded(ctx, o)
+	case step.Needs&move.ReadCluster != 0:
+		return r.readCluster(ctx, o, o.Operation.Spec.Relocate != nil)
+	case step.Needs&move.ReadPods != 0:
+		o.Has |= move.ReadPods
+		return r.readPods(ctx, o)
+	default:
+		o.Has |= move.ReadEvictions
+		return r.tryEvictions(ctx, o, step.ToEvict)
+	}
+}
+
+func (r *reconciler) readPods(ctx context.Context, o *observation) error {
+	namespaces := sets.New[string]()
+	for key := range o.claims {
+		namespaces.Insert(key.Namespace)
+	}
+	o.Pods = slices.DeleteFunc(o.Pods, func(pod *corev1.Pod) bool { return namespaces.Has(pod.Namespace) })
+	for namespace := range namespaces {
+		pods, err := view.PodsForMove(ctx, r.live, namespace)
+		if err != nil {
+			return err
+		}
+		o.Pods = append(o.Pods, pods...)
+	}
+	return nil
+}
+
+// readCluster reads everything, or else a sample.
+func (r *reconciler) readCluster(ctx context.Context, o *observation, everything bool) (err error) {
+	o.Has |= move.ReadCluster | move.ReadPods
+	if o.Operation.Spec.Drain != nil {
+		if o.started, err = view.MovesOf(ctx, r.live, o.Operation); err != nil {
+			return err
+		}
+	}
+	read := r.readSample
+	if everything {
+		read = r.readEverything
+	}
+	if err := read(ctx, o); err != nil {
+		return err
+	}
+	if o.Unguarded, err = write.TryLosingClaim(ctx, r.client, o.Cluster); err != nil {
+		return err
+	}
+	return r.readRecorded(ctx, o)
+}
+
+func (r *reconciler) readEverything(ctx context.Context, o *observation) (err error) {
+	spec, namespace := o.Operation.Spec, ""
+	if spec.Move != nil {
+		namespace = spec.Move.Namespace
+	}
+	pvs := client.Reader(r.view)
+	if spec.Relocate != nil {
+		pvs = r.live
+	}
+	o.Cluster, err = r.view.Through(r.live).ForMove(ctx, pvs, o.Pools, namespace)
+	return err
+}
+
+// readRecorded covers records that were written a moment ago, which the cache may not have had.
+func (r *reconciler) readRecorded(ctx context.Context, o *observation) error {
+	for _, m := range o.Fleet {
+		o.noteRecords(m.Ledger)
+	}
+	return r.readVolumes(ctx, o)
+}
+
+func (r *reconciler) tryEvictions(ctx context.Context, o *observation, pods []*corev1.Pod) (err error) {
+	for _, pod := range pods {
+		if o.Denied, err = write.TryEviction(ctx, r.client, pod); err != nil || o.Denied != "" {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,135 @@
+package move
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/move"
+	"berth.dev/berth/internal/kube/view"
+)
+
+// maxWidenings is how often a sample grows before everything is read. Each time, a target has fallen through.
+const maxWidenings = 4
+
+// readSample replaces the observation's cluster by a move.Sample that has the nodes which it has now.
+func (r *reconciler) readSample(ctx context.Context, o *observation) (err error) {
+	var nodes []string
+	for _, m := range o.Fleet {
+		nodes = append(nodes, m.Node.Name)
+	}
+	concerned, c := o.concerned(), move.NewCluster()
+	c.Pools, c.Sample = o.Pools, &move.Sample{Nodes: sets.New[string]()}
+	o.Cluster, o.namespaces = c, sets.New[string]()
+	for namespace := range concerned {
+		if err := r.addPodsOf(ctx, o, namespace); err != nil {
+			return err
+		}
+		if err := r.view.AddNamespace(ctx, r.live, c, namespace); err != nil {
+			return err
+		}
+	}
+	repelling, err := r.view.Repelling(ctx)
+	if err != nil {
+		return err
+	}
+	for _, pod := range repelling {
+		if err := r.addPodsOf(ctx, o, pod.Namespace); err != nil {
+			return err
+		}
+	}
+	if c.Fleet, err = r.cachedFleet(ctx); err != nil {
+		return err
+	}
+	return r.widen(ctx, o, nodes)
+}
+
+// concerned names the namespaces whose claims an operation may move.
+func (o *observation) concerned() sets.Set[string] {
+	if ask := o.Operation.Spec.Move; ask != nil {
+		return sets.New(ask.Namespace)
+	}
+	namespaces := sets.New[string]()
+	for _, m := range o.Fleet {
+		for _, res := range cluster.Pointers(m.Ledger.Spec.Reservations) {
+			namespaces.Insert(res.Claim.Namespace)
+		}
+	}
+	return namespaces.Delete("")
+}
+
+// cachedFleet has this controller's own writes, so that a move sees those that began just before it.
+func (r *reconciler) cachedFleet(ctx context.Context) ([]cluster.Machine, error) {
+	fleet, err := r.view.Fleet(ctx)
+	for i, m := range fleet {
+		if own := r.written.Newest(client.ObjectKey{Name: m.Node.Name}, m.Ledger); own != m.Ledger {
+			fleet[i].Inventory = inventory.Of(own)
+		}
+	}
+	return fleet, err
+}
+
+// widen adds nodes to a sample.
+func (r *reconciler) widen(ctx context.Context, o *observation, nodes []string) error {
+	live := r.view.Through(r.live)
+	for _, name := range nodes {
+		pods, err := view.PodsOn(ctx, r.live, name)
+		if err != nil {
+			return err
+		}
+		known := func(pod *corev1.Pod) bool { return o.namespaces.Has(pod.Namespace) }
+		o.Pods = append(o.Pods, slices.DeleteFunc(pods, known)...)
+		m, err := live.Machine(ctx, name)
+		if err != nil {
+			return err
+		}
+		o.Sample.Nodes.Insert(name)
+		o.put(name, m)
+		if err := r.addArriving(ctx, o, m); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// put keeps the fleet in the order of names, which settles ties between targets.
+func (o *observation) put(name string, m cluster.Machine) {
+	o.Fleet = slices.DeleteFunc(o.Fleet, func(other cluster.Machine) bool { return other.Node.Name == name })
+	if m.Inventory != nil {
+		i, _ := slices.BinarySearchFunc(o.Fleet, name, func(other cluster.Machine, name string) int {
+			return strings.Compare(other.Node.Name, name)
+		})
+		o.Fleet = slices.Insert(o.Fleet, i, m)
+	}
+}
+
+// addArriving adds the pods that will follow their volumes to a node.
+func (r *reconciler) addArriving(ctx context.Context, o *observation, m cluster.Machine) error {
+	if m.Inventory == nil {
+		return nil
+	}
+	for _, res := range cluster.Pointers(m.Ledger.Spec.Reservations) {
+		if res.Arriving() {
+			if err := r.addPodsOf(ctx, o, res.Claim.Namespace); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (r *reconciler) addPodsOf(ctx context.Context, o *observation, namespace string) error {
+	if o.namespaces.Has(namespace) {
+		return nil
+	}
+	pods, err := view.PodsForMove(ctx, r.live, namespace)
+	o.namespaces.Insert(namespace)
+	o.Pods = append(slices.DeleteFunc(o.Pods, func(pod *corev1.Pod) bool { return pod.Namespace == namespace }), pods...)
+	return err
+}
