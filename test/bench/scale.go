@@ -12,6 +12,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/config"
@@ -64,7 +65,7 @@ type costs struct {
 }
 
 func benchScale(ctx context.Context, results *table) {
-	small, full := measureScale(ctx, *nodes/10, 0), measureScale(ctx, *nodes, *rest)
+	small, full := measureScale(ctx, *nodes/10, 0), measureScale(ctx, *nodes, *atRest)
 	against := func(name, unit string, figure, baseline float64) {
 		results.add(row{name: name + ", against a tenth of the size", unit: unit,
 			figure: figure, baseline: baseline, target: 1.5})
@@ -78,11 +79,11 @@ func benchScale(ctx context.Context, results *table) {
 	results.add(row{name: fmt.Sprintf("Manager peak memory with %d nodes", *nodes), unit: "MiB",
 		figure: full.peak, target: 400})
 	results.add(row{name: "Manager restart to first volume Bound", unit: "s", figure: median(full.restart), target: 15})
-	results.add(row{name: fmt.Sprintf("Writes by anyone, leases aside, in %s at rest", *rest), unit: "writes",
+	results.add(row{name: fmt.Sprintf("Writes by anyone, leases aside, in %s at rest", *atRest), unit: "writes",
 		figure: full.writesAtRest})
 }
 
-func measureScale(ctx context.Context, nodes int, rest time.Duration) (c costs) {
+func measureScale(ctx context.Context, nodes int, span time.Duration) (c costs) {
 	cluster, err := sim.Start("--pvclaimbinder-sync-period=1h")
 	must(err)
 	defer func() { must(cluster.Stop()) }()
@@ -90,7 +91,10 @@ func measureScale(ctx context.Context, nodes int, rest time.Duration) (c costs) 
 	defer stop()
 	r := rig{cluster.NewKit(kit.Kit{Gomega: expect}, "bench"), new(int)}
 	r.Ctx, r.Patience, r.Poll = ctx, 20*time.Minute, 100*time.Millisecond
-	mgr, err := ctrl.NewManager(cluster.Config, managerOptions())
+	// Only Berth's own accounts may write a ledger that has a move, and an agent's only its own node's.
+	berthLike := rest.CopyConfig(cluster.Config)
+	berthLike.Impersonate = rest.ImpersonationConfig{UserName: sim.ManagerAccount, Groups: []string{"system:masters"}}
+	mgr, err := ctrl.NewManager(berthLike, managerOptions())
 	must(err)
 	addStandIns(mgr)
 	go func() { _ = mgr.Start(ctx) }() // A failure shows as a wait that times out.
@@ -135,7 +139,7 @@ func measureScale(ctx context.Context, nodes int, rest time.Duration) (c costs) 
 			r.seconds(func() {}, r.running(tasks))
 		})/batch)
 	}
-	c.writesAtRest = writesAtRest(r, cluster, rest)
+	c.writesAtRest = writesAtRest(r, cluster, span)
 	c.release = spend("releasing", f.releaseAll) / volumes
 	return c
 }
@@ -151,7 +155,7 @@ func awaitIdle(r rig, m manager) {
 }
 
 // writesAtRest counts by the API server's own metrics, so failed and empty writes count too.
-func writesAtRest(r rig, cluster *sim.Cluster, rest time.Duration) float64 {
+func writesAtRest(r rig, cluster *sim.Cluster, span time.Duration) float64 {
 	count := func() (total float64) {
 		out, err := cluster.Kubectl("", "get", "--raw", "/metrics")
 		must(err)
@@ -167,7 +171,7 @@ func writesAtRest(r rig, cluster *sim.Cluster, rest time.Duration) float64 {
 	}
 	before := count()
 	select {
-	case <-time.After(rest):
+	case <-time.After(span):
 	case <-r.Ctx.Done():
 	}
 	must(r.Ctx.Err())

@@ -9,13 +9,16 @@ import (
 	"syscall"
 )
 
+// ManagerAccount is the user that the manager is in a cluster.
+const ManagerAccount = "system:serviceaccount:" + Namespace + ":berth-manager"
+
 // Binary is the real manager in a process of its own, so that its CPU and memory are its alone.
 type Binary struct{ cmd *exec.Cmd }
 
-// StartBinary runs the manager of a built berth program, as the administrator, with no port open.
+// StartBinary runs the manager of a built berth program, under its own account, with no port open.
 func (c *Cluster) StartBinary(program string, flags ...string) (*Binary, error) {
 	cmd := exec.Command(program, "manager", "--kubeconfig="+c.Kubeconfig, "--namespace="+Namespace,
-		"--metrics-bind-address=0", "--health-probe-bind-address=0")
+		"--as="+ManagerAccount, "--metrics-bind-address=0", "--health-probe-bind-address=0")
 	cmd.Args = append(cmd.Args, flags...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return &Binary{cmd}, cmd.Start()
