@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -29,6 +30,7 @@ import (
 // +kubebuilder:rbac:groups="",resources=persistentvolumes,verbs=get;patch
 // +kubebuilder:rbac:groups="",resources=persistentvolumeclaims,verbs=get;delete
 // +kubebuilder:rbac:groups="",resources=pods,verbs=delete
+// +kubebuilder:rbac:groups=apps,resources=statefulsets,verbs=get
 
 // reconciler has one key and one worker, since a pause concerns all nodes.
 type reconciler struct {
@@ -101,7 +103,32 @@ func (r *reconciler) observe(ctx context.Context, from *view.View) (w *nodeloss.
 		}
 		w.Volumes = append(w.Volumes, v)
 	}
+	w.Sets, err = r.readSets(ctx, w.Volumes)
+	if err != nil {
+		return nil, err
+	}
 	return w, nil
+}
+
+// readSets asks the API server, since a cache of every StatefulSet would hardly ever be used.
+func (r *reconciler) readSets(ctx context.Context, all []nodeloss.Volume) (map[types.UID]*appsv1.StatefulSet, error) {
+	found := map[types.UID]*appsv1.StatefulSet{}
+	for _, v := range all {
+		for _, pod := range v.Pods {
+			owner := metav1.GetControllerOf(pod)
+			if owner == nil || owner.Kind != "StatefulSet" || found[owner.UID] != nil || !nodeloss.Gone(v.Object) {
+				continue
+			}
+			set, err := view.Find[appsv1.StatefulSet](ctx, r.live, pod.Namespace, owner.Name)
+			if err != nil {
+				return nil, err
+			}
+			if set != nil {
+				found[set.UID] = set
+			}
+		}
+	}
+	return found, nil
 }
 
 // act takes each namespace by itself, so that a policy in one holds up no other.

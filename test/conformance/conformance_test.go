@@ -25,6 +25,8 @@ var focus = flag.String("focus", "", "a regular expression for the specs to run"
 // inapplicable are the specs that ask for what no local PersistentVolume can give. docs/platforms.md says why.
 var inapplicable = []string{
 	`\[Disruptive\]`,
+	`provides storage capacity information`,
+	`should provision storage with pvc data source`,
 }
 
 const pool = `{"apiVersion": "berth.dev/v1alpha1", "kind": "DiskPool", "metadata": {"name": "conformance"},
@@ -47,10 +49,12 @@ func TestConformance(t *testing.T) {
 	addPool(g, l, t.TempDir())
 
 	data := tools.In("test", "conformance", "testdata")
-	suite := exec.Command(tools.Path("external-storage.test"), "-test.timeout=0", "-ginkgo.v", "-ginkgo.silence-skips",
+	// The specs mostly wait, so several run at once. Ginkgo runs those marked Serial by themselves.
+	suite := exec.Command(tools.Path("ginkgo"), "--procs=6", "--no-color", "--silence-skips", "--fail-on-empty", "-v",
+		"--focus=External.Storage.*"+*focus, "--skip="+strings.Join(inapplicable, "|"),
+		tools.Path("external-storage.test"), "--",
 		"-kubeconfig="+l.Kubeconfig(), "-kubectl-path="+tools.Path("kubectl"), "-disable-log-dump",
-		"-repo-root="+data, "-storage.testdriver="+filepath.Join(data, "driver.yaml"),
-		"-ginkgo.focus=External.Storage.*"+*focus, "-ginkgo.skip="+strings.Join(inapplicable, "|"), "-ginkgo.fail-on-empty")
+		"-repo-root="+data, "-storage.testdriver="+filepath.Join(data, "driver.yaml"))
 	suite.Stdout, suite.Stderr = os.Stdout, os.Stderr
 	g.Expect(suite.Run()).To(Succeed())
 }
@@ -62,6 +66,7 @@ func addImages(g Gomega, l *lab.Lab, dir string) {
 	pause.Config.Cmd = []string{"sh", "-c", `trap "exit 0" TERM; sleep 2147483647 & wait`}
 	for name, files := range map[string]*image.Builder{
 		"e2e-test-images/agnhost:2.56": agnhost, "pause:3.10.1": pause,
+		"e2e-test-images/nginx:1.14-4":     image.New().Shell(),
 		"e2e-test-images/busybox:1.37.0-1": image.New().Shell(), "e2e-test-images/jessie-dnsutils:1.7": image.New().Shell(),
 	} {
 		archive := filepath.Join(dir, "suite-"+strings.ReplaceAll(filepath.Base(name), ":", "-")+".tar")

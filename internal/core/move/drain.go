@@ -146,6 +146,7 @@ func Drain(w *World, started []*berth.VolumeOperation, o Options) *Step {
 
 func (s *stepper) drain(ask *berth.NodeDisks, started []*berth.VolumeOperation) error {
 	s.wakeIn(s.pollAfter())
+	s.relyOn(string(ask.Node))
 	m, err := s.ledgerOf(ask.Node)
 	running := func(op *berth.VolumeOperation) bool { return !operation.Finished(op) }
 	if err != nil && slices.ContainsFunc(started, running) {

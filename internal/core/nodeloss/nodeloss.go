@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -22,7 +23,11 @@ import (
 	"berth.dev/berth/internal/core/notice"
 )
 
-const defaultAfter = 10 * time.Minute
+const (
+	defaultAfter = 10 * time.Minute
+	// finishWithin keeps the marks of an earlier loss from cutting a later one's wait short.
+	finishWithin = time.Hour
+)
 
 // Volume is a Committed volume on a node that is not ready or is gone.
 type Volume struct {
@@ -39,6 +44,8 @@ type World struct {
 	Pools   map[string]cluster.Pool
 	Fleet   []cluster.Machine
 	Volumes []Volume
+	// Sets are the StatefulSets that own the pods of nodes that are gone, by UID.
+	Sets map[types.UID]*appsv1.StatefulSet
 }
 
 // Plan is what to do, in the order of its fields.
@@ -88,29 +95,33 @@ func Decide(w *World, since map[types.UID]time.Time, now time.Time) Plan {
 		}
 		// A claim with no pod counts too: a StatefulSet that has lost every member makes one pod at a time.
 		d.nodes = append(d.nodes, v.Node.Name)
-		if len(v.Pods) > 0 && v.remade() {
+		if len(v.Pods) > 0 && d.remade(v) {
 			awaited = append(awaited, v)
 		}
 	}
 	d.nodes = slices.Compact(slices.Sorted(slices.Values(d.nodes)))
 	for _, v := range awaited {
-		if gone(v.Object) {
+		if Gone(v.Object) {
 			d.judge(v)
 		}
 	}
 	d.keepTogether()
+	for _, v := range d.GiveUp {
+		// These are stopped once all of their claims are deleted.
+		d.Stop = slices.DeleteFunc(d.Stop, func(pod *corev1.Pod) bool { return slices.ContainsFunc(v.Pods, is(pod)) })
+	}
 	return d.Plan
 }
 
-// gone takes an administrator's or a cloud's word. A node that is only unreachable may be running.
-func gone(node *corev1.Node) bool {
+// Gone takes an administrator's or a cloud's word. A node that is only unreachable may be running.
+func Gone(node *corev1.Node) bool {
 	return node == nil || slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
 		return t.Key == corev1.TaintNodeOutOfService
 	})
 }
 
 // remade reports whether something would make the claim and each of its pods again.
-func (v Volume) remade() bool {
+func (w *World) remade(v Volume) bool {
 	return !slices.ContainsFunc(v.Pods, func(pod *corev1.Pod) bool {
 		owner := metav1.GetControllerOf(pod)
 		switch {
@@ -119,14 +130,19 @@ func (v Volume) remade() bool {
 		case v.Claim.Labels[berth.LabelReplaceable] == "true":
 			return false
 		case owner.Kind == "StatefulSet":
-			return !fromTemplate(v.Claim.Name, pod)
+			return !fromTemplate(v.Claim.Name, pod, w.Sets[owner.UID])
 		default:
 			return !metav1.IsControlledBy(v.Claim, &metav1.ObjectMeta{UID: owner.UID})
 		}
 	})
 }
 
-func fromTemplate(claim string, pod *corev1.Pod) bool { return strings.HasSuffix(claim, "-"+pod.Name) }
+// fromTemplate does not go by the name alone: a claim that was made by hand often has such a name.
+func fromTemplate(claim string, pod *corev1.Pod, set *appsv1.StatefulSet) bool {
+	return set != nil && slices.ContainsFunc(set.Spec.VolumeClaimTemplates, func(t corev1.PersistentVolumeClaim) bool {
+		return claim == t.Name+"-"+pod.Name
+	})
+}
 
 func (v Volume) claimed() bool { return v.Claim != nil && v.Claim.UID == v.Reservation.Claim.UID }
 
@@ -141,6 +157,10 @@ func (d *decider) judge(v Volume) {
 	after := cmp.Or(policy.After, &metav1.Duration{Duration: defaultAfter}).Duration
 	if why := d.objection(v); why != "" {
 		d.tell(v, berth.ReasonNodeLost, "is kept, since "+why)
+		return
+	}
+	if d.halfDone(v) {
+		d.GiveUp = append(d.GiveUp, v)
 		return
 	}
 	// Many at once are more likely a mistake or an outage than that many dead machines.
@@ -158,14 +178,34 @@ func (d *decider) judge(v Volume) {
 	}
 }
 
+// halfDone reports whether a crash has come between deleting a volume's claim and another that was to go with it.
+func (d *decider) halfDone(v Volume) bool {
+	at, marked := v.givenUpAt()
+	return marked && d.Alarm.Now.Sub(at) < finishWithin && slices.ContainsFunc(d.Volumes, func(other Volume) bool {
+		then, _ := other.givenUpAt()
+		together := then.Equal(at) && other.Node.Name == v.Node.Name && other.Reservation.Claim.Namespace == v.Claim.Namespace
+		return together && (!other.claimed() || other.Claim.DeletionTimestamp != nil)
+	})
+}
+
+func (v Volume) givenUpAt() (at time.Time, marked bool) {
+	if v.PV == nil {
+		return at, false
+	}
+	at, err := time.Parse(time.RFC3339, v.PV.Annotations[berth.AnnotationGivenUpAt])
+	return at, err == nil
+}
+
 // companions lists the volumes that a volume's pods still have claims on, its own among them.
 func (d *decider) companions(v Volume) []Volume {
 	return slices.DeleteFunc(slices.Clone(d.Volumes), func(other Volume) bool {
-		shared := slices.ContainsFunc(other.Pods, func(pod *corev1.Pod) bool {
-			return slices.ContainsFunc(v.Pods, func(own *corev1.Pod) bool { return own.UID == pod.UID })
-		})
+		shared := slices.ContainsFunc(other.Pods, func(pod *corev1.Pod) bool { return slices.ContainsFunc(v.Pods, is(pod)) })
 		return !shared || !other.claimed() || other.Claim.DeletionTimestamp != nil
 	})
+}
+
+func is(pod *corev1.Pod) func(*corev1.Pod) bool {
+	return func(other *corev1.Pod) bool { return other.UID == pod.UID }
 }
 
 // keepTogether lets a pod's volumes go together or not at all. Otherwise it could start with half of its data.
@@ -192,7 +232,7 @@ func (d *decider) objection(v Volume) string {
 	for _, pod := range v.Pods {
 		for _, name := range claims.Of(pod) {
 			known := func(other Volume) bool { return other.Reservation.Claim.String() == pod.Namespace+"/"+name }
-			if fromTemplate(name, pod) && !slices.ContainsFunc(d.Volumes, known) {
+			if strings.HasSuffix(name, "-"+pod.Name) && !slices.ContainsFunc(d.Volumes, known) {
 				return fmt.Sprintf("its pod's claim %s would keep its data", name)
 			}
 		}
@@ -206,7 +246,7 @@ func (d *decider) hindrance(v Volume) string {
 		return r.LeftByMove() && r.Claim.UID == v.Claim.UID
 	})
 	switch {
-	case !d.covered(v) || !v.remade():
+	case !d.covered(v) || !d.remade(v):
 		return "is not one that onNodeLoss replaces"
 	case v.Move != nil:
 		return "is being moved"
@@ -219,12 +259,12 @@ func (d *decider) hindrance(v Volume) string {
 
 // leftOver lists the pods of a claim that was given up, should a crash have come between the two.
 func (v Volume) leftOver() (pods []*corev1.Pod) {
-	if v.PV == nil || (v.Claim != nil && (!v.claimed() || v.Claim.DeletionTimestamp == nil)) {
+	at, marked := v.givenUpAt()
+	if !marked || (v.Claim != nil && (!v.claimed() || v.Claim.DeletionTimestamp == nil)) {
 		return nil
 	}
-	at, err := time.Parse(time.RFC3339, v.PV.Annotations[berth.AnnotationGivenUpAt])
 	for _, pod := range v.Pods {
-		if err == nil && pod.DeletionTimestamp == nil && !pod.CreationTimestamp.After(at) {
+		if pod.DeletionTimestamp == nil && !pod.CreationTimestamp.After(at) {
 			pods = append(pods, pod)
 		}
 	}

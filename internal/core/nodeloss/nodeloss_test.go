@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -65,6 +66,8 @@ func TestWhatIsGivenUp(t *testing.T) {
 			v := w.Volumes[0]
 			v.Pods[0].OwnerReferences[0].Kind, v.Claim.OwnerReferences = kind, nil
 			v.Claim.Name, v.Reservation.Claim.Name = claim, claim
+			templates := []corev1.PersistentVolumeClaim{*sample.Claim("data", 1)}
+			w.Sets = map[types.UID]*appsv1.StatefulSet{"operator": {Spec: appsv1.StatefulSetSpec{VolumeClaimTemplates: templates}}}
 			v.Pods[0].Spec = sample.Pod("", append(others, claim)...).Spec
 		}
 	}
@@ -87,6 +90,7 @@ func TestWhatIsGivenUp(t *testing.T) {
 		"out of service, yet ready":    {world: world(sample.Machine("a", 10, outOfService, x))},
 		"a StatefulSet's":              {world(gone()), owner("StatefulSet", "data-pod-a", "shared"), "give up data-pod-a"},
 		"a StatefulSet's fixed claim":  {world(gone()), owner("StatefulSet", "x"), ""},
+		"one that only looks like it":  {world(gone()), owner("StatefulSet", "old-pod-a"), ""},
 		"a Deployment's":               {world(gone()), owner("ReplicaSet", "x"), ""},
 		"beside another provisioner's": {world(gone()), owner("StatefulSet", "data-pod-a", "wal-pod-a"), "would keep"},
 		"labelled as replaceable": {world(gone()), func(w *nodeloss.World) {
@@ -167,6 +171,30 @@ func TestTheWaitStartsAgain(t *testing.T) {
 			if since = p.Since; len(p.GiveUp) != step.givenUp {
 				t.Errorf("%s, at minute %d: %s", name, step.minutes, describe(p))
 			}
+		}
+	}
+}
+
+func TestAGiveUpThatWasCutShortIsFinished(t *testing.T) {
+	for name, c := range map[string]struct {
+		deleted bool
+		later   time.Duration
+		want    string
+	}{
+		"at once":                        {true, time.Minute, "give up y"},
+		"not if no claim has gone":       {false, time.Minute, "if that lasts 10m"},
+		"not on an earlier loss's marks": {true, 2 * time.Hour, "if that lasts 10m"},
+	} {
+		w := world(sample.Machine("a", 10, deleted, sample.Volume("x", 1), sample.Volume("y", 1)))
+		for _, v := range w.Volumes {
+			v.PV.Annotations = map[string]string{berth.AnnotationGivenUpAt: start.Format(time.RFC3339)}
+		}
+		if c.deleted {
+			w.Volumes[0].Claim = nil
+		}
+		got := describe(nodeloss.Decide(w, nil, start.Add(c.later)))
+		if !strings.Contains(got, c.want) || (strings.Contains(got, "give up") && got != c.want) {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
 }

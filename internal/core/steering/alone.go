@@ -47,8 +47,10 @@ func (w *World) fitAlone() ([]*placement.Node, *placement.Refusal) {
 	}
 	home := w.home()
 	if d := w.Demand; d != nil && d.Refusal == nil {
-		if fit, _ := cluster.Fit(cluster.Candidates(w.Fleet, d.Filter(), home), d.Volumes); len(fit) > 0 {
-			return fit, nil
+		// With no home, each claim by itself could end on another node, where the pod could never run.
+		fit, refusal := cluster.Fit(cluster.Candidates(w.Fleet, d.Filter(), home), d.Volumes)
+		if refusal == nil || home == "" {
+			return fit, refusal
 		}
 	}
 	fit, refusal := cluster.Fit(cluster.Candidates(w.Fleet, w.Alone.Filter(), home), w.Alone.Volumes)
@@ -76,6 +78,10 @@ func (w *World) home() string {
 		if slices.ContainsFunc(w.Demand.Claims, reserved) {
 			return m.Node.Name
 		}
+	}
+	// A claim that is being sent elsewhere follows no other, which may have been sent to the same full node.
+	if i := slices.IndexFunc(w.Demand.Claims, claims.Alone); i >= 0 && !claims.Alone(w.Claim) {
+		return claims.SelectedNode(w.Demand.Claims[i])
 	}
 	return ""
 }

@@ -51,6 +51,13 @@ func TestAClaimByItself(t *testing.T) {
 			selecting(w.Claim, "small", "x")
 			selecting(w.Demand.Claims[1], "small", "y")
 		}, "big true"},
+		"follows its companion": {sample.Fleet(sample.Machine("a", 99), big), func(w *steering.World) {
+			withPod(w)
+			selecting(w.Demand.Claims[1], "a", "y")
+		}, "a true"},
+		"waits for a node that takes both": {
+			sample.Fleet(sample.Machine("a", 99), sample.Machine("b", 99)), withPod, "NoMatchingDisk",
+		},
 		"is a clone out of a backup": {sample.Fleet(big), func(w *steering.World) {
 			w.Claim.Labels = map[string]string{"velero.io/restore-name": "r"}
 			w.Claim.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: "old"}

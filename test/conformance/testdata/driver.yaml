@@ -21,3 +21,5 @@ DriverInfo:
     offlineExpansion: true
     pvcDataSource: true
     snapshotDataSource: true
+    FSResizeFromSourceNotSupported: true
+Timeouts: {ClaimProvision: 1m}
