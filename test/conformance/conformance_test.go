@@ -22,11 +22,13 @@ import (
 
 var focus = flag.String("focus", "", "a regular expression for the specs to run")
 
-// inapplicable are the specs that ask for what no local PersistentVolume can give. docs/platforms.md says why.
+// inapplicable are the specs that need a CSI driver's objects, or what the lab lacks. docs/platforms.md says why.
 var inapplicable = []string{
 	`\[Disruptive\]`,
 	`provides storage capacity information`,
 	`should provision storage with pvc data source`,
+	`restore correctly works after modifying source data`,
+	`should provision storage with any volume data source`,
 }
 
 const pool = `{"apiVersion": "berth.dev/v1alpha1", "kind": "DiskPool", "metadata": {"name": "conformance"},

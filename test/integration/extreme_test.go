@@ -119,7 +119,7 @@ var _ = It("Random and extreme specs leave a bystander running, and the manager 
 	manager.Stop()
 	var process *sim.Binary
 	start := func() {
-		process, err = cluster.StartBinary(program, "--leader-elect=false")
+		process, err = cluster.StartBinary(program, "--leader-elect=false", "--labels=team=storage")
 		w.Must(err)
 	}
 	start()
@@ -134,6 +134,8 @@ var _ = It("Random and extreme specs leave a bystander running, and the manager 
 	w.Open(sim.Disks{"/mnt/p": 100, "/mnt/m1": 10, "/mnt/m2": 10, "/mnt/m3": 10})
 	bystander := func(name string) *kit.Task { return w.Task(name).Volume("data", "1Mi", berth.DiskMount).Run() }
 	first, pod := bystander("before"), w.Pod("before-0")
+	// Only this spec runs the program itself, with its flags.
+	Expect([]map[string]string{pod.Labels, w.Claim("before-0.data").Labels}).To(HaveEach(HaveKeyWithValue("team", "storage")))
 
 	random, root, stored := rand.New(rand.NewPCG(*specSeed, 0)), taskSchema(), 0
 	for i := range randomTasks {

@@ -180,6 +180,40 @@ var _ = Describe("A move", func() {
 		Expect(target.VolumeDirs()).To(BeEmpty())
 	})
 
+	DescribeTable("is refused by the manager for another namespace's pod", func(why string, change func(*corev1.PodSpec)) {
+		set := w.NewStatefulSet("web", 1, w.NewClaim("data", "10Mi"))
+		set.Spec.Template.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: 80, HostPort: 80}}
+		w.Make(set)
+		w.Pod("web-0")
+		target := addNode(sim.Disks{"/mnt/p": 100})
+		addNode(sim.Disks{"/mnt/p": 5})
+		stranger := w.NewPod(w.Namespace)
+		stranger.Namespace = "default"
+		change(&stranger.Spec)
+		w.Make(stranger)
+		DeferCleanup(func() { w.Remove(stranger) })
+		kit.Await(w.Kit, "default/"+stranger.Name, func(g Gomega, p *corev1.Pod) {
+			g.Expect(p.Status.Phase).To(Equal(corev1.PodRunning))
+		})
+		_, err := applyOperation("move: {namespace: %s, claims: [%s]}", w.Namespace, setClaim)
+		w.Must(err)
+		says(awaitOperation(berth.ConditionFailed), berth.ReasonRefused, why)
+		Expect(target.VolumeDirs()).To(BeEmpty())
+	},
+		Entry("on the target", "host port 80/TCP", func(p *corev1.PodSpec) {
+			p.NodeName = w.Nodes[1].Name
+			p.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: 80, HostPort: 80}}
+		}),
+		Entry("elsewhere in the target's zone", "pod anti-affinity", func(p *corev1.PodSpec) {
+			p.NodeName = w.Nodes[2].Name
+			p.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+				RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
+					Namespaces: []string{w.Namespace}, LabelSelector: &metav1.LabelSelector{}, TopologyKey: sim.LabelWorld,
+				}},
+			}}
+		}),
+	)
+
 	Describe("that the disruption budget holds up", func() {
 		var (
 			target *sim.Node

@@ -7,11 +7,14 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/test/sample"
 )
 
 type changes = []func(*scene)
@@ -111,6 +114,12 @@ func TestAPurgeThatResumesTellsErasedFromRestored(t *testing.T) {
 
 func TestRestoreMakesOneClaimAndOneReservation(t *testing.T) {
 	const deletes, retains = corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain
+	wasRetained := func(s *scene) { s.ledger.Spec.Reservations[0].ReclaimPolicy = retains }
+	someClassRetains := func(s *scene) {
+		pool := sample.Pool()
+		pool.Others = []*storagev1.StorageClass{{Provisioner: berth.Provisioner, ReclaimPolicy: new(retains)}}
+		s.Pools = map[string]cluster.Pool{"pool": pool}
+	}
 	for name, c := range map[string]struct {
 		spec    berth.VolumeOperationSpec
 		changes changes
@@ -120,6 +129,8 @@ func TestRestoreMakesOneClaimAndOneReservation(t *testing.T) {
 		"trash, as a claim":          {toClaim, changes{trashed}, "restored-" + string(id), deletes},
 		"an orphan, to its task":     {toTask, changes{orphaned}, "db-0.data", deletes},
 		"retained, over a newer one": {toTask, changes{retained, successor}, "db-0-r2.data", retains},
+		"trash that had Retain":      {toTask, changes{trashed, wasRetained}, "db-0.data", retains},
+		"an orphan that may have":    {toTask, changes{orphaned, someClassRetains}, "db-0.data", retains},
 	} {
 		g, s, op := NewWithT(t), newScene(c.changes...), &berth.VolumeOperation{Spec: c.spec}
 		g.Expect(s.run(op).Message).To(ContainSubstring("is not bound yet"), name)

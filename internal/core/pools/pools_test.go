@@ -36,6 +36,29 @@ func TestValidate(t *testing.T) {
 	NewWithT(t).Expect(Validate(pool(sound))).To(Succeed())
 }
 
+func TestANewNodeMustHaveDisksThatARuleFinds(t *testing.T) {
+	for _, c := range []struct{ zone, path, says string }{
+		{"a", "/mnt/d1", ""},
+		{"a", "/mnt/d1/", ""},
+		{"b", "/mnt/d1", "no rule would find /mnt/d1"},
+		{"a", "/mnt/d0", "no rule would find /mnt/d0"},
+		{"a", "/srv/d1", "no rule would find /srv/d1"},
+		{"no spaces", "/mnt/d1", "labels: Invalid value"},
+	} {
+		p := pool(berth.DiskRule{
+			Type: berth.DiskPath, Path: "/mnt/d*", Exclude: []berth.AbsolutePath{"/mnt/d0"}, NodeSelector: inZone("a"),
+		})
+		p.Spec.NewNodes = []berth.NewNode{{
+			Labels: map[string]string{"zone": c.zone}, Disks: []berth.NewDisk{{Path: berth.AbsolutePath(c.path)}},
+		}}
+		if c.says == "" {
+			NewWithT(t).Expect(Validate(p)).To(Succeed())
+		} else {
+			NewWithT(t).Expect(Validate(p)).To(MatchError(ContainSubstring("newNodes[0]: " + c.says)))
+		}
+	}
+}
+
 func TestRulesGetTheirDefaults(t *testing.T) {
 	for name, c := range map[string]struct {
 		rule berth.DiskRule

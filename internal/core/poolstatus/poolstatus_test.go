@@ -9,6 +9,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/poolstatus"
 	"berth.dev/berth/test/sample"
 )
@@ -27,6 +28,7 @@ func TestReady(t *testing.T) {
 	refusedPath := sample.Ledger(func(l *berth.DiskLedger) {
 		l.Status.Refusals = []berth.PathRefusal{{Pool: sample.PoolName, Rule: "more", Path: "/mnt/q", Message: "is a link"}}
 	})
+	noAgent := func(_ *berth.DiskLedger, m *cluster.Machine) { m.NoAgent = true }
 	addRule := func(w *world) {
 		w.Pool.Spec.Disks = append(w.Pool.Spec.Disks, berth.DiskRule{Name: "more", Type: berth.DiskPath, Path: "/mnt/q"})
 	}
@@ -40,6 +42,7 @@ func TestReady(t *testing.T) {
 		"unscanned":             {changes{unscanned}, nil, "Discovering", "report on a;"},
 		"agent down":            {changes{sample.AgentDown}, nil, "AgentDown", "agent on a is"},
 		"agent never ran":       {changes{unscanned, sample.AgentDown}, nil, "Discovering", "agent on a is"},
+		"no agent runs there":   {changes{unscanned, noAgent}, nil, "Ready", "No agent runs on a,"},
 		"node lost":             {changes{sample.Lost}, nil, "DisksUnhealthy", "/mnt/p on a is on a node that is not ready"},
 		"disk hung":             {changes{sample.DiskState(berth.DiskHung)}, nil, "DisksUnhealthy", "is Hung"},
 		"disk copied":           {changes{sample.DiskID("d-b")}, nil, "DisksUnhealthy", "same ID as /mnt/p on b"},
