@@ -3,6 +3,8 @@ package daemon
 import (
 	"errors"
 	"fmt"
+	"os"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -20,6 +22,10 @@ import (
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
 )
+
+// gcPercent is how far the manager's heap grows between collections. Nearly all of it is a cache that stays, and
+// Go's default would double that.
+const gcPercent = 60
 
 // Commands returns the daemons that this platform can run.
 func Commands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
@@ -46,6 +52,9 @@ func manager(kube *genericclioptions.ConfigFlags) *cobra.Command {
 			cache, err := view.CacheOptions(o.Namespace)
 			if err != nil {
 				return err
+			}
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(gcPercent)
 			}
 			options := ctrl.Options{
 				Cache: cache, LeaderElection: elect, LeaderElectionID: "berth-manager", LeaderElectionNamespace: o.Namespace,

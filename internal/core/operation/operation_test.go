@@ -117,7 +117,9 @@ func TestRestoreMakesOneClaimAndOneReservation(t *testing.T) {
 	wasRetained := func(s *scene) { s.ledger.Spec.Reservations[0].ReclaimPolicy = retains }
 	someClassRetains := func(s *scene) {
 		pool := sample.Pool()
-		pool.Others = []*storagev1.StorageClass{{Provisioner: berth.Provisioner, ReclaimPolicy: new(retains)}}
+		pool.Others = []*storagev1.StorageClass{{
+			Provisioner: berth.Provisioner, ReclaimPolicy: new(retains), Parameters: map[string]string{berth.ParameterPool: "pool"},
+		}}
 		s.Pools = map[string]cluster.Pool{"pool": pool}
 	}
 	for name, c := range map[string]struct {
