@@ -17,7 +17,7 @@ RELEASED = f7ef1d7019d3cca091b489634a9e7139b07b16b0
 SPECS   = $(if $(FOCUS),-ginkgo.focus '$(FOCUS)') $(if $(LABELS),-ginkgo.label-filter '$(LABELS)')
 
 .PHONY: help build image dist generate check-generated lint test cover race test-oldest soak faults mutants fuzz
-.PHONY: e2e autoscalers conformance upgrade released bench demo downloads lab-tools lab-up lab-down
+.PHONY: e2e autoscalers conformance upgrade released bench demo downloads lab-tools lab-up lab-snapshots lab-down
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -98,8 +98,12 @@ lab-tools: build image
 demo: lab-tools ## Show Berth at work on real kubelets, then clean up; needs root
 	@$(ROOT) .tools/bin/berth-lab demo
 
-lab-up: lab-tools ## Start the lab with Berth installed, and leave it running; needs root
-	@$(ROOT) .tools/bin/berth-lab up
+lab-up: lab-tools ## Start the lab with Berth installed, from CHART if given, and leave it running; needs root
+	@$(ROOT) .tools/bin/berth-lab up $(abspath $(CHART))
+
+lab-snapshots: ## Give a running lab the VolumeSnapshot CRDs and their controller
+	@hack/fetch-tool snapshot-controller
+	@$(ROOT) .tools/bin/berth-lab snapshots
 
 lab-down: ## Remove every trace of the lab
 	go build -o .tools/bin/berth-lab ./test/lab/cmd

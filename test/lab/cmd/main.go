@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"berth.dev/berth/test/lab"
+	"berth.dev/berth/test/tools"
 )
 
 func main() {
@@ -30,16 +31,29 @@ func command(ctx context.Context, l *lab.Lab, args []string) error {
 		out, err := l.Node(args[1]).Run(ctx, args[2])
 		fmt.Println(out)
 		return err
-	case len(args) != 1 || (args[0] != "up" && args[0] != "demo"):
-		return errors.New("usage: berth-lab up | down | demo | run NODE SCRIPT")
-	case l.Running():
+	case len(args) == 1 && args[0] == "snapshots" && !l.Running():
+		return errors.New("no lab is running; make lab-up starts one")
+	case len(args) == 1 && args[0] == "snapshots":
+		return l.AddSnapshots(ctx)
+	case len(args) == 2 && args[0] == "up":
+		return start(ctx, l, args[1], false)
+	case len(args) == 1 && (args[0] == "up" || args[0] == "demo"):
+		return start(ctx, l, tools.In("charts", "berth"), args[0] == "demo")
+	default:
+		return errors.New("usage: berth-lab up [CHART] | snapshots | down | demo | run NODE SCRIPT")
+	}
+}
+
+// start leaves the lab running, unless it is for the demo.
+func start(ctx context.Context, l *lab.Lab, chart string, forDemo bool) error {
+	if l.Running() {
 		return errors.New("a lab is running; make lab-down removes it")
 	}
 	err := l.Up(ctx)
 	if err == nil {
-		err = l.InstallCheckout(ctx)
+		err = l.Install(ctx, tools.In("dist", "image.tar"), chart)
 	}
-	if err == nil && args[0] == "up" {
+	if err == nil && !forDemo {
 		fmt.Print("The lab is up, with Berth installed. To use it:\n\n")
 		fmt.Printf("  export KUBECONFIG=%s PATH=$PWD/.tools/bin:$PWD/dist:$PATH\n", l.Kubeconfig())
 		return nil
