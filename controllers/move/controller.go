@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
@@ -34,6 +35,8 @@ import (
 // +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch;patch;delete
 // +kubebuilder:rbac:groups="",resources=pods/eviction,verbs=create
 
+const retryEvery = 40 * time.Millisecond
+
 // reconciler's requests are named by an operation's UID, which the ledgers have after it is deleted.
 type reconciler struct {
 	client  client.Client
@@ -45,6 +48,8 @@ type reconciler struct {
 	written view.Written[berth.DiskLedger, *berth.DiskLedger]
 	// starting is held while a move chooses its target, so that each sees those before it.
 	starting sync.Mutex
+	// retries spaces out those that find it held, of which many drains at once make hundreds.
+	retries *rate.Limiter
 }
 
 // Setup adds the controllers to a manager. answer is how long an agent has to do something short.
@@ -54,7 +59,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, answer time.Dura
 	}
 	r := &reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"),
-		answer: answer, idle: idleness{last: map[types.UID]sign{}},
+		answer: answer, idle: idleness{last: map[types.UID]sign{}}, retries: rate.NewLimiter(rate.Every(retryEvery), 1),
 	}
 	moves := r.watch(ctrl.NewControllerManagedBy(mgr).Named("move")).WithOptions(retry.Controller(16, 10*time.Second))
 	return errors.Join(moves.Complete(r), setupAutomatic(mgr, r))
@@ -76,7 +81,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if op := o.Operation; op != nil && op.Spec.Drain == nil && op.Status.StartTime == nil {
 		// To wait here would take a worker from moves whose pods are stopped.
 		if !r.starting.TryLock() {
-			return ctrl.Result{RequeueAfter: 100 * time.Millisecond}, nil
+			return ctrl.Result{RequeueAfter: retryEvery + r.retries.Reserve().Delay()}, nil
 		}
 		defer r.starting.Unlock()
 	}

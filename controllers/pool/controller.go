@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -42,12 +43,26 @@ type reconciler struct {
 	view     *view.View
 	refusals *Refusals
 	events   events.EventRecorder
+	// nodes is the size of the fleet at the last look.
+	nodes atomic.Int64
 }
+
+// A status adds up every ledger. To cost a large cluster no more for each volume, it is made less often there.
+const (
+	nodesPerSettle = 100
+	maxSettles     = 30
+)
 
 // Setup adds the controller to a manager. A pool's status follows its ledgers at most once per settle.
 func Setup(mgr ctrl.Manager, v *view.View, refusals *Refusals, settle time.Duration) error {
-	r := &reconciler{mgr.GetClient(), view.New(mgr.GetAPIReader()), v, refusals, mgr.GetEventRecorder("berth")}
-	soon := view.Changes(settle, func(ctx context.Context, _, _ client.Object) []reconcile.Request {
+	r := &reconciler{
+		client: mgr.GetClient(), live: view.New(mgr.GetAPIReader()), view: v, refusals: refusals,
+		events: mgr.GetEventRecorder("berth"),
+	}
+	delay := func() time.Duration {
+		return settle * time.Duration(min(max(1, r.nodes.Load()/nodesPerSettle), maxSettles))
+	}
+	soon := view.ChangesAfter(delay, func(ctx context.Context, _, _ client.Object) []reconcile.Request {
 		return r.everyPool(ctx, nil)
 	})
 	return ctrl.NewControllerManagedBy(mgr).Named("pool").
@@ -101,6 +116,7 @@ func (r *reconciler) observe(ctx context.Context, name string) (*poolstatus.Worl
 	if w.Fleet, err = r.view.Fleet(ctx); err != nil {
 		return nil, err
 	}
+	r.nodes.Store(int64(len(w.Fleet)))
 	var nodes corev1.NodeList
 	if err := r.view.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, err

@@ -26,6 +26,8 @@ type DrainPlan struct {
 	Stuck []string
 	// Waits says that some are in a passing state, and are planned later.
 	Waits bool
+
+	cutShort bool
 }
 
 // PlannedMove is a request with the route that it would take.
@@ -60,8 +62,15 @@ func remaining(m cluster.Machine, disks []string) []*berth.Reservation {
 	return left
 }
 
-// PlanDrain routes every volume on the disks but those to skip, each in the room that the others leave.
-func (c *Cluster) PlanDrain(ask *berth.NodeDisks, skip ...berth.VolumeID) (plan DrainPlan, err error) {
+// PlanDrain routes every volume on the disks, each in the room that the others leave.
+func (c *Cluster) PlanDrain(ask *berth.NodeDisks) (DrainPlan, error) {
+	return c.planDrain(ask, nil, func(DrainPlan) bool { return false })
+}
+
+// planDrain leaves out the volumes to skip, and ends once it has enough. Its moves are the first of the whole plan.
+func (c *Cluster) planDrain(
+	ask *berth.NodeDisks, skip []berth.VolumeID, enough func(DrainPlan) bool,
+) (plan DrainPlan, err error) {
 	m, err := c.ledgerOf(ask.Node)
 	if err != nil {
 		return plan, err
@@ -76,6 +85,8 @@ func (c *Cluster) PlanDrain(ask *berth.NodeDisks, skip ...berth.VolumeID) (plan 
 		claim := c.Claims[r.Claim.UID]
 		switch {
 		case slices.Contains(skip, r.ID):
+		case enough(plan):
+			plan.cutShort = true
 		case r.Move != nil || r.State != berth.Committed:
 			plan.Waits = true
 		case r.Snapshot != nil:
@@ -194,20 +205,26 @@ func (s *stepper) startMoves(m cluster.Machine, disks []string, started []*berth
 		}
 	}
 	untried := slices.ContainsFunc(left, func(r *berth.Reservation) bool { return !slices.Contains(tried, r.ID) })
-	var plan DrainPlan
+	// The first plan is whole, to say at once what fits nowhere. Later ones need only fill the free turns.
+	earlier := s.step.Status.Drain
+	enough := func(p DrainPlan) bool {
+		return earlier != nil && len(p.Moves) > 0 && running+len(p.Moves) >= s.limits(p.Moves[0].Legs[0].Source).MaxPerNode
+	}
+	plan := DrainPlan{cutShort: true}
 	if running == 0 || (untried && running < s.limits(left[0]).MaxPerNode) {
 		if s.lacks(ReadCluster) {
 			return nil
 		}
 		var err error
-		if plan, err = s.PlanDrain(s.Operation.Spec.Drain, tried...); err != nil {
+		if plan, err = s.planDrain(s.Operation.Spec.Drain, tried, enough); err != nil {
 			return err
 		}
 		if len(plan.Stuck) > 0 || len(plan.Snapshots) > 0 {
 			s.relyOnAll()
 		}
 		status.Stuck = append(status.Stuck, plan.Stuck...)
-	} else if earlier := s.step.Status.Drain; earlier != nil && len(earlier.Stuck) > len(status.Stuck) {
+	}
+	if plan.cutShort && earlier != nil && len(earlier.Stuck) > len(status.Stuck) {
 		status.Stuck = earlier.Stuck
 	}
 	for _, planned := range plan.Moves {

@@ -104,3 +104,23 @@ func TestWhereAMoveBegins(t *testing.T) {
 		})
 	}
 }
+
+func TestOnlyADrainsFirstPlanIsWhole(t *testing.T) {
+	g, s := NewWithT(t), newScene(noPods)
+	s.addVolume("a", "second", 9)
+	s.addVolume("a", "third", 8).DeletionTimestamp = &metav1.Time{}
+	s.ask(berth.VolumeOperationSpec{Drain: &berth.NodeDisks{Node: "a"}})
+	s.ledgers["a"].Spec.Cordons = []string{"a1"}
+	next := func() *Step {
+		return Drain(&World{Cluster: s.observed(), UID: "op", Operation: s.op, Has: ReadCluster}, nil, s.options())
+	}
+	first := next()
+	g.Expect(first.Actions).To(HaveLen(2))
+	g.Expect(first.Status.Drain.Stuck).To(ConsistOf(ContainSubstring("ns/third")))
+
+	s.op.Status, s.Sample = first.Status, &Sample{Nodes: sets.New("a", "b")}
+	later := next()
+	g.Expect(later.Needs).To(BeZero(), "it has not come to the volume that is stuck")
+	g.Expect(later.Actions).To(Equal(first.Actions))
+	g.Expect(later.Status.Drain.Stuck).To(Equal(first.Status.Drain.Stuck))
+}

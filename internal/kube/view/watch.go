@@ -29,12 +29,19 @@ func Key(namespace, name string) reconcile.Request {
 func Changes[T client.Object](
 	delay time.Duration, to func(ctx context.Context, before, after T) []reconcile.Request,
 ) handler.EventHandler {
+	return ChangesAfter(func() time.Duration { return delay }, to)
+}
+
+// ChangesAfter is Changes with a delay that varies.
+func ChangesAfter[T client.Object](
+	delay func() time.Duration, to func(ctx context.Context, before, after T) []reconcile.Request,
+) handler.EventHandler {
 	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 	enqueue := func(ctx context.Context, q queue, before, after client.Object) {
 		b, _ := before.(T)
 		a, _ := after.(T)
 		for _, request := range to(ctx, b, a) {
-			q.AddAfter(request, delay)
+			q.AddAfter(request, delay())
 		}
 	}
 	return handler.Funcs{
