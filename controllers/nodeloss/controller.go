@@ -86,7 +86,7 @@ func (r *reconciler) observe(ctx context.Context, from *view.View) (w *nodeloss.
 		return nil, err
 	}
 	for _, kept := range nodeloss.Stranded(w.Fleet) {
-		v, ref := nodeloss.Volume{Kept: kept}, kept.Reservation.Claim
+		v, ref := nodeloss.Volume{Kept: kept}, kept.Claim
 		// Only the cache can find a claim's pods.
 		if v.Pods, err = r.view.Users(ctx, ref.Namespace, ref.Name); err != nil {
 			return nil, err

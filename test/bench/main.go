@@ -28,7 +28,7 @@ var (
 	runs    = flag.Int("runs", 3, "how many runs each median is taken from")
 	parts   = flag.String("parts", "placement,lab,copy,move,snapshot,scale", "which parts to run")
 	class   = flag.String("class", "", "another StorageClass to measure, installed in a lab that is already up")
-	nodes   = flag.Int("nodes", 1000, "simulated nodes at full size, with 10 volumes and 20 unrelated pods each; 100 at least")
+	nodes   = flag.Int("nodes", 1000, "100 or more simulated nodes, with 10 volumes and 20 unrelated pods each")
 	atRest  = flag.Duration("rest", 5*time.Minute, "how long to count writes at rest")
 	profile = flag.String("pprof", "0", "a loopback address at which the manager at scale serves profiles")
 	drawing = flag.String("chart", tools.In("docs", "performance.svg"), "where to draw the chart")

@@ -174,7 +174,8 @@ var _ = Describe("Loss", func() {
 		kubectl("delete", "node", "node2", "--wait=false")
 		k.AwaitGone(victim)
 		for _, name := range []string{"db-0", "db-1", "db-2"} {
-			Expect(in(name, "ls /data") == "").To(Equal(name == victim.Name), name)
+			empty := in(name, "ls /data") == ""
+			Expect(empty).To(Equal(name == victim.Name), name)
 		}
 
 		k.Must(node2.Start(ctx))

@@ -135,7 +135,8 @@ var _ = It("Random and extreme specs leave a bystander running, and the manager 
 	bystander := func(name string) *kit.Task { return w.Task(name).Volume("data", "1Mi", berth.DiskMount).Run() }
 	first, pod := bystander("before"), w.Pod("before-0")
 	// Only this spec runs the program itself, with its flags.
-	Expect([]map[string]string{pod.Labels, w.Claim("before-0.data").Labels}).To(HaveEach(HaveKeyWithValue("team", "storage")))
+	Expect(pod.Labels).To(HaveKeyWithValue("team", "storage"))
+	Expect(w.Claim("before-0.data").Labels).To(HaveKeyWithValue("team", "storage"))
 
 	random, root, stored := rand.New(rand.NewPCG(*specSeed, 0)), taskSchema(), 0
 	for i := range randomTasks {

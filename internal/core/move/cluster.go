@@ -83,7 +83,8 @@ type volume struct {
 func (c *Cluster) volumeOf(claim *corev1.PersistentVolumeClaim) volume {
 	for _, m := range c.Fleet {
 		for i := range m.Ledger.Spec.Reservations {
-			if r := &m.Ledger.Spec.Reservations[i]; r.Claim.UID == claim.UID && r.State == berth.Committed && m.Ledger.Authentic() {
+			r := &m.Ledger.Spec.Reservations[i]
+			if r.Claim.UID == claim.UID && r.State == berth.Committed && m.Ledger.Authentic() {
 				return volume{claim, m, r}
 			}
 		}

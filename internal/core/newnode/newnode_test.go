@@ -19,9 +19,9 @@ import (
 
 var now = time.Unix(1e9, 0)
 
-func ofKind(kind string, age time.Duration) sample.Change {
+func small(age time.Duration) sample.Change {
 	return func(_ *berth.DiskLedger, m *cluster.Machine) {
-		m.Object.Labels["kind"], m.Object.CreationTimestamp = kind, metav1.NewTime(now.Add(-age))
+		m.Object.Labels["kind"], m.Object.CreationTimestamp = "small", metav1.NewTime(now.Add(-age))
 	}
 }
 
@@ -49,9 +49,9 @@ func ask(w *newnode.World, d *cluster.Demand) *corev1.Pod {
 }
 
 func TestWhichNodeIsAskedFor(t *testing.T) {
-	full := sample.Machine("full", 100, ofKind("small", time.Hour), sample.Volume("other", 100))
-	empty := func(age time.Duration) cluster.Machine { return sample.Machine("new", 1, ofKind("small", age)) }
-	roomy := sample.Machine("roomy", 100, ofKind("small", time.Hour))
+	full := sample.Machine("full", 100, small(time.Hour), sample.Volume("other", 100))
+	empty := func(age time.Duration) cluster.Machine { return sample.Machine("new", 1, small(age)) }
+	roomy := sample.Machine("roomy", 100, small(time.Hour))
 	lacksCPU := func(d *cluster.Demand) {
 		d.Pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable}}
 	}
@@ -81,7 +81,7 @@ func TestWhichNodeIsAskedFor(t *testing.T) {
 			d.Pod.Spec.NodeSelector = map[string]string{"kind": "big"}
 		}},
 		"the new one is full already": {
-			machine: sample.Machine("new", 9, ofKind("small", time.Minute), sample.Volume("other", 9)), mib: 40, want: "small",
+			machine: sample.Machine("new", 9, small(time.Minute), sample.Volume("other", 9)), mib: 40, want: "small",
 		},
 	} {
 		w, d := world(berth.AutoscalerCluster, c.machine), sample.Demand(sample.Claim("x", c.mib), sample.Claim("y", c.mib))
@@ -103,7 +103,7 @@ func TestWhichNodeIsAskedFor(t *testing.T) {
 
 func TestThePlaceholder(t *testing.T) {
 	g := NewWithT(t)
-	full := sample.Machine("full", 1, ofKind("small", time.Hour))
+	full := sample.Machine("full", 1, small(time.Hour))
 	full.Object.Labels["zone"] = "a"
 	d := sample.Demand(sample.Claim("x", 40))
 	cpu := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2")}

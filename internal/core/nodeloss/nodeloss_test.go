@@ -32,7 +32,7 @@ func world(fleet ...cluster.Machine) *nodeloss.World {
 	pool.Spec.OnNodeLoss.Policy = berth.OnLossReplace
 	w := &nodeloss.World{Fleet: fleet, Pools: map[string]cluster.Pool{pool.Name: pool}}
 	for _, kept := range nodeloss.Stranded(fleet) {
-		pod, c := sample.Pod("pod-"+kept.Node.Name), sample.Claim(kept.Reservation.Claim.Name, 1)
+		pod, c := sample.Pod("pod-"+kept.Node.Name), sample.Claim(kept.Claim.Name, 1)
 		pod.OwnerReferences = []metav1.OwnerReference{{Kind: "Cluster", UID: "operator", Controller: new(true)}}
 		c.OwnerReferences = slices.Clone(pod.OwnerReferences)
 		pod.CreationTimestamp, c.Spec.VolumeName = metav1.NewTime(start), "pv"
@@ -66,8 +66,8 @@ func TestWhatIsGivenUp(t *testing.T) {
 			v := w.Volumes[0]
 			v.Pods[0].OwnerReferences[0].Kind, v.Claim.OwnerReferences = kind, nil
 			v.Claim.Name, v.Reservation.Claim.Name = claim, claim
-			templates := []corev1.PersistentVolumeClaim{*sample.Claim("data", 1)}
-			w.Sets = map[types.UID]*appsv1.StatefulSet{"operator": {Spec: appsv1.StatefulSetSpec{VolumeClaimTemplates: templates}}}
+			set := appsv1.StatefulSetSpec{VolumeClaimTemplates: []corev1.PersistentVolumeClaim{*sample.Claim("data", 1)}}
+			w.Sets = map[types.UID]*appsv1.StatefulSet{"operator": {Spec: set}}
 			v.Pods[0].Spec = sample.Pod("", append(others, claim)...).Spec
 		}
 	}
@@ -85,7 +85,7 @@ func TestWhatIsGivenUp(t *testing.T) {
 	}{
 		"deleted":                      {world: world(gone()), want: "give up x"},
 		"with two claims":              {world: world(gone(y)), want: "give up x; give up y"},
-		"out of service":               {world: world(sample.Machine("a", 10, sample.Lost, outOfService, x)), want: "give up x"},
+		"out of service":               {world(sample.Machine("a", 10, sample.Lost, outOfService, x)), nil, "give up x"},
 		"only unreachable":             {world: world(sample.Machine("a", 10, sample.Lost, x))},
 		"out of service, yet ready":    {world: world(sample.Machine("a", 10, outOfService, x))},
 		"a StatefulSet's":              {world(gone()), owner("StatefulSet", "data-pod-a", "shared"), "give up data-pod-a"},
@@ -105,7 +105,9 @@ func TestWhatIsGivenUp(t *testing.T) {
 			slow.Spec.OnNodeLoss = berth.NodeLoss{Policy: berth.OnLossReplace, After: &metav1.Duration{Duration: time.Hour}}
 			w.Pools["slow"], w.Volumes[1].Pool = slow, "slow"
 		}, "if that lasts 1h"},
-		"a bare pod's":              {world(gone()), func(w *nodeloss.World) { w.Volumes[0].Pods[0].OwnerReferences = nil }, ""},
+		"a bare pod's": {world(gone()), func(w *nodeloss.World) {
+			w.Volumes[0].Pods[0].OwnerReferences = nil
+		}, ""},
 		"wanted by no pod":          {world(gone()), func(w *nodeloss.World) { w.Volumes[0].Pods = nil }, ""},
 		"the pool is gone":          {world(gone()), func(w *nodeloss.World) { w.Pools = nil }, ""},
 		"a later claim of the name": {world(gone()), func(w *nodeloss.World) { w.Volumes[0].Claim.UID = "later" }, ""},
@@ -164,10 +166,10 @@ func TestTheWaitStartsAgain(t *testing.T) {
 		var since map[types.UID]time.Time
 		for _, step := range []struct {
 			world   *nodeloss.World
-			minutes time.Duration
+			minutes int
 			givenUp int
 		}{{world(a), 0, 0}, {between, 9, 0}, {world(a), 11, 0}, {world(a), 20, 0}, {world(a), 21, 1}} {
-			p := nodeloss.Decide(step.world, since, start.Add(step.minutes*time.Minute))
+			p := nodeloss.Decide(step.world, since, start.Add(time.Duration(step.minutes)*time.Minute))
 			if since = p.Since; len(p.GiveUp) != step.givenUp {
 				t.Errorf("%s, at minute %d: %s", name, step.minutes, describe(p))
 			}

@@ -118,7 +118,8 @@ func TestRestoreMakesOneClaimAndOneReservation(t *testing.T) {
 	someClassRetains := func(s *scene) {
 		pool := sample.Pool()
 		pool.Others = []*storagev1.StorageClass{{
-			Provisioner: berth.Provisioner, ReclaimPolicy: new(retains), Parameters: map[string]string{berth.ParameterPool: "pool"},
+			Provisioner: berth.Provisioner, ReclaimPolicy: new(retains),
+			Parameters: map[string]string{berth.ParameterPool: "pool"},
 		}}
 		s.Pools = map[string]cluster.Pool{"pool": pool}
 	}

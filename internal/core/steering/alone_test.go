@@ -45,7 +45,9 @@ func TestAClaimByItself(t *testing.T) {
 		"leaves room for its pod":  {sample.Fleet(sample.Machine("a", 99), big), withPod, "big true"},
 		"joins its pod's volume":   {sample.Fleet(sample.Machine("a", 120, sample.Volume("y", 60)), big), withPod, "a true"},
 		"stays where it fits":      {sample.Fleet(big), func(w *steering.World) { selecting(w.Claim, "big", "x") }, ""},
-		"is a copy of another":     {sample.Fleet(big), func(w *steering.World) { selecting(w.Claim, "gone", "old") }, "big true"},
+		"is a copy of another": {sample.Fleet(big), func(w *steering.World) {
+			selecting(w.Claim, "gone", "old")
+		}, "big true"},
 		"leaves a full node with its companion": {sample.Fleet(big, small), func(w *steering.World) {
 			withPod(w)
 			selecting(w.Claim, "small", "x")
