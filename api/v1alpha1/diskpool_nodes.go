@@ -63,7 +63,7 @@ type NewDisk struct {
 	// What it will offer, as kubectl berth disks shows for such a node.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=24
-	// +kubebuilder:validation:XValidation:rule="type(self) in [string] && self.matches('^[0-9]{1,6}([.][0-9]{1,3})?(Ki|Mi|Gi|Ti|k|M|G|T)$')",message="write a size with a unit, such as 400Gi"
+	// +kubebuilder:validation:XValidation:rule="type(self) in [string] && (self.endsWith('i') || self.endsWith('M') || self.endsWith('G') || self.endsWith('T'))",message="write a size with a unit, such as 400Gi"
 	Capacity resource.Quantity `json:"capacity"`
 }
 

@@ -328,7 +328,8 @@ spec:
                             x-kubernetes-int-or-string: true
                             x-kubernetes-validations:
                             - message: write a size with a unit, such as 400Gi
-                              rule: type(self) in [string] && self.matches('^[0-9]{1,6}([.][0-9]{1,3})?(Ki|Mi|Gi|Ti|k|M|G|T)$')
+                              rule: type(self) in [string] && (self.endsWith('i')
+                                || self.endsWith('M') || self.endsWith('G') || self.endsWith('T'))
                           path:
                             description: Where it will be.
                             maxLength: 256

@@ -59,6 +59,8 @@ func Validate(p *berth.DiskPool) error {
 	return nil
 }
 
+const maxNewDisk = 16 << 50
+
 func validateNewNode(p *berth.DiskPool, kind berth.NewNode) error {
 	for _, key := range slices.Sorted(maps.Keys(kind.Labels)) {
 		label := map[string]string{key: kind.Labels[key]}
@@ -67,6 +69,10 @@ func validateNewNode(p *berth.DiskPool, kind berth.NewNode) error {
 		}
 	}
 	for _, disk := range kind.Disks {
+		// Kubernetes 1.32 finds a rule for this too costly to put in the CRD.
+		if disk.Capacity.Sign() <= 0 || disk.Capacity.CmpInt64(maxNewDisk) > 0 {
+			return fmt.Errorf("the capacity of %s must be above zero, and at most 16Pi", disk.Path)
+		}
 		if RuleFor(p, kind.Labels, string(disk.Path)) == nil {
 			return fmt.Errorf("no rule would find %s on a node with only these labels", disk.Path)
 		}

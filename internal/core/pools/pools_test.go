@@ -37,19 +37,22 @@ func TestValidate(t *testing.T) {
 }
 
 func TestANewNodeMustHaveDisksThatARuleFinds(t *testing.T) {
-	for _, c := range []struct{ zone, path, says string }{
-		{"a", "/mnt/d1", ""},
-		{"a", "/mnt/d1/", ""},
-		{"b", "/mnt/d1", "no rule would find /mnt/d1"},
-		{"a", "/mnt/d0", "no rule would find /mnt/d0"},
-		{"a", "/srv/d1", "no rule would find /srv/d1"},
-		{"no spaces", "/mnt/d1", "labels: Invalid value"},
+	for _, c := range []struct{ zone, path, size, says string }{
+		{"a", "/mnt/d1", "1Gi", ""},
+		{"a", "/mnt/d1/", "1Gi", ""},
+		{"b", "/mnt/d1", "1Gi", "no rule would find /mnt/d1"},
+		{"a", "/mnt/d0", "1Gi", "no rule would find /mnt/d0"},
+		{"a", "/srv/d1", "1Gi", "no rule would find /srv/d1"},
+		{"a", "/mnt/d1", "-1Gi", "the capacity of /mnt/d1"},
+		{"a", "/mnt/d1", "9Ei", "the capacity of /mnt/d1"},
+		{"no spaces", "/mnt/d1", "1Gi", "labels: Invalid value"},
 	} {
 		p := pool(berth.DiskRule{
 			Type: berth.DiskPath, Path: "/mnt/d*", Exclude: []berth.AbsolutePath{"/mnt/d0"}, NodeSelector: inZone("a"),
 		})
 		p.Spec.NewNodes = []berth.NewNode{{
-			Labels: map[string]string{"zone": c.zone}, Disks: []berth.NewDisk{{Path: berth.AbsolutePath(c.path)}},
+			Labels: map[string]string{"zone": c.zone},
+			Disks:  []berth.NewDisk{{Path: berth.AbsolutePath(c.path), Capacity: resource.MustParse(c.size)}},
 		}}
 		if c.says == "" {
 			NewWithT(t).Expect(Validate(p)).To(Succeed())
