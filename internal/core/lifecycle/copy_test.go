@@ -77,7 +77,8 @@ func TestAPopulatorsOwnClaimTakesTheRoomThatWasHeld(t *testing.T) {
 	} {
 		g, s := NewWithT(t), newScene()
 		wanted, prime := newClaim(uid, 60), newClaim("prime-"+uid, c.bytes)
-		wanted.Spec.DataSourceRef, prime.Spec.StorageClassName = &corev1.TypedObjectReference{Kind: "Archive"}, new("pool")
+		wanted.Spec.DataSourceRef = &corev1.TypedObjectReference{Kind: "Archive"}
+		wanted.Spec.StorageClassName, prime.Spec.StorageClassName = new("pool"), new("pool")
 		held := s.admit(g, wanted, nil)
 		held.Since.Time = epoch.Add(-time.Hour)
 		g.Expect(lifecycle.DutyFor(held, lifecycle.Folder{})).To(Equal(lifecycle.DutyWait))
