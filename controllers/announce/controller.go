@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
@@ -47,24 +48,25 @@ func Setup(mgr ctrl.Manager, v *view.View) error {
 
 // inBurst leaves a lone claim to the binder: a write that crosses the scheduler's costs its pod a second.
 func (r *reconciler) inBurst(ctx context.Context, before, c *corev1.PersistentVolumeClaim) []reconcile.Request {
-	if before != nil || !claims.Unannounced(c) {
-		return nil
-	}
-	class, _ := view.Find[storagev1.StorageClass](ctx, r.view, "", claims.Class(c)) // A synced cache does not fail.
-	if !cluster.Ours(class) || r.arrivals.Allow() {
+	if before != nil || !r.due(ctx, c) || r.arrivals.Allow() {
 		return nil
 	}
 	return view.Itself(ctx, c)
 }
 
+// due leaves out the claims of an Immediate class, which the binder names at once.
+func (r *reconciler) due(ctx context.Context, c *corev1.PersistentVolumeClaim) bool {
+	if c == nil || !claims.Unannounced(c) {
+		return false
+	}
+	class, _ := view.Find[storagev1.StorageClass](ctx, r.view, "", claims.Class(c)) // A synced cache does not fail.
+	return cluster.Ours(class) && !classes.Immediate(class)
+}
+
 // Reconcile tries once. Whatever it misses, the binder does.
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	c, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, req.Namespace, req.Name)
-	if c == nil || !claims.Unannounced(c) {
-		return ctrl.Result{}, err
-	}
-	class, err := view.Find[storagev1.StorageClass](ctx, r.view, "", claims.Class(c))
-	if !cluster.Ours(class) {
+	if !r.due(ctx, c) {
 		return ctrl.Result{}, err
 	}
 	if err := write.Patch(ctx, r.client, c, claims.Announce); err != nil && !apierrors.IsConflict(err) {

@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/test/kit"
@@ -175,10 +176,10 @@ var _ = Describe("The hand-back to the scheduler", func() {
 		n := w.Open(sim.Disks{"/mnt/p": 100}).Nodes[0]
 		half := w.NewPod("half", "chosen", "other")
 		half.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/never"}}
-		w.Make(half, w.NewClaim("other", "1Mi"),
-			w.NewClaim("chosen", "1Mi", volume.AnnSelectedNode, n.Name),
-			w.NewClaim("left", "1Mi", volume.AnnSelectedNode, n.Name))
+		w.Make(half, w.NewClaim("other", "1Mi"))
 		for _, name := range []string{"chosen", "left"} {
+			c := w.NewClaim(name, "1Mi", volume.AnnSelectedNode, n.Name)
+			w.Must(w.Client.Create(w.Ctx, c, client.FieldOwner("kube-scheduler")))
 			kit.Await(w.Kit, name, func(g Gomega, c *corev1.PersistentVolumeClaim) {
 				g.Expect(c.Annotations).NotTo(HaveKey(volume.AnnSelectedNode))
 			})

@@ -187,14 +187,13 @@ var _ = Describe("A move", func() {
 		w.Pod("web-0")
 		target := addNode(sim.Disks{"/mnt/p": 100})
 		addNode(sim.Disks{"/mnt/p": 5})
-		stranger := w.NewPod(w.Namespace)
-		stranger.Namespace = "default"
+		elsewhere := *w.Kit
+		elsewhere.Namespace = "default"
+		stranger := elsewhere.NewPod(w.Namespace)
 		change(&stranger.Spec)
 		w.Make(stranger)
 		DeferCleanup(func() { w.Remove(stranger) })
-		kit.Await(w.Kit, "default/"+stranger.Name, func(g Gomega, p *corev1.Pod) {
-			g.Expect(p.Status.Phase).To(Equal(corev1.PodRunning))
-		})
+		elsewhere.Pod(stranger.Name)
 		_, err := applyOperation("move: {namespace: %s, claims: [%s]}", w.Namespace, setClaim)
 		w.Must(err)
 		says(awaitOperation(berth.ConditionFailed), berth.ReasonRefused, why)

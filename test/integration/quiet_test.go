@@ -77,8 +77,14 @@ var _ = Describe("Writes", func() {
 		}
 		writes := traffic.since()
 		provision(names...)
-		AddReportEntry("writes for 50 volumes", len(mine(writes())))
-		Expect(len(mine(writes()))).To(BeNumerically("<=", 3*50))
+		all := mine(writes())
+		own := slices.DeleteFunc(slices.Clone(all), func(write string) bool {
+			return strings.HasPrefix(write, "patch persistentvolumeclaims ")
+		})
+		AddReportEntry("writes for 50 volumes, and without those made for the binder", []int{len(all), len(own)})
+		// With those, the target of 3 can be missed, as docs/performance.md says.
+		Expect(len(own)).To(BeNumerically("<=", 3*50))
+		Expect(len(all) - len(own)).To(BeNumerically("<=", 50))
 	})
 
 	It("name the provisioner of a burst's claims, and leave a lone claim to the binder", func() {

@@ -8,9 +8,11 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 )
 
-// Unannounced reports whether a claim waits for a volume, and does not yet name who is to provision it.
+// Unannounced reports whether a claim waits for a node, and does not yet name who is to provision it. Once it has
+// a node the binder is about to write, and would warn of a failure if it lost that race.
 func Unannounced(c *corev1.PersistentVolumeClaim) bool {
-	return c.Spec.VolumeName == "" && c.DeletionTimestamp == nil && c.Annotations[volume.AnnStorageProvisioner] == ""
+	waiting := c.Spec.VolumeName == "" && c.DeletionTimestamp == nil && SelectedNode(c) == ""
+	return waiting && c.Annotations[volume.AnnStorageProvisioner] == ""
 }
 
 // Announce names Berth as a claim's provisioner, exactly as Kubernetes' volume binder would.

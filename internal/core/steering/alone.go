@@ -29,6 +29,9 @@ func (p *Plan) bindNow(w *World, grace time.Duration) {
 	case w.Demand == nil && !p.Alarm.Due(p.Memory.since.Add(grace/5)):
 		// A workload makes its pod a moment after its claims, and the pod says where they are of use.
 		return
+	case w.Demand != nil && w.Demand.Partial && !p.Alarm.Due(p.Memory.since.Add(grace)):
+		// The pod's other claims may be on their way, and need room on the same node.
+		return
 	}
 	fit, refusal := w.fitAlone()
 	if refusal != nil {

@@ -95,3 +95,17 @@ func TestAClaimByItself(t *testing.T) {
 		}
 	}
 }
+
+func TestAClaimWaitsAWhileForItsPodsOthers(t *testing.T) {
+	claim, now := sample.Claim("x", 60), time.Unix(1e9, 0)
+	w := &steering.World{
+		Claim: claim, Alone: sample.Demand(claim), Demand: sample.Demand(claim), Immediate: true,
+		Fleet: sample.Fleet(sample.Machine("a", 99)),
+	}
+	w.Demand.Partial = true
+	first := steering.Decide(w, steering.Memory{}, grace, now)
+	later := steering.Decide(w, first.Memory, grace, now.Add(grace))
+	if len(first.Select) != 0 || first.Alarm.After == 0 || len(later.Select) != 1 {
+		t.Errorf("got %+v, and later %+v", first, later)
+	}
+}
