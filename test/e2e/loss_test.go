@@ -179,6 +179,7 @@ var _ = Describe("Loss", func() {
 		}
 
 		k.Must(node2.Start(ctx))
+		kit.Await[corev1.Node](k, "/node2")
 		k.Soon(func(g Gomega) { g.Expect(k.Berth("volumes")).To(MatchRegexp(id + ".*Retained")) })
 		Expect(on(node2, "find /mnt /var/lib/berth -path '*/"+id+"/data/note' -exec cat {} +")).To(Equal("old"))
 		k.Remove(pv)
