@@ -40,15 +40,20 @@ func (r *reconciler) readPods(ctx context.Context, o *observation) error {
 	for key := range o.claims {
 		namespaces.Insert(key.Namespace)
 	}
-	o.Pods = slices.DeleteFunc(o.Pods, func(pod *corev1.Pod) bool { return namespaces.Has(pod.Namespace) })
 	for namespace := range namespaces {
-		pods, err := view.PodsForMove(ctx, r.live, namespace)
-		if err != nil {
+		if err := r.readPodsOf(ctx, o, namespace); err != nil {
 			return err
 		}
-		o.Pods = append(o.Pods, pods...)
 	}
 	return nil
+}
+
+// readPodsOf replaces one namespace's pods by the API server's.
+func (r *reconciler) readPodsOf(ctx context.Context, o *observation, namespace string) error {
+	pods, err := view.PodsForMove(ctx, r.live, namespace)
+	others := slices.DeleteFunc(o.Pods, func(pod *corev1.Pod) bool { return pod.Namespace == namespace })
+	o.Pods = append(others, pods...)
+	return err
 }
 
 // readCluster reads everything, or else a sample.

@@ -128,8 +128,6 @@ func (r *reconciler) addPodsOf(ctx context.Context, o *observation, namespace st
 	if o.namespaces.Has(namespace) {
 		return nil
 	}
-	pods, err := view.PodsForMove(ctx, r.live, namespace)
 	o.namespaces.Insert(namespace)
-	o.Pods = append(slices.DeleteFunc(o.Pods, func(pod *corev1.Pod) bool { return pod.Namespace == namespace }), pods...)
-	return err
+	return r.readPodsOf(ctx, o, namespace)
 }

@@ -26,24 +26,16 @@ func (v *View) ForMove(
 	if c.Pods, err = PodsForMove(ctx, v, ""); err != nil {
 		return nil, err
 	}
-	var (
-		claims  corev1.PersistentVolumeClaimList
-		tasks   berth.StatefulTaskList
-		volumes corev1.PersistentVolumeList
-	)
-	in := client.InNamespace(namespace)
-	err = errors.Join(v.List(ctx, &claims, in), v.List(ctx, &tasks, in),
-		pvs.List(ctx, &volumes, client.UnsafeDisableDeepCopy))
-	if err != nil {
+	if _, err := addClaimsAndTasks(ctx, v, c, namespace); err != nil {
 		return nil, err
 	}
-	for _, claim := range cluster.Pointers(claims.Items) {
-		c.Claims[claim.UID] = claim
+	var volumes corev1.PersistentVolumeList
+	if err := pvs.List(ctx, &volumes, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, err
 	}
 	for _, pv := range cluster.Pointers(volumes.Items) {
 		c.PVs[pv.Name] = pv
 	}
-	c.Tasks = cluster.Pointers(tasks.Items)
 	// Last, so that the ledgers are as fresh as can be when they are written.
 	c.Fleet, err = v.Fleet(ctx)
 	return c, err
@@ -52,17 +44,11 @@ func (v *View) ForMove(
 // AddNamespace adds a namespace's claims and tasks from the API server, and the claims' PersistentVolumes
 // from the view.
 func (v *View) AddNamespace(ctx context.Context, live client.Reader, c *move.Cluster, namespace string) error {
-	var (
-		claims corev1.PersistentVolumeClaimList
-		tasks  berth.StatefulTaskList
-	)
-	in := client.InNamespace(namespace)
-	if err := errors.Join(live.List(ctx, &claims, in), live.List(ctx, &tasks, in)); err != nil {
+	claims, err := addClaimsAndTasks(ctx, live, c, namespace)
+	if err != nil {
 		return err
 	}
-	c.Tasks = append(c.Tasks, cluster.Pointers(tasks.Items)...)
-	for _, claim := range cluster.Pointers(claims.Items) {
-		c.Claims[claim.UID] = claim
+	for _, claim := range claims {
 		pv, err := Find[corev1.PersistentVolume](ctx, v, "", claim.Spec.VolumeName)
 		if err != nil {
 			return err
@@ -72,6 +58,26 @@ func (v *View) AddNamespace(ctx context.Context, live client.Reader, c *move.Clu
 		}
 	}
 	return nil
+}
+
+// addClaimsAndTasks adds those of a namespace, or of all, and returns the claims.
+func addClaimsAndTasks(
+	ctx context.Context, live client.Reader, c *move.Cluster, namespace string,
+) ([]*corev1.PersistentVolumeClaim, error) {
+	var (
+		claims corev1.PersistentVolumeClaimList
+		tasks  berth.StatefulTaskList
+	)
+	in := client.InNamespace(namespace)
+	if err := errors.Join(live.List(ctx, &claims, in), live.List(ctx, &tasks, in)); err != nil {
+		return nil, err
+	}
+	added := cluster.Pointers(claims.Items)
+	for _, claim := range added {
+		c.Claims[claim.UID] = claim
+	}
+	c.Tasks = append(c.Tasks, cluster.Pointers(tasks.Items)...)
+	return added, nil
 }
 
 // PodsForMove lists the pods of a namespace, or of all, from the API server. It keeps only what says where
