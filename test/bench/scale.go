@@ -93,7 +93,8 @@ func measureScale(ctx context.Context, nodes int, span time.Duration) (c costs) 
 	r.Ctx, r.Patience, r.Poll = ctx, 20*time.Minute, 100*time.Millisecond
 	// Only Berth's own accounts may write a ledger that has a move, and an agent's only its own node's.
 	berthLike := rest.CopyConfig(cluster.Config)
-	berthLike.Impersonate = rest.ImpersonationConfig{UserName: sim.ManagerAccount, Groups: []string{"system:masters"}}
+	berthLike.Impersonate = sim.ManagerAccount()
+	berthLike.Impersonate.Groups = []string{"system:masters"}
 	mgr, err := ctrl.NewManager(berthLike, managerOptions())
 	must(err)
 	addStandIns(mgr)

@@ -9,17 +9,16 @@ import (
 	"syscall"
 )
 
-// ManagerAccount is the user that the manager is in a cluster.
-const ManagerAccount = "system:serviceaccount:" + Namespace + ":berth-manager"
-
 // Binary is the real manager in a process of its own, so that its CPU and memory are its alone.
 type Binary struct{ cmd *exec.Cmd }
 
 // StartBinary runs the manager of a built berth program, under its own account, with no port open.
 func (c *Cluster) StartBinary(program string, flags ...string) (*Binary, error) {
 	cmd := exec.Command(program, "manager", "--kubeconfig="+c.Kubeconfig, "--namespace="+Namespace,
-		"--as="+ManagerAccount, "--metrics-bind-address=0", "--health-probe-bind-address=0")
+		"--as="+ManagerAccount().UserName, "--metrics-bind-address=0", "--health-probe-bind-address=0")
 	cmd.Args = append(cmd.Args, flags...)
+	// The suites trade their own memory for speed. The manager is measured as it is shipped.
+	cmd.Env = append(os.Environ(), "GOGC=")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return &Binary{cmd}, cmd.Start()
 }

@@ -45,7 +45,7 @@ type Process struct {
 func (c *Cluster) Manager(o controllers.Options, intercept Interceptor) *Process {
 	o.Namespace = Namespace
 	return &Process{
-		cluster: c, intercept: intercept, user: account("berth-manager"),
+		cluster: c, intercept: intercept, user: ManagerAccount(),
 		cache: func() (cache.Options, error) { return view.CacheOptions(Namespace) },
 		setup: func(ctx context.Context, mgr ctrl.Manager) error {
 			_, err := controllers.Setup(ctx, mgr, o)
@@ -56,6 +56,9 @@ func (c *Cluster) Manager(o controllers.Options, intercept Interceptor) *Process
 
 // Quick are a manager's options with short waits.
 var Quick = controllers.Options{CreateTimeout: 5 * time.Second, Backoff: 500 * time.Millisecond}
+
+// ManagerAccount is the user that the manager is in a cluster.
+func ManagerAccount() rest.ImpersonationConfig { return account("berth-manager") }
 
 func account(name string) rest.ImpersonationConfig {
 	return rest.ImpersonationConfig{UserName: "system:serviceaccount:" + Namespace + ":" + name}
