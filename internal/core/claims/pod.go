@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/storage/ephemeral"
+	"k8s.io/utils/ptr"
 )
 
 // Of yields a pod's volumes that are claims: the volume's name, and the claim's.
@@ -38,6 +39,12 @@ func Ephemeral(pod *corev1.Pod, c *corev1.PersistentVolumeClaim) bool {
 // Ended reports whether a pod will run no container again.
 func Ended(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// ForceDeleted reports whether only finalizers keep a pod. The API server forces a pod out in two writes, so a
+// request that is cut short leaves it with no grace period and no finalizer, until it is deleted again.
+func ForceDeleted(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp != nil && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0 && len(pod.Finalizers) > 0
 }
 
 // Started reports whether any container of the pod has ever run, and so may have written.

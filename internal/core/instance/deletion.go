@@ -6,7 +6,6 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
@@ -31,7 +30,7 @@ func Leftovers(w *World) (actions []Action) {
 			actions = append(actions, ReleasePod{pod})
 		}
 		// No kubelet will confirm that it has stopped. With the namespace going, nothing can take its place.
-		if w.NamespaceEnding && w.onLostNode(pod) && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 {
+		if w.NamespaceEnding && w.onLostNode(pod) && pod.DeletionTimestamp != nil && !claims.ForceDeleted(pod) {
 			actions = append(actions, ForcePod{pod})
 		}
 	}

@@ -213,4 +213,8 @@ func TestAPodIsForcedOnlyOnALostNodeOfAnEndingNamespace(t *testing.T) {
 	g.Expect(words(Leftovers(s.world()))).To(Equal(does("release db-0")))
 	s.NamespaceEnding = true
 	g.Expect(words(Leftovers(s.world()))).To(Equal(does("release db-0", "force db-0")))
+	pod.DeletionGracePeriodSeconds = new(int64(0))
+	g.Expect(words(Leftovers(s.world()))).To(Equal(does("release db-0")))
+	pod.Finalizers = nil
+	g.Expect(words(Leftovers(s.world()))).To(Equal(does("force db-0")), "the first request was cut short")
 }

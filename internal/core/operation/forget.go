@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
@@ -227,7 +226,7 @@ func (s *stepper) dropObjects(m cluster.Machine, id berth.VolumeID) (left string
 // holdsUp reports whether a pod that names a forgotten volume's claim is to be deleted. Once that
 // claim is gone its name may be another's, so only a pod that no kubelet will finish off is.
 func holdsUp(pod *corev1.Pod, m cluster.Machine, c *corev1.PersistentVolumeClaim) bool {
-	if pod.DeletionTimestamp != nil && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0 {
+	if claims.ForceDeleted(pod) {
 		return false
 	}
 	here := pod.Spec.NodeName == m.Node.Name

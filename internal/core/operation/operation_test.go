@@ -191,6 +191,25 @@ func TestForgetRetainsAndDeletesBeforeItDropsTheRecord(t *testing.T) {
 	g.Expect(s.world().Holders(id)).To(BeEmpty())
 }
 
+func TestForgetDeletesAPodAgainUnlessFinalizersAloneKeepIt(t *testing.T) {
+	for name, row := range map[string]struct {
+		grace      int64
+		finalizers []string
+		deleted    int
+	}{
+		"in its grace period":            {30, []string{"example.com/hold"}, 1},
+		"the last request was cut short": {0, nil, 1},
+		"kept by a finalizer":            {0, []string{"example.com/hold"}, 0},
+	} {
+		s, op := newScene(nodeLost, superseded, successor), &berth.VolumeOperation{Spec: forget}
+		pod := &corev1.Pod{Spec: corev1.PodSpec{NodeName: "a"}}
+		pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds, pod.Finalizers = &metav1.Time{}, &row.grace, row.finalizers
+		s.Users = map[string][]*corev1.Pod{"ns/db-0.data": {pod}}
+		op.Status = s.step(op).Status
+		NewWithT(t).Expect(s.step(op).DeletePods).To(HaveLen(row.deleted), name)
+	}
+}
+
 func TestForgetStopsIfTheNodeComesBackInTime(t *testing.T) {
 	g, s, op := NewWithT(t), newScene(nodeLost, noTask), &berth.VolumeOperation{Spec: forget}
 	op.Status = s.step(op).Status

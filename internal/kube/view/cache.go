@@ -76,6 +76,9 @@ func trimPod(pod *corev1.Pod, namespace string) {
 		CreationTimestamp: pod.CreationTimestamp, Annotations: stoppedBy(pod),
 		DeletionTimestamp: pod.DeletionTimestamp, DeletionGracePeriodSeconds: pod.DeletionGracePeriodSeconds,
 	}
+	if pod.DeletionTimestamp != nil {
+		meta.Finalizers = pod.Finalizers
+	}
 	if len(pod.Spec.Volumes) > 0 || strings.HasPrefix(pod.Name, berth.PlaceholderPrefix) {
 		meta.OwnerReferences = pod.OwnerReferences
 	}
