@@ -29,6 +29,7 @@ func CacheOptions(namespace string) (cache.Options, error) {
 	}
 	ofTasks := cache.ByObject{Label: labels.NewSelector().Add(*hasTask)}
 	return cache.Options{
+		NewInformer:      podFilter{namespace}.newInformer,
 		DefaultTransform: cache.TransformStripManagedFields(),
 		ByObject: map[client.Object]cache.ByObject{
 			&corev1.Pod{}:                   {Transform: trimming(func(pod *corev1.Pod) { trimPod(pod, namespace) })},
