@@ -20,8 +20,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/nodeloss"
-	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -94,11 +94,7 @@ func (r *reconciler) observe(ctx context.Context, from *view.View) (w *nodeloss.
 		if v.Claim, err = view.Find[corev1.PersistentVolumeClaim](ctx, from, ref.Namespace, ref.Name); err != nil {
 			return nil, err
 		}
-		name := volumes.Name(ref.UID)
-		if v.Claim != nil && v.Claim.UID == ref.UID && v.Claim.Spec.VolumeName != "" {
-			name = v.Claim.Spec.VolumeName
-		}
-		if v.PV, err = view.Find[corev1.PersistentVolume](ctx, from, "", name); err != nil {
+		if v.PV, err = r.readPV(ctx, from, kept); err != nil {
 			return nil, err
 		}
 		w.Volumes = append(w.Volumes, v)
@@ -108,6 +104,16 @@ func (r *reconciler) observe(ctx context.Context, from *view.View) (w *nodeloss.
 		return nil, err
 	}
 	return w, nil
+}
+
+// readPV goes by the recorded UID. The claim may be gone, and a restored or populated volume is not named after it.
+func (r *reconciler) readPV(ctx context.Context, from *view.View, kept cluster.Kept) (*corev1.PersistentVolume, error) {
+	all, err := r.view.VolumesOn(ctx, kept.Node.Name)
+	i := slices.IndexFunc(all, func(pv *corev1.PersistentVolume) bool { return pv.UID == kept.PV })
+	if i < 0 {
+		return nil, err
+	}
+	return view.Find[corev1.PersistentVolume](ctx, from, "", all[i].Name)
 }
 
 // readSets asks the API server, since a cache of every StatefulSet would hardly ever be used.
@@ -139,21 +145,23 @@ func (r *reconciler) act(ctx context.Context, p nodeloss.Plan) error {
 	}
 	errs := []error{r.stop(ctx, p.Stop)}
 	for _, group := range byNamespace {
-		errs = append(errs, r.giveUp(ctx, group, p.Alarm.Now))
+		errs = append(errs, r.giveUp(ctx, group))
 	}
 	return errors.Join(errs...)
 }
 
 // giveUp retains every volume before it deletes any claim, and deletes every claim before any pod. A pod that
 // was made again too soon would wait for a claim that is about to go.
-func (r *reconciler) giveUp(ctx context.Context, group []nodeloss.Volume, now time.Time) error {
+func (r *reconciler) giveUp(ctx context.Context, group []nodeloss.Volume) error {
 	for _, v := range group {
 		if err := write.Delete(ctx, r.client, v.Claim, client.DryRunAll); err != nil {
 			return err
 		}
+	}
+	for _, v := range group {
 		err := write.Patch(ctx, r.client, v.PV, func(pv *corev1.PersistentVolume) {
 			pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, berth.AnnotationGivenUpAt, now.UTC().Format(time.RFC3339))
+			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, berth.AnnotationGivenUpAt, v.Mark.UTC().Format(time.RFC3339))
 		})
 		if err != nil {
 			return err

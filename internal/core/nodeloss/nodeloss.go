@@ -29,6 +29,9 @@ const (
 	finishWithin = time.Hour
 )
 
+// makeNoClaims are the kinds of Kubernetes' own controllers that own a claim only so that it is deleted with them.
+var makeNoClaims = []string{"Job", "ReplicaSet", "ReplicationController", "DaemonSet"}
+
 // Volume is a Committed volume on a node that is not ready or is gone.
 type Volume struct {
 	cluster.Kept
@@ -37,6 +40,8 @@ type Volume struct {
 	PV    *corev1.PersistentVolume
 	// Pods name the claim, and have not ended.
 	Pods []*corev1.Pod
+	// Mark is set in Plan.GiveUp. It is the time to note on the PV, the same for all that go together.
+	Mark time.Time
 }
 
 // World is what a decision rests on.
@@ -85,7 +90,7 @@ type decider struct {
 
 // Decide plans for the whole cluster.
 func Decide(w *World, since map[types.UID]time.Time, now time.Time) Plan {
-	d := &decider{World: w, before: since, seen: diagnosis.Sight(w.Fleet)}
+	d := &decider{World: w, before: since, seen: lastSeen(w.Fleet)}
 	d.Since, d.Alarm.Now = map[types.UID]time.Time{}, now
 	var awaited []Volume
 	for _, v := range w.Volumes {
@@ -113,6 +118,15 @@ func Decide(w *World, since map[types.UID]time.Time, now time.Time) Plan {
 	return d.Plan
 }
 
+// lastSeen counts the reports of agents that are down too, since their nodes may have those disks still.
+func lastSeen(fleet []cluster.Machine) diagnosis.Sightings {
+	fleet = slices.Clone(fleet)
+	for i := range fleet {
+		fleet[i].AgentDown = false
+	}
+	return diagnosis.Sight(fleet)
+}
+
 // Gone takes an administrator's or a cloud's word. A node that is only unreachable may be running.
 func Gone(node *corev1.Node) bool {
 	return node == nil || slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
@@ -131,6 +145,8 @@ func (w *World) remade(v Volume) bool {
 			return false
 		case owner.Kind == "StatefulSet":
 			return !fromTemplate(v.Claim.Name, pod, w.Sets[owner.UID])
+		case slices.Contains(makeNoClaims, owner.Kind):
+			return true
 		default:
 			return !metav1.IsControlledBy(v.Claim, &metav1.ObjectMeta{UID: owner.UID})
 		}
@@ -160,6 +176,7 @@ func (d *decider) judge(v Volume) {
 		return
 	}
 	if d.halfDone(v) {
+		v.Mark, _ = v.givenUpAt()
 		d.GiveUp = append(d.GiveUp, v)
 		return
 	}
@@ -172,6 +189,7 @@ func (d *decider) judge(v Volume) {
 	since := cmp.Or(d.before[v.Claim.UID], d.Alarm.Now)
 	d.Since[v.Claim.UID] = since
 	if d.Alarm.Due(since.Add(after)) {
+		v.Mark = d.Alarm.Now
 		d.GiveUp = append(d.GiveUp, v)
 	} else {
 		d.tell(v, berth.ReasonNodeLost, fmt.Sprintf("is deleted if that lasts %s", after))
@@ -183,7 +201,7 @@ func (d *decider) halfDone(v Volume) bool {
 	at, marked := v.givenUpAt()
 	return marked && d.Alarm.Now.Sub(at) < finishWithin && slices.ContainsFunc(d.Volumes, func(other Volume) bool {
 		then, _ := other.givenUpAt()
-		together := then.Equal(at) && other.Node.Name == v.Node.Name && other.Reservation.Claim.Namespace == v.Claim.Namespace
+		together := then.Equal(at) && other.Node.Name == v.Node.Name && v.sharesPod(other)
 		return together && (!other.claimed() || other.Claim.DeletionTimestamp != nil)
 	})
 }
@@ -199,9 +217,12 @@ func (v Volume) givenUpAt() (at time.Time, marked bool) {
 // companions lists the volumes that a volume's pods still have claims on, its own among them.
 func (d *decider) companions(v Volume) []Volume {
 	return slices.DeleteFunc(slices.Clone(d.Volumes), func(other Volume) bool {
-		shared := slices.ContainsFunc(other.Pods, func(pod *corev1.Pod) bool { return slices.ContainsFunc(v.Pods, is(pod)) })
-		return !shared || !other.claimed() || other.Claim.DeletionTimestamp != nil
+		return !v.sharesPod(other) || !other.claimed() || other.Claim.DeletionTimestamp != nil
 	})
+}
+
+func (v Volume) sharesPod(other Volume) bool {
+	return slices.ContainsFunc(other.Pods, func(pod *corev1.Pod) bool { return slices.ContainsFunc(v.Pods, is(pod)) })
 }
 
 func is(pod *corev1.Pod) func(*corev1.Pod) bool {
@@ -231,7 +252,9 @@ func (d *decider) objection(v Volume) string {
 	}
 	for _, pod := range v.Pods {
 		for _, name := range claims.Of(pod) {
-			known := func(other Volume) bool { return other.Reservation.Claim.String() == pod.Namespace+"/"+name }
+			known := func(other Volume) bool {
+				return other.Node.Name == v.Node.Name && other.Reservation.Claim.String() == pod.Namespace+"/"+name
+			}
 			if strings.HasSuffix(name, "-"+pod.Name) && !slices.ContainsFunc(d.Volumes, known) {
 				return fmt.Sprintf("its pod's claim %s would keep its data", name)
 			}

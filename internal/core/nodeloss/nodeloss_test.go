@@ -125,6 +125,19 @@ func TestWhatIsGivenUp(t *testing.T) {
 		"its disk is in another node": {
 			world: world(gone(), sample.Machine("b", 10, sample.DiskID("d-a"), sample.Orphan("x", 1))), want: "relocate b",
 		},
+		"its disk is in a node whose agent is down": {
+			world: world(gone(), sample.Machine("b", 10, sample.DiskID("d-a"), sample.Orphan("x", 1), sample.AgentDown)),
+			want:  "relocate b",
+		},
+		"owned by its pod's Job": {world(gone()), func(w *nodeloss.World) {
+			w.Volumes[0].Pods[0].OwnerReferences[0].Kind = "Job"
+		}, ""},
+		"beside another provisioner's, whose name an earlier loss has left": {
+			world(gone(), sample.Machine("b", 10, deleted, sample.Volume("wal-pod-a", 1))), func(w *nodeloss.World) {
+				owner("StatefulSet", "data-pod-a", "wal-pod-a")(w)
+				w.Volumes[1].Claim.UID = "later"
+			}, "would keep",
+		},
 		"a move has left a copy": {
 			world: world(gone(), sample.Machine("b", 10, sample.Volume("x", 1, moved))), want: "older copy, v-old on b",
 		},
@@ -179,13 +192,14 @@ func TestTheWaitStartsAgain(t *testing.T) {
 
 func TestAGiveUpThatWasCutShortIsFinished(t *testing.T) {
 	for name, c := range map[string]struct {
-		deleted bool
-		later   time.Duration
-		want    string
+		deleted, otherPod bool
+		later             time.Duration
+		want              string
 	}{
-		"at once":                        {true, time.Minute, "give up y"},
-		"not if no claim has gone":       {false, time.Minute, "if that lasts 10m"},
-		"not on an earlier loss's marks": {true, 2 * time.Hour, "if that lasts 10m"},
+		"at once":                        {true, false, time.Minute, "give up y"},
+		"not if no claim has gone":       {false, false, time.Minute, "if that lasts 10m"},
+		"not if another pod's has":       {true, true, time.Minute, "if that lasts 10m"},
+		"not on an earlier loss's marks": {true, false, 2 * time.Hour, "if that lasts 10m"},
 	} {
 		w := world(sample.Machine("a", 10, deleted, sample.Volume("x", 1), sample.Volume("y", 1)))
 		for _, v := range w.Volumes {
@@ -194,7 +208,14 @@ func TestAGiveUpThatWasCutShortIsFinished(t *testing.T) {
 		if c.deleted {
 			w.Volumes[0].Claim = nil
 		}
-		got := describe(nodeloss.Decide(w, nil, start.Add(c.later)))
+		if c.otherPod {
+			w.Volumes[0].Pods = []*corev1.Pod{sample.Pod("other")}
+		}
+		plan := nodeloss.Decide(w, nil, start.Add(c.later))
+		if slices.ContainsFunc(plan.GiveUp, func(v nodeloss.Volume) bool { return !v.Mark.Equal(start) }) {
+			t.Errorf("%s: a new mark would not match the others after one more crash", name)
+		}
+		got := describe(plan)
 		if !strings.Contains(got, c.want) || (strings.Contains(got, "give up") && got != c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
