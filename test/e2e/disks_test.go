@@ -58,6 +58,22 @@ var _ = Describe("A disk", func() {
 		k.AwaitDisk("node2", path, HaveField("CapacityBytes", BeNumerically("~", grown, 6*mi)))
 	})
 
+	It("keeps headroom once the kubelet's files are on it", Label("long"), func() {
+		const pods = "/mnt/data2/kubelet-pods"
+		headroom := func(path string, percent int32) { k.AwaitDisk("node2", path, HaveField("HeadroomPercent", percent)) }
+		headroom("/mnt/data2", 0)
+		on(node2, fmt.Sprintf("mkdir %[1]s; mount --bind %[1]s /var/lib/kubelet/pods", pods))
+		DeferCleanup(func() {
+			reboot(node2)
+			on(node2, "rm -r "+pods)
+			headroom("/mnt/data2", 0)
+		})
+		kubectl("delete", "pods", "-n", lab.Namespace, "-l", "app.kubernetes.io/component=agent",
+			"--field-selector", "spec.nodeName=node2")
+		headroom("/mnt/data2", 20)
+		headroom("/mnt/data1", 0)
+	})
+
 	It("is flagged with its instances when read-only, frozen or full, holds up no other, and heals", func() {
 		path := plugIn(lab.Disk{Name: "data9", Filesystem: "ext4", MiB: 32})
 		t := k.Task("db").On("node2").Volume("data", "5Mi").At(path).Run()

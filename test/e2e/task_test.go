@@ -30,6 +30,16 @@ func awaitRuns(runs int) {
 }
 
 var _ = Describe("A task on real kubelets", func() {
+	It("makes pods ever more slowly while the kubelet rejects them, and that is no failure", func() {
+		t := k.Task("job").On("node2").Volume("data", "10Mi").Once("exit 0").With(func(s *kit.Spec) {
+			forbidden := []corev1.Sysctl{{Name: "kernel.msgmax", Value: "65536"}}
+			s.Template.Spec.SecurityContext = &corev1.PodSecurityContext{Sysctls: forbidden}
+		}).Create()
+		t.AwaitInstance(0, HaveField("Message", ContainSubstring("5 pods in a row did not last")))
+		k.AwaitEvent(k.Namespace, "SysctlForbidden", "kernel.msgmax")
+		t.Change(func(s *kit.Spec) { s.Template.Spec.SecurityContext = nil }).Await(berth.ReasonCompleted)
+	})
+
 	It("runs a job again on its data when it is stopped from outside and exits with 0", func() {
 		t := countingJob("exit 0").Run()
 		awaitRuns(1)

@@ -171,24 +171,13 @@ func (in *injector) intercept(target string) sim.Interceptor {
 func (in *injector) watch(key staleKey, req *http.Request, next http.RoundTripper) (*http.Response, error) {
 	resp, err := next.RoundTrip(req)
 	if err == nil {
-		resp.Body = &laggingBody{resp.Body, func() {
+		sim.Lag(resp, func() {
 			if until, held := in.stale.Load(key); held {
 				<-time.After(time.Until(until.(time.Time)))
 			}
-		}}
+		})
 	}
 	return resp, err
-}
-
-type laggingBody struct {
-	io.ReadCloser
-	lag func()
-}
-
-func (b *laggingBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	b.lag()
-	return n, err
 }
 
 // diskFault counts the steps that change a disk, and for EIO those that read one too.

@@ -27,11 +27,11 @@ func TestAStaleLeader(t *testing.T) {
 		switch {
 		case err != nil || request.Resource != "diskledgers":
 		case request.Verb == "watch":
-			resp.Body = &laggingBody{resp.Body, func() {
+			sim.Lag(resp, func() {
 				if frozen.Load() {
 					<-tried
 				}
-			}}
+			})
 		case request.Verb == "update" && frozen.Load():
 			thaw()
 		}

@@ -54,6 +54,20 @@ var _ = DescribeTable("A bad spec is refused in every field", func(kind string, 
 	Entry("a quantity with hundreds of digits", "quantity", strings.Repeat("9", 500)),
 )
 
+var _ = It("A bad spec cannot overflow a number of any of Berth's kinds", func() {
+	for _, kind := range []string{"diskledgers", "diskpools", "statefultasks", "volumeoperations"} {
+		fields := numericFields(*crdOf(kind).Spec.Versions[0].Schema.OpenAPIV3Schema)
+		Expect(fields).NotTo(BeEmpty())
+		var unbounded []string
+		for _, field := range fields {
+			if field.schema.Minimum == nil || field.schema.Maximum == nil {
+				unbounded = append(unbounded, field.String())
+			}
+		}
+		Expect(unbounded).To(BeEmpty(), kind)
+	}
+})
+
 // storeUnchecked creates tasks while the CRD has no schema, as if an older release had let them in.
 func storeUnchecked(tasks ...*unstructured.Unstructured) {
 	setSchema := func(s crdSchema) {

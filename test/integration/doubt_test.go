@@ -2,7 +2,9 @@ package integration
 
 import (
 	"fmt"
+	"net/http"
 	"os"
+	"sync/atomic"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -142,6 +144,38 @@ var _ = Describe("Doubt keeps data", func() {
 		Expect(t.Await(berth.ReasonNodeLost)).To(ContainSubstring("if that lasts 1h"))
 		Expect(w.Claims()).To(ConsistOf("db-0.data"))
 		w.Must(w.Nodes[0].SetDown(false))
+	})
+
+	It("does not replace an instance whose node is lost only in the cache", func() {
+		t := w.Task("db").Volume("data", "10Mi").Run()
+		home, spare := w.Nodes[0], addNode(sim.Disks{"/mnt/p": 100})
+		w.Must(home.SetDown(true))
+		var stale, checked atomic.Bool
+		useManager(func(_ *sim.Process, req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			resp, err := next.RoundTrip(req)
+			switch asked := sim.Parse(req); {
+			case err != nil, asked.Resource != "nodes":
+			case asked.Verb == "watch":
+				sim.Lag(resp, func() {
+					if stale.Load() {
+						<-req.Context().Done()
+					}
+				})
+			case stale.Load() && !sim.IsWrite(req):
+				checked.Store(true)
+			}
+			return resp, err
+		})
+		t.Change(kit.Touch("seen by this manager")).Await(berth.ReasonNodeLost)
+		stale.Store(true)
+		w.Must(home.SetDown(false))
+
+		t.Change(func(s *kit.Spec) {
+			s.Residency = berth.Residency{OnLoss: berth.OnLossReplace, ReplaceAfter: kit.Span(time.Second)}
+		})
+		w.Soon(func(g Gomega) { g.Expect(checked.Load() || len(w.Claims()) > 1).To(BeTrue()) })
+		settle(spare, 12)
+		Expect(w.Claims()).To(ConsistOf("db-0.data"))
 	})
 
 	It("holds a volume that is renamed at the same path, until the old one is given up on purpose", func() {

@@ -1,6 +1,10 @@
 package integration
 
 import (
+	"context"
+	"net/http"
+	"sync/atomic"
+
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -106,6 +110,42 @@ var _ = Describe("A task's pods", func() {
 		By("also when the manager has to find that out again")
 		manager.Crash()
 		t.Change(kit.SetReplicas(2)).Await(berth.ReasonInsufficientCapacity)
+	})
+
+	It("go where their namespace's default tolerations and selector let them", func() {
+		w.Open(sim.Disks{"/mnt/p": 100}, sim.Disks{"/mnt/p": 100})
+		reserved := w.Nodes[1].Name
+		kubectl("taint", "node", reserved, "team=db:NoSchedule")
+		kubectl("annotate", "namespace", w.Namespace,
+			"scheduler.alpha.kubernetes.io/node-selector="+corev1.LabelHostname+"="+w.Host(1),
+			`scheduler.alpha.kubernetes.io/defaultTolerations=[{"key": "team", "operator": "Exists"}]`)
+		w.Soon(func(g Gomega) {
+			pod := w.NewPod("probe")
+			g.Expect(w.Client.Create(w.Ctx, pod, client.DryRunAll)).To(Succeed())
+			g.Expect(pod.Spec.Tolerations).To(ContainElement(HaveField("Key", "team")))
+		})
+		w.Task("db").Volume("data", "60Mi").Run()
+		Expect(w.Pod("db-0").Spec.NodeName).To(Equal(reserved))
+	})
+
+	It("start while the API server keeps another task waiting", func() {
+		w.Open(sim.Disks{"/mnt/p": 100})
+		var waiting atomic.Bool
+		answer, letGo := context.WithCancel(w.Ctx)
+		defer letGo()
+		useManager(func(_ *sim.Process, req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			asked, trial := sim.Parse(req), req.URL.Query().Has("dryRun")
+			if asked.Verb == "create" && asked.Resource == "pods" && !trial && waiting.CompareAndSwap(false, true) {
+				<-answer.Done()
+			}
+			return next.RoundTrip(req)
+		})
+		slow := w.Task("slow").Volume("data", "10Mi").Create()
+		w.Soon(func(g Gomega) { g.Expect(waiting.Load()).To(BeTrue()) })
+		w.Task("quick").Volume("data", "10Mi").Run()
+		Expect(w.Pods()).To(ConsistOf("quick-0"))
+		letGo()
+		slow.Await(berth.ReasonReady)
 	})
 
 	It("never get a hand-made PersistentVolume of the pool's class", func() {

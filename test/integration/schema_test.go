@@ -40,9 +40,11 @@ func (f numericField) kind() string {
 	}
 }
 
-// taskCRD is the StatefulTask CRD as the cluster has it.
-func taskCRD() (crd apiextensionsv1.CustomResourceDefinition) {
-	text, err := cluster.Kubectl("", "get", "crd", "statefultasks.berth.dev", "-o", "json")
+func taskCRD() apiextensionsv1.CustomResourceDefinition { return crdOf("statefultasks") }
+
+// crdOf is one of Berth's CRDs as the cluster has it.
+func crdOf(plural string) (crd apiextensionsv1.CustomResourceDefinition) {
+	text, err := cluster.Kubectl("", "get", "crd", plural+".berth.dev", "-o", "json")
 	w.Must(err)
 	w.Must(yaml.Unmarshal([]byte(text), &crd))
 	return crd

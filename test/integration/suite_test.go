@@ -52,6 +52,14 @@ func newWorld() *sim.World {
 	return world
 }
 
+// useManager replaces the manager, for one spec, with one whose requests can be tampered with.
+func useManager(intercept sim.Interceptor) {
+	manager.Stop()
+	own := cluster.Manager(sim.Quick, intercept)
+	own.Start()
+	DeferCleanup(own.Stop)
+}
+
 var _ = BeforeEach(func() { w = newWorld() })
 
 var _ = JustAfterEach(func() {

@@ -108,7 +108,7 @@ func (c *Cluster) startAPIServer() (err error) {
 	plane.GetAPIServer().Path = tools.Path("kube-apiserver")
 	// No node controller runs, so nothing would take a new node's not-ready taint off again.
 	plane.GetAPIServer().Configure().Set("disable-admission-plugins", "ServiceAccount,TaintNodesByCondition").
-		Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement").
+		Set("enable-admission-plugins", "OwnerReferencesPermissionEnforcement,PodNodeSelector,PodTolerationRestriction").
 		Set("bind-address", "127.0.0.1").
 		Set("enable-priority-and-fairness", "false")
 	if c.Config, err = c.env.Start(); err != nil {

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"io"
 	"net/http"
 	"strings"
 )
@@ -34,4 +35,18 @@ func Parse(req *http.Request) (r Request) {
 func IsWrite(req *http.Request) bool {
 	resource := Parse(req).Resource
 	return req.Method != http.MethodGet && resource != "events" && resource != "leases" && !req.URL.Query().Has("dryRun")
+}
+
+// Lag calls wait before each part of a response is passed on, which makes a watch stale.
+func Lag(resp *http.Response, wait func()) { resp.Body = &laggingBody{resp.Body, wait} }
+
+type laggingBody struct {
+	io.ReadCloser
+	lag func()
+}
+
+func (b *laggingBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	b.lag()
+	return n, err
 }
