@@ -155,28 +155,36 @@ func awaitIdle(r rig, m manager) {
 	}, r.Patience, time.Second).Should(BeNumerically("<", 20))
 }
 
-// writesAtRest counts by the API server's own metrics, so failed and empty writes count too.
-func writesAtRest(r rig, cluster *sim.Cluster, span time.Duration) float64 {
-	count := func() (total float64) {
-		out, err := cluster.Kubectl("", "get", "--raw", "/metrics")
-		must(err)
-		for line := range strings.Lines(out) {
-			isWrite := strings.HasPrefix(line, "apiserver_request_total{") && writeVerb.MatchString(line)
-			if isWrite && !housekeeping.MatchString(line) {
-				n, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64)
-				must(err)
-				total += n
-			}
-		}
-		return total
-	}
-	before := count()
+// writesAtRest counts by the API server's own metrics, so failed and empty writes count too. It logs their kinds.
+func writesAtRest(r rig, cluster *sim.Cluster, span time.Duration) (total float64) {
+	before := writesSoFar(cluster)
 	select {
 	case <-time.After(span):
 	case <-r.Ctx.Done():
 	}
 	must(r.Ctx.Err())
-	return count() - before
+	for kind, count := range writesSoFar(cluster) {
+		if more := count - before[kind]; more > 0 {
+			fmt.Fprintf(os.Stderr, "at rest: %.0f of %s\n", more, kind)
+			total += more
+		}
+	}
+	return total
+}
+
+func writesSoFar(cluster *sim.Cluster) map[string]float64 {
+	out, err := cluster.Kubectl("", "get", "--raw", "/metrics")
+	must(err)
+	counts := map[string]float64{}
+	for line := range strings.Lines(out) {
+		isWrite := strings.HasPrefix(line, "apiserver_request_total{") && writeVerb.MatchString(line)
+		if isWrite && !housekeeping.MatchString(line) {
+			space := strings.LastIndex(line, " ")
+			counts[line[:space]], err = strconv.ParseFloat(strings.TrimSpace(line[space:]), 64)
+			must(err)
+		}
+	}
+	return counts
 }
 
 var (
