@@ -95,7 +95,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 // if the spec has changed meanwhile.
 func (r *reconciler) settle(ctx context.Context, o *observation) (*instance.Plan, error) {
 	for {
-		p := r.queue.decide(o)
+		p := r.queue.decide(o, instance.Decide)
 		if p.Needs == 0 {
 			return p, nil
 		}

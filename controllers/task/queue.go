@@ -62,14 +62,14 @@ func newQueue() *queue { return &queue{tickets: map[client.ObjectKey]*ticket{}} 
 
 // decide makes a task's plan and files its wants. If another task took room meanwhile, it decides
 // again, so that two do not count on the same.
-func (q *queue) decide(o *observation) *instance.Plan {
+func (q *queue) decide(o *observation, plan func(*instance.World, time.Time) *instance.Plan) *instance.Plan {
 	for attempt := 1; ; attempt++ {
 		own := &ticket{key: o.key, priority: o.priority, created: o.Task.CreationTimestamp.Time}
 		var takings uint64
 		if o.Has&instance.ReadFleet != 0 {
 			o.Rivals, takings = q.rivalsOf(own)
 		}
-		p := instance.Decide(&o.World, time.Now())
+		p := plan(&o.World, time.Now())
 		if p.Needs&(instance.ReadFleet|instance.ReadAdmitted) != 0 {
 			return p
 		}

@@ -69,6 +69,22 @@ func TestOfTasksThatDecideAtOnceOneTakesTheRoom(t *testing.T) {
 	NewWithT(t).Expect(q.tickets).To(HaveLen(1))
 }
 
+func TestATaskThatIsSlowToDecideHoldsUpNoOther(t *testing.T) {
+	q, deciding := newQueue(), make(chan string, 2)
+	untilTheEnd := func(w *instance.World, _ time.Time) *instance.Plan {
+		deciding <- w.Task.Name
+		<-t.Context().Done()
+		return &instance.Plan{}
+	}
+	for _, name := range []string{"slow", "next"} {
+		o := &observation{key: client.ObjectKey{Name: name}}
+		o.Task, o.Has = &berth.StatefulTask{}, instance.ReadFleet
+		o.Task.Name = name
+		go q.decide(o, untilTheEnd)
+		NewWithT(t).Eventually(deciding, "20s").Should(Receive(Equal(name)))
+	}
+}
+
 func TestACrowdIsWokenOnlyOnPurposeAndInOrder(t *testing.T) {
 	g, q := NewWithT(t), newQueue()
 	for i := range crowd + 1 {
