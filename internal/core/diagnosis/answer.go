@@ -25,7 +25,7 @@ var nextSteps = map[string]string{
 	berth.ReasonPoolNotReady:  "See kubectl describe diskpools.",
 	berth.ReasonUnschedulable: "Berth's disks are not the cause. Give the pod what the scheduler names.",
 	berth.ReasonStarting:      "If this lasts, see kubectl describe pod.",
-	berth.ReasonClaimDeleted: "A delete cannot be taken back. Delete the pod too; " +
+	berth.ReasonClaimDeleted: "The claim cannot be kept. Delete the pod too; " +
 		"kubectl berth volumes then shows whether the data can be restored.",
 	berth.ReasonMoving:       "It goes on by itself; kubectl get volumeoperations shows how far it is.",
 	berth.ReasonStartTimeout: "Correct the image or whatever else the pod's events name.",

@@ -72,7 +72,7 @@ func (s *stepper) awaitPods(status *berth.MoveStatus) {
 	moved := fmt.Sprintf("moved to %s", to)
 	if ask := s.Operation.Spec.Move; ask != nil && len(ask.Rollbacks) > 0 {
 		first := status.Volumes[0].From
-		moved = fmt.Sprintf("rolled back on %s; kubectl berth restore has the replaced data back, such as %s", to,
+		moved = fmt.Sprintf("rolled back on %s; the replaced data, such as %s, is kept for kubectl berth restore", to,
 			first.Volume)
 	}
 	for _, pod := range pods {

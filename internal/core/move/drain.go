@@ -288,12 +288,16 @@ func leftBehind(m cluster.Machine, disks []string, name string) (reason, message
 		holding := m.Holdings[m.Node.Index(id)]
 		orphans, static = orphans+holding.Orphans, static+holding.Static
 	}
+	readOnly := func(id string) bool { return m.Disk(id) != nil && m.Disk(id).State == berth.DiskReadOnly }
 	switch {
 	case static > 0:
 		return berth.ReasonAborted, name + " cannot be pulled: it has PersistentVolumes that Berth did not make"
 	case orphans > 0:
 		return berth.ReasonAborted, fmt.Sprintf("%s has no volume in use, but %s of orphans, which may be the only "+
 			"copies; restore or purge them before it is pulled", name, bytesize.Up(orphans))
+	case trash > 0 && slices.ContainsFunc(disks, readOnly):
+		return berth.ReasonDone, fmt.Sprintf("%s can be pulled. It still has %s of trash, which a read-only disk cannot "+
+			"erase; once it is out, run kubectl berth forget with its node and path", name, bytesize.Up(trash))
 	case trash > 0:
 		return berth.ReasonDone, fmt.Sprintf("%s can be pulled. It still has %s of trash, the moved volumes' old copies "+
 			"included; kubectl berth purge --trash --node %s erases that", name, bytesize.Up(trash), m.Node.Name)

@@ -77,6 +77,10 @@ func TestWhetherADrainedDiskCanBePulled(t *testing.T) {
 			s.source().State, s.source().Release = berth.Released, &berth.Release{Action: berth.ActionEraseIfEmpty}
 		},
 		"there is no ledger for a": func(s *scene) { delete(s.ledgers, "a") },
+		"which a read-only disk cannot erase": func(s *scene) {
+			s.source().State, s.source().Release = berth.Released, &berth.Release{Action: berth.ActionTrash}
+			s.ledgers["a"].Status.Disks[0].State = berth.DiskReadOnly
+		},
 		"can be pulled. It still has 10Mi of trash": func(s *scene) {
 			s.source().State, s.source().Release = berth.Released, &berth.Release{Action: berth.ActionTrash}
 		},

@@ -69,7 +69,8 @@ func (s *stepper) awaitOpen() {
 			continue
 		case p.Relocation && s.wanted():
 			// Folders may have been renamed, and nothing renames them back.
-			s.say(berth.ReasonWaiting, "the agent on %s has not taken claim %s over yet. %s", p.To.Node, p.ref, report.Message)
+			s.say(berth.ReasonWaiting, "waiting for the agent on %s to take claim %s over. %s",
+				p.To.Node, p.ref, report.Message)
 		case report.State == berth.VolumeFailed:
 			s.goBack(fmt.Sprintf("%s could not be opened: %s", p.To, report.Message))
 		case eligible.Lost(s.machine(p.To.Node).Object), s.step.Alarm.Elapsed(p.target.Move.Since.Time, s.Answer):
