@@ -2,6 +2,7 @@ VERSION ?= $(shell sed -n 's/^appVersion: *//p' charts/berth/Chart.yaml)
 COMMIT  ?= $(shell git rev-parse --short HEAD 2>/dev/null || echo unknown)
 IMG     ?= localhost/berth:$(VERSION)
 ARCH    ?= $(shell go env GOARCH)
+ARCHIVE = dist/image.tar
 
 export CGO_ENABLED = 0
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
@@ -28,7 +29,7 @@ build: ## Build dist/berth, and the links that make it a kubectl plugin
 
 image: ## Write the image IMG to dist/image.tar, with no Docker
 	GOOS=linux GOARCH=$(ARCH) $(BUILD) -o dist/image/berth .
-	go run ./hack/image -binary dist/image/berth -arch $(ARCH) -tag $(IMG) -out dist/image.tar
+	go run ./hack/image -binary dist/image/berth -arch $(ARCH) -tag $(IMG) -out $(ARCHIVE)
 	@rm -r dist/image
 
 dist: image ## Build everything that a release has, in dist/
@@ -89,8 +90,9 @@ mutants: ## Remove ten safeguards, one at a time, and see a test catch each
 fuzz: ## Fuzz the copier's receiver for two minutes
 	go test ./internal/node/transfer -run '^$$' -fuzz . -fuzztime 2m -fuzzminimizetime 2s
 
-lab-tools: build image
+lab-tools: build
 	@hack/fetch-tool kubernetes etcd helm coredns
+	@$(MAKE) --no-print-directory image ARCHIVE=.tools/image.tar
 	go build -o .tools/bin/berth-lab ./test/lab/cmd
 	@[ "$$(id -u)" = 0 ] || echo "The lab needs root for namespaces, cgroups, loop devices and mounts, so sudo runs next."
 	@$(ROOT) hack/system-packages lab
@@ -98,7 +100,7 @@ lab-tools: build image
 demo: lab-tools ## Show Berth at work on real kubelets, then clean up; needs root
 	@$(ROOT) .tools/bin/berth-lab demo
 
-lab-up: lab-tools ## Start the lab with Berth installed, from CHART if given, and leave it running; needs root
+lab-up: lab-tools ## Start the lab with Berth installed, from CHART and the image beside it if given, and leave it running; needs root
 	@$(ROOT) .tools/bin/berth-lab up $(abspath $(CHART))
 
 lab-snapshots: ## Give a running lab the VolumeSnapshot CRDs and their controller

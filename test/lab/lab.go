@@ -128,9 +128,12 @@ func (l *Lab) Install(ctx context.Context, archive, chart string, args ...string
 	return err
 }
 
-// InstallCheckout installs the checkout's chart, with the image that make image built.
+// CheckoutImage is the image of the working tree. It is kept out of dist, where it would replace a release's.
+func CheckoutImage() string { return tools.In(".tools", "image.tar") }
+
+// InstallCheckout installs the checkout's chart and image.
 func (l *Lab) InstallCheckout(ctx context.Context, args ...string) error {
-	return l.Install(ctx, tools.In("dist", "image.tar"), tools.In("charts", "berth"), args...)
+	return l.Install(ctx, CheckoutImage(), tools.In("charts", "berth"), args...)
 }
 
 // Kubectl runs kubectl as the administrator.

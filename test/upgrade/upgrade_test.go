@@ -59,7 +59,7 @@ var _ = Describe("An upgrade from "+release, Ordered, func() {
 	It("keeps the old agents working under the new manager", func() {
 		// This holds the DaemonSet where any upgrade passes through, until the next spec lets it go on.
 		setAgentUpdates("OnDelete")
-		k.Must(l.Import(ctx, tools.In("dist", "image.tar")))
+		k.Must(l.Import(ctx, lab.CheckoutImage()))
 		_, err := l.Helm(ctx, "upgrade", "berth", tools.In("charts", "berth"), "--reset-values")
 		k.Must(err)
 		kubectl("rollout", "status", "-n", lab.Namespace, "deployment/berth-manager", "--timeout=2m")

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"berth.dev/berth/test/lab"
@@ -31,27 +32,29 @@ func command(ctx context.Context, l *lab.Lab, args []string) error {
 		out, err := l.Node(args[1]).Run(ctx, args[2])
 		fmt.Println(out)
 		return err
+	case len(args) == 2 && args[0] == "stop" && l.Node(args[1]) != nil:
+		return l.Node(args[1]).Stop(ctx)
 	case len(args) == 1 && args[0] == "snapshots" && !l.Running():
 		return errors.New("no lab is running; make lab-up starts one")
 	case len(args) == 1 && args[0] == "snapshots":
 		return l.AddSnapshots(ctx)
 	case len(args) == 2 && args[0] == "up":
-		return start(ctx, l, args[1], false)
+		return start(ctx, l, filepath.Join(filepath.Dir(args[1]), "image.tar"), args[1], false)
 	case len(args) == 1 && (args[0] == "up" || args[0] == "demo"):
-		return start(ctx, l, tools.In("charts", "berth"), args[0] == "demo")
+		return start(ctx, l, lab.CheckoutImage(), tools.In("charts", "berth"), args[0] == "demo")
 	default:
-		return errors.New("usage: berth-lab up [CHART] | snapshots | down | demo | run NODE SCRIPT")
+		return errors.New("usage: berth-lab up [CHART] | snapshots | down | demo | stop NODE | run NODE SCRIPT")
 	}
 }
 
 // start leaves the lab running, unless it is for the demo.
-func start(ctx context.Context, l *lab.Lab, chart string, forDemo bool) error {
+func start(ctx context.Context, l *lab.Lab, image, chart string, forDemo bool) error {
 	if l.Running() {
 		return errors.New("a lab is running; make lab-down removes it")
 	}
 	err := l.Up(ctx)
 	if err == nil {
-		err = l.Install(ctx, tools.In("dist", "image.tar"), chart)
+		err = l.Install(ctx, image, chart)
 	}
 	if err == nil && !forDemo {
 		fmt.Print("The lab is up, with Berth installed. To use it:\n\n")
