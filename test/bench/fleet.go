@@ -84,6 +84,21 @@ func (f fleet) awaitDisks() {
 	})
 }
 
+// awaitPoolStatus waits for the last write of any work: in a large cluster, a pool's status lags its ledgers.
+func (f fleet) awaitPoolStatus() {
+	kit.Await(f.Kit, "/"+f.Pool, func(g Gomega, p *berth.DiskPool) {
+		var ledgers berth.DiskLedgerList
+		f.list(&ledgers)
+		var reserved int64
+		for _, ledger := range ledgers.Items {
+			for _, r := range ledger.Spec.Reservations {
+				reserved += r.Bytes
+			}
+		}
+		g.Expect(p.Status.ReservedBytes).To(Equal(reserved))
+	})
+}
+
 func (f fleet) rack(n int) rig {
 	k := *f.Kit
 	k.Namespace = rackName(n)

@@ -140,6 +140,7 @@ func measureScale(ctx context.Context, nodes int, span time.Duration) (c costs) 
 			r.seconds(func() {}, r.running(tasks))
 		})/batch)
 	}
+	f.awaitPoolStatus()
 	c.writesAtRest = writesAtRest(r, cluster, span)
 	c.release = spend("releasing", f.releaseAll) / volumes
 	return c
