@@ -182,7 +182,11 @@ var _ = Describe("After etcd is lost in a move", func() {
 			w.Soon(func(g Gomega) {
 				var dirs int
 				for _, n := range w.Nodes {
-					g.Expect(ledgerOf(n).Scanned()).To(BeTrue())
+					ledger := ledgerOf(n)
+					g.Expect(ledger.Scanned()).To(BeTrue())
+					// A partial copy is an orphan, then Released, and loses its files before its folder.
+					g.Expect(ledger.Status.Volumes).NotTo(ContainElement(HaveField("Partial", true)))
+					g.Expect(ledger.Spec.Reservations).To(BeEmpty())
 					dirs += len(n.VolumeDirs())
 					for _, dir := range n.VolumeDirs() {
 						g.Expect(dir+"/new").NotTo(BeADirectory(), "a partial copy is erased")
