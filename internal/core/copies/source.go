@@ -53,13 +53,21 @@ type Stored struct {
 	Fleet    []cluster.Machine
 }
 
-// Taking reports whether the snapshot may yet be taken.
+// Taking reports whether the snapshot is on its way to being one that can be read.
 func (s Stored) Taking() bool {
-	if s.Snapshot == nil || s.Snapshot.DeletionTimestamp != nil {
+	switch {
+	case s.Snapshot == nil || s.Snapshot.DeletionTimestamp != nil:
 		return false
+	case s.Content == nil:
+		return true
+	case !snapshots.Ours(s.Content):
+		return false
+	case snapshots.Handle(s.Content) == "":
+		return !snapshots.Failed(s.Content)
 	}
-	return s.Content == nil ||
-		(snapshots.Ours(s.Content) && snapshots.Handle(s.Content) == "" && !snapshots.Failed(s.Content))
+	// It says that it is ready a moment before its reservation is committed.
+	from, why := snapshots.Find(s.Fleet, snapshots.Handle(s.Content))
+	return why == "" && from.State == berth.Filling
 }
 
 // FromSnapshot gives the source of a volume of some size that is to be filled from a snapshot.

@@ -104,9 +104,11 @@ func (p *Plan) Acts() bool { return len(p.Cancel)+len(p.Annotate) > 0 || p.Creat
 // rollback hours after asking for it.
 func Decide(w *World, patience time.Duration) *Plan {
 	p, request := &Plan{}, Request(w.Claim)
+	// A partner may have made the operation just as this claim gave up.
+	failed := strings.HasPrefix(Status(w.Claim), berth.PrefixFailed) && claims.RolledBack(w.Claim.Annotations, request)
 	var own *berth.VolumeOperation
 	for _, op := range w.Operations {
-		if w.answers(op) {
+		if w.answers(op) && !failed {
 			own = op
 		} else if !operation.Finished(op) && op.DeletionTimestamp == nil && strings.HasPrefix(op.Name, namePrefix) {
 			p.Cancel = append(p.Cancel, op)
@@ -118,6 +120,8 @@ func Decide(w *World, patience time.Duration) *Plan {
 	}
 	begun := strings.HasPrefix(Status(w.Claim), berth.PrefixWaiting+Underway)
 	switch swapped := w.PV != nil && claims.RolledBack(w.PV.Annotations, request); {
+	case failed && swapped:
+		p.end(w, berth.PrefixDone+"rolled back")
 	case request == "" || claims.RolledBack(w.Claim.Annotations, request):
 	case own != nil && !operation.Finished(own):
 		p.say(w, berth.PrefixWaiting+Underway+operation.Message(own))

@@ -61,6 +61,7 @@ func TestWhyARollbackDoesNotBegin(t *testing.T) {
 		"Failed: .*does not exist":        func(m *Member) { m.Snapshot.Snapshot = nil },
 		"Failed: .*needs 10Mi":            func(m *Member) { m.Reservation.Bytes /= 2 },
 		"Waiting: .*not been taken yet":   func(m *Member) { m.Snapshot.Content.Status = nil },
+		"Waiting: .*is not complete yet":  func(m *Member) { uncommit(m.Snapshot) },
 		"Waiting: .*no volume of Berth's": func(m *Member) { m.Reservation = nil },
 		"Waiting: .*is being moved":       func(m *Member) { m.Reservation.Move = &berth.Move{} },
 		"Waiting: .*no new request":       func(m *Member) { m.Claim.Annotations[berth.AnnotationRollbacks] = "monday" },
@@ -80,6 +81,24 @@ func TestWhyARollbackDoesNotBegin(t *testing.T) {
 		g.Expect(Status(w.Claim)).To(ContainSubstring("it has failed before"), "after a sync has wiped the claim's marks")
 		g.Expect(w.Operations).To(BeEmpty())
 	}
+}
+
+// uncommit leaves a snapshot as it is for a moment after it says that it is ready.
+func uncommit(s copies.Stored) { s.Fleet[0].Reservation("v-monday").State = berth.Filling }
+
+// Partners decide apart, so one can give up just as the other makes the operation for both.
+func TestAFailureThatCrossesItsPartnersStart(t *testing.T) {
+	g, w := NewWithT(t), asking()
+	op := Decide(w, patience).Create
+	w.Members[1].Snapshot.Snapshot = nil
+	w.step()
+	g.Expect(Status(w.Claim)).To(HavePrefix(berth.PrefixFailed))
+	w.Operations = append(w.Operations, op)
+	g.Expect(w.step().Cancel).To(ConsistOf(op), "a claim that says Failed keeps its data")
+
+	w.Operations, w.PV.Annotations = nil, map[string]string{berth.AnnotationRollbacks: "monday"}
+	g.Expect(w.step().Notice).To(HaveField("Message", "monday: Done: rolled back"), "it was too late to cancel")
+	g.Expect(w.step().Acts()).To(BeFalse())
 }
 
 func TestEachValueIsActedOnOnce(t *testing.T) {
