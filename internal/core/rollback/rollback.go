@@ -220,13 +220,22 @@ func askFor(w *World) (*berth.MoveOperation, error) {
 	return ask, nil
 }
 
+// answered reports whether a request has been acted on. A sync may wipe the claim's list, but not the volume's.
+func answered(m Member, request string) bool {
+	if claims.RolledBack(m.Claim.Annotations, request) {
+		return true
+	}
+	return m.PV != nil &&
+		(claims.RolledBack(m.PV.Annotations, request) || claims.RolledBack(m.PV.Annotations, failedMark+request))
+}
+
 func check(m Member, names []string) error {
 	if m.Claim == nil {
 		return fmt.Errorf("there is no claim %s", m.Name)
 	}
 	partners, _ := Partners(m.Claim) // A list that is wrong is not the same.
 	switch request := Request(m.Claim); {
-	case request == "" || claims.RolledBack(m.Claim.Annotations, request) || !slices.Equal(partners, names):
+	case request == "" || answered(m, request) || !slices.Equal(partners, names):
 		return operation.Wait(fmt.Sprintf("claim %s has no new request to go back with it", m.Name))
 	case m.Claim.Spec.VolumeName == "":
 		return fmt.Errorf("claim %s has no volume; a new claim is filled by its dataSource", m.Name)

@@ -83,6 +83,15 @@ func TestWhyARollbackDoesNotBegin(t *testing.T) {
 	}
 }
 
+func TestAPartnersOldRequestIsNotActedOnAgainAfterASyncWipesItsClaim(t *testing.T) {
+	for _, mark := range []string{"monday", failedMark + "monday"} {
+		g, w := NewWithT(t), asking()
+		w.Members[1].PV.Annotations = map[string]string{berth.AnnotationRollbacks: mark}
+		g.Expect(w.step().Create).To(BeNil(), mark)
+		g.Expect(Status(w.Claim)).To(ContainSubstring("claim log has no new request"))
+	}
+}
+
 // uncommit leaves a snapshot as it is for a moment after it says that it is ready.
 func uncommit(s copies.Stored) { s.Fleet[0].Reservation("v-monday").State = berth.Filling }
 
