@@ -247,6 +247,14 @@ func (k keeping) carryOut(ctx context.Context, upkeep *snapshots.Upkeep) error {
 			return err
 		}
 	}
+	for _, s := range upkeep.ReadyAgain {
+		err := write.PatchStatus(ctx, k.client, s, func(s *snapshots.Snapshot) {
+			s.Status.ReadyToUse, s.Status.Error = new(true), nil
+		})
+		if err != nil {
+			return err
+		}
+	}
 	for _, c := range upkeep.Free {
 		if err := k.free(ctx, c); err != nil {
 			return err

@@ -109,6 +109,9 @@ func rollBack(p *play) {
 	p.arm()
 	for try, done := 0, false; !done; try++ {
 		p.Expect(try).To(BeNumerically("<", tries), "one fault has failed several rollbacks")
+		// A snapshot is not ready while its disk fails.
+		p.Snapshot(name + "-data-0")
+		p.Snapshot(name + "-log-0")
 		p.Berth("rollback", "db", "--to", name, "--yes", "--wait=false")
 		for _, claim := range claims {
 			kit.Await(p.Kit, claim, func(g Gomega, c *corev1.PersistentVolumeClaim) {

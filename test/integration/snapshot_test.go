@@ -159,6 +159,16 @@ var _ = Describe("A snapshot", func() {
 		Expect(w.Snapshot("far").Status.Error).To(BeNil())
 	})
 
+	It("is ready again when its disk is back, though its class has been deleted", func() {
+		original(home)
+		take("first", "original", classWith())
+		w.Delete(w.NewSnapshotClass("class"))
+		w.Must(os.Rename(home.Dir+"/mnt/p", home.Dir+"/away"))
+		kit.Await(w.Kit, "first", func(g Gomega, s *snapshots.Snapshot) { g.Expect(snapshots.Ready(s)).To(BeFalse()) })
+		w.Must(os.Rename(home.Dir+"/away", home.Dir+"/mnt/p"))
+		Expect(snapshots.Ready(w.Snapshot("first"))).To(BeTrue())
+	})
+
 	It("is adopted by a new ledger, and keeps its handle through a drain", func() {
 		original(home)
 		handle := take("first", "original", classWith())

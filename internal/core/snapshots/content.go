@@ -85,6 +85,12 @@ func Failed(c *Content) bool {
 // Ready reports whether a snapshot says that it can be used.
 func Ready(s *Snapshot) bool { return s.Status != nil && ptr.Deref(s.Status.ReadyToUse, false) }
 
+// wasReady reports whether a snapshot has been usable with this content, and now says that it is not.
+func wasReady(s *Snapshot, c *Content) bool {
+	return s != nil && s.DeletionTimestamp == nil && s.Status != nil && !Ready(s) &&
+		s.Status.CreationTime != nil && ptr.Deref(s.Status.BoundVolumeSnapshotContentName, "") == c.Name
+}
+
 // Copies lists the reservations that hold a snapshot's data, or are to, in any state.
 func Copies(fleet []cluster.Machine, handle berth.VolumeID) []cluster.Kept {
 	return cluster.Reservations(fleet, func(r *berth.Reservation) bool {

@@ -37,6 +37,8 @@ type Upkeep struct {
 	// Unready are the snapshots that say that they are ready, with why they are not. The upstream controller
 	// never takes that back.
 	Unready map[*Snapshot]*snapshotv1.VolumeSnapshotError
+	// ReadyAgain are those whose data is back. The upstream controller ignores one whose class has been deleted.
+	ReadyAgain []*Snapshot
 	// Free are the deleted contents that lose their finalizer.
 	Free    []*Content
 	Notices []notice.Notice
@@ -200,6 +202,9 @@ func (k *keeper) report() {
 	for _, c := range k.wanted {
 		if why == "" {
 			k.Updates = withStatus(k.Updates, c, ready(c, best.Snapshot, k.Now))
+			if s := k.Snapshots[c.Name]; wasReady(s, c) {
+				k.ReadyAgain = append(k.ReadyAgain, s)
+			}
 			continue
 		}
 		status, s := unready(c, "the snapshot's data "+why, k.Now), k.Snapshots[c.Name]

@@ -168,3 +168,26 @@ func TestASnapshotThatIsOutOfSightSaysSoUntilItIsBack(t *testing.T) {
 	w.Contents[0].Status, w.Fleet[0].Disk("d-a").State = &u.Updates[0].Status, berth.DiskHealthy
 	g.Expect(Keep(w, options).Updates).To(ConsistOf(HaveField("Status", before)))
 }
+
+func TestOnlyASnapshotThatWasReadyIsMadeReadyAgain(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*Keeping, *Snapshot)
+		again  bool
+	}{
+		"its data is back":     {func(*Keeping, *Snapshot) {}, true},
+		"its data is away":     {func(w *Keeping, _ *Snapshot) { w.Fleet[0].Disk("d-a").State = berth.DiskMissing }, false},
+		"it is ready":          {func(_ *Keeping, s *Snapshot) { s.Status.ReadyToUse = new(true) }, false},
+		"it never was":         {func(_ *Keeping, s *Snapshot) { s.Status.CreationTime = nil }, false},
+		"it has no status":     {func(_ *Keeping, s *Snapshot) { s.Status = nil }, false},
+		"it is another's":      {func(_ *Keeping, s *Snapshot) { s.Status.BoundVolumeSnapshotContentName = new("x") }, false},
+		"it is on its way out": {func(_ *Keeping, s *Snapshot) { s.DeletionTimestamp = s.Status.CreationTime }, false},
+	} {
+		w := keeping()
+		content := w.Contents[0].Name
+		s := w.Snapshots[content]
+		s.Status.ReadyToUse, s.Status.BoundVolumeSnapshotContentName = new(false), &content
+		s.Status.CreationTime = &metav1.Time{Time: start}
+		c.change(w, s)
+		NewWithT(t).Expect(len(Keep(w, options).ReadyAgain) == 1).To(Equal(c.again), name)
+	}
+}
