@@ -172,15 +172,15 @@ func TestASnapshotThatIsOutOfSightSaysSoUntilItIsBack(t *testing.T) {
 func TestOnlyASnapshotThatWasReadyIsMadeReadyAgain(t *testing.T) {
 	for name, c := range map[string]struct {
 		change func(*Keeping, *Snapshot)
-		again  bool
+		again  int
 	}{
-		"its data is back":     {func(*Keeping, *Snapshot) {}, true},
-		"its data is away":     {func(w *Keeping, _ *Snapshot) { w.Fleet[0].Disk("d-a").State = berth.DiskMissing }, false},
-		"it is ready":          {func(_ *Keeping, s *Snapshot) { s.Status.ReadyToUse = new(true) }, false},
-		"it never was":         {func(_ *Keeping, s *Snapshot) { s.Status.CreationTime = nil }, false},
-		"it has no status":     {func(_ *Keeping, s *Snapshot) { s.Status = nil }, false},
-		"it is another's":      {func(_ *Keeping, s *Snapshot) { s.Status.BoundVolumeSnapshotContentName = new("x") }, false},
-		"it is on its way out": {func(_ *Keeping, s *Snapshot) { s.DeletionTimestamp = s.Status.CreationTime }, false},
+		"its data is back":     {func(*Keeping, *Snapshot) {}, 1},
+		"its data is away":     {func(w *Keeping, _ *Snapshot) { w.Fleet[0].Disk("d-a").State = berth.DiskMissing }, 0},
+		"it is ready":          {func(_ *Keeping, s *Snapshot) { s.Status.ReadyToUse = new(true) }, 0},
+		"it never was":         {func(_ *Keeping, s *Snapshot) { s.Status.CreationTime = nil }, 0},
+		"it has no status":     {func(_ *Keeping, s *Snapshot) { s.Status = nil }, 0},
+		"it is another's":      {func(_ *Keeping, s *Snapshot) { s.Status.BoundVolumeSnapshotContentName = new("x") }, 0},
+		"it is on its way out": {func(_ *Keeping, s *Snapshot) { s.DeletionTimestamp = s.Status.CreationTime }, 0},
 	} {
 		w := keeping()
 		content := w.Contents[0].Name
@@ -188,6 +188,6 @@ func TestOnlyASnapshotThatWasReadyIsMadeReadyAgain(t *testing.T) {
 		s.Status.ReadyToUse, s.Status.BoundVolumeSnapshotContentName = new(false), &content
 		s.Status.CreationTime = &metav1.Time{Time: start}
 		c.change(w, s)
-		NewWithT(t).Expect(len(Keep(w, options).ReadyAgain) == 1).To(Equal(c.again), name)
+		NewWithT(t).Expect(Keep(w, options).ReadyAgain).To(HaveLen(c.again), name)
 	}
 }
