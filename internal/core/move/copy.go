@@ -173,7 +173,8 @@ func (s *stepper) copying() {
 		s.wakeIn(s.pollAfter())
 		return
 	}
-	if s.lacks(ReadCluster) {
+	// The cluster is read last, since the API server can take seconds to answer for an eviction.
+	if s.step.Needs != 0 || s.lacks(ReadCluster) {
 		return
 	}
 	if why := s.whyNever(); why != "" {

@@ -16,15 +16,21 @@ import (
 	"berth.dev/berth/internal/core/volumes"
 )
 
-// decide gives a step all the readings that it asks for.
 func (s *scene) decide(g Gomega) *Step {
+	step, _ := s.decideAsking(g)
+	return step
+}
+
+// decideAsking gives a step all the readings that it asks for, and returns them in that order.
+func (s *scene) decideAsking(g Gomega) (_ *Step, asked []Readings) {
 	w := &World{Cluster: s.observed(), UID: "op", Operation: s.op, Idle: s.idle}
 	for {
 		step, err := Next(w, s.options())
 		g.Expect(err).NotTo(HaveOccurred())
 		if step.Needs == 0 {
-			return step
+			return step, asked
 		}
+		asked = append(asked, step.Needs)
 		if w.Has |= step.Needs; step.Needs&ReadEvictions != 0 {
 			w.Denied = s.denied
 		}

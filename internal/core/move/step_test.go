@@ -161,6 +161,19 @@ func TestWhatAMoveWaitsFor(t *testing.T) {
 	}
 }
 
+func TestTheClusterIsReadLastBeforeTheStopAndNotWhileTheBudgetSaysNo(t *testing.T) {
+	for denied, want := range map[string][]Readings{
+		"":           {ReadPods, ReadEvictions, ReadCluster},
+		"the budget": {ReadPods, ReadEvictions},
+	} {
+		g := NewWithT(t)
+		s := newScene().until(g, berth.MoveCopying)
+		s.denied = denied
+		_, asked := s.decideAsking(g)
+		g.Expect(asked).To(Equal(want))
+	}
+}
+
 func TestAFailedEvictionOpensTheSourceAndGoesOn(t *testing.T) {
 	g := NewWithT(t)
 	s := newScene().until(g, berth.MoveClosing)
