@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -249,29 +248,34 @@ var _ = Describe("A move", func() {
 		editPool(func(p *berth.DiskPoolSpec) { p.Moves.MaxBytesPerSecond = new(resource.MustParse("512Ki")) })
 		runSet()
 		addNode(sim.Disks{"/mnt/p": 100})
-		dir, err := os.OpenRoot(w.Dir(setClaim))
+		// The simulated kubelet does not wait for this writer, so its open file stands for its process.
+		hot, err := os.Create(w.Dir(setClaim) + "/hot")
 		w.Must(err)
-		var last atomic.Int32
+		var last byte
+		// The file is never short or all zeros, either of which would make the first pass a short one.
+		overwrite := func() error {
+			last = last%255 + 1
+			_, err := hot.WriteAt(slices.Repeat([]byte{last}, sim.Mi), 0)
+			return err
+		}
+		w.Must(overwrite())
 		ctx, stop := context.WithCancel(w.Ctx)
 		defer stop()
-		stopped := make(chan struct{})
-		// The simulated kubelet does not wait for this writer, so its open log stands for its process.
-		log, err := dir.Create("log")
-		w.Must(err)
+		stopped := make(chan error, 1)
 		go func() {
-			defer close(stopped)
-			defer func() { _ = log.Close() }()
-			for ticks := time.Tick(20 * time.Millisecond); ctx.Err() == nil; <-ticks {
-				_ = dir.WriteFile("hot", slices.Repeat([]byte{byte(last.Add(1))}, sim.Mi), 0o600)
+			var err error
+			for ticks := time.Tick(20 * time.Millisecond); ctx.Err() == nil && err == nil; <-ticks {
+				err = overwrite()
 			}
+			stopped <- errors.Join(err, hot.Close())
 		}()
 		op := begin("move", "pod/web-0")
 		says(op, berth.ReasonInProgress, "copying what is left")
 		stop()
-		<-stopped
+		w.Must(<-stopped)
 		says(op, berth.ReasonDone, "moved to")
 		Expect(op.Status.Move.Pass).To(BeNumerically(">", 2))
-		Expect(os.ReadFile(w.Dir(setClaim) + "/hot")).To(And(HaveLen(sim.Mi), HaveEach(byte(last.Load()))))
+		Expect(os.ReadFile(w.Dir(setClaim) + "/hot")).To(And(HaveLen(sim.Mi), HaveEach(last)))
 	})
 
 	DescribeTable("works from a disk that takes no write", func(errno error, failing ...string) {
