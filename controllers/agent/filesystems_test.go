@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -8,19 +10,25 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	"golang.org/x/sys/unix"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/volumes"
 )
 
-// loopNode has a real filesystem at diskPath. The test is skipped where one cannot be made.
+// loopNode has a real filesystem at diskPath. The test is skipped where the means to make one are missing.
 func loopNode(t *testing.T, filesystem, size string) *node {
-	n := nodeAt(t, t.TempDir())
-	script := fmt.Sprintf("mkdir -p mnt/d; truncate -s %s image; mkfs.%s -q image; mount -o loop,noatime image mnt/d",
-		size, filesystem)
-	if out, err := n.shell(script).CombinedOutput(); err != nil {
-		t.Skipf("needs root, loop devices and mkfs.%s: %s", filesystem, out)
+	_, noMkfs := exec.LookPath("mkfs." + filesystem)
+	if err := errors.Join(noMkfs, unix.Access("/dev/loop-control", unix.W_OK)); err != nil || os.Geteuid() != 0 {
+		t.Skipf("needs root, loop devices and mkfs.%s", filesystem)
 	}
+	n := nodeAt(t, t.TempDir())
+	n.run(fmt.Sprintf("mkdir -p mnt/d; truncate -s %s image; mkfs.%s -q image", size, filesystem))
+	out, err := n.shell("LC_ALL=C mount -o loop,noatime image mnt/d").CombinedOutput()
+	if bytes.Contains(out, []byte("unknown filesystem type")) {
+		t.Skipf("the kernel has no %s", filesystem)
+	}
+	n.Expect(err).NotTo(HaveOccurred(), "%s", out)
 	t.Cleanup(func() { n.run("umount --lazy mnt/d") })
 	return n
 }
