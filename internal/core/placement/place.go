@@ -163,19 +163,24 @@ func (s *search) order() {
 // prefer orders disks: carved before whole, those that cost no borrower its volume, the one that is near,
 // off the root filesystem, and then the tightest fit or the most room.
 func (s *search) prefer(a, b *Disk, v *Volume) int {
-	ra, rb := s.node.Room(a), s.node.Room(b)
+	if order := falseFirst(a.Type == berth.DiskMount, b.Type == berth.DiskMount); order != 0 {
+		return order
+	}
+	if order := falseFirst(s.node.Room(a).Revocable < v.Bytes, s.node.Room(b).Revocable < v.Bytes); order != 0 {
+		return order
+	}
+	if order := falseFirst(a.ID != v.Near, b.ID != v.Near); order != 0 {
+		return order
+	}
+	if order := falseFirst(a.Type == berth.DiskRoot, b.Type == berth.DiskRoot); order != 0 {
+		return order
+	}
 	tighter := cmp.Compare(s.node.Offer(a).forVolume(v), s.node.Offer(b).forVolume(v))
 	// A Mount disk is given whole, so a larger one leaves no more room for others.
 	if v.Spread && a.Type != berth.DiskMount {
-		tighter = -tighter
+		return -tighter
 	}
-	return cmp.Or(
-		falseFirst(a.Type == berth.DiskMount, b.Type == berth.DiskMount),
-		falseFirst(ra.Revocable < v.Bytes, rb.Revocable < v.Bytes),
-		falseFirst(a.ID != v.Near, b.ID != v.Near),
-		falseFirst(a.Type == berth.DiskRoot, b.Type == berth.DiskRoot),
-		tighter,
-	)
+	return tighter
 }
 
 func falseFirst(a, b bool) int {
