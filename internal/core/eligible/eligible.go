@@ -8,6 +8,7 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/resource"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
@@ -35,6 +36,8 @@ type Filter struct {
 	requests    corev1.ResourceList
 	classes     []*storagev1.StorageClass
 	anyTaint    bool
+	// byName says that the affinity looks at a node's name, and not only at its labels.
+	byName bool
 }
 
 // For reads a pod's demands.
@@ -44,7 +47,16 @@ func For(spec *corev1.PodSpec) *Filter {
 		affinity:    nodeaffinity.GetRequiredNodeAffinity(pod),
 		tolerations: spec.Tolerations,
 		requests:    resource.PodRequests(pod, resource.PodResourcesOptions{}),
+		byName:      matchesFields(spec.Affinity),
 	}
+}
+
+func matchesFields(a *corev1.Affinity) bool {
+	if a == nil || a.NodeAffinity == nil || a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return false
+	}
+	terms := a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+	return slices.ContainsFunc(terms, func(t corev1.NodeSelectorTerm) bool { return len(t.MatchFields) > 0 })
 }
 
 // Within returns a filter that also keeps to the allowedTopologies of some classes.
@@ -66,6 +78,10 @@ func (f *Filter) Selects(node *corev1.Node) bool {
 	rulesOut := func(class *storagev1.StorageClass) bool { return !classes.Allows(class, node.Labels) }
 	if node == nil || slices.ContainsFunc(f.classes, rulesOut) {
 		return false
+	}
+	if !f.byName {
+		// Kubernetes' matcher fills a map for each node that has a name, which is most of the cost of a search.
+		node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: node.Labels}}
 	}
 	match, err := f.affinity.Match(node)
 	return match && err == nil
