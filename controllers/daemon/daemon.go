@@ -5,10 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/klog/v2"
@@ -39,11 +37,7 @@ func (s *serving) bind(flags *pflag.FlagSet) {
 
 // run starts a manager with the given options, after setup has added its controllers.
 func (s *serving) run(ctx context.Context, name string, options ctrl.Options, setup func(ctrl.Manager) error) error {
-	level := slog.LevelInfo
-	if s.verbose {
-		level = slog.LevelDebug
-	}
-	logger := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	logger := newLogger(os.Stderr, s.verbose)
 	ctrl.SetLogger(logger)
 	klog.SetLogger(logger)
 
