@@ -25,7 +25,7 @@ import (
 
 // gcPercent is how far the manager's heap grows between collections. Nearly all of it is a cache that stays, and
 // Go's default would double that.
-const gcPercent = 40
+const gcPercent = 60
 
 // Commands returns the daemons that this platform can run.
 func Commands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
