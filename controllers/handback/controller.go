@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/events"
 	"k8s.io/component-helpers/storage/volume"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -48,11 +49,12 @@ func Setup(mgr ctrl.Manager, v *view.View, grace time.Duration) error {
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"),
 		grace: grace, memories: map[client.ObjectKey]steering.Memory{},
 	}
+	later := builder.WithPredicates(view.AfterStart)
 	return ctrl.NewControllerManagedBy(mgr).Named("handback").
-		For(&corev1.PersistentVolumeClaim{}).
-		Watches(&berth.DiskLedger{}, handler.EnqueueRequestsFromMapFunc(r.claimsOnNode)).
-		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(claimsOfPod)).
-		Watches(&storagev1.StorageClass{}, handler.EnqueueRequestsFromMapFunc(r.claimsOfClass)).
+		For(&corev1.PersistentVolumeClaim{}, builder.WithPredicates(view.AfterStartOr(mayWait))).
+		Watches(&berth.DiskLedger{}, handler.EnqueueRequestsFromMapFunc(r.claimsOnNode), later).
+		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(claimsOfPod), later).
+		Watches(&storagev1.StorageClass{}, handler.EnqueueRequestsFromMapFunc(r.claimsOfClass), later).
 		WithOptions(retry.Controller(1, time.Minute)).
 		Complete(r)
 }

@@ -18,10 +18,15 @@ import (
 	"berth.dev/berth/internal/kube/view"
 )
 
+// mayWait is false for a claim that has a volume of the size that it asks for.
+func mayWait(c *corev1.PersistentVolumeClaim) bool {
+	return c.Spec.VolumeName == "" || claims.Bytes(c) > c.Status.Capacity.Storage().Value()
+}
+
 // observe returns nil for a claim that waits for nothing from Berth.
 func (r *reconciler) observe(ctx context.Context, key client.ObjectKey, now time.Time) (*steering.World, error) {
 	c, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, key.Namespace, key.Name)
-	if c == nil || c.DeletionTimestamp != nil {
+	if c == nil || c.DeletionTimestamp != nil || !mayWait(c) {
 		return nil, err
 	}
 	if c.Spec.VolumeName != "" {
@@ -86,9 +91,6 @@ func (r *reconciler) observeDemands(ctx context.Context, w *steering.World, pool
 
 // observeGrowth returns nil unless the claim asks for more than its disk can give.
 func (r *reconciler) observeGrowth(ctx context.Context, c *corev1.PersistentVolumeClaim) (*steering.World, error) {
-	if claims.Bytes(c) <= c.Status.Capacity.Storage().Value() {
-		return nil, nil
-	}
 	v, err := r.view.Volume(ctx, c)
 	if err != nil || v.Reservation == nil {
 		return nil, err

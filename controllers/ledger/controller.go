@@ -62,6 +62,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, timing lifecycle
 		// Each update rewrites the whole ledger and costs its agent a pass over the disks.
 		pace: &retry.Pace{Every: 100 * time.Millisecond, Burst: 6},
 	}
+	later := builder.WithPredicates(view.AfterStart)
 	return ctrl.NewControllerManagedBy(mgr).Named("ledger").
 		For(&berth.DiskLedger{}).
 		Watches(&corev1.Node{}, &handler.EnqueueRequestForObject{}, builder.WithPredicates(view.NodeChanged)).
@@ -69,9 +70,9 @@ func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, timing lifecycle
 			builder.WithPredicates(view.SpecChanged)).
 		Watches(&storagev1.StorageClass{}, handler.EnqueueRequestsFromMapFunc(v.EveryNode)).
 		Watches(&corev1.PersistentVolume{}, handler.EnqueueRequestsFromMapFunc(nodeOfVolume)).
-		Watches(&corev1.PersistentVolume{}, handler.EnqueueRequestsFromMapFunc(r.nodesOfStatic)).
-		Watches(&corev1.PersistentVolumeClaim{}, handler.EnqueueRequestsFromMapFunc(r.nodeOfClaim)).
-		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(r.nodesOfPod)).
+		Watches(&corev1.PersistentVolume{}, handler.EnqueueRequestsFromMapFunc(r.nodesOfStatic), later).
+		Watches(&corev1.PersistentVolumeClaim{}, handler.EnqueueRequestsFromMapFunc(r.nodeOfClaim), later).
+		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(r.nodesOfPod), later).
 		WithOptions(retry.Controller(8, time.Minute)).
 		Complete(r)
 }

@@ -82,11 +82,12 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 }
 
 func (r *reconciler) watch(b *builder.Builder) *builder.Builder {
+	marked := view.AfterStartOr(func(o client.Object) bool { return len(operationsOf(o)) > 0 })
 	for _, kind := range markedKinds() {
-		b = b.Watches(kind, handler.EnqueueRequestsFromMapFunc(r.concerned))
+		b = b.Watches(kind, handler.EnqueueRequestsFromMapFunc(r.concerned), builder.WithPredicates(marked))
 	}
 	onNode := handler.EnqueueRequestsFromMapFunc(r.onNode)
-	return b.Watches(&corev1.Node{}, onNode, builder.WithPredicates(view.NodeChanged))
+	return b.Watches(&corev1.Node{}, onNode, builder.WithPredicates(view.AfterStart, view.NodeChanged))
 }
 
 // concerned requests the operations whose marks an object has, and those that move its claims.

@@ -68,8 +68,8 @@ func Setup(mgr ctrl.Manager, v *view.View, refusals *Refusals, settle time.Durat
 	return ctrl.NewControllerManagedBy(mgr).Named("pool").
 		For(&berth.DiskPool{}).
 		Watches(&storagev1.StorageClass{}, &handler.EnqueueRequestForObject{}).
-		Watches(&berth.DiskLedger{}, soon).
-		Watches(&corev1.Node{}, soon, builder.WithPredicates(view.NodeChanged)).
+		Watches(&berth.DiskLedger{}, soon, builder.WithPredicates(view.AfterStart)).
+		Watches(&corev1.Node{}, soon, builder.WithPredicates(view.AfterStart, view.NodeChanged)).
 		WatchesRawSource(v.AgentChanges(r.everyPool)).
 		WatchesRawSource(source.Channel(refusals.changes, handler.EnqueueRequestsFromMapFunc(r.everyPool))).
 		WithOptions(retry.Controller(1, time.Minute)).

@@ -35,7 +35,7 @@ func (r *reconciler) watch(b *builder.Builder) *builder.Builder {
 		Watches(&corev1.Service{}, each(taskOf)).
 		Watches(&policyv1.PodDisruptionBudget{}, each(taskOf)).
 		Watches(&appsv1.ControllerRevision{}, each(taskOf)).
-		Watches(&corev1.PersistentVolume{}, each(r.taskOfVolume)).
+		Watches(&corev1.PersistentVolume{}, each(r.taskOfVolume), builder.WithPredicates(view.AfterStart)).
 		Watches(&corev1.Namespace{}, each(r.tasksInEnding)).
 		Watches(&berth.DiskLedger{}, view.Changes(0, r.ledgerChanged)).
 		Watches(&corev1.Node{}, each(r.nodeChanged), builder.WithPredicates(view.NodeChanged)).

@@ -85,3 +85,15 @@ var NodeChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 var SpecChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 	return e.ObjectOld.GetUID() != e.ObjectNew.GetUID() || e.ObjectOld.GetGeneration() != e.ObjectNew.GetGeneration()
 }}
+
+// AfterStart drops the objects that a starting controller finds in the cache, and passes all that happens
+// later. It is for a watch whose requests the controller's other watches all make at the start anyway. Its
+// workers wait for the whole cache, so they see those objects.
+var AfterStart = predicate.Funcs{CreateFunc: func(e event.CreateEvent) bool { return !e.IsInInitialList }}
+
+// AfterStartOr is AfterStart, but passes those of the objects that need a look of their own.
+func AfterStartOr[T client.Object](needsLook func(T) bool) predicate.Predicate {
+	return predicate.Funcs{CreateFunc: func(e event.CreateEvent) bool {
+		return !e.IsInInitialList || needsLook(e.Object.(T))
+	}}
+}
