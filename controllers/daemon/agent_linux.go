@@ -44,7 +44,7 @@ func platformCommands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
 			}
 			if os.Getenv("GOGC") == "" {
 				// The heap is a few megabytes, so collecting often costs little, and it is saved on every node.
-				debug.SetGCPercent(50)
+				debug.SetGCPercent(25)
 			}
 			o.Host = disk.NewHost(root, volumes.Home, folders)
 			o.Host.SELinuxLabel = label
@@ -53,7 +53,7 @@ func platformCommands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
 					return errors.Join(err, lock.Close())
 				}
 			}
-			options := ctrl.Options{Cache: agent.CacheOptions(o.Node)}
+			options := ctrl.Options{Scheme: smallScheme(), MapperProvider: smallMapper, Cache: agent.CacheOptions(o.Node)}
 			err = s.run(cmd.Context(), "agent", options, func(mgr ctrl.Manager) error { return setupAgent(mgr, o) })
 			return errors.Join(err, lock.Close())
 		},

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 
 	"github.com/spf13/pflag"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
@@ -15,7 +16,6 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"berth.dev/berth/internal/cli"
-	"berth.dev/berth/internal/kube/view"
 )
 
 // serving holds the flags that both daemons have.
@@ -47,7 +47,11 @@ func (s *serving) run(ctx context.Context, name string, options ctrl.Options, se
 	}
 	// The API server's own priority and fairness does the limiting.
 	config.QPS, config.UserAgent = -1, "berth-"+name
-	options.Scheme, options.HealthProbeBindAddress, options.PprofBindAddress = view.Scheme(), s.health, s.prof
+	options.HealthProbeBindAddress, options.PprofBindAddress = s.health, s.prof
+	if s.prof == "0" {
+		// Nobody could read the samples.
+		runtime.MemProfileRate = 0
+	}
 	options.Metrics = metricsserver.Options{BindAddress: s.metrics, SecureServing: true, FilterProvider: reviewCallers}
 	mgr, err := ctrl.NewManager(config, options)
 	if err != nil {

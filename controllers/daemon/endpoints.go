@@ -15,8 +15,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
-
-	"berth.dev/berth/internal/kube/view"
 )
 
 func cacheSynced(mgr ctrl.Manager) healthz.Checker {
@@ -33,7 +31,11 @@ func cacheSynced(mgr ctrl.Manager) healthz.Checker {
 // reviewCallers lets the API server say who may read metrics. controller-runtime's filter does the
 // same, but links the API server's libraries into an agent that runs on every node.
 func reviewCallers(config *rest.Config, httpClient *http.Client) (metricsserver.Filter, error) {
-	c, err := client.New(config, client.Options{Scheme: view.Scheme(), HTTPClient: httpClient})
+	mapper, err := smallMapper(config, httpClient)
+	if err != nil {
+		return nil, err
+	}
+	c, err := client.New(config, client.Options{Scheme: smallScheme(), Mapper: mapper, HTTPClient: httpClient})
 	return func(log logr.Logger, next http.Handler) (http.Handler, error) {
 		return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			status, err := review(req, c)

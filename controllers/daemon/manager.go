@@ -57,7 +57,8 @@ func manager(kube *genericclioptions.ConfigFlags) *cobra.Command {
 				debug.SetGCPercent(gcPercent)
 			}
 			options := ctrl.Options{
-				Cache: cache, LeaderElection: elect, LeaderElectionID: "berth-manager", LeaderElectionNamespace: o.Namespace,
+				Scheme: view.Scheme(), Cache: cache,
+				LeaderElection: elect, LeaderElectionID: "berth-manager", LeaderElectionNamespace: o.Namespace,
 				LeaderElectionReleaseOnCancel: true, LeaderElectionLabels: labels,
 				NewClient: func(config *rest.Config, options client.Options) (client.Client, error) {
 					c, err := client.New(config, options)
