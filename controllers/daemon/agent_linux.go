@@ -12,18 +12,18 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"berth.dev/berth/controllers/agent"
 	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/connect"
 	"berth.dev/berth/internal/node/disk"
 )
 
 const minManagerTimeout = 20 * time.Second
 
-func platformCommands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
+func platformCommands(kube *connect.Flags) []*cobra.Command {
 	s := serving{kube: kube}
 	var o agent.Options
 	var root, bind, label string
@@ -35,7 +35,7 @@ func platformCommands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
 				return err
 			}
 			var err error
-			if o.Namespace, _, err = kube.ToRawKubeConfigLoader().Namespace(); err != nil {
+			if o.Namespace, _, err = kube.Namespace(); err != nil {
 				return err
 			}
 			lock, err := lockNode(filepath.Join(root, folders[0]))

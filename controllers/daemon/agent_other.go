@@ -4,7 +4,8 @@ package daemon
 
 import (
 	"github.com/spf13/cobra"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
+
+	"berth.dev/berth/internal/kube/connect"
 )
 
-func platformCommands(*genericclioptions.ConfigFlags) []*cobra.Command { return nil }
+func platformCommands(*connect.Flags) []*cobra.Command { return nil }

@@ -9,18 +9,18 @@ import (
 	"runtime"
 
 	"github.com/spf13/pflag"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"berth.dev/berth/internal/cli"
+	"berth.dev/berth/internal/kube/connect"
 )
 
 // serving holds the flags that both daemons have.
 type serving struct {
-	kube                  *genericclioptions.ConfigFlags
+	kube                  *connect.Flags
 	metrics, health, prof string
 	verbose               bool
 }
@@ -41,7 +41,7 @@ func (s *serving) run(ctx context.Context, name string, options ctrl.Options, se
 	ctrl.SetLogger(logger)
 	klog.SetLogger(logger)
 
-	config, err := s.kube.ToRESTConfig()
+	config, err := s.kube.Config()
 	if err != nil {
 		return fmt.Errorf("finding the cluster: %w", err)
 	}

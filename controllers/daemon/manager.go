@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -19,6 +18,7 @@ import (
 
 	"berth.dev/berth/controllers"
 	"berth.dev/berth/controllers/telemetry"
+	"berth.dev/berth/internal/kube/connect"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
 )
@@ -28,11 +28,11 @@ import (
 const gcPercent = 60
 
 // Commands returns the daemons that this platform can run.
-func Commands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
+func Commands(kube *connect.Flags) []*cobra.Command {
 	return append([]*cobra.Command{manager(kube)}, platformCommands(kube)...)
 }
 
-func manager(kube *genericclioptions.ConfigFlags) *cobra.Command {
+func manager(kube *connect.Flags) *cobra.Command {
 	s := serving{kube: kube}
 	var o controllers.Options
 	var elect bool
@@ -46,7 +46,7 @@ func manager(kube *genericclioptions.ConfigFlags) *cobra.Command {
 			if err := checkLabels(labels); err != nil {
 				return err
 			}
-			if o.Namespace, _, err = kube.ToRawKubeConfigLoader().Namespace(); err != nil {
+			if o.Namespace, _, err = kube.Namespace(); err != nil {
 				return err
 			}
 			cache, err := view.CacheOptions(o.Namespace)

@@ -10,7 +10,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
+
+	"berth.dev/berth/internal/kube/connect"
 )
 
 // Exit codes.
@@ -31,22 +32,21 @@ type Streams struct {
 }
 
 // Daemons returns the commands that run in the cluster.
-type Daemons func(*genericclioptions.ConfigFlags) []*cobra.Command
+type Daemons func(*connect.Flags) []*cobra.Command
 
 // app is what the commands share.
 type app struct {
 	Streams
-	kube *genericclioptions.ConfigFlags
+	kube *connect.Flags
 }
 
 // Main runs a command line and returns its exit code. Under kubectl's names for a plugin and its
 // completion helper, it leaves the daemons out.
 func Main(ctx context.Context, args []string, streams Streams, daemons Daemons) int {
-	a := &app{streams, genericclioptions.NewConfigFlags(true)}
 	root := &cobra.Command{
 		Use: "berth", Short: "Stateful workloads on local disks", SilenceUsage: true, SilenceErrors: true,
 	}
-	a.kube.AddFlags(root.PersistentFlags())
+	a := &app{streams, connect.Bind(root.PersistentFlags())}
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Say which build this is", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { a.printf("%s\n", Version()) },

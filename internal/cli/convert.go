@@ -22,7 +22,7 @@ func (a *app) convert() *cobra.Command {
 			if len(files) == 0 {
 				files = []string{"-"}
 			}
-			o.Namespace = *a.kube.Namespace
+			o.Namespace = a.kube.NamespaceFlag()
 			c, err := marathon.New(o)
 			if err != nil {
 				return err

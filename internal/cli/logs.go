@@ -95,7 +95,7 @@ func instanceNamed(t *berth.StatefulTask, args []string) (berth.InstanceStatus, 
 }
 
 func (s *session) streamLog(ctx context.Context, pod *corev1.Pod, o logOptions) error {
-	config, err := s.kube.ToRESTConfig()
+	config, err := s.kube.Config()
 	if err != nil {
 		return err
 	}

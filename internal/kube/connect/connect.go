@@ -1,0 +1,69 @@
+// Package connect finds the cluster by kubectl's flags. The cli-runtime module does the same, but links all of
+// kustomize into an agent that runs on every node.
+package connect
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+var errNoConfig = errors.New("no cluster is configured; give --kubeconfig, set KUBECONFIG, or write ~/.kube/config")
+
+// Flags hold what a command line says about the cluster.
+type Flags struct {
+	path      string
+	extras    []string
+	overrides clientcmd.ConfigOverrides
+}
+
+// Bind adds kubectl's flags to a set.
+func Bind(set *pflag.FlagSet) *Flags {
+	f := &Flags{overrides: clientcmd.ConfigOverrides{ClusterDefaults: clientcmd.ClusterDefaults}}
+	names := clientcmd.RecommendedConfigOverrideFlags("")
+	names.ClusterOverrideFlags.APIServer.ShortName = "s"
+	names.AuthOverrideFlags.Username.LongName, names.AuthOverrideFlags.Password.LongName = "", ""
+	clientcmd.BindOverrideFlags(&f.overrides, set, names)
+	set.StringVar(&f.path, "kubeconfig", "", "Path to the kubeconfig file")
+	set.StringArrayVar(&f.extras, "as-user-extra", nil, "An extra of the user to impersonate, as key=value; may be repeated")
+	set.String("cache-dir", "", "Accepted as in kubectl; nothing is cached")
+	return f
+}
+
+func (f *Flags) loader() clientcmd.ClientConfig {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.DefaultClientConfig = f.path, &clientcmd.DefaultClientConfig
+	overrides, extras := f.overrides, map[string][]string{}
+	for _, extra := range f.extras {
+		if key, value, isPair := strings.Cut(extra, "="); isPair {
+			extras[key] = append(extras[key], value)
+			overrides.AuthInfo.ImpersonateUserExtra = extras
+		}
+	}
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &overrides)
+}
+
+// Config says where the cluster is, and who calls it.
+func (f *Flags) Config() (*rest.Config, error) {
+	config, err := f.loader().ClientConfig()
+	return config, explain(err)
+}
+
+// Namespace is the one to work in, and whether the command line named it.
+func (f *Flags) Namespace() (namespace string, named bool, err error) {
+	namespace, named, err = f.loader().Namespace()
+	return namespace, named, explain(err)
+}
+
+// NamespaceFlag is --namespace itself, for a command that needs no cluster.
+func (f *Flags) NamespaceFlag() string { return f.overrides.Context.Namespace }
+
+func explain(err error) error {
+	if clientcmd.IsEmptyConfig(err) {
+		return errNoConfig
+	}
+	return err
+}
