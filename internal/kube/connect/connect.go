@@ -5,6 +5,7 @@ package connect
 import (
 	"errors"
 	"strings"
+	"sync"
 
 	"github.com/spf13/pflag"
 	"k8s.io/client-go/rest"
@@ -18,22 +19,25 @@ type Flags struct {
 	path      string
 	extras    []string
 	overrides clientcmd.ConfigOverrides
+	// loader reads the kubeconfig once, so that the cluster and the namespace belong together. It may be a pipe.
+	loader func() clientcmd.ClientConfig
 }
 
 // Bind adds kubectl's flags to a set.
 func Bind(set *pflag.FlagSet) *Flags {
 	f := &Flags{overrides: clientcmd.ConfigOverrides{ClusterDefaults: clientcmd.ClusterDefaults}}
+	f.loader = sync.OnceValue(f.newLoader)
 	names := clientcmd.RecommendedConfigOverrideFlags("")
 	names.ClusterOverrideFlags.APIServer.ShortName = "s"
 	names.AuthOverrideFlags.Username.LongName, names.AuthOverrideFlags.Password.LongName = "", ""
 	clientcmd.BindOverrideFlags(&f.overrides, set, names)
 	set.StringVar(&f.path, "kubeconfig", "", "Path to the kubeconfig file")
-	set.StringArrayVar(&f.extras, "as-user-extra", nil, "An extra of the user to impersonate, as key=value; may be repeated")
+	set.StringArrayVar(&f.extras, "as-user-extra", nil, "A key=value of the user to impersonate; may be repeated")
 	set.String("cache-dir", "", "Accepted as in kubectl; nothing is cached")
 	return f
 }
 
-func (f *Flags) loader() clientcmd.ClientConfig {
+func (f *Flags) newLoader() clientcmd.ClientConfig {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.DefaultClientConfig = f.path, &clientcmd.DefaultClientConfig
 	overrides, extras := f.overrides, map[string][]string{}

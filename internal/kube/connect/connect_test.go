@@ -1,6 +1,7 @@
 package connect
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -77,4 +78,20 @@ func TestAMissingFileIsNamed(t *testing.T) {
 	flags, _, set, _ := both()
 	g.Expect(set.Set("kubeconfig", missing)).To(Succeed())
 	g.Expect(flags.Config()).Error().To(MatchError(ContainSubstring(missing)))
+}
+
+func TestAPipedKubeconfigAnswersEveryQuestion(t *testing.T) {
+	g := NewWithT(t)
+	out, in, err := os.Pipe()
+	g.Expect(err).NotTo(HaveOccurred())
+	t.Cleanup(func() { g.Expect(out.Close()).To(Succeed()) })
+	g.Expect(in.WriteString(kubeconfig)).To(Equal(len(kubeconfig)))
+	g.Expect(in.Close()).To(Succeed())
+	flags, _, set, _ := both()
+	g.Expect(set.Set("kubeconfig", fmt.Sprint("/dev/fd/", out.Fd()))).To(Succeed())
+	for range 2 {
+		g.Expect(flags.Config()).To(HaveField("Host", "https://127.0.0.1:1"))
+		namespace, _, err := flags.Namespace()
+		g.Expect(namespace, err).To(Equal("first"))
+	}
 }
