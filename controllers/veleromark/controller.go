@@ -29,7 +29,7 @@ type reconciler struct{ client client.Client }
 func Setup(mgr ctrl.Manager) error {
 	r := &reconciler{mgr.GetClient()}
 	return ctrl.NewControllerManagedBy(mgr).Named("veleromark").
-		For(&corev1.PersistentVolume{}, builder.WithPredicates(view.AfterStart, predicate.AnnotationChangedPredicate{})).
+		For(&corev1.PersistentVolume{}, builder.WithPredicates(predicate.AnnotationChangedPredicate{})).
 		Watches(&berth.DiskPool{}, handler.EnqueueRequestsFromMapFunc(r.misnamed),
 			builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		WithOptions(retry.Controller(1, 5*time.Minute)).
