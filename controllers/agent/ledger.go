@@ -32,8 +32,13 @@ func (a *Agent) read(ctx context.Context, key types.NamespacedName) (*berth.Disk
 	return live, err
 }
 
-// atRest reports whether the ledger holds no order that is still to be carried out.
+// atRest reports whether the ledger's spec has been seen, and all of it is done.
 func atRest(l *berth.DiskLedger) bool {
+	return l.Status.ObservedGeneration == l.Generation && !hasOrders(l)
+}
+
+// hasOrders reports whether the ledger holds an order that is still to be carried out.
+func hasOrders(l *berth.DiskLedger) bool {
 	trashed := map[berth.VolumeID]bool{}
 	for _, v := range l.Status.Volumes {
 		trashed[v.ID] = v.State == berth.VolumeTrashed
@@ -42,7 +47,7 @@ func atRest(l *berth.DiskLedger) bool {
 		waitsInTrash := trashed[r.ID] && r.Release != nil && r.Release.Action == berth.ActionTrash
 		return isCopying(r) || (r.State != berth.Committed && !waitsInTrash)
 	}
-	return l.Status.ObservedGeneration == l.Generation && !slices.ContainsFunc(l.Spec.Reservations, pending)
+	return slices.ContainsFunc(l.Spec.Reservations, pending)
 }
 
 // putOff holds back for a moment a status that says nothing but that a generation was seen, so

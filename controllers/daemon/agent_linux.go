@@ -43,8 +43,8 @@ func platformCommands(kube *connect.Flags) []*cobra.Command {
 				return err
 			}
 			if os.Getenv("GOGC") == "" {
-				// The heap is a few megabytes, so collecting often costs little, and it is saved on every node.
-				debug.SetGCPercent(25)
+				debug.SetGCPercent(workingGCPercent)
+				o.BeforePass = new(agentHeap).follow
 			}
 			o.Host = disk.NewHost(root, volumes.Home, folders)
 			o.Host.SELinuxLabel = label
