@@ -115,12 +115,15 @@ func exitsOf(pod *corev1.Pod) (exits []exit) {
 		if !e.current {
 			e.ContainerStateTerminated = s.LastTerminationState.Terminated
 		}
-		if s.State.Running != nil {
+		if e.ContainerStateTerminated == nil {
+			continue
+		}
+		// A restart counts from when the next container is made, which the kubelet may report before it runs.
+		nextIsMade := s.ContainerID != "" && s.ContainerID != e.ContainerID
+		if s.State.Running != nil || (nextIsMade && !e.current) {
 			e.number--
 		}
-		if e.ContainerStateTerminated != nil {
-			exits = append(exits, e)
-		}
+		exits = append(exits, e)
 	}
 	return exits
 }

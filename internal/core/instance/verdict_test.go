@@ -66,6 +66,15 @@ func TestTheVerdictOnAPod(t *testing.T) {
 }
 
 func TestTheVerdictOnARestart(t *testing.T) {
+	waitsAfterItsExit := func(nextIsMade bool) func(*corev1.Pod) {
+		return func(pod *corev1.Pod) {
+			s := &pod.Status.ContainerStatuses[0]
+			s.LastTerminationState, s.State = s.State, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{}}
+			if nextIsMade {
+				s.ContainerID, s.RestartCount = "containerd://next", s.RestartCount+1
+			}
+		}
+	}
 	for _, row := range []struct {
 		status, variant string
 		change          func(*corev1.Pod)
@@ -78,6 +87,8 @@ func TestTheVerdictOnARestart(t *testing.T) {
 		{status: "deleted-exits-1", want: Interrupted, exits: 1},
 		{"crashes", "before any exit", func(pod *corev1.Pod) { pod.Status.ContainerStatuses = nil }, Unfinished, 0},
 		{"crashes", "with 0", func(pod *corev1.Pod) { lastExit(pod).ExitCode = 0 }, Unfinished, 2},
+		{"crashes", "waiting out its back-off", waitsAfterItsExit(false), Failed, 2},
+		{"crashes", "with its next container made, and not yet started", waitsAfterItsExit(true), Failed, 2},
 		{"crashes", "unable to start", func(pod *corev1.Pod) { lastExit(pod).StartedAt = metav1.Unix(0, 0) }, Failed, 2},
 		{"crashes", "after its sandbox was reported late", func(pod *corev1.Pod) {
 			late := metav1.NewTime(lastExit(pod).StartedAt.Add(time.Second))
