@@ -8,7 +8,6 @@ import (
 
 	ctrl "sigs.k8s.io/controller-runtime"
 
-	"berth.dev/berth/controllers/announce"
 	"berth.dev/berth/controllers/boundmark"
 	"berth.dev/berth/controllers/capacity"
 	"berth.dev/berth/controllers/copies"
@@ -67,7 +66,6 @@ func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error)
 		capacity.Setup(ctx, mgr, v, o.Namespace, refusals.OfCapacity),
 		handback.Setup(mgr, v, o.Backoff),
 		task.Setup(mgr, v, o.Backoff),
-		announce.Setup(mgr, v),
 		boundmark.Setup(mgr),
 		veleromark.Setup(mgr),
 		enforce.Setup(mgr, v),

@@ -9,8 +9,6 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/component-helpers/storage/volume"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/test/kit"
@@ -77,37 +75,9 @@ var _ = Describe("Writes", func() {
 		}
 		writes := traffic.since()
 		provision(names...)
-		all := mine(writes())
-		own := slices.DeleteFunc(slices.Clone(all), func(write string) bool {
-			return strings.HasPrefix(write, "patch persistentvolumeclaims ")
-		})
-		AddReportEntry("writes for 50 volumes, and without those made for the binder", []int{len(all), len(own)})
-		// With those, the target of 3 can be missed, as docs/performance.md says.
-		Expect(len(own)).To(BeNumerically("<=", 3*50))
-		Expect(len(all) - len(own)).To(BeNumerically("<=", 50))
-	})
-
-	It("name the provisioner of a burst's claims, and leave a lone claim to the binder", func() {
-		w.Open(sim.Disks{"/mnt/p": 100})
-		announced := func(names ...string) (count int) {
-			for _, name := range names {
-				c := kit.Await[corev1.PersistentVolumeClaim](w.Kit, name)
-				if c.Annotations[volume.AnnStorageProvisioner] == berth.Provisioner {
-					count++
-				}
-			}
-			return count
-		}
-		// With no pod, the binder itself annotates none of them.
-		settle(w.Nodes[0], 4)
-		w.Make(w.NewClaim("lone", "1Mi"))
-		var burst []string
-		for i := range 40 {
-			burst = append(burst, fmt.Sprint("c", i))
-			w.Make(w.NewClaim(burst[i], "1Mi"))
-		}
-		w.Soon(func(g Gomega) { g.Expect(announced(burst...)).To(BeNumerically(">", 0)) })
-		Expect(announced("lone")).To(BeZero())
+		burst := len(mine(writes()))
+		AddReportEntry("writes for 50 volumes", burst)
+		Expect(burst).To(BeNumerically("<=", 3*50))
 	})
 
 	It("for one freed place do not grow with the number of tasks that wait", func() {

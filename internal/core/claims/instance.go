@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -100,7 +101,9 @@ func New(namespace string, i Instance, v berth.TaskVolume) *corev1.PersistentVol
 	if v.From != nil && i.Incarnation == 0 {
 		setSource(c, v.From, i.Index)
 	}
-	Announce(c)
+	// Kubernetes' volume binder would otherwise spend one of its 20 writes a second on these.
+	metav1.SetMetaDataAnnotation(&c.ObjectMeta, volume.AnnStorageProvisioner, berth.Provisioner)
+	metav1.SetMetaDataAnnotation(&c.ObjectMeta, volume.AnnBetaStorageProvisioner, berth.Provisioner)
 	return c
 }
 

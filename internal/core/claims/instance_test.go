@@ -47,3 +47,10 @@ func TestAClaimCarriesItsVolumesRequirementsExactly(t *testing.T) {
 		g.Expect(Ref(c).Task).To(BeEmpty(), "labels alone do not make a claim a task's")
 	}
 }
+
+func TestATasksClaimNamesItsProvisionerAsTheBinderWould(t *testing.T) {
+	NewWithT(t).Expect(annotatedClaim().Annotations).To(And(
+		HaveKeyWithValue("volume.kubernetes.io/storage-provisioner", "local.berth.dev"),
+		HaveKeyWithValue("volume.beta.kubernetes.io/storage-provisioner", "local.berth.dev"),
+	))
+}
