@@ -20,7 +20,7 @@ import (
 
 // mayWait is false for a claim that has a volume of the size that it asks for.
 func mayWait(c *corev1.PersistentVolumeClaim) bool {
-	return c.Spec.VolumeName == "" || claims.Bytes(c) > c.Status.Capacity.Storage().Value()
+	return c.Spec.VolumeName == "" || claims.AsksToGrow(c)
 }
 
 // observe returns nil for a claim that waits for nothing from Berth.

@@ -38,7 +38,7 @@ func setupAutomatic(mgr ctrl.Manager, r *reconciler) error {
 
 func (a automatic) nodeOfGrowing(ctx context.Context, o client.Object) []reconcile.Request {
 	c := o.(*corev1.PersistentVolumeClaim)
-	if c.Status.Phase != corev1.ClaimBound || claims.Bytes(c) <= c.Status.Capacity.Storage().Value() {
+	if !claims.AsksToGrow(c) {
 		return nil
 	}
 	if v, _ := a.view.Volume(ctx, c); v.NodeName != "" {

@@ -9,6 +9,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
+// AsksToGrow reports whether a bound claim requests more than it has.
+func AsksToGrow(c *corev1.PersistentVolumeClaim) bool {
+	return c.Status.Phase == corev1.ClaimBound && Bytes(c) > c.Status.Capacity.Storage().Value()
+}
+
 // MarkWaitingToGrow writes in a claim's status, as CSI's resizer would, why it has not grown.
 func MarkWaitingToGrow(c *corev1.PersistentVolumeClaim, why string, infeasible bool, now time.Time) {
 	state := corev1.PersistentVolumeClaimControllerResizeInProgress
