@@ -3,7 +3,6 @@
 package connect
 
 import (
-	"errors"
 	"strings"
 	"sync"
 
@@ -11,8 +10,6 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 )
-
-var errNoConfig = errors.New("no cluster is configured; give --kubeconfig, set KUBECONFIG, or write ~/.kube/config")
 
 // Flags hold what a command line says about the cluster.
 type Flags struct {
@@ -51,23 +48,10 @@ func (f *Flags) newLoader() clientcmd.ClientConfig {
 }
 
 // Config says where the cluster is, and who calls it.
-func (f *Flags) Config() (*rest.Config, error) {
-	config, err := f.loader().ClientConfig()
-	return config, explain(err)
-}
+func (f *Flags) Config() (*rest.Config, error) { return f.loader().ClientConfig() }
 
 // Namespace is the one to work in, and whether the command line named it.
-func (f *Flags) Namespace() (namespace string, named bool, err error) {
-	namespace, named, err = f.loader().Namespace()
-	return namespace, named, explain(err)
-}
+func (f *Flags) Namespace() (namespace string, named bool, err error) { return f.loader().Namespace() }
 
 // NamespaceFlag is --namespace itself, for a command that needs no cluster.
 func (f *Flags) NamespaceFlag() string { return f.overrides.Context.Namespace }
-
-func explain(err error) error {
-	if clientcmd.IsEmptyConfig(err) {
-		return errNoConfig
-	}
-	return err
-}
