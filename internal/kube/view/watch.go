@@ -88,7 +88,8 @@ var SpecChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 
 // AfterStart drops the objects that a starting controller finds in the cache, and passes all that happens
 // later. It is for a watch whose requests the controller's other watches all make at the start anyway. Its
-// workers wait for the whole cache, so they see those objects.
+// workers wait for the whole cache, so they see those objects. The map functions of other watches do not wait:
+// if one of them lists this kind, it may miss some, and then this watch must pass them.
 var AfterStart = predicate.Funcs{CreateFunc: func(e event.CreateEvent) bool { return !e.IsInInitialList }}
 
 // AfterStartOr is AfterStart, but passes those of the objects that need a look of their own.
