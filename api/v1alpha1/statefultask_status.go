@@ -172,8 +172,9 @@ type RetirementStatus struct {
 type ExitStatus struct {
 	// The pod whose exits are being counted.
 	Pod types.UID `json:"pod"`
-	// How many of that pod's exits have been looked at, so that none counts twice.
-	Seen int32 `json:"seen"`
+	// When the last exit that was looked at happened, by the node's clock. Only a later one counts.
+	// +optional
+	Last metav1.Time `json:"last,omitzero"`
 	// The exits, of that pod and earlier ones, that were failures of the work. They count towards backoffLimit.
 	// +optional
 	Failures int32 `json:"failures,omitempty"`

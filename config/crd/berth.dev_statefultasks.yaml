@@ -5968,19 +5968,17 @@ spec:
                           maximum: 2147483647
                           minimum: -2147483648
                           type: integer
+                        last:
+                          description: When the last exit that was looked at happened,
+                            by the node's clock. Only a later one counts.
+                          format: date-time
+                          pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                          type: string
                         pod:
                           description: The pod whose exits are being counted.
                           type: string
-                        seen:
-                          description: How many of that pod's exits have been looked
-                            at, so that none counts twice.
-                          format: int32
-                          maximum: 2147483647
-                          minimum: -2147483648
-                          type: integer
                       required:
                       - pod
-                      - seen
                       type: object
                     incarnation:
                       description: How often it has been given fresh or restored volumes.

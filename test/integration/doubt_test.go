@@ -72,7 +72,9 @@ var _ = Describe("Doubt keeps data", func() {
 		for _, c := range pod.Spec.Containers {
 			status := corev1.ContainerStatus{Name: c.Name, RestartCount: 1}
 			status.State.Running = &corev1.ContainerStateRunning{}
-			status.LastTerminationState.Terminated = &corev1.ContainerStateTerminated{ExitCode: 255, Reason: "Unknown"}
+			status.LastTerminationState.Terminated = &corev1.ContainerStateTerminated{
+				ExitCode: 255, Reason: "Unknown", FinishedAt: metav1.Now(),
+			}
 			pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, status)
 		}
 		w.Must(w.Client.Status().Update(w.Ctx, pod))

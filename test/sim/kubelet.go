@@ -187,7 +187,9 @@ func (k *Kubelet) restart(ctx context.Context, pod *corev1.Pod) error {
 	k.restarted.Store(pod.UID, time.Now())
 	status := &pod.Status.ContainerStatuses[0]
 	status.RestartCount++
-	status.LastTerminationState.Terminated = &corev1.ContainerStateTerminated{ExitCode: 1, Reason: "Error"}
+	status.LastTerminationState.Terminated = &corev1.ContainerStateTerminated{
+		ExitCode: 1, Reason: "Error", FinishedAt: metav1.Now(),
+	}
 	return k.client.Status().Update(ctx, pod)
 }
 

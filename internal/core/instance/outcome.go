@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -97,17 +98,18 @@ func onBrokenDisk(v cluster.Volume) bool {
 }
 
 // countExits reports whether a container has newly failed. An exit that was never seen is not counted,
-// since it may have been a reboot; work that keeps failing is soon seen to.
+// since it may have been a reboot; work that keeps failing is soon seen to. Exits are told apart by
+// their times, because the kubelet also raises a restart count for a container that it has only made, or has lost.
 func (in *instance) countExits() (failed bool) {
-	verdict, exits := JudgeRestart(in.pod)
+	verdict, at := JudgeRestart(in.pod)
 	counted := *cmp.Or(in.Exits, &berth.ExitStatus{})
 	if counted.Pod != in.pod.UID {
-		counted.Pod, counted.Seen = in.pod.UID, 0
+		counted.Pod, counted.Last = in.pod.UID, metav1.Time{}
 	}
-	if exits <= counted.Seen {
+	if !at.After(counted.Last.Time) {
 		return false
 	}
-	counted.Seen = exits
+	counted.Last = at
 	failed = verdict == Failed && !slices.ContainsFunc(in.used, onBrokenDisk)
 	if failed {
 		counted.Failures++

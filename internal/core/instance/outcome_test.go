@@ -96,11 +96,11 @@ func TestWhatTheEndOfAPodCosts(t *testing.T) {
 			does: does("delete db-0.data (WhenFailed)", "delete db-0")},
 		{name: "a crash in place that is counted already", reason: berth.ReasonStarting,
 			given: erasingAfter("crashes", limit(1), func(s *scene) {
-				s.status(0).Exits = &berth.ExitStatus{Pod: "db-0", Seen: 2, Failures: 1}
+				s.status(0).Exits = &berth.ExitStatus{Pod: "db-0", Last: lastExit(s.Pods[0]).FinishedAt, Failures: 1}
 			})},
 		{name: "a crash in place after one of an earlier pod", reason: failed, says: "failed 2 times",
 			given: erasingAfter("crashes", limit(1), func(s *scene) {
-				s.status(0).Exits = &berth.ExitStatus{Pod: "earlier", Seen: 9, Failures: 1}
+				s.status(0).Exits = &berth.ExitStatus{Pod: "earlier", Last: lastExit(s.Pods[0]).FinishedAt, Failures: 1}
 			}), does: does("delete db-0.data (WhenFailed)", "delete db-0")},
 		{name: "four containers that lose their sandbox", given: erasingAfter("sandbox-dies-restarts"),
 			reason: berth.ReasonReady},

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"berth.dev/berth/internal/core/claims"
 )
@@ -53,14 +55,11 @@ func Judge(pod *corev1.Pod) Verdict {
 }
 
 // JudgeRestart gives the verdict on the latest exit in a pod whose containers restart in place, and
-// the number of exits so far.
-func JudgeRestart(pod *corev1.Pod) (verdict Verdict, exits int32) {
-	all := exitsOf(pod)
+// the time of that exit.
+func JudgeRestart(pod *corev1.Pod) (Verdict, metav1.Time) {
+	all := slices.DeleteFunc(exitsOf(pod), func(e exit) bool { return e.neverRestarts(pod) })
 	if len(all) == 0 {
-		return Unfinished, 0
-	}
-	for _, e := range all {
-		exits += e.number
+		return Unfinished, metav1.Time{}
 	}
 	latest := slices.MaxFunc(all, func(a, b exit) int {
 		if order := a.FinishedAt.Compare(b.FinishedAt.Time); order != 0 {
@@ -70,11 +69,11 @@ func JudgeRestart(pod *corev1.Pod) (verdict Verdict, exits int32) {
 	})
 	switch {
 	case disrupted(pod) || latest.forced(pod) || latest.lostItsSandbox(pod):
-		return Interrupted, exits
+		return Interrupted, latest.FinishedAt
 	case latest.ExitCode == 0:
-		return Unfinished, exits
+		return Unfinished, latest.FinishedAt
 	default:
-		return Failed, exits
+		return Failed, latest.FinishedAt
 	}
 }
 
@@ -95,8 +94,6 @@ type exit struct {
 	container string
 	// current says that the container has not been started again.
 	current bool
-	// number counts the container's exits, this one included.
-	number int32
 }
 
 // workOf lists the statuses of the containers that do a pod's work. A sidecar does not.
@@ -110,22 +107,23 @@ func workOf(pod *corev1.Pod) []corev1.ContainerStatus {
 
 func exitsOf(pod *corev1.Pod) (exits []exit) {
 	for _, s := range workOf(pod) {
-		e := exit{container: s.Name, number: s.RestartCount + 1}
+		e := exit{container: s.Name}
 		e.ContainerStateTerminated, e.current = s.State.Terminated, s.State.Terminated != nil
 		if !e.current {
 			e.ContainerStateTerminated = s.LastTerminationState.Terminated
 		}
-		if e.ContainerStateTerminated == nil {
-			continue
+		if e.ContainerStateTerminated != nil {
+			exits = append(exits, e)
 		}
-		// A restart counts from when the next container is made, which the kubelet may report before it runs.
-		nextIsMade := s.ContainerID != "" && s.ContainerID != e.ContainerID
-		if s.State.Running != nil || (nextIsMade && !e.current) {
-			e.number--
-		}
-		exits = append(exits, e)
 	}
 	return exits
+}
+
+// neverRestarts reports whether the container opts out of the pod's policy. Its failure counts when the pod ends.
+func (e exit) neverRestarts(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
+		return c.Name == e.container && ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyNever
+	})
 }
 
 // forced reports whether a container was lost in a reboot, or stopped because its sandbox had died.

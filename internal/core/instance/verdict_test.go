@@ -66,50 +66,37 @@ func TestTheVerdictOnAPod(t *testing.T) {
 }
 
 func TestTheVerdictOnARestart(t *testing.T) {
-	waitsAfterItsExit := func(nextIsMade bool) func(*corev1.Pod) {
-		return func(pod *corev1.Pod) {
-			s := &pod.Status.ContainerStatuses[0]
-			s.LastTerminationState, s.State = s.State, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{}}
-			if nextIsMade {
-				s.ContainerID, s.RestartCount = "containerd://next", s.RestartCount+1
-			}
-		}
-	}
 	for _, row := range []struct {
 		status, variant string
 		change          func(*corev1.Pod)
 		want            Verdict
-		exits           int32
 	}{
-		{status: "crashes", want: Failed, exits: 2},
-		{status: "sandbox-dies-restarts", want: Interrupted, exits: 4},
-		{status: "reboot-restarts", want: Interrupted, exits: 2},
-		{status: "deleted-exits-1", want: Interrupted, exits: 1},
-		{"crashes", "before any exit", func(pod *corev1.Pod) { pod.Status.ContainerStatuses = nil }, Unfinished, 0},
-		{"crashes", "with 0", func(pod *corev1.Pod) { lastExit(pod).ExitCode = 0 }, Unfinished, 2},
-		{"crashes", "waiting out its back-off", waitsAfterItsExit(false), Failed, 2},
-		{"crashes", "with its next container made, and not yet started", waitsAfterItsExit(true), Failed, 2},
-		{"crashes", "unable to start", func(pod *corev1.Pod) { lastExit(pod).StartedAt = metav1.Unix(0, 0) }, Failed, 2},
+		{status: "crashes", want: Failed},
+		{status: "sandbox-dies-restarts", want: Interrupted},
+		{status: "reboot-restarts", want: Interrupted},
+		{status: "deleted-exits-1", want: Interrupted},
+		{"crashes", "before any exit", func(pod *corev1.Pod) { pod.Status.ContainerStatuses = nil }, Unfinished},
+		{"crashes", "with 0", func(pod *corev1.Pod) { lastExit(pod).ExitCode = 0 }, Unfinished},
+		{"crashes", "unable to start", func(pod *corev1.Pod) { lastExit(pod).StartedAt = metav1.Unix(0, 0) }, Failed},
 		{"crashes", "after its sandbox was reported late", func(pod *corev1.Pod) {
 			late := metav1.NewTime(lastExit(pod).StartedAt.Add(time.Second))
 			setCondition(pod, corev1.PodReadyToStartContainers, corev1.ConditionTrue, late)
-		}, Failed, 2},
+		}, Failed},
 		{"crashes", "as a sidecar that keeps the work from starting", func(pod *corev1.Pod) {
 			pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses = pod.Status.ContainerStatuses, nil
 			pod.Spec.InitContainers = []corev1.Container{{Name: "c0", RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}}
-		}, Unfinished, 0},
+		}, Unfinished},
 		{"crashes", "as an init container", func(pod *corev1.Pod) {
 			pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses = pod.Status.ContainerStatuses, nil
-		}, Failed, 2},
+		}, Failed},
 	} {
 		t.Run(row.status+" "+row.variant, func(t *testing.T) {
 			g, pod := NewWithT(t), recorded(t, row.status)
 			if row.change != nil {
 				row.change(pod)
 			}
-			verdict, exits := JudgeRestart(pod)
+			verdict, _ := JudgeRestart(pod)
 			g.Expect(verdict).To(Equal(row.want))
-			g.Expect(exits).To(Equal(row.exits))
 		})
 	}
 }
