@@ -55,7 +55,7 @@ type Options struct {
 	Listener net.Listener
 	Address  string
 	// BeforePass, if set, hears whether the ledger holds an order that is still to be carried out.
-	BeforePass func(hasOrders bool, now time.Time)
+	BeforePass func(hasOrders bool)
 }
 
 // Agent reconciles one node's ledger.
@@ -149,7 +149,7 @@ func (a *Agent) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, e
 		return next, nil
 	}
 	if a.BeforePass != nil {
-		a.BeforePass(hasOrders(ledger), time.Now())
+		a.BeforePass(hasOrders(ledger))
 	}
 	status, err := a.pass(ctx, ledger)
 	if err != nil {

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"runtime/debug"
+	"sync"
 	"time"
 )
 
@@ -17,21 +18,30 @@ const restAfter = time.Second
 
 // agentHeap is told before each pass whether the agent has an order to carry out.
 type agentHeap struct {
-	resting   bool
-	lastOrder time.Time
+	mu sync.Mutex
+	// rest runs from the first pass without orders, and is nil while there are some.
+	rest *time.Timer
 }
 
-func (h *agentHeap) follow(hasOrders bool, now time.Time) {
-	if hasOrders {
-		h.lastOrder = now
-	}
-	resting := now.Sub(h.lastOrder) >= restAfter
+func (h *agentHeap) follow(hasOrders bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	switch {
-	case resting && !h.resting:
-		debug.SetGCPercent(restingGCPercent)
-		go debug.FreeOSMemory()
-	case !resting && h.resting:
+	case !hasOrders && h.rest == nil:
+		h.rest = time.AfterFunc(restAfter, h.shrink)
+	case hasOrders && h.rest != nil:
+		h.rest.Stop()
+		h.rest = nil
 		debug.SetGCPercent(workingGCPercent)
 	}
-	h.resting = resting
+}
+
+func (h *agentHeap) shrink() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	// An order may have come just as the timer fired.
+	if h.rest != nil {
+		debug.SetGCPercent(restingGCPercent)
+		go debug.FreeOSMemory()
+	}
 }
