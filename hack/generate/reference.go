@@ -66,7 +66,8 @@ func fields(page *bytes.Buffer, prefix string, parent apiextensionsv1.JSONSchema
 			fallback = "`" + strings.Trim(string(s.Default.Raw), `"`) + "`"
 		}
 		typeName, foreign := borrowed[name]
-		if !foreign {
+		// A field of Berth's own may have the same name as one of those.
+		if foreign = foreign && s.Type != "string"; !foreign {
 			typeName = typeOf(s)
 		}
 		fmt.Fprintf(page, "| `%s` | %s | %s | %s |\n", prefix+name, typeName, fallback, line(s.Description))
