@@ -7,6 +7,9 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	berth "berth.dev/berth/api/v1alpha1"
 )
 
 // A count that is too high fails an instance early, and its policy may then erase the data.
@@ -36,9 +39,6 @@ func TestNoExitCountsTwice(t *testing.T) {
 		pod.Status.ContainerStatuses[0].RestartCount++
 		lastExit(pod).FinishedAt = metav1.NewTime(lastExit(pod).FinishedAt.Add(10 * time.Second))
 	}
-	anotherNeverRestarts := func(pod *corev1.Pod) {
-		pod.Spec.Containers = []corev1.Container{{Name: "c1", RestartPolicy: new(corev1.ContainerRestartPolicyNever)}}
-	}
 	for name, row := range map[string]struct {
 		then     []step
 		failures int32
@@ -49,7 +49,6 @@ func TestNoExitCountsTwice(t *testing.T) {
 		"another succeeds in that second":     {[]step{anotherEnds(0, 0)}, 1},
 		"another succeeds later":              {[]step{anotherEnds(0, time.Second)}, 1},
 		"another is lost":                     {[]step{anotherIsLost}, 1},
-		"another fails that never restarts":   {[]step{anotherNeverRestarts, anotherEnds(1, time.Second)}, 1},
 		"another fails":                       {[]step{anotherEnds(1, time.Second)}, 2},
 		"another fails, and is lost":          {[]step{anotherEnds(1, time.Second), anotherIsLost}, 2},
 		"it fails again":                      {[]step{failsAgain}, 2},
@@ -64,5 +63,37 @@ func TestNoExitCountsTwice(t *testing.T) {
 			}
 			g.Expect(in.failures()).To(Equal(row.failures))
 		})
+	}
+}
+
+func TestTheEndOfAPodDoesNotCountAnExitAgain(t *testing.T) {
+	for name, row := range map[string]struct {
+		status   string
+		pod      types.UID
+		before   time.Duration
+		failures int32
+	}{
+		"an exit that was counted while the pod ran": {"fails", "db-0", 0, 0},
+		"a later exit":                {"fails", "db-0", time.Second, 1},
+		"an exit of another pod":      {"fails", "earlier", 0, 1},
+		"a deadline after such exits": {"deadline", "db-0", 0, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t)
+			s.ran(row.status)
+			s.spec.BackoffLimit = new(int32(5))
+			last := metav1.NewTime(lastExit(s.Pods[0]).FinishedAt.Add(-row.before))
+			s.status(0).Exits = &berth.ExitStatus{Pod: row.pod, Last: last, Failures: 1}
+			NewWithT(t).Expect(s.decide().Status.Instances[0].Retry.Failures).To(Equal(row.failures))
+		})
+	}
+}
+
+func TestAFailureIsCountedOnlyFromALiveRead(t *testing.T) {
+	for _, status := range []string{"fails", "crashes"} {
+		s := newScene(t)
+		s.ran(status)
+		s.spec.BackoffLimit, s.Has = new(int32(5)), ReadFleet|ReadAdmitted
+		NewWithT(t).Expect(s.decide().Needs).To(Equal(ReadLive), status)
 	}
 }

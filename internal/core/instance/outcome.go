@@ -40,14 +40,19 @@ func (d *decider) noteRun(in *instance) {
 	}
 	action, rule := ruleFor(d.spec.PodFailurePolicy, pod, verdict)
 	failedNow := action != berth.IgnoreFailure && (verdict == Failed || action != "")
+	counted := in.Exits
 	if verdict != Unfinished {
 		retry := in.retry()
-		if failedNow {
+		if failedNow && !in.countedInPlace() {
 			retry.Failures++
 		}
 		retry.After = d.nextTry(in.failures())
 	} else if pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure {
 		failedNow = in.countExits()
+	}
+	if failedNow || in.Exits != counted {
+		// A count never falls, and a cache may still show an earlier pod whose failure is in it.
+		d.need(ReadLive)
 	}
 	switch limit := ptr.Deref(d.spec.BackoffLimit, 0); {
 	case action == berth.FailJob || action == berth.FailIndex:
@@ -116,6 +121,17 @@ func (in *instance) countExits() (failed bool) {
 	}
 	in.Exits = &counted
 	return failed
+}
+
+// countedInPlace reports whether countExits has already seen the exits that ended the pod. That takes a
+// container whose own restartPolicy is Never, and which failed while others still ran.
+func (in *instance) countedInPlace() bool {
+	if in.Exits == nil || in.Exits.Pod != in.pod.UID || in.pod.Status.Reason != "" {
+		return false
+	}
+	return !slices.ContainsFunc(exitsOf(in.pod), func(e exit) bool {
+		return e.ExitCode != 0 && e.FinishedAt.After(in.Exits.Last.Time)
+	})
 }
 
 // failures is what counts towards backoffLimit.

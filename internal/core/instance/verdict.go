@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"berth.dev/berth/internal/core/claims"
 )
@@ -57,7 +56,7 @@ func Judge(pod *corev1.Pod) Verdict {
 // JudgeRestart gives the verdict on the latest exit in a pod whose containers restart in place, and
 // the time of that exit.
 func JudgeRestart(pod *corev1.Pod) (Verdict, metav1.Time) {
-	all := slices.DeleteFunc(exitsOf(pod), func(e exit) bool { return e.neverRestarts(pod) })
+	all := exitsOf(pod)
 	if len(all) == 0 {
 		return Unfinished, metav1.Time{}
 	}
@@ -117,13 +116,6 @@ func exitsOf(pod *corev1.Pod) (exits []exit) {
 		}
 	}
 	return exits
-}
-
-// neverRestarts reports whether the container opts out of the pod's policy. Its failure counts when the pod ends.
-func (e exit) neverRestarts(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
-		return c.Name == e.container && ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyNever
-	})
 }
 
 // forced reports whether a container was lost in a reboot, or stopped because its sandbox had died.
