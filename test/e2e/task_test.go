@@ -76,20 +76,22 @@ var _ = Describe("A task on real kubelets", func() {
 	})
 
 	It("keeps the end of a failed instance's log", func() {
-		const script = `[ -e /data/ran ] || { touch /data/ran; echo first try; exit 2; }
-			seq 5000; echo out of luck; until [ -e /data/done ]; do sleep 1; done; exit 3`
+		const script = `echo >>/data/runs; seq 5000; echo out of luck in run $(wc -l </data/runs)
+			until rm /data/done 2>/dev/null; do sleep 1; done; exit 3`
 		t := k.Task("job").Volume("data", "10Mi").Once(script).With(func(s *kit.Spec) {
 			s.BackoffLimit, s.Template.Spec.RestartPolicy = ptr.To[int32](1), corev1.RestartPolicyOnFailure
 		}).Create()
 		// The kubelet reads the log when it sees the exit, whether or not the runtime has written all of it.
-		k.Soon(func(g Gomega) {
-			g.Expect(l.Kubectl(ctx, "--namespace", k.Namespace, "logs", "job-0")).To(HaveSuffix("out of luck"))
-		})
-		in("job-0", "(sleep 1; touch /data/done) >/dev/null 2>&1 &")
+		for _, lastLine := range []string{"in run 1", "in run 2"} {
+			k.Soon(func(g Gomega) {
+				g.Expect(l.Kubectl(ctx, "--namespace", k.Namespace, "logs", "job-0")).To(HaveSuffix(lastLine))
+			})
+			in("job-0", "(sleep 1; touch /data/done) >/dev/null 2>&1 &")
+		}
 		Expect(t.Await(berth.ReasonBackoffLimitExceeded)).To(ContainSubstring("exit with 3"))
 		k.Soon(func(g Gomega) { g.Expect(k.Pods()).To(BeEmpty()) })
 		log := kubectl("get", "statefultask/job", "-o", "jsonpath={.status.instances[0].log}")
-		Expect(log).To(HaveSuffix("5000\nout of luck"))
+		Expect(log).To(HaveSuffix("5000\nout of luck in run 2"))
 	})
 
 	It("starts a pod with a generic ephemeral volume", func() {
