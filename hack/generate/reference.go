@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"go/ast"
 	"go/parser"
@@ -46,14 +47,14 @@ func line(text string) string {
 	return strings.NewReplacer("|", `\|`, "<", "&lt;").Replace(strings.Join(strings.Fields(text), " "))
 }
 
-// borrowed are fields whose insides are Kubernetes' own, and documented there.
+// borrowed are fields whose insides are Kubernetes' own, and documented there. A key is a name or a path.
 var borrowed = map[string]string{
-	"template":     "PodTemplateSpec",
-	"beforeRetire": "Container",
-	"last":         "LabelSelector",
-	"nodeSelector": "LabelSelector",
-	"diskSelector": "LabelSelector",
-	"conditions":   "list of Condition",
+	"template":            "PodTemplateSpec",
+	"beforeRetire":        "Container",
+	"updateStrategy.last": "LabelSelector",
+	"nodeSelector":        "LabelSelector",
+	"diskSelector":        "LabelSelector",
+	"conditions":          "list of Condition",
 }
 
 func fields(page *bytes.Buffer, prefix string, parent apiextensionsv1.JSONSchemaProps) {
@@ -65,9 +66,9 @@ func fields(page *bytes.Buffer, prefix string, parent apiextensionsv1.JSONSchema
 		} else if s.Default != nil && s.Type != "object" {
 			fallback = "`" + strings.Trim(string(s.Default.Raw), `"`) + "`"
 		}
-		typeName, foreign := borrowed[name]
-		// A field of Berth's own may have the same name as one of those.
-		if foreign = foreign && s.Type != "string"; !foreign {
+		typeName := cmp.Or(borrowed[prefix+name], borrowed[name])
+		foreign := typeName != ""
+		if !foreign {
 			typeName = typeOf(s)
 		}
 		fmt.Fprintf(page, "| `%s` | %s | %s | %s |\n", prefix+name, typeName, fallback, line(s.Description))
