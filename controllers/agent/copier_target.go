@@ -11,8 +11,8 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/delay"
-	"berth.dev/berth/internal/core/footprint"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/node/disk"
 	"berth.dev/berth/internal/node/transfer"
 )
@@ -70,7 +70,7 @@ func (c *copier) fillOnce(e *end, reflinks bool) error {
 		return err
 	}
 	o := transfer.ReceiveOptions{
-		Limit: order.limit, Layout: footprint.LayoutOf(d.FS.Type), Gate: d.AwaitWrite, Progress: &e.progress,
+		Limit: order.limit, Layout: volumes.LayoutOf(d.FS.Type), Gate: d.AwaitWrite, Progress: &e.progress,
 	}
 	if !order.alone {
 		o.Spare = watchSpare(d)

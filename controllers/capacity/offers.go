@@ -12,7 +12,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/volumes"
 )
@@ -32,7 +31,7 @@ func offers(m cluster.Machine, pools map[string]cluster.Pool, namespace string) 
 		}
 		for _, class := range pool.Classes() {
 			// The scheduler has no part in an Immediate claim.
-			if !classes.Immediate(class) && classes.Check(class) == nil {
+			if !cluster.BindsAtOnce(class) && cluster.CheckClass(class) == nil {
 				o := offerOf(m, pool, class.Name, namespace)
 				wanted[o.Name] = o
 			}

@@ -11,7 +11,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/steering"
@@ -40,7 +39,7 @@ func (r *reconciler) observe(ctx context.Context, key client.ObjectKey, now time
 	if !ours {
 		return nil, err
 	}
-	w := &steering.World{Claim: c, Answer: diagnosis.Refused(refusal)}
+	w := &steering.World{Claim: c, Diagnosis: diagnosis.Refused(refusal)}
 	if node := claims.SelectedNode(c); node != "" {
 		if w.Chosen, err = r.view.Machine(ctx, node); err != nil {
 			return nil, err
@@ -63,7 +62,7 @@ func (r *reconciler) observeDemands(ctx context.Context, w *steering.World, pool
 	if err != nil {
 		return err
 	}
-	w.Immediate = classes.Immediate(class)
+	w.Immediate = cluster.BindsAtOnce(class)
 	pod, err := r.view.Consumer(ctx, c)
 	if pod != nil {
 		w.Demand, err = r.view.Demand(ctx, pod, pools)
@@ -96,7 +95,7 @@ func (r *reconciler) observeGrowth(ctx context.Context, c *corev1.PersistentVolu
 		return nil, err
 	}
 	if answer := diagnosis.OfGrowth(v); answer != nil {
-		return &steering.World{Claim: c, Answer: answer, BeyondDisk: diagnosis.BeyondDisk(v)}, nil
+		return &steering.World{Claim: c, Diagnosis: answer, BeyondDisk: diagnosis.BeyondDisk(v)}, nil
 	}
 	return nil, nil
 }

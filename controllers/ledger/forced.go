@@ -12,7 +12,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
 )
 
@@ -69,7 +69,7 @@ func (f *forcedPods) writtenUntil(w *lifecycle.World) map[berth.VolumeID]time.Ti
 	now, until := time.Now(), map[berth.VolumeID]time.Time{}
 	for i := range f.byNode[w.Name] {
 		p := &f.byNode[w.Name][i]
-		if w.Node != nil && eligible.Lost(w.Node) {
+		if w.Node != nil && cluster.NodeLost(w.Node) {
 			p.heard = time.Time{}
 		} else if p.heard.IsZero() {
 			p.heard = now

@@ -13,7 +13,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/operation"
@@ -108,7 +107,7 @@ func (r *reconciler) observeDemands(ctx context.Context, w *world) error {
 		}
 		pool, _ := cluster.PoolOf(w.Pools, c)
 		switch {
-		case claims.Alone(c) && (pod == nil || classes.Immediate(pool.ClassOf(c))):
+		case claims.Alone(c) && (pod == nil || cluster.BindsAtOnce(pool.ClassOf(c))):
 			pod = claims.PodFor(c, pod)
 		case pod == nil || served.Has(pod.UID):
 			continue

@@ -24,10 +24,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/notice"
-	"berth.dev/berth/internal/core/poolstatus"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -101,18 +100,18 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	} else if failure != nil {
 		return retry.Result(0, failure)
 	}
-	return retry.Result(0, cmp.Or(r.report(ctx, w.Pool.DiskPool, poolstatus.Of(w)), failure))
+	return retry.Result(0, cmp.Or(r.report(ctx, w.Pool.DiskPool, diagnosis.PoolStatus(w)), failure))
 }
 
 // observe returns nil for a pool that does not exist. The pool is the caller's own copy.
-func (r *reconciler) observe(ctx context.Context, name string) (*poolstatus.World, error) {
+func (r *reconciler) observe(ctx context.Context, name string) (*diagnosis.PoolWorld, error) {
 	pools, err := r.view.Pools(ctx)
 	pool, exists := pools[name]
 	if err != nil || !exists {
 		return nil, err
 	}
 	pool.DiskPool = pool.DeepCopy()
-	w := &poolstatus.World{Pool: pool}
+	w := &diagnosis.PoolWorld{Pool: pool}
 	if w.Fleet, err = r.view.Fleet(ctx); err != nil {
 		return nil, err
 	}
@@ -142,11 +141,11 @@ func (r *reconciler) keepFinalizer(ctx context.Context, p *berth.DiskPool, fleet
 		}
 		return false, nil
 	}
-	if len(poolstatus.Volumes(p.Name, fleet)) > 0 {
+	if len(diagnosis.PoolVolumes(p.Name, fleet)) > 0 {
 		return false, nil
 	}
 	// The cache may not have the latest reservation yet. When it does, the pool is reconciled again.
-	if fleet, err := r.live.Fleet(ctx); err != nil || len(poolstatus.Volumes(p.Name, fleet)) > 0 {
+	if fleet, err := r.live.Fleet(ctx); err != nil || len(diagnosis.PoolVolumes(p.Name, fleet)) > 0 {
 		return true, err
 	}
 	controllerutil.RemoveFinalizer(p, berth.FinalizerVolumes)
@@ -166,7 +165,7 @@ func (r *reconciler) keepClass(ctx context.Context, pool cluster.Pool) error {
 		same := ptr.Equal(have.ReclaimPolicy, want.ReclaimPolicy) &&
 			ptr.Equal(have.VolumeBindingMode, want.VolumeBindingMode) &&
 			ptr.Equal(have.AllowVolumeExpansion, want.AllowVolumeExpansion)
-		if same || !cluster.Ours(have) || classes.Handmade(have) {
+		if same || !cluster.Ours(have) || cluster.Handmade(have) {
 			return nil
 		}
 		// These fields cannot be changed in place. The annotations may mark it as the default class.

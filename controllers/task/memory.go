@@ -12,8 +12,8 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/instance"
 )
 
@@ -32,7 +32,7 @@ type taskMemory struct {
 	refused    *diagnosis.Cause
 	starts     map[int32]instance.Starts
 	// admitted is what admission made of its pods' demands, and is asked again after admittedUntil.
-	admitted      *eligible.Filter
+	admitted      *cluster.NodeFilter
 	admittedUntil time.Time
 }
 

@@ -17,7 +17,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -96,7 +95,7 @@ func (r *reconciler) readRevisions(ctx context.Context, o *observation, present 
 func (r *reconciler) tryPod(ctx context.Context, o *observation, rev *instance.Revision) (*diagnosis.Cause, error) {
 	pod, err := write.TryPod(ctx, r.client, rev.TrialPod(o.Task))
 	if pod != nil {
-		o.Admitted = eligible.For(&pod.Spec)
+		o.Admitted = cluster.FilterFor(&pod.Spec)
 	}
 	o.Has |= instance.ReadAdmitted
 	r.memory.change(o.key, func(t *taskMemory) {

@@ -11,7 +11,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/kube/view"
 )
 
@@ -117,7 +116,7 @@ func collectNode(m cluster.Machine, gauge func(*prometheus.Desc, int64, ...strin
 	node := m.Node.Name
 	if m.AgentDown {
 		gauge(agentUp, 0, node)
-	} else if !eligible.Lost(m.Object) && !m.NoAgent {
+	} else if !cluster.NodeLost(m.Object) && !m.NoAgent {
 		gauge(agentUp, 1, node)
 	}
 	for i, d := range m.Ledger.Status.Disks {

@@ -17,7 +17,6 @@ import (
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/volumes"
 )
@@ -118,7 +117,7 @@ func auditAgent(m cluster.Machine) string {
 		return "is not running, so its report may be old"
 	case !l.Scanned() || l.Status.ObservedGeneration != l.Generation:
 		return "has not reported on the present ledger"
-	case eligible.Lost(m.Object) && len(l.Spec.Reservations) > 0:
+	case cluster.NodeLost(m.Object) && len(l.Spec.Reservations) > 0:
 		return "is on a node that is not ready, so its report may be old"
 	default:
 		return ""

@@ -139,7 +139,7 @@ func (s *explainer) refine(ctx context.Context, t *berth.StatefulTask, e *explan
 }
 
 // outOfSight answers for a claim that a task needs, if its agent is down or its disk has moved.
-func (s *explainer) outOfSight(t *berth.StatefulTask, c *corev1.PersistentVolumeClaim) *diagnosis.Answer {
+func (s *explainer) outOfSight(t *berth.StatefulTask, c *corev1.PersistentVolumeClaim) *diagnosis.Diagnosis {
 	needed := func(in berth.InstanceStatus) bool { return in.Index == claims.Ref(c).Index && !in.State.Finished() }
 	if claims.Superseded(c) || !slices.ContainsFunc(t.Status.Instances, needed) {
 		return nil

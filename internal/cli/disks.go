@@ -15,7 +15,6 @@ import (
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/eligible"
 )
 
 type diskRow struct {
@@ -97,7 +96,7 @@ func diskState(m cluster.Machine, disk int, copied bool) string {
 		applies bool
 		word    string
 	}{
-		{eligible.Lost(m.Object), "NodeLost"},
+		{cluster.NodeLost(m.Object), "NodeLost"},
 		{m.AgentDown, "AgentDown"},
 		{copied, "Copied"},
 		{m.Overallocated(disk) > 0, "Overallocated"},

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/kube/write"
 )
@@ -20,7 +20,7 @@ func (s *session) predict(ctx context.Context, t *berth.StatefulTask) (instance.
 	trial.OwnerReferences = nil
 	// Someone who may not create pods gets an answer from the template alone.
 	if pod, _ := write.TryPod(ctx, s, trial); pod != nil {
-		w.Admitted = eligible.For(&pod.Spec)
+		w.Admitted = cluster.FilterFor(&pod.Spec)
 	}
 	return instance.Predict(w, time.Now()), nil
 }

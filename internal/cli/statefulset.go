@@ -50,7 +50,7 @@ func (s *explainer) explainSet(ctx context.Context, set *appsv1.StatefulSet) ([]
 	all := make([]explanation, len(requests))
 	for i, request := range requests {
 		all[i].Subject = "claim/" + claimPrefix(set, request.Name) + "N"
-		all[i].forecast("replica", f.Fitting, f.Last.Ordinal, f.Answer)
+		all[i].forecast("replica", f.Fitting, f.Last.Ordinal, f.Diagnosis)
 		if f.Last.Volumes != nil {
 			all[i].Disks = s.judge(f.Nodes, f.Last.Volumes[i:i+1])
 		}

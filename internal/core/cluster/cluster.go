@@ -6,7 +6,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/placement"
 )
@@ -48,7 +47,7 @@ type Volume struct {
 func (m Machine) InReach(id berth.VolumeID) bool {
 	disk := m.Disk(m.DiskID(id))
 	missing := disk != nil && disk.State == berth.DiskMissing
-	return !eligible.Lost(m.Object) && !missing && m.Report(id).State != berth.VolumeLost
+	return !NodeLost(m.Object) && !missing && m.Report(id).State != berth.VolumeLost
 }
 
 // DiskID names the disk that a volume is reserved or reported on.

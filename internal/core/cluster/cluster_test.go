@@ -9,7 +9,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/test/sample"
 )
 
@@ -26,7 +25,7 @@ func TestFit(t *testing.T) {
 		"small":    "the most free on one such disk is 10Mi",
 	} {
 		d := sample.Demand(sample.Claim("data", 50))
-		nodes, refusal := cluster.Fit(cluster.Candidates(fleet, eligible.For(&d.Pod.Spec), pinned), d.Volumes)
+		nodes, refusal := cluster.Fit(cluster.Candidates(fleet, cluster.FilterFor(&d.Pod.Spec), pinned), d.Volumes)
 		got := "fits on"
 		for _, n := range nodes {
 			got += " " + n.Name + "."

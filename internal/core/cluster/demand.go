@@ -9,7 +9,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/placement"
 )
@@ -42,7 +41,9 @@ func (d *Demand) Refuse(reason, format string, args ...any) {
 }
 
 // Filter holds what the pod and the classes of its new volumes ask of a node.
-func (d *Demand) Filter() *eligible.Filter { return eligible.For(&d.Pod.Spec).Within(d.Classes...) }
+func (d *Demand) Filter() *NodeFilter {
+	return FilterFor(&d.Pod.Spec).Within(d.Classes...)
+}
 
 // Chosen reports whether the scheduler has written this node on every claim that needs a volume.
 func (d *Demand) Chosen(node string) bool {

@@ -1,13 +1,12 @@
 package cluster
 
 import (
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/placement"
 )
 
 // Candidates returns the disks of the nodes that a pod selects, or of the one node that already
 // has its data. Those of a node that takes no pod now are closed, so that a refusal can say so.
-func Candidates(fleet []Machine, filter *eligible.Filter, pinned string) []*placement.Node {
+func Candidates(fleet []Machine, filter *NodeFilter, pinned string) []*placement.Node {
 	nodes := make([]*placement.Node, 0, len(fleet))
 	for _, m := range fleet {
 		if (pinned != "" && m.Node.Name != pinned) || !filter.Selects(m.Object) {

@@ -11,7 +11,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -61,11 +60,11 @@ func (p Pool) ClassOf(c *corev1.PersistentVolumeClaim) *storagev1.StorageClass {
 func (p Pool) Request(c *corev1.PersistentVolumeClaim, name string) (placement.Volume, error) {
 	class := p.ClassOf(c)
 	request := placement.Volume{Name: name}
-	whole, err := classes.WithDefaults(c, class)
+	whole, err := WithClassDefaults(c, class)
 	if err == nil {
 		request, err = claims.Request(whole, name, p.DiskPool)
 	}
-	if err != nil && classes.Handmade(class) {
+	if err != nil && Handmade(class) {
 		err = fmt.Errorf("with the parameters of StorageClass %q, %w", class.Name, err)
 	}
 	return request, err
@@ -73,18 +72,18 @@ func (p Pool) Request(c *corev1.PersistentVolumeClaim, name string) (placement.V
 
 // ReclaimPolicy is that of a claim's new volume. The pool's own class only follows the pool, and may lag.
 func (p Pool) ReclaimPolicy(c *corev1.PersistentVolumeClaim) corev1.PersistentVolumeReclaimPolicy {
-	if class := p.ClassOf(c); classes.Handmade(class) {
+	if class := p.ClassOf(c); Handmade(class) {
 		return ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
 	}
 	return p.Spec.ReclaimPolicy
 }
 
 // HasRetainingClass reports whether an administrator's class gives some of the pool's volumes Retain.
-func (p Pool) HasRetainingClass() bool { return slices.ContainsFunc(p.Classes(), classes.Retains) }
+func (p Pool) HasRetainingClass() bool { return slices.ContainsFunc(p.Classes(), Retains) }
 
 // NameTaken reports whether the class of the pool's name belongs to another provisioner or another pool.
 func (p Pool) NameTaken() bool {
-	return p.Class != nil && (!Ours(p.Class) || (classes.Handmade(p.Class) && classes.Pool(p.Class) != p.Name))
+	return p.Class != nil && (!Ours(p.Class) || (Handmade(p.Class) && PoolOfClass(p.Class) != p.Name))
 }
 
 // Closed says why the pool admits nothing; empty if it does.

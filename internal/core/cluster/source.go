@@ -6,7 +6,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -56,7 +55,7 @@ func (m Machine) Place(r *berth.Reservation) berth.VolumePlace {
 // OutOfSight says why one of the node's volumes cannot be had, in words that follow its name, or returns "".
 func (m Machine) OutOfSight(r *berth.Reservation) string {
 	switch disk := m.Disk(r.Disk); {
-	case eligible.Lost(m.Object):
+	case NodeLost(m.Object):
 		return fmt.Sprintf("is on node %s, which is not ready or is gone", m.Node.Name)
 	case disk != nil && (disk.State == berth.DiskMissing || disk.State == berth.DiskHung):
 		return fmt.Sprintf("is on a disk (%s, %s) that %s", m.Node.Name, r.Path, disk.Message)

@@ -3,7 +3,7 @@ package copies
 import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/footprint"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 // outgrown reports whether an attempt has failed, and its source is by now known to need more than the target has.
@@ -15,5 +15,5 @@ func (p *planner) outgrown(r, source *berth.Reservation, from cluster.Machine) b
 		return false
 	}
 	failed := r.Fill.Failure != "" || p.failure(r, from) != ""
-	return failed && footprint.On(from.Footprint(source), disk.Labels[berth.LabelFilesystem]) > r.Bytes
+	return failed && volumes.FootprintOn(from.Footprint(source), disk.Labels[berth.LabelFilesystem]) > r.Bytes
 }

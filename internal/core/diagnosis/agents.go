@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/cluster"
 )
 
 // DownAfter is how long the manager or an agent may be away, as in an upgrade, before it counts as down.
@@ -46,7 +46,7 @@ func AgentOutages(before Outages, nodes []*corev1.Node, pods []*corev1.Pod, now 
 	for _, node := range nodes {
 		own := agents[node.Name]
 		// Where the manager runs outside the cluster, as in development, so may the agents.
-		if eligible.Lost(node) || slices.ContainsFunc(own, podReady) || (len(own) == 0 && !inCluster) {
+		if cluster.NodeLost(node) || slices.ContainsFunc(own, podReady) || (len(own) == 0 && !inCluster) {
 			continue
 		}
 		since, known := before[node.Name]

@@ -7,12 +7,11 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/inventory"
 )
 
 // OfClaim says what is wrong with a claim that has a reservation.
-func OfClaim(v cluster.Volume, seen Sightings) *Answer {
+func OfClaim(v cluster.Volume, seen Sightings) *Diagnosis {
 	r := v.Reservation
 	if v.Claim.DeletionTimestamp != nil {
 		const message = "it was deleted, and goes when its pod stops; its volume %s is on %s (%s)"
@@ -44,16 +43,16 @@ func OfClaim(v cluster.Volume, seen Sightings) *Answer {
 }
 
 // Unreachable says why nothing sure is known of a reserved volume on its own node.
-func Unreachable(v cluster.Volume, seen Sightings) *Answer {
+func Unreachable(v cluster.Volume, seen Sightings) *Diagnosis {
 	switch moved := seen.Moved(v.Ledger, v.Reservation); {
 	case v.AgentDown:
 		// First, since the other disk could be a copy of one that is still here.
 		return Advise(AgentsDown(v.NodeName))
-	case moved != "" && eligible.Lost(v.Object):
+	case moved != "" && cluster.NodeLost(v.Object):
 		return Advise(Because(berth.ReasonNodeLost, "the volume of claim %s %s", v.Claim.Name, moved))
 	case moved != "":
 		return Advise(Because(berth.ReasonDiskMissing, "the volume of claim %s %s", v.Claim.Name, moved))
-	case eligible.Lost(v.Object):
+	case cluster.NodeLost(v.Object):
 		return Because(berth.ReasonNodeLost, "node %s, which has its data, is not ready or is gone", v.NodeName).
 			then("Bring the node back, or put its disk in another node of the pool and run this again.")
 	default:
@@ -62,7 +61,7 @@ func Unreachable(v cluster.Volume, seen Sightings) *Answer {
 }
 
 // OfGrowth says why a reserved volume does not get the size that its claim asks for.
-func OfGrowth(v cluster.Volume) *Answer {
+func OfGrowth(v cluster.Volume) *Diagnosis {
 	switch _, err := v.Grow(v.Reservation, claims.Bytes(v.Claim)); {
 	case err == nil:
 		return nil

@@ -9,7 +9,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 )
 
 // Loss is why an instance cannot reach its data.
@@ -55,7 +54,7 @@ func LossOf(all []cluster.Volume) *Loss {
 }
 
 func lossOnNode(v cluster.Volume) *Loss {
-	if eligible.Lost(v.Object) {
+	if cluster.NodeLost(v.Object) {
 		cause := Because(berth.ReasonNodeLost, "node %s, which has its data, is not ready or is gone", v.NodeName)
 		return &Loss{Cause: *cause, Advice: waitOrReplace, OutOfSight: true}
 	}

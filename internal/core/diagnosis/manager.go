@@ -30,7 +30,7 @@ func ManagerOutage(lease *coordinationv1.Lease, fleet []cluster.Machine, now tim
 }
 
 // ManagerDown is the answer to every question while the manager is down, given its ManagerOutage.
-func ManagerDown(outage string) *Answer {
+func ManagerDown(outage string) *Diagnosis {
 	const message = "the manager %s, so every status may be old, and nothing is placed, restarted or released. " +
 		"Running pods keep their data"
 	return Because(berth.ReasonManagerDown, message, outage).

@@ -9,12 +9,11 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 )
 
 // Unscheduled says why the scheduler has found no node for a pod. Home is the node with the pod's
 // data, or nil. Neighbours are the pods of its namespace.
-func Unscheduled(d *cluster.Demand, home *corev1.Node, neighbours []*corev1.Pod) *Answer {
+func Unscheduled(d *cluster.Demand, home *corev1.Node, neighbours []*corev1.Pod) *Diagnosis {
 	scheduled := podCondition(d.Pod, corev1.PodScheduled)
 	if scheduled.Status != corev1.ConditionFalse {
 		return nil
@@ -36,7 +35,7 @@ func Unscheduled(d *cluster.Demand, home *corev1.Node, neighbours []*corev1.Pod)
 	return Advise(cause)
 }
 
-func claimTaken(d *cluster.Demand, neighbours []*corev1.Pod) *Answer {
+func claimTaken(d *cluster.Demand, neighbours []*corev1.Pod) *Diagnosis {
 	for _, c := range d.Claims {
 		if answer := Taken(c, d.Pod, neighbours); answer != nil {
 			return answer
@@ -46,7 +45,7 @@ func claimTaken(d *cluster.Demand, neighbours []*corev1.Pod) *Answer {
 }
 
 // Taken says that another pod has a claim that only one may have, or returns nil.
-func Taken(c *corev1.PersistentVolumeClaim, pod *corev1.Pod, neighbours []*corev1.Pod) *Answer {
+func Taken(c *corev1.PersistentVolumeClaim, pod *corev1.Pod, neighbours []*corev1.Pod) *Diagnosis {
 	if !slices.Contains(c.Spec.AccessModes, corev1.ReadWriteOncePod) {
 		return nil
 	}
@@ -71,19 +70,19 @@ func Uses(pod *corev1.Pod, claim string) bool {
 }
 
 // HomeBarred says why the node with a pod's data does not take the pod, or returns nil.
-func HomeBarred(pod *corev1.Pod, home *corev1.Node) *Answer {
+func HomeBarred(pod *corev1.Pod, home *corev1.Node) *Diagnosis {
 	if home == nil {
 		return nil
 	}
 	const message = "node %s, which has its data, %s"
-	filter := eligible.For(&pod.Spec)
+	filter := cluster.FilterFor(&pod.Spec)
 	switch why := filter.Barred(home); {
 	case !filter.Selects(home):
 		return Because(berth.ReasonUnschedulable, message, home.Name, "does not match its node selector or affinity").
 			then("Change the pod's selector or the node's labels.")
 	case why == "":
 		return nil
-	case eligible.Lost(home):
+	case cluster.NodeLost(home):
 		return Because(berth.ReasonNodeLost, message, home.Name, why).then("Bring the node back.")
 	case home.Spec.Unschedulable:
 		return Because(berth.ReasonUnschedulable, message, home.Name, why).
@@ -95,7 +94,7 @@ func HomeBarred(pod *corev1.Pod, home *corev1.Node) *Answer {
 }
 
 // Bypassed says that a pod names its own node, so that the scheduler never chooses one for its claims.
-func Bypassed(d *cluster.Demand) *Answer {
+func Bypassed(d *cluster.Demand) *Diagnosis {
 	node := d.Pod.Spec.NodeName
 	if node == "" || d.Partial || d.Chosen(node) {
 		return nil

@@ -11,7 +11,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -31,8 +30,8 @@ func (r Replica) needsRoom() bool {
 type Forecast struct {
 	// Fitting counts those that would get new volumes.
 	Fitting int
-	// Answer, if set, is why Last would be the first to wait.
-	Answer *Answer
+	// Diagnosis, if set, is why Last would be the first to wait.
+	Diagnosis *Diagnosis
 	// Last is the last replica that was tried, and Nodes what it had to choose from.
 	Last  Replica
 	Nodes []*placement.Node
@@ -41,7 +40,7 @@ type Forecast struct {
 // ForecastReplicas gives each replica its volumes in turn, on a copy of the fleet. Those that have a
 // node must come first.
 func ForecastReplicas(fleet []cluster.Machine, template *corev1.PodTemplateSpec, replicas iter.Seq[Replica]) Forecast {
-	nodes := cluster.Candidates(fleet, eligible.For(&template.Spec), "")
+	nodes := cluster.Candidates(fleet, cluster.FilterFor(&template.Spec), "")
 	for i := range nodes {
 		nodes[i] = nodes[i].Clone()
 	}
@@ -57,7 +56,7 @@ func ForecastReplicas(fleet []cluster.Machine, template *corev1.PodTemplateSpec,
 			f.Nodes = slices.DeleteFunc(slices.Clone(nodes), func(n *placement.Node) bool { return n.Name != r.Node })
 		}
 		if !bookReplica(r, f.Nodes, apart) {
-			f.Answer = whyNoNode(r, f.Nodes)
+			f.Diagnosis = whyNoNode(r, f.Nodes)
 			break
 		}
 		f.Fitting++
@@ -83,7 +82,7 @@ func bookReplica(r Replica, nodes []*placement.Node, apart *antiAffinity) bool {
 	return false
 }
 
-func whyNoNode(r Replica, nodes []*placement.Node) *Answer {
+func whyNoNode(r Replica, nodes []*placement.Node) *Diagnosis {
 	if _, refusal := cluster.Fit(nodes, r.Volumes); refusal != nil {
 		return Refused(refusal)
 	}

@@ -6,7 +6,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/inventory"
 )
 
@@ -22,7 +21,7 @@ func (s Sighting) String() string { return s.path + " on " + s.node }
 type Sightings map[string][]Sighting
 
 // reporting says whether a node's ledger describes the present.
-func reporting(m cluster.Machine) bool { return !eligible.Lost(m.Object) && !m.AgentDown }
+func reporting(m cluster.Machine) bool { return !cluster.NodeLost(m.Object) && !m.AgentDown }
 
 // Sight collects the reports of the agents that are running.
 func Sight(fleet []cluster.Machine) Sightings {

@@ -13,7 +13,6 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/eligible"
 )
 
 const maxBackoff = 5 * time.Minute
@@ -135,7 +134,7 @@ func (d *decider) assess(in *instance) {
 }
 
 func (d *decider) noteReadiness(in *instance) {
-	if since, ready := readySince(in.pod); ready && !eligible.Lost(d.Nodes[in.pod.Spec.NodeName]) {
+	if since, ready := readySince(in.pod); ready && !cluster.NodeLost(d.Nodes[in.pod.Spec.NodeName]) {
 		minReady := time.Duration(d.spec.MinReadySeconds) * time.Second
 		lasted := minReady == 0 || d.Alarm.Elapsed(since, minReady)
 		in.ready = true
@@ -184,7 +183,7 @@ func (d *decider) drive(in *instance) {
 }
 
 func (w *World) onLostNode(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName != "" && eligible.Lost(w.Nodes[pod.Spec.NodeName])
+	return pod.Spec.NodeName != "" && cluster.NodeLost(w.Nodes[pod.Spec.NodeName])
 }
 
 // stopEarlierPods stops the pods of earlier incarnations, and returns one that must be waited for.

@@ -8,7 +8,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -39,11 +38,11 @@ func (d *decider) machine(name string) cluster.Machine {
 func ByName(m cluster.Machine, name string) int { return strings.Compare(m.Node.Name, name) }
 
 // filterFor gives a revision's demands on a node.
-func (d *decider) filterFor(rev *Revision) *eligible.Filter {
+func (d *decider) filterFor(rev *Revision) *cluster.NodeFilter {
 	if d.room.filters[rev] != nil {
 		return d.room.filters[rev]
 	}
-	filter := eligible.For(&rev.Template.Spec)
+	filter := cluster.FilterFor(&rev.Template.Spec)
 	if rev.Name == d.Current {
 		d.need(ReadAdmitted)
 		filter = cmp.Or(d.Admitted, filter)

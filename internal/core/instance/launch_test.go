@@ -12,8 +12,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/eligible"
 )
 
 // rivals is the room that another task is taking for so many volumes of 10Mi.
@@ -89,7 +89,7 @@ func TestALaunch(t *testing.T) {
 		}},
 		{name: "goes by what admission adds", reason: placing, does: first, given: func(s *scene) {
 			s.Nodes["n1"].Spec.Taints = []corev1.Taint{{Key: "sandbox", Effect: corev1.TaintEffectNoSchedule}}
-			s.Admitted = eligible.For(&corev1.PodSpec{Tolerations: []corev1.Toleration{{Key: "sandbox"}}})
+			s.Admitted = cluster.FilterFor(&corev1.PodSpec{Tolerations: []corev1.Toleration{{Key: "sandbox"}}})
 		}},
 		{name: "counts an ephemeral volume", reason: placing, does: first, given: func(s *scene) {
 			s.node("n2", 20)

@@ -8,7 +8,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/eligible"
 )
 
 const (
@@ -65,7 +64,7 @@ func (d *decider) placing(in *instance) {
 
 // stale reports whether a new pod would have better chances than the one that waits.
 func (d *decider) stale(in *instance, f *fit, turnedDown bool) bool {
-	filter, allowed := eligible.For(&in.pod.Spec), 0
+	filter, allowed := cluster.FilterFor(&in.pod.Spec), 0
 	for _, node := range f.nodes {
 		if filter.Selects(d.machine(node.Name).Object) {
 			allowed++

@@ -15,7 +15,6 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/delay"
 	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/eligible"
 )
 
 // World is all that a decision for one task rests on.
@@ -60,7 +59,7 @@ type World struct {
 	Rivals []Want
 	// Admitted holds the current revision's demands on a node once admission has added to them.
 	// It is nil if the API server would not say.
-	Admitted *eligible.Filter
+	Admitted *cluster.NodeFilter
 }
 
 // Readings is a set of observations that are made only when a decision asks for them.

@@ -9,7 +9,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/placement"
@@ -56,7 +55,7 @@ func (d *decider) request(spec berth.TaskVolume) (placement.Volume, *diagnosis.C
 			"there is no DiskPool %q; see kubectl get diskpools", spec.Pool)
 	case pool.Closed() != "":
 		return none, diagnosis.Because(berth.ReasonPoolNotReady, "its pool %s", pool.Closed())
-	case classes.Handmade(pool.Class) && classes.Immediate(pool.Class):
+	case cluster.Handmade(pool.Class) && cluster.BindsAtOnce(pool.Class):
 		return none, diagnosis.Because(berth.ReasonPoolNotReady,
 			"StorageClass %q binds at once, and a task needs WaitForFirstConsumer", spec.Pool)
 	case pool.Discovering() && !d.Alarm.Due(pool.CreationTimestamp.Add(firstScan)):

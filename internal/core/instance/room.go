@@ -6,7 +6,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -21,7 +20,7 @@ type Want struct {
 	Yields bool
 
 	volumes []placement.Volume
-	filter  *eligible.Filter
+	filter  *cluster.NodeFilter
 	// node is where the instance's other volumes are, if it has any.
 	node string
 	// full holds, per spread key, the domains that have their most.
@@ -64,7 +63,7 @@ type room struct {
 
 	// These are worked out once for all instances.
 	blank    map[*Revision]*fit
-	filters  map[*Revision]*eligible.Filter
+	filters  map[*Revision]*cluster.NodeFilter
 	requests map[string]placement.Volume
 	orphans  map[int32][]orphan
 }
@@ -72,7 +71,7 @@ type room struct {
 func newRoom() room {
 	return room{
 		booked: map[string]*placement.Node{}, blank: map[*Revision]*fit{},
-		filters: map[*Revision]*eligible.Filter{}, requests: map[string]placement.Volume{},
+		filters: map[*Revision]*cluster.NodeFilter{}, requests: map[string]placement.Volume{},
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/cluster"
 )
 
 // The least times for which Berth keeps what it replaces, whatever the pool's eraseAfter.
@@ -63,7 +63,7 @@ func (p *planner) shrink(r *berth.Reservation) {
 		return
 	}
 	// A pod that was deleted by force runs until its kubelet has heard of that, and its grace period is over.
-	if eligible.Lost(p.Node) || !p.alarm.Due(p.WrittenUntil[r.ID]) {
+	if cluster.NodeLost(p.Node) || !p.alarm.Due(p.WrittenUntil[r.ID]) {
 		return
 	}
 	p.apply(r, Shrink, Agent)

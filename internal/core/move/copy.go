@@ -8,7 +8,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/uninstall"
 	"berth.dev/berth/internal/core/volumes"
@@ -121,7 +121,7 @@ func (s *stepper) failureOf(p *pair) string {
 		return fmt.Sprintf("the PersistentVolume of claim %s was deleted", p.ref)
 	case p.source.Revoked || p.target.Revoked:
 		return fmt.Sprintf("the space that claim %s borrows is needed", p.ref)
-	case to.Object == nil || (closed && eligible.Lost(to.Object)):
+	case to.Object == nil || (closed && cluster.NodeLost(to.Object)):
 		return fmt.Sprintf("node %s is not ready or is gone", p.To.Node)
 	case from.Object == nil:
 		return fmt.Sprintf("node %s is gone", p.From.Node)

@@ -16,7 +16,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/workloads"
 )
 
@@ -236,7 +235,7 @@ func (n *neighbourhood) lacksCompany(pod *corev1.Pod) string {
 }
 
 func (n *neighbourhood) skews(pod *corev1.Pod) string {
-	filter := eligible.For(&pod.Spec)
+	filter := cluster.FilterFor(&pod.Spec)
 	for _, rule := range pod.Spec.TopologySpreadConstraints {
 		if rule.WhenUnsatisfiable != corev1.DoNotSchedule {
 			continue
@@ -267,7 +266,7 @@ func (n *neighbourhood) skews(pod *corev1.Pod) string {
 }
 
 // spreadsOver reports whether a node's domain counts in a rule.
-func spreadsOver(rule corev1.TopologySpreadConstraint, filter *eligible.Filter, node *corev1.Node) bool {
+func spreadsOver(rule corev1.TopologySpreadConstraint, filter *cluster.NodeFilter, node *corev1.Node) bool {
 	const honor, ignore = corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore
 	selected := ptr.Deref(rule.NodeAffinityPolicy, honor) == ignore || filter.Selects(node)
 	tolerated := ptr.Deref(rule.NodeTaintsPolicy, ignore) == ignore || filter.Barred(node) == ""

@@ -14,7 +14,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/core/workloads"
 )
@@ -143,7 +142,7 @@ func unknownPod(v volume) *corev1.Pod {
 func stopping(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }
 
 func barred(pod *corev1.Pod, node *corev1.Node) string {
-	filter := eligible.For(&pod.Spec)
+	filter := cluster.FilterFor(&pod.Spec)
 	if !filter.Selects(node) {
 		return "its node selector or affinity rules that node out"
 	}

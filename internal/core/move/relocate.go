@@ -8,7 +8,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/volumes"
@@ -25,7 +24,7 @@ type Stray struct {
 func (c *Cluster) sightings() map[string][]berth.VolumePlace {
 	seen := map[string][]berth.VolumePlace{}
 	for _, m := range c.Fleet {
-		if eligible.Lost(m.Object) {
+		if cluster.NodeLost(m.Object) {
 			continue
 		}
 		for _, d := range m.Ledger.Status.Disks {

@@ -13,10 +13,8 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/copies"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/placement"
 	"berth.dev/berth/internal/core/snapshots"
@@ -302,7 +300,7 @@ func (c *Cluster) request(v volume, grow bool) (placement.Volume, error) {
 // allowed says that a volume's class keeps it from going to another node.
 func (c *Cluster) allowed(v volume, to cluster.Machine) error {
 	class := c.Pools[v.Pool].ClassOf(v.claim)
-	if to.Object == nil || to.Node.Name == v.on.Node.Name || classes.Allows(class, to.Object.Labels) {
+	if to.Object == nil || to.Node.Name == v.on.Node.Name || cluster.ClassAllows(class, to.Object.Labels) {
 		return nil
 	}
 	return fmt.Errorf("the allowedTopologies of StorageClass %q keep claim %s off %s", class.Name, v.Claim, to.Node.Name)
@@ -334,7 +332,7 @@ func movable(v volume) error {
 // serves says why a node cannot be an end of a move.
 func serves(m cluster.Machine) error {
 	switch name := m.Node.Name; {
-	case eligible.Lost(m.Object):
+	case cluster.NodeLost(m.Object):
 		return fmt.Errorf("node %s is not ready or is gone", name)
 	case m.AgentDown:
 		return fmt.Errorf("the agent on %s is not running", name)

@@ -12,7 +12,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/cluster"
 )
 
 // writers are the pods that have, or may be getting, the volumes mounted.
@@ -137,7 +137,7 @@ func (s *stepper) stopping() {
 	settled := s.recordPods(present)
 	s.say(berth.ReasonInProgress, "waiting for the pods to stop")
 	// The control plane marks the pods of a lost node as ended, whether or not they have.
-	if len(running) == 0 && settled && !eligible.Lost(s.machine(s.pairs[0].From.Node).Object) {
+	if len(running) == 0 && settled && !cluster.NodeLost(s.machine(s.pairs[0].From.Node).Object) {
 		s.changeSources(func(_ *pair, m *berth.Move) { m.Phase = berth.MoveLastPass })
 		s.say(berth.ReasonInProgress, "copying what is left")
 	}

@@ -10,7 +10,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/pools"
 	"berth.dev/berth/internal/core/volumes"
@@ -73,7 +73,7 @@ func (s *stepper) awaitOpen() {
 				p.To.Node, p.ref, report.Message)
 		case report.State == berth.VolumeFailed:
 			s.goBack(fmt.Sprintf("%s could not be opened: %s", p.To, report.Message))
-		case eligible.Lost(s.machine(p.To.Node).Object), s.step.Alarm.Elapsed(p.target.Move.Since.Time, s.Answer):
+		case cluster.NodeLost(s.machine(p.To.Node).Object), s.step.Alarm.Elapsed(p.target.Move.Since.Time, s.Answer):
 			s.goBack(fmt.Sprintf("the agent on %s did not open the target", p.To.Node))
 		}
 		return
@@ -196,7 +196,7 @@ func (s *stepper) deleteStrandedPods() {
 			return p.From.Node == p.To.Node && !keeps && !pod.CreationTimestamp.After(p.pv.CreationTimestamp.Time)
 		}
 		// No kubelet is left to end a pod whose disk has been taken out of its lost node.
-		force := s.pairs[0].Relocation && eligible.Lost(s.machine(pod.Spec.NodeName).Object)
+		force := s.pairs[0].Relocation && cluster.NodeLost(s.machine(pod.Spec.NodeName).Object)
 		if s.any(stranded) && (force || !stopping(pod)) {
 			s.do(DeletePod{pod, force})
 		}

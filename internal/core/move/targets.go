@@ -9,7 +9,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/operation"
 )
 
@@ -21,7 +20,7 @@ func (c *Cluster) targets(ask *berth.MoveOperation, v volume) ([]cluster.Machine
 		m, err := c.ledgerOf(cmp.Or(ask.ToNode, berth.NodeName(home)))
 		return []cluster.Machine{m}, err
 	}
-	filter := eligible.For(&c.successors([]volume{v})[0].Spec)
+	filter := cluster.FilterFor(&c.successors([]volume{v})[0].Spec)
 	var open, busy, unselected []cluster.Machine
 	for _, m := range c.Fleet {
 		switch {

@@ -14,7 +14,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/placement"
 	"berth.dev/berth/internal/core/pools"
 )
@@ -111,6 +110,6 @@ func (w *World) onTrial(node *corev1.Node, need *Need, now time.Time) bool {
 	used := slices.ContainsFunc(w.Fleet, func(m cluster.Machine) bool {
 		return m.Node.Name == node.Name && len(m.Ledger.Spec.Reservations) > 0
 	})
-	suits := eligible.For(&need.Pod.Spec).Within(need.Classes...).Selects(node)
+	suits := cluster.FilterFor(&need.Pod.Spec).Within(need.Classes...).Selects(node)
 	return now.Sub(node.CreationTimestamp.Time) < trial && suits && !used
 }

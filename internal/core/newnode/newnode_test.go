@@ -12,7 +12,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/newnode"
 	"berth.dev/berth/test/sample"
 )
@@ -120,11 +119,11 @@ func TestThePlaceholder(t *testing.T) {
 	g.Expect(pod.Spec.Containers).To(ConsistOf(HaveField("Resources.Requests", cpu)))
 	g.Expect(d.Pod.Spec.Affinity).To(BeNil(), "the pod itself was changed")
 	model := full.Object.DeepCopy()
-	g.Expect(eligible.For(&pod.Spec).Selects(model)).To(BeFalse())
+	g.Expect(cluster.FilterFor(&pod.Spec).Selects(model)).To(BeFalse())
 	model.Labels[corev1.LabelHostname] = "template-node"
-	g.Expect(eligible.For(&pod.Spec).Selects(model)).To(BeTrue())
+	g.Expect(cluster.FilterFor(&pod.Spec).Selects(model)).To(BeTrue())
 	model.Labels["zone"] = "b"
-	g.Expect(eligible.For(&pod.Spec).Selects(model)).To(BeFalse())
+	g.Expect(cluster.FilterFor(&pod.Spec).Selects(model)).To(BeFalse())
 
 	affinity := ask(world(berth.AutoscalerKarpenter, full), d).Spec.Affinity
 	g.Expect(affinity.NodeAffinity.String()).NotTo(ContainSubstring(corev1.LabelHostname))

@@ -19,7 +19,6 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/delay"
 	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/notice"
 )
 
@@ -73,7 +72,7 @@ func Replaces(p cluster.Pool) bool {
 
 // Stranded lists the reservations that a World needs a Volume for.
 func Stranded(fleet []cluster.Machine) []cluster.Kept {
-	lost := slices.DeleteFunc(slices.Clone(fleet), func(m cluster.Machine) bool { return !eligible.Lost(m.Object) })
+	lost := slices.DeleteFunc(slices.Clone(fleet), func(m cluster.Machine) bool { return !cluster.NodeLost(m.Object) })
 	return cluster.Reservations(lost, func(r *berth.Reservation) bool {
 		return r.State == berth.Committed && r.Snapshot == nil && !r.Ephemeral
 	})

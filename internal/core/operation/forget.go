@@ -11,7 +11,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/lifecycle"
 )
 
@@ -34,7 +33,7 @@ func OutOfReach(m cluster.Machine, disk *string) (ids []berth.VolumeID, err erro
 	for _, o := range m.Orphans {
 		add(o.ID, o.Disk)
 	}
-	if len(ids) == 0 && !eligible.Lost(m.Object) {
+	if len(ids) == 0 && !cluster.NodeLost(m.Object) {
 		return nil, fmt.Errorf("%s is ready and no volume there is missing, so there is nothing to forget", m.Node.Name)
 	}
 	return ids, nil
@@ -84,7 +83,7 @@ func (w *World) checkGone(m cluster.Machine, id berth.VolumeID) error {
 		return nil
 	}
 	ref := claims.Ref(c)
-	if d := m.Disk(m.DiskID(id)); d != nil && !eligible.Lost(m.Object) && strings.Contains(d.Message, "was found at ") {
+	if d := m.Disk(m.DiskID(id)); d != nil && !cluster.NodeLost(m.Object) && strings.Contains(d.Message, "was found at ") {
 		return fmt.Errorf("the data of claim %s is not gone: its disk on %s %s", ref, m.Node.Name, d.Message)
 	}
 	if where := m.Misplaced(m.Reservation(id)); where != "" {
@@ -231,7 +230,7 @@ func holdsUp(pod *corev1.Pod, m cluster.Machine, c *corev1.PersistentVolumeClaim
 	}
 	here := pod.Spec.NodeName == m.Node.Name
 	if c == nil {
-		return here && pod.DeletionTimestamp != nil && eligible.Lost(m.Object)
+		return here && pod.DeletionTimestamp != nil && cluster.NodeLost(m.Object)
 	}
 	return here || c.DeletionTimestamp == nil
 }

@@ -12,7 +12,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/lifecycle"
@@ -105,7 +104,7 @@ func (i *importer) reserve() error {
 		Claim: berth.ClaimRef{Namespace: i.Namespace, Name: i.Claim}, ReclaimPolicy: i.Pools[disk.Pool].Spec.ReclaimPolicy,
 		Import: &berth.Import{Operation: i.name, Path: relative, PersistentVolume: i.found.PersistentVolume},
 	}
-	if i.found.ReclaimPolicy == corev1.PersistentVolumeReclaimRetain || classes.Retains(i.Pools[disk.Pool].Class) {
+	if i.found.ReclaimPolicy == corev1.PersistentVolumeReclaimRetain || cluster.Retains(i.Pools[disk.Pool].Class) {
 		r.ReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 	}
 	err := lifecycle.Apply(&r, lifecycle.Import, lifecycle.Person)

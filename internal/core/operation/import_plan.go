@@ -13,7 +13,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/volumes"
 )
@@ -80,7 +79,7 @@ func (w *World) PlanImport(spec *berth.ImportOperation) (*berth.ImportStatus, er
 
 func (w *World) checkImportDisk(m cluster.Machine, dir string) error {
 	switch {
-	case eligible.Lost(m.Object):
+	case cluster.NodeLost(m.Object):
 		return fmt.Errorf("node %s is not ready or is gone", m.Node.Name)
 	case !m.Ledger.Scanned():
 		return Wait(fmt.Sprintf("the agent on %s has not scanned its disks yet", m.Node.Name))

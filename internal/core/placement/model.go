@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/footprint"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 // Room is the space that is still on offer. It is negative where too much is promised.
@@ -94,7 +94,7 @@ func (v *Volume) BytesOn(d *Disk) int64 {
 	if v.Footprint == (berth.Footprint{}) {
 		return v.Bytes
 	}
-	return max(v.Bytes, footprint.On(v.Footprint, d.Labels[berth.LabelFilesystem]))
+	return max(v.Bytes, volumes.FootprintOn(v.Footprint, d.Labels[berth.LabelFilesystem]))
 }
 
 // Grant is the disk and size that a volume gets.

@@ -8,7 +8,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -67,7 +66,7 @@ func candidate(m cluster.Machine, needs []Need, keepOn berth.KeepOn) *placement.
 			return onNode(n) && own >= 0 && node.Disks[own].Filesystem == d.Filesystem
 		}
 		switch {
-		case eligible.Lost(m.Object):
+		case cluster.NodeLost(m.Object):
 			d.Closed = "is on a node that is not ready or is gone"
 		case m.CannotCopy() != "":
 			d.Closed = "is on a node whose agent " + m.CannotCopy()

@@ -54,7 +54,7 @@ type Plan struct {
 	// Stalled, if set, is why a bound claim does not grow, for its status.
 	Stalled string
 	// Tell is set if there is something new to tell.
-	Tell   *diagnosis.Answer
+	Tell   *diagnosis.Diagnosis
 	Memory Memory
 	Alarm  delay.Alarm
 }
@@ -78,7 +78,7 @@ func Decide(w *World, m Memory, grace time.Duration, now time.Time) Plan {
 		m.version, m.since = w.Claim.ResourceVersion, now
 	}
 	p := Plan{Memory: m, Alarm: delay.Alarm{Now: now}}
-	p.tell(w.Answer)
+	p.tell(w.Diagnosis)
 	switch node := claims.SelectedNode(w.Claim); {
 	case w.Claim.Spec.VolumeName != "":
 		p.reportGrowth(w)
@@ -109,7 +109,7 @@ func Decide(w *World, m Memory, grace time.Duration, now time.Time) Plan {
 	return p
 }
 
-func (p *Plan) tell(answer *diagnosis.Answer) {
+func (p *Plan) tell(answer *diagnosis.Diagnosis) {
 	if answer == nil {
 		return
 	}
@@ -123,8 +123,8 @@ func (p *Plan) tell(answer *diagnosis.Answer) {
 func (p *Plan) reportGrowth(w *World) {
 	c := w.Claim
 	recorded := claims.WaitsToGrow(c) && c.Status.AllocatedResources.Storage().Equal(*c.Spec.Resources.Requests.Storage())
-	if w.Answer != nil && (p.Tell != nil || !recorded) {
-		p.Stalled = w.Answer.Text()
+	if w.Diagnosis != nil && (p.Tell != nil || !recorded) {
+		p.Stalled = w.Diagnosis.Text()
 	}
 }
 

@@ -17,8 +17,8 @@ import (
 // World is what a decision for one claim rests on.
 type World struct {
 	Claim *corev1.PersistentVolumeClaim
-	// Answer is set if the claim cannot be served whatever its pod.
-	Answer *diagnosis.Answer
+	// Diagnosis is set if the claim cannot be served whatever its pod.
+	Diagnosis *diagnosis.Diagnosis
 	// BeyondDisk says that a bound claim asks for more than its whole disk.
 	BeyondDisk bool
 	// Demand is nil if no pod waits for the claim.

@@ -15,7 +15,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/operation"
 )
 
@@ -84,7 +83,7 @@ func unsettledOn(m cluster.Machine) string {
 			return fmt.Sprintf("the move or copy of claim %s", r.Claim)
 		}
 	}
-	if m.AgentDown || eligible.Lost(m.Object) {
+	if m.AgentDown || cluster.NodeLost(m.Object) {
 		// No wait would have it open anything.
 		return ""
 	}

@@ -21,7 +21,6 @@ import (
 
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/eligible"
 )
 
 // agents tracks which agents are down. It goes by their pods, so that an agent at rest need write nothing.
@@ -42,7 +41,7 @@ type absences map[string]bool
 
 // mark says on a machine, which need have no ledger, what has become of its agent.
 func (a absences) mark(m *cluster.Machine, name string) {
-	if podless, down := a[name]; down && !eligible.Lost(m.Object) {
+	if podless, down := a[name]; down && !cluster.NodeLost(m.Object) {
 		unused := m.Inventory != nil && m.Ledger.Status.ObservedEpoch == "" && len(m.Ledger.Spec.Reservations) == 0
 		m.NoAgent, m.AgentDown = podless && unused, !podless || !unused
 	}

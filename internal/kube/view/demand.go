@@ -11,7 +11,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/placement"
@@ -146,16 +145,16 @@ func (v *View) request(
 		return request, nil, false, err
 	}
 	request.Name = volume
-	name := classes.Pool(class)
+	name := cluster.PoolOfClass(class)
 	pool, exists := pools[name]
 	var why *diagnosis.Cause
-	switch unsupported := classes.Check(class); {
+	switch unsupported := cluster.CheckClass(class); {
 	case unsupported != nil:
 		why = diagnosis.Because(berth.ReasonUnsupportedClaim, "%v", unsupported)
-	case classes.Handmade(class) && classes.Immediate(class) && len(claims.SeparateFrom(c)) > 0:
+	case cluster.Handmade(class) && cluster.BindsAtOnce(class) && len(claims.SeparateFrom(c)) > 0:
 		why = diagnosis.Because(berth.ReasonUnsupportedClaim,
 			"%s needs a StorageClass with WaitForFirstConsumer", berth.AnnotationSeparateFrom)
-	case !exists && !classes.Handmade(class):
+	case !exists && !cluster.Handmade(class):
 		why = diagnosis.Because(berth.ReasonPoolNotFound,
 			"there is no DiskPool %q, and the StorageClass has no parameter %s to name another", name, berth.ParameterPool)
 	case !exists:

@@ -16,7 +16,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
 )
@@ -153,7 +152,7 @@ func (v *View) Pools(ctx context.Context) (map[string]cluster.Pool, error) {
 		for _, class := range cluster.Pointers(all.Items) {
 			if class.Name == p.Name {
 				pool.Class = class
-			} else if cluster.Ours(class) && classes.Pool(class) == p.Name {
+			} else if cluster.Ours(class) && cluster.PoolOfClass(class) == p.Name {
 				pool.Others = append(pool.Others, class)
 			}
 		}

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"berth.dev/berth/internal/core/eligible"
+	"berth.dev/berth/internal/core/cluster"
 )
 
 // Key is a request for one object.
@@ -75,7 +75,7 @@ var NodeChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 	sameTaint := func(x, y corev1.Taint) bool { return x.MatchTaint(&y) && x.Value == y.Value }
 	return a.UID != b.UID ||
 		!maps.Equal(a.Labels, b.Labels) ||
-		eligible.Lost(a) != eligible.Lost(b) ||
+		cluster.NodeLost(a) != cluster.NodeLost(b) ||
 		a.Spec.Unschedulable != b.Spec.Unschedulable ||
 		!slices.EqualFunc(a.Spec.Taints, b.Spec.Taints, sameTaint) ||
 		!equality.Semantic.DeepEqual(a.Status.Allocatable, b.Status.Allocatable)

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"berth.dev/berth/internal/core/footprint"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 // compressing are the filesystems on which a file's blocks are counted as they are after compression.
@@ -22,7 +22,7 @@ const (
 )
 
 // tallyInode counts what a copy of an inode takes. allocated is what that takes here.
-func (d *Disk) tallyInode(t *footprint.Tally, parent int, name string, st *unix.Statx_t, allocated int64) {
+func (d *Disk) tallyInode(t *volumes.Tally, parent int, name string, st *unix.Statx_t, allocated int64) {
 	switch size := int64(st.Size); st.Mode & unix.S_IFMT {
 	case unix.S_IFDIR:
 		t.Enter()

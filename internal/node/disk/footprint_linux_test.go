@@ -8,8 +8,9 @@ import (
 	. "github.com/onsi/gomega"
 	"golang.org/x/sys/unix"
 
+	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
-	"berth.dev/berth/internal/core/footprint"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 func TestACompressedFileCountsForItsDataWithoutItsHoles(t *testing.T) {
@@ -34,8 +35,8 @@ func TestACompressedFileCountsForItsDataWithoutItsHoles(t *testing.T) {
 		st, err := lstat(unix.AT_FDCWD, path)
 		f.Expect(err).NotTo(HaveOccurred())
 		st.Blocks, st.Ctime.Sec, f.FS.Type = uint64(c.allocated/512), time.Now().Add(-c.age).Unix(), c.filesystem
-		var tally footprint.Tally
+		var tally volumes.Tally
 		f.tallyInode(&tally, unix.AT_FDCWD, path, &st, c.allocated)
-		f.Expect(tally.Total()).To(Equal(footprint.Sizes{BlockBytes: c.want, PackedBytes: c.want}), name)
+		f.Expect(tally.Total()).To(Equal(berth.Footprint{BlockBytes: c.want, PackedBytes: c.want}), name)
 	}
 }

@@ -7,7 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 
-	"berth.dev/berth/internal/core/footprint"
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 // Usage is what a volume holds.
@@ -18,7 +19,7 @@ type Usage struct {
 	// Speculative is the part of Bytes that XFS may have allocated ahead of growing files. It takes that back by itself.
 	Speculative int64
 	// Footprint is what a copy of it takes.
-	Footprint footprint.Sizes
+	Footprint berth.Footprint
 	// Skipped describes the first entry that could not be measured, if any. The figures leave such entries out.
 	Skipped string
 }
@@ -54,7 +55,7 @@ func (d *Disk) measure(
 	ctx context.Context, dir string, limit *rate.Limiter, shared *Sharing, first visitor,
 ) (Usage, error) {
 	var usage Usage
-	var tally footprint.Tally
+	var tally volumes.Tally
 	tally.Enter()
 	linked := map[uint64]struct{}{}
 	seen := 0

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"berth.dev/berth/internal/core/footprint"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 // The receiver's own files, in its scratch directory.
@@ -31,10 +31,10 @@ type ReceiveOptions struct {
 	// Scratch is a directory on the same mount, which the receiver keeps between connections.
 	Scratch *os.File
 	// Limit is the most that the copy may take, with its folders, its inodes and its index. Those three may
-	// go beyond it by footprint.Allowance.
+	// go beyond it by volumes.CopyAllowance.
 	Limit int64
 	// Layout is that of the tree's filesystem.
-	Layout footprint.Layout
+	Layout volumes.Layout
 	// The rest may be nil. Gate is asked now and then before a write, and its error fails the copy.
 	Gate func() error
 	// Spare is asked now and then while the copy grows.

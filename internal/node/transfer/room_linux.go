@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"berth.dev/berth/internal/core/footprint"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 // The ways in which a copy lacks room.
@@ -37,7 +37,7 @@ type books struct {
 
 // left is the room within the limit for more of anything.
 func (p *receiving) left() int64 {
-	return p.Limit + footprint.Allowance - p.used - footprint.Checksums(p.used) - p.overhead
+	return p.Limit + volumes.CopyAllowance - p.used - volumes.Checksums(p.used) - p.overhead
 }
 
 // lack notes why something is left out of this pass.

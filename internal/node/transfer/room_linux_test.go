@@ -10,12 +10,12 @@ import (
 
 	. "github.com/onsi/gomega"
 
-	"berth.dev/berth/internal/core/footprint"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 func TestEntriesThatFindNoRoomWaitForTheDeletionsAfterThem(t *testing.T) {
 	r := newRig(t)
-	r.receive.Limit, r.receive.Layout = mebibyte, footprint.Packed
+	r.receive.Limit, r.receive.Layout = mebibyte, volumes.Packed
 	r.sh(`mkdir z; cd z; touch $(seq 1000 3400); mkdir sub; cd sub
 		echo 1 >file; ln file twin; ln -s file link; mkfifo pipe; ln file ../../middle`)
 	r.finish()

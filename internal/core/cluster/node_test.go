@@ -1,4 +1,4 @@
-package eligible
+package cluster
 
 import (
 	"testing"
@@ -64,7 +64,7 @@ func TestWhichNodesAPodMayUse(t *testing.T) {
 			g, pod, node := NewWithT(t), &corev1.PodSpec{Containers: make([]corev1.Container, 1)}, &corev1.Node{}
 			node.Name, node.Status.Allocatable = "n", corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("8")}
 			row.change(pod, node)
-			f := For(pod)
+			f := FilterFor(pod)
 			g.Expect(f.Allows(node)).To(Equal(row.allows))
 			g.Expect(f.Barred(node)).To(Equal(row.barred))
 			g.Expect(f.Never(node)).To(Equal(row.never))

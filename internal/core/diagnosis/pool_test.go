@@ -1,4 +1,4 @@
-package poolstatus_test
+package diagnosis_test
 
 import (
 	"strings"
@@ -10,11 +10,11 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/poolstatus"
+	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/test/sample"
 )
 
-type world = poolstatus.World
+type world = diagnosis.PoolWorld
 
 // twoNodes has node a, of 100Mi and with the changes, and node b, of 50Mi.
 func twoNodes(changes ...sample.Change) *world {
@@ -22,7 +22,7 @@ func twoNodes(changes ...sample.Change) *world {
 	return &world{Pool: sample.Pool(), Fleet: fleet, Nodes: []*corev1.Node{fleet[0].Object, fleet[1].Object}}
 }
 
-func TestReady(t *testing.T) {
+func TestWhyAPoolIsNotReady(t *testing.T) {
 	type changes = []sample.Change
 	unscanned := sample.Ledger(func(l *berth.DiskLedger) { l.Status = berth.DiskLedgerStatus{} })
 	refusedPath := sample.Ledger(func(l *berth.DiskLedger) {
@@ -65,7 +65,7 @@ func TestReady(t *testing.T) {
 		if c.change != nil {
 			c.change(w)
 		}
-		got := poolstatus.Of(w).Conditions[0]
+		got := diagnosis.PoolStatus(w).Conditions[0]
 		isTrue := got.Status == metav1.ConditionTrue
 		if got.Reason != c.reason || !strings.Contains(got.Message, c.text) || isTrue != (c.reason == berth.ReasonReady) {
 			t.Errorf("%s: got %+v", name, got)
@@ -73,9 +73,9 @@ func TestReady(t *testing.T) {
 	}
 }
 
-func TestFigures(t *testing.T) {
+func TestAPoolsFigures(t *testing.T) {
 	w := twoNodes(sample.Volume("data", 30), sample.Volume("old", 20, sample.Trashed), sample.Orphan("x", 5))
-	s := poolstatus.Of(w)
+	s := diagnosis.PoolStatus(w)
 	got := [...]int64{s.CapacityBytes, s.ReservedBytes, s.TrashBytes, s.OrphanBytes, s.LargestFreeBytes}
 	for i, mib := range [...]int64{150, 55, 20, 5, 50} {
 		if got[i] != mib*bytesize.Mi {
@@ -83,7 +83,7 @@ func TestFigures(t *testing.T) {
 		}
 	}
 	for _, away := range []sample.Change{sample.Lost, sample.AgentDown} {
-		if got := poolstatus.Of(twoNodes(away)).Display.LargestFree; got != "50Mi" {
+		if got := diagnosis.PoolStatus(twoNodes(away)).Display.LargestFree; got != "50Mi" {
 			t.Errorf("offers %s with node a away", got)
 		}
 	}

@@ -1,4 +1,4 @@
-package classes_test
+package cluster_test
 
 import (
 	"testing"
@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/classes"
+	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/test/sample"
 )
 
@@ -17,21 +17,22 @@ func class(parameters map[string]string) *storagev1.StorageClass {
 	return &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "gold"}, Parameters: parameters}
 }
 
-func TestPool(t *testing.T) {
+func TestPoolOfClass(t *testing.T) {
 	g := NewWithT(t)
-	g.Expect(classes.Pool(class(nil))).To(Equal("gold"))
-	g.Expect(classes.Pool(class(map[string]string{"pool": "fast"}))).To(Equal("fast"))
+	g.Expect(cluster.PoolOfClass(class(nil))).To(Equal("gold"))
+	g.Expect(cluster.PoolOfClass(class(map[string]string{"pool": "fast"}))).To(Equal("fast"))
 }
 
-func TestCheck(t *testing.T) {
+func TestCheckClass(t *testing.T) {
 	g := NewWithT(t)
-	g.Expect(classes.Check(class(map[string]string{"pool": "a", "types": "Mount", "diskSelector": "a=b"}))).To(Succeed())
+	known := map[string]string{"pool": "a", "types": "Mount", "diskSelector": "a=b"}
+	g.Expect(cluster.CheckClass(class(known))).To(Succeed())
 	for _, key := range []string{"Pool", "fsType", "csi.storage.k8s.io/fstype", "revocable"} {
-		g.Expect(classes.Check(class(map[string]string{key: "x"}))).To(MatchError(ContainSubstring(`"` + key + `"`)))
+		g.Expect(cluster.CheckClass(class(map[string]string{key: "x"}))).To(MatchError(ContainSubstring(`"` + key + `"`)))
 	}
 	mounting := class(nil)
 	mounting.MountOptions = []string{"noatime"}
-	g.Expect(classes.Check(mounting)).To(MatchError(ContainSubstring("mountOptions")))
+	g.Expect(cluster.CheckClass(mounting)).To(MatchError(ContainSubstring("mountOptions")))
 }
 
 func TestAClaimsOwnRequirementsWin(t *testing.T) {
@@ -40,7 +41,7 @@ func TestAClaimsOwnRequirementsWin(t *testing.T) {
 	c := sample.Claim("data", 1)
 	c.Annotations[berth.AnnotationTypes] = "Path"
 
-	got, err := classes.WithDefaults(c, gold)
+	got, err := cluster.WithClassDefaults(c, gold)
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(got.Annotations).To(Equal(map[string]string{
 		berth.AnnotationTypes: "Path", berth.AnnotationPathMatch: "/mnt/.*",
@@ -49,13 +50,13 @@ func TestAClaimsOwnRequirementsWin(t *testing.T) {
 	g.Expect(c.Annotations).To(HaveLen(1), "the claim itself was changed")
 
 	c.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"media": "hdd"}}
-	g.Expect(classes.WithDefaults(c, gold)).To(HaveField("Spec.Selector", c.Spec.Selector))
+	g.Expect(cluster.WithClassDefaults(c, gold)).To(HaveField("Spec.Selector", c.Spec.Selector))
 
-	_, err = classes.WithDefaults(sample.Claim("data", 1), class(map[string]string{"diskSelector": "a in b"}))
+	_, err = cluster.WithClassDefaults(sample.Claim("data", 1), class(map[string]string{"diskSelector": "a in b"}))
 	g.Expect(err).To(MatchError(ContainSubstring("diskSelector")))
 }
 
-func TestAllows(t *testing.T) {
+func TestClassAllows(t *testing.T) {
 	type needs = []corev1.TopologySelectorLabelRequirement
 	zoned := class(nil)
 	zoned.AllowedTopologies = []corev1.TopologySelectorTerm{
@@ -73,7 +74,7 @@ func TestAllows(t *testing.T) {
 		{map[string]string{"zone": "b"}, false},
 		{nil, false},
 	} {
-		if classes.Allows(zoned, c.labels) != c.want || !classes.Allows(class(nil), c.labels) {
+		if cluster.ClassAllows(zoned, c.labels) != c.want || !cluster.ClassAllows(class(nil), c.labels) {
 			t.Errorf("%v: want %v", c.labels, c.want)
 		}
 	}

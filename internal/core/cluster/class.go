@@ -1,5 +1,4 @@
-// Package classes reads the StorageClasses that name Berth as their provisioner.
-package classes
+package cluster
 
 import (
 	"cmp"
@@ -18,16 +17,16 @@ import (
 	"berth.dev/berth/internal/core/claims"
 )
 
-// annotations gives the claim's annotation for which each parameter is the default.
-var annotations = map[string]string{
+// classDefaults gives the claim's annotation for which each parameter is the default.
+var classDefaults = map[string]string{
 	berth.ParameterTypes:       berth.AnnotationTypes,
 	berth.ParameterMaxDiskSize: berth.AnnotationMaxDiskSize,
 	berth.ParameterPathMatch:   berth.AnnotationPathMatch,
 	berth.ParameterPathExclude: berth.AnnotationPathExclude,
 }
 
-// Pool names the pool that a class draws on. The class that Berth keeps for a pool has no parameters.
-func Pool(class *storagev1.StorageClass) string {
+// PoolOfClass names the pool that a class draws on. The class that Berth keeps for a pool has no parameters.
+func PoolOfClass(class *storagev1.StorageClass) string {
 	return cmp.Or(class.Parameters[berth.ParameterPool], class.Name)
 }
 
@@ -41,18 +40,18 @@ func Retains(class *storagev1.StorageClass) bool {
 	return Handmade(class) && ptr.Deref(class.ReclaimPolicy, "") == corev1.PersistentVolumeReclaimRetain
 }
 
-// Immediate reports whether a class, which may be nil, binds its claims without waiting for the scheduler.
-func Immediate(class *storagev1.StorageClass) bool {
+// BindsAtOnce reports whether a class, which may be nil, binds its claims without waiting for the scheduler.
+func BindsAtOnce(class *storagev1.StorageClass) bool {
 	return class != nil && ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingImmediate
 }
 
-// Check says what Berth cannot honour in a class.
-func Check(class *storagev1.StorageClass) error {
+// CheckClass says what Berth cannot honour in a class.
+func CheckClass(class *storagev1.StorageClass) error {
 	if len(class.MountOptions) > 0 {
 		return fmt.Errorf("StorageClass %q has mountOptions, and a volume is a directory of a disk that is mounted "+
 			"already; remove them, and set them where the disk is mounted", class.Name)
 	}
-	known := append(slices.Sorted(maps.Keys(annotations)), berth.ParameterDiskSelector, berth.ParameterPool)
+	known := append(slices.Sorted(maps.Keys(classDefaults)), berth.ParameterDiskSelector, berth.ParameterPool)
 	for _, key := range slices.Sorted(maps.Keys(class.Parameters)) {
 		if !slices.Contains(known, key) {
 			return fmt.Errorf("StorageClass %q has the unknown parameter %q; the parameters are %s",
@@ -62,15 +61,15 @@ func Check(class *storagev1.StorageClass) error {
 	return nil
 }
 
-// WithDefaults returns a claim as if it stated each of its class's disk requirements that it is silent on.
-func WithDefaults(
+// WithClassDefaults returns a claim as if it stated each of its class's disk requirements that it is silent on.
+func WithClassDefaults(
 	c *corev1.PersistentVolumeClaim, class *storagev1.StorageClass,
 ) (*corev1.PersistentVolumeClaim, error) {
 	if class == nil || len(class.Parameters) == 0 {
 		return c, nil
 	}
 	c = c.DeepCopy()
-	for parameter, annotation := range annotations {
+	for parameter, annotation := range classDefaults {
 		if value := class.Parameters[parameter]; value != "" && !metav1.HasAnnotation(c.ObjectMeta, annotation) {
 			metav1.SetMetaDataAnnotation(&c.ObjectMeta, annotation, value)
 		}
@@ -86,8 +85,8 @@ func WithDefaults(
 	return c, nil
 }
 
-// Allows reports whether a class, which may be nil, lets its volumes be on a node with these labels.
-func Allows(class *storagev1.StorageClass, nodeLabels map[string]string) bool {
+// ClassAllows reports whether a class, which may be nil, lets its volumes be on a node with these labels.
+func ClassAllows(class *storagev1.StorageClass, nodeLabels map[string]string) bool {
 	if class == nil || len(class.AllowedTopologies) == 0 {
 		return true
 	}

@@ -1,38 +1,36 @@
-package poolstatus
+package diagnosis
 
 import (
 	"fmt"
 	"slices"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/classes"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/pools"
 )
 
 // verdict gives the first cause that holds.
-func (s *summary) verdict(fleet []cluster.Machine) *diagnosis.Cause {
+func (s *poolSummary) verdict(fleet []cluster.Machine) *Cause {
 	pool := s.pool
 	switch invalid := pools.Validate(pool.DiskPool); {
 	case len(s.refusals) > 0:
-		return diagnosis.Because(berth.ReasonCreateRefused, "the API server refused %s", diagnosis.FirstFew(s.refusals))
+		return Because(berth.ReasonCreateRefused, "the API server refused %s", FirstFew(s.refusals))
 	case pool.DeletionTimestamp != nil:
 		const message = "the pool is deleted once its volumes are gone; delete their claims and purge the trash: %s"
-		return diagnosis.Because(berth.ReasonVolumesRemain, message, diagnosis.FirstFew(Volumes(pool.Name, fleet)))
+		return Because(berth.ReasonVolumesRemain, message, FirstFew(PoolVolumes(pool.Name, fleet)))
 	case pool.Class != nil && !cluster.Ours(pool.Class):
 		const message = "StorageClass %q belongs to %s and is left alone; give the pool another name"
-		return diagnosis.Because(berth.ReasonStorageClassConflict, message, pool.Name, pool.Class.Provisioner)
+		return Because(berth.ReasonStorageClassConflict, message, pool.Name, pool.Class.Provisioner)
 	case pool.NameTaken():
 		const message = "StorageClass %q draws on pool %q and is left alone; give this pool another name"
-		return diagnosis.Because(berth.ReasonStorageClassConflict, message, pool.Name, classes.Pool(pool.Class))
+		return Because(berth.ReasonStorageClassConflict, message, pool.Name, cluster.PoolOfClass(pool.Class))
 	case invalid != nil:
 		const message = "%v. Until it is corrected, the rules that were last valid apply."
-		return diagnosis.Because(berth.ReasonInvalidSpec, message, invalid)
+		return Because(berth.ReasonInvalidSpec, message, invalid)
 	case pool.Class == nil:
-		return diagnosis.Because(berth.ReasonDiscovering, "the StorageClass is being made")
+		return Because(berth.ReasonDiscovering, "the StorageClass is being made")
 	case len(s.agentsDown) > 0:
-		cause := diagnosis.AgentsDown(s.agentsDown...)
+		cause := AgentsDown(s.agentsDown...)
 		if len(s.pending) > 0 {
 			// Tasks go by this reason to know that more disks may turn up.
 			cause.Reason = berth.ReasonDiscovering
@@ -40,18 +38,18 @@ func (s *summary) verdict(fleet []cluster.Machine) *diagnosis.Cause {
 		return cause
 	case len(s.pending) > 0:
 		const message = "waiting for the agent to report on %s; if this lasts, check its pod there"
-		return diagnosis.Because(berth.ReasonDiscovering, message, diagnosis.FirstFew(s.pending))
+		return Because(berth.ReasonDiscovering, message, FirstFew(s.pending))
 	case len(s.troubles) > 0:
-		return diagnosis.Because(berth.ReasonDisksUnhealthy, "%s", diagnosis.FirstFew(s.troubles))
+		return Because(berth.ReasonDisksUnhealthy, "%s", FirstFew(s.troubles))
 	default:
 		return s.verdictOnRules()
 	}
 }
 
-func (s *summary) verdictOnRules() *diagnosis.Cause {
+func (s *poolSummary) verdictOnRules() *Cause {
 	idle := slices.IndexFunc(s.Rules, func(r berth.RuleStatus) bool { return r.Matched == 0 })
 	if idle < 0 {
-		return diagnosis.Because(berth.ReasonReady, "%d disks on %d nodes", s.Disks, s.Nodes)
+		return Because(berth.ReasonReady, "%d disks on %d nodes", s.Disks, s.Nodes)
 	}
 	rule := s.Rules[idle]
 	message := fmt.Sprintf("rule %q matches no disk; check its path and node selectors", rule.Name)
@@ -59,13 +57,13 @@ func (s *summary) verdictOnRules() *diagnosis.Cause {
 		message = fmt.Sprintf("rule %q gives no disk: %s", rule.Name, rule.Refusals[0])
 	}
 	if s.Disks == 0 {
-		return diagnosis.Because(berth.ReasonNoDisks, "%s", message)
+		return Because(berth.ReasonNoDisks, "%s", message)
 	}
-	return diagnosis.Because(berth.ReasonRuleMatchesNothing, "%s. The other rules' disks are on offer.", message)
+	return Because(berth.ReasonRuleMatchesNothing, "%s. The other rules' disks are on offer.", message)
 }
 
-// Volumes names the volumes that keep a pool from being deleted.
-func Volumes(pool string, fleet []cluster.Machine) (names []string) {
+// PoolVolumes names the volumes that keep a pool from being deleted.
+func PoolVolumes(pool string, fleet []cluster.Machine) (names []string) {
 	for _, m := range fleet {
 		for _, r := range m.Ledger.Spec.Reservations {
 			if r.Pool == pool {

@@ -1,18 +1,13 @@
-// Package footprint works out what a copy of some files takes on a filesystem. That can be far more than
-// they take where they are: a filesystem may compress them, or keep small folders in their inodes.
-package footprint
+package volumes
 
 import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
 )
 
-// Allowance is what a copy may take beyond its reservation for all but its files' contents. With it, a
+// CopyAllowance is what a copy may take beyond its reservation for all but its files' contents. With it, a
 // volume that is full to the last byte still fits one of its own size.
-const Allowance = bytesize.Mi
-
-// Sizes are the reservations that a copy needs, one for each layout.
-type Sizes = berth.Footprint
+const CopyAllowance = bytesize.Mi
 
 // Layout is how a filesystem stores what is not a file's content.
 type Layout int
@@ -34,8 +29,8 @@ func LayoutOf(filesystem string) Layout {
 	}
 }
 
-// On is a volume's footprint on a filesystem of some type.
-func On(f Sizes, filesystem string) int64 {
+// FootprintOn is a volume's footprint on a filesystem of some type.
+func FootprintOn(f berth.Footprint, filesystem string) int64 {
 	if LayoutOf(filesystem) == Packed {
 		return f.PackedBytes
 	}
@@ -69,7 +64,8 @@ func (l Layout) Entry(name string) int64 {
 	return indexed
 }
 
-// Tally adds up a tree that is walked depth first.
+// Tally works out what a copy of a tree takes, which is walked depth first. That can be far more than the files
+// take where they are: a filesystem may compress them, or keep small folders in their inodes.
 type Tally struct {
 	data int64
 	// overhead is all else, by layout.
@@ -117,13 +113,13 @@ func (t *Tally) Leave() {
 }
 
 // Total leaves every folder, and gives the reservations that a copy needs.
-func (t *Tally) Total() Sizes {
+func (t *Tally) Total() berth.Footprint {
 	for len(t.listings) > 0 {
 		t.Leave()
 	}
 	on := func(l Layout) int64 {
 		// The other half of the allowance is for what this reckoning misses.
-		return t.data + max(0, t.overhead[l]+Checksums(t.data)-Allowance/2)
+		return t.data + max(0, t.overhead[l]+Checksums(t.data)-CopyAllowance/2)
 	}
-	return Sizes{BlockBytes: on(Blocks), PackedBytes: on(Packed)}
+	return berth.Footprint{BlockBytes: on(Blocks), PackedBytes: on(Packed)}
 }

@@ -17,7 +17,7 @@ import (
 )
 
 // wantAnswer checks a reason and some of the text. An empty reason is for no answer.
-func wantAnswer(t *testing.T, got *diagnosis.Answer, reason, text string) {
+func wantAnswer(t *testing.T, got *diagnosis.Diagnosis, reason, text string) {
 	t.Helper()
 	switch {
 	case got == nil && reason == "":
@@ -222,7 +222,7 @@ func TestForecastReplicas(t *testing.T) {
 					more = yield(diagnosis.Replica{Ordinal: i, Volumes: []placement.Volume{sample.Request("d", 40)}})
 				}
 			})
-			wantAnswer(t, f.Answer, c.reason, "")
+			wantAnswer(t, f.Diagnosis, c.reason, "")
 			if f.Fitting != c.fitting {
 				t.Errorf("%d fit, want %d", f.Fitting, c.fitting)
 			}

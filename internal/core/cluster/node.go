@@ -1,5 +1,4 @@
-// Package eligible tells which nodes a pod may use, as far as that shows without the other pods.
-package eligible
+package cluster
 
 import (
 	"fmt"
@@ -12,12 +11,10 @@ import (
 	"k8s.io/component-helpers/resource"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-
-	"berth.dev/berth/internal/core/classes"
 )
 
-// Lost reports whether a node is gone or not ready.
-func Lost(node *corev1.Node) bool {
+// NodeLost reports whether a node is gone or not ready.
+func NodeLost(node *corev1.Node) bool {
 	if node == nil {
 		return true
 	}
@@ -29,8 +26,8 @@ func Lost(node *corev1.Node) bool {
 	return false
 }
 
-// Filter holds one pod's demands on a node.
-type Filter struct {
+// NodeFilter holds one pod's demands on a node.
+type NodeFilter struct {
 	affinity    nodeaffinity.RequiredNodeAffinity
 	tolerations []corev1.Toleration
 	requests    corev1.ResourceList
@@ -40,10 +37,10 @@ type Filter struct {
 	byName bool
 }
 
-// For reads a pod's demands.
-func For(spec *corev1.PodSpec) *Filter {
+// FilterFor reads a pod's demands.
+func FilterFor(spec *corev1.PodSpec) *NodeFilter {
 	pod := &corev1.Pod{Spec: *spec}
-	return &Filter{
+	return &NodeFilter{
 		affinity:    nodeaffinity.GetRequiredNodeAffinity(pod),
 		tolerations: spec.Tolerations,
 		requests:    resource.PodRequests(pod, resource.PodResourcesOptions{}),
@@ -60,22 +57,22 @@ func matchesFields(a *corev1.Affinity) bool {
 }
 
 // Within returns a filter that also keeps to the allowedTopologies of some classes.
-func (f *Filter) Within(more ...*storagev1.StorageClass) *Filter {
+func (f *NodeFilter) Within(more ...*storagev1.StorageClass) *NodeFilter {
 	narrower := *f
 	narrower.classes = slices.Concat(f.classes, more)
 	return &narrower
 }
 
 // Tolerant returns a filter that minds no taint. A cordon still bars a node.
-func (f *Filter) Tolerant() *Filter {
+func (f *NodeFilter) Tolerant() *NodeFilter {
 	tolerant := *f
 	tolerant.anyTaint = true
 	return &tolerant
 }
 
 // Selects reports whether the pod's node selector and affinity, and its classes, allow the node.
-func (f *Filter) Selects(node *corev1.Node) bool {
-	rulesOut := func(class *storagev1.StorageClass) bool { return !classes.Allows(class, node.Labels) }
+func (f *NodeFilter) Selects(node *corev1.Node) bool {
+	rulesOut := func(class *storagev1.StorageClass) bool { return !ClassAllows(class, node.Labels) }
 	if node == nil || slices.ContainsFunc(f.classes, rulesOut) {
 		return false
 	}
@@ -90,8 +87,8 @@ func (f *Filter) Selects(node *corev1.Node) bool {
 var cordon = corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
 
 // Barred says why a selected node takes no such pod now, in words that follow "node"; empty if it does.
-func (f *Filter) Barred(node *corev1.Node) string {
-	if Lost(node) {
+func (f *NodeFilter) Barred(node *corev1.Node) string {
+	if NodeLost(node) {
 		return "is not ready"
 	}
 	if node.Spec.Unschedulable && !scheduling.TolerationsTolerateTaint(logr.Discard(), f.tolerations, &cordon, true) {
@@ -106,10 +103,10 @@ func (f *Filter) Barred(node *corev1.Node) string {
 }
 
 // Allows reports whether the scheduler could put the pod on the node now, CPU and memory aside.
-func (f *Filter) Allows(node *corev1.Node) bool { return f.Selects(node) && f.Barred(node) == "" }
+func (f *NodeFilter) Allows(node *corev1.Node) bool { return f.Selects(node) && f.Barred(node) == "" }
 
 // Never says why the pod could not run on the node even if it were empty; empty if it could.
-func (f *Filter) Never(node *corev1.Node) string {
+func (f *NodeFilter) Never(node *corev1.Node) string {
 	if !f.Selects(node) {
 		return "its node selector or affinity rules out node " + node.Name
 	}

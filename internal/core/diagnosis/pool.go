@@ -1,5 +1,4 @@
-// Package poolstatus adds up a DiskPool's status, and says why the pool is not ready.
-package poolstatus
+package diagnosis
 
 import (
 	"cmp"
@@ -14,14 +13,12 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/eligible"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/pools"
 )
 
-// World is what a pool's status rests on.
-type World struct {
+// PoolWorld is what a pool's status rests on.
+type PoolWorld struct {
 	Pool  cluster.Pool
 	Fleet []cluster.Machine
 	Nodes []*corev1.Node
@@ -31,11 +28,11 @@ type World struct {
 	LedgerRefusals map[string]string
 }
 
-// summary is a status being added up.
-type summary struct {
+// poolSummary is a status being added up.
+type poolSummary struct {
 	berth.DiskPoolStatus
 	pool      cluster.Pool
-	sightings diagnosis.Sightings
+	sightings Sightings
 
 	refusals, troubles, staticVolumes []string
 	// pending are the ready nodes whose agent has not reported on the present rules.
@@ -45,9 +42,9 @@ type summary struct {
 	agentless []string
 }
 
-// Of returns a pool's status.
-func Of(w *World) berth.DiskPoolStatus {
-	s := summary{pool: w.Pool, sightings: diagnosis.Sight(w.Fleet), refusals: slices.Clone(w.Refusals)}
+// PoolStatus returns a pool's status.
+func PoolStatus(w *PoolWorld) berth.DiskPoolStatus {
+	s := poolSummary{pool: w.Pool, sightings: Sight(w.Fleet), refusals: slices.Clone(w.Refusals)}
 	s.ObservedGeneration, s.Conditions = w.Pool.Generation, slices.Clone(w.Pool.Status.Conditions)
 	for _, rule := range w.Pool.Spec.Disks {
 		s.Rules = append(s.Rules, berth.RuleStatus{Name: rule.Name})
@@ -65,7 +62,7 @@ func Of(w *World) berth.DiskPoolStatus {
 	return s.DiskPoolStatus
 }
 
-func (s *summary) findPending(w *World) {
+func (s *poolSummary) findPending(w *PoolWorld) {
 	ruled, reported := map[string]bool{}, map[string]bool{}
 	for _, m := range w.Fleet {
 		ruled[m.Node.Name] = slices.ContainsFunc(m.Ledger.Spec.Rules, func(r berth.LedgerRule) bool {
@@ -77,7 +74,7 @@ func (s *summary) findPending(w *World) {
 		}
 	}
 	for _, node := range w.Nodes {
-		if reported[node.Name] || eligible.Lost(node) || len(pools.Rules(s.pool.DiskPool, node.Labels)) == 0 {
+		if reported[node.Name] || cluster.NodeLost(node) || len(pools.Rules(s.pool.DiskPool, node.Labels)) == 0 {
 			continue
 		}
 		s.pending = append(s.pending, node.Name)
@@ -90,14 +87,14 @@ func (s *summary) findPending(w *World) {
 }
 
 // rule returns a status that goes nowhere for a rule that the pool no longer has.
-func (s *summary) rule(name string) *berth.RuleStatus {
+func (s *poolSummary) rule(name string) *berth.RuleStatus {
 	if i := slices.IndexFunc(s.Rules, func(r berth.RuleStatus) bool { return r.Name == name }); i >= 0 {
 		return &s.Rules[i]
 	}
 	return &berth.RuleStatus{}
 }
 
-func (s *summary) add(m cluster.Machine) {
+func (s *poolSummary) add(m cluster.Machine) {
 	offered := make([]int64, len(m.Node.Filesystems))
 	before := s.Disks
 	for i, d := range m.Ledger.Status.Disks {
@@ -117,7 +114,7 @@ func (s *summary) add(m cluster.Machine) {
 	if m.AgentDown && (hasDisks || hasRules) {
 		s.agentsDown = append(s.agentsDown, m.Node.Name)
 	}
-	if !eligible.Lost(m.Object) && !m.AgentDown {
+	if !cluster.NodeLost(m.Object) && !m.AgentDown {
 		s.LargestFreeBytes = max(s.LargestFreeBytes, m.Node.Largest(s.pool.Name).Firm)
 	}
 	for _, refusal := range m.Ledger.Status.Refusals {
@@ -127,7 +124,7 @@ func (s *summary) add(m cluster.Machine) {
 	}
 }
 
-func (s *summary) addDisk(m cluster.Machine, i int) {
+func (s *poolSummary) addDisk(m cluster.Machine, i int) {
 	d, h := &m.Ledger.Status.Disks[i], m.Holdings[i]
 	s.Disks++
 	s.rule(d.Rule).Matched++
@@ -140,7 +137,7 @@ func (s *summary) addDisk(m cluster.Machine, i int) {
 		// The disk's own message reaches other namespaces' tasks, and so names no claim.
 		trouble += ". That volume is of " + notice.Whose(r)
 	}
-	if eligible.Lost(m.Object) {
+	if cluster.NodeLost(m.Object) {
 		trouble = "is on a node that is not ready, or gone"
 	}
 	if trouble != "" {
@@ -155,23 +152,23 @@ func (s *summary) addDisk(m cluster.Machine, i int) {
 	}
 }
 
-func (s *summary) addPathRefusal(node string, refusal berth.PathRefusal) {
+func (s *poolSummary) addPathRefusal(node string, refusal berth.PathRefusal) {
 	rule := s.rule(refusal.Rule)
 	rule.Refused++
-	if len(rule.Refusals) < diagnosis.Examples {
+	if len(rule.Refusals) < Examples {
 		text := fmt.Sprintf("%s on %s %s", refusal.Path, node, refusal.Message)
 		rule.Refusals = append(rule.Refusals, notice.Clip(text, 512))
 	}
 }
 
-func (s *summary) ready(fleet []cluster.Machine) metav1.Condition {
+func (s *poolSummary) ready(fleet []cluster.Machine) metav1.Condition {
 	cause := s.verdict(fleet)
 	if len(s.staticVolumes) > 0 {
 		cause.Message = strings.TrimSuffix(cause.Message, ".") +
-			". PersistentVolumes that Berth did not make take room: " + diagnosis.FirstFew(s.staticVolumes)
+			". PersistentVolumes that Berth did not make take room: " + FirstFew(s.staticVolumes)
 	}
 	if len(s.agentless) > 0 {
-		cause.Message = strings.TrimSuffix(cause.Message, ".") + ". No agent runs on " + diagnosis.FirstFew(s.agentless) +
+		cause.Message = strings.TrimSuffix(cause.Message, ".") + ". No agent runs on " + FirstFew(s.agentless) +
 			", so no disk there is known; see the chart's agent.nodeSelector and tolerations"
 	}
 	ready := metav1.Condition{

@@ -7,8 +7,8 @@ import (
 	"berth.dev/berth/internal/core/placement"
 )
 
-// Answer is a Cause with what to do about it. A nil Answer says that nothing waits.
-type Answer struct {
+// Diagnosis is a Cause with what to do about it. A nil Diagnosis says that nothing waits.
+type Diagnosis struct {
 	Cause
 	// NextStep is empty where the message already holds the advice.
 	NextStep string
@@ -32,15 +32,15 @@ var nextSteps = map[string]string{
 }
 
 // Advise gives a cause the usual next step for its reason.
-func Advise(c *Cause) *Answer {
+func Advise(c *Cause) *Diagnosis {
 	if c == nil {
 		return nil
 	}
-	return &Answer{Cause: *c, NextStep: nextSteps[c.Reason]}
+	return &Diagnosis{Cause: *c, NextStep: nextSteps[c.Reason]}
 }
 
 // Refused is the answer for volumes that placement did not admit.
-func Refused(r *placement.Refusal) *Answer {
+func Refused(r *placement.Refusal) *Diagnosis {
 	if r == nil {
 		return nil
 	}
@@ -48,11 +48,11 @@ func Refused(r *placement.Refusal) *Answer {
 }
 
 // Text is the message with the next step, for an event.
-func (a *Answer) Text() string {
+func (a *Diagnosis) Text() string {
 	if a.NextStep == "" {
 		return a.Message
 	}
 	return strings.TrimSuffix(a.Message, ".") + ". " + a.NextStep
 }
 
-func (c *Cause) then(nextStep string) *Answer { return &Answer{Cause: *c, NextStep: nextStep} }
+func (c *Cause) then(nextStep string) *Diagnosis { return &Diagnosis{Cause: *c, NextStep: nextStep} }

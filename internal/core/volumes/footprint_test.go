@@ -1,4 +1,4 @@
-package footprint
+package volumes
 
 import (
 	"fmt"
@@ -42,7 +42,7 @@ func TestWhatACopyTakes(t *testing.T) {
 			c.each(&tally)
 		}
 		total := tally.Total()
-		in := func(filesystem string) int64 { return bytesize.WholeMi(On(total, filesystem)) / bytesize.Mi }
+		in := func(filesystem string) int64 { return bytesize.WholeMi(FootprintOn(total, filesystem)) / bytesize.Mi }
 		NewWithT(t).Expect([]int64{in("ext4"), in("xfs"), in("unheard-of")}).To(Equal([]int64{c.ext4, c.xfs, c.ext4}), name)
 	}
 }
