@@ -28,6 +28,7 @@ import (
 	"berth.dev/berth/controllers/untrack"
 	"berth.dev/berth/controllers/veleromark"
 	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/kube/view"
 )
 
@@ -45,6 +46,8 @@ type Options struct {
 	Namespace string
 	// CreateTimeout is how long an agent has to make a volume.
 	CreateTimeout time.Duration
+	// Timeouts are the waits of moves and copies.
+	Timeouts plan.Timeouts
 	// Backoff is the first wait after a failed create, start or run, and the time that the
 	// scheduler has to finish choosing for a pod's claims.
 	Backoff time.Duration
@@ -64,10 +67,10 @@ func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error)
 		pool.Setup(mgr, v, refusals, o.Backoff/5),
 		ledger.Setup(ctx, refusals.OfLedgers(mgr), v, lifecycle.Timing{Create: o.CreateTimeout, Backoff: o.Backoff}),
 		operation.Setup(mgr, v),
-		move.Setup(ctx, mgr, v, o.CreateTimeout),
-		copies.Setup(mgr, v, o.CreateTimeout),
-		snapshot.Setup(ctx, mgr, v, o.CreateTimeout),
-		rollback.Setup(ctx, mgr, v, o.CreateTimeout),
+		move.Setup(ctx, mgr, v, o.Timeouts),
+		copies.Setup(mgr, v, o.Timeouts),
+		snapshot.Setup(ctx, mgr, v, o.Timeouts),
+		rollback.Setup(ctx, mgr, v, o.Timeouts),
 		uninstall.Setup(mgr, v),
 		capacity.Setup(ctx, mgr, v, o.Namespace, refusals.OfCapacity),
 		handback.Setup(mgr, v, o.Backoff),

@@ -10,8 +10,8 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
-	"berth.dev/berth/internal/core/delay"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/node/disk"
 	"berth.dev/berth/internal/node/transfer"
@@ -50,7 +50,7 @@ func (c *copier) keepFilling(e *end, reflinks bool) {
 		case <-e.ctx.Done():
 		case <-e.news:
 			tries = 0
-		case <-time.After(delay.Backoff(tries, firstRedial, c.interval)):
+		case <-time.After(plan.Backoff(tries, firstRedial, c.interval)):
 		}
 	}
 }

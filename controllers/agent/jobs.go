@@ -7,7 +7,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"berth.dev/berth/internal/core/delay"
+	"berth.dev/berth/internal/core/plan"
 )
 
 const (
@@ -92,7 +92,7 @@ func (j *jobs) ensure(ctx context.Context, key string, work func(context.Context
 			delete(j.byKey, key)
 		} else {
 			current.failures++
-			current.retryAt = time.Now().Add(delay.Backoff(current.failures, j.base, maxJobBackoff))
+			current.retryAt = time.Now().Add(plan.Backoff(current.failures, j.base, maxJobBackoff))
 			logger.Error(err, "Background job failed", "job", key, "retryAt", current.retryAt)
 		}
 		j.mu.Unlock()

@@ -22,6 +22,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/copies"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -33,21 +34,21 @@ import (
 
 // reconciler's requests are nodes.
 type reconciler struct {
-	client client.Client
-	live   client.Reader
-	view   *view.View
-	events events.EventRecorder
-	answer time.Duration
+	client   client.Client
+	live     client.Reader
+	view     *view.View
+	events   events.EventRecorder
+	timeouts plan.Timeouts
 
 	mu       sync.Mutex
 	memories map[string]copies.Memory
 }
 
-// Setup adds the controller to a manager. answer is how long an agent has to do something short.
-func Setup(mgr ctrl.Manager, v *view.View, answer time.Duration) error {
+// Setup adds the controller to a manager.
+func Setup(mgr ctrl.Manager, v *view.View, timeouts plan.Timeouts) error {
 	r := &reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"),
-		answer: answer, memories: map[string]copies.Memory{},
+		timeouts: timeouts, memories: map[string]copies.Memory{},
 	}
 	each := handler.EnqueueRequestsFromMapFunc
 	return ctrl.NewControllerManagedBy(mgr).Named("copies").
@@ -102,10 +103,10 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	r.mu.Lock()
 	before := r.memories[req.Name]
 	r.mu.Unlock()
-	p := copies.Decide(w, before, r.answer, time.Now())
+	p := copies.Decide(w, before, r.timeouts.Open, time.Now())
 	if err := r.act(ctx, p); apierrors.IsTooManyRequests(err) {
 		// A disruption budget has changed since the dry run.
-		return ctrl.Result{RequeueAfter: r.answer / 30}, nil
+		return ctrl.Result{RequeueAfter: r.timeouts.Poll}, nil
 	} else if err != nil {
 		return retry.Result(0, err)
 	}

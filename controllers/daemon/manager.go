@@ -18,6 +18,7 @@ import (
 
 	"berth.dev/berth/controllers"
 	"berth.dev/berth/controllers/telemetry"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/kube/connect"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -34,7 +35,7 @@ func Commands(kube *connect.Flags) []*cobra.Command {
 
 func manager(kube *connect.Flags) *cobra.Command {
 	s := serving{kube: kube}
-	var o controllers.Options
+	o := controllers.Options{Timeouts: plan.DefaultTimeouts}
 	var elect bool
 	cmd := &cobra.Command{
 		Use: "manager", Short: "Run the controllers that admit, provision and release volumes", Args: cobra.NoArgs,

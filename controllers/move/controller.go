@@ -20,6 +20,7 @@ import (
 	"berth.dev/berth/controllers/telemetry"
 	"berth.dev/berth/internal/core/move"
 	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
@@ -41,34 +42,34 @@ const retryEvery = 40 * time.Millisecond
 
 // reconciler's requests are named by an operation's UID, which the ledgers have after it is deleted.
 type reconciler struct {
-	client  client.Client
-	live    client.Reader
-	view    *view.View
-	events  events.EventRecorder
-	answer  time.Duration
-	idle    idleness
-	written view.Written[berth.DiskLedger, *berth.DiskLedger]
+	client   client.Client
+	live     client.Reader
+	view     *view.View
+	events   events.EventRecorder
+	timeouts plan.Timeouts
+	idle     idleness
+	written  view.Written[berth.DiskLedger, *berth.DiskLedger]
 	// starting is held while a move chooses its target, so that each sees those before it.
 	starting sync.Mutex
 	// retries spaces out those that find it held, of which many drains at once make hundreds.
 	retries *rate.Limiter
 }
 
-// Setup adds the controllers to a manager. answer is how long an agent has to do something short.
-func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, answer time.Duration) error {
+// Setup adds the controllers to a manager.
+func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, timeouts plan.Timeouts) error {
 	if err := addIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
 		return err
 	}
 	r := &reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"),
-		answer: answer, idle: idleness{last: map[types.UID]sign{}}, retries: rate.NewLimiter(rate.Every(retryEvery), 1),
+		timeouts: timeouts, idle: idleness{last: map[types.UID]sign{}}, retries: rate.NewLimiter(rate.Every(retryEvery), 1),
 	}
 	moves := r.watch(ctrl.NewControllerManagedBy(mgr).Named("move")).WithOptions(retry.Controller(16, 10*time.Second))
 	return errors.Join(moves.Complete(r), setupAutomatic(mgr, r))
 }
 
 func (r *reconciler) options() move.Options {
-	return move.Options{Answer: r.answer, Now: time.Now(), NewID: volumes.NewID}
+	return move.Options{Answer: r.timeouts.Open, Now: time.Now(), NewID: volumes.NewID}
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -171,4 +172,14 @@ func (r *reconciler) record(ctx context.Context, o *observation, status berth.Vo
 			"action", status.Action, "target", status.Target, "message", operation.Message(op))
 	}
 	return nil
+}
+
+func (r *reconciler) act(ctx context.Context, actions []plan.Action) error {
+	err := write.Doer{Client: r.client, Live: r.live, Events: r.events}.Do(ctx, &plan.Plan{Actions: actions})
+	for _, action := range actions {
+		if update, is := action.(plan.UpdateLedger); is && err == nil {
+			r.written.Remember(update.Ledger.DeepCopy())
+		}
+	}
+	return err
 }

@@ -21,6 +21,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/rollback"
 	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/kube/retry"
@@ -36,11 +37,11 @@ import (
 const byClaim = "berth.rolled-back-claim"
 
 type reconciler struct {
-	client client.Client
-	live   client.Reader
-	view   *view.View
-	events events.EventRecorder
-	answer time.Duration
+	client   client.Client
+	live     client.Reader
+	view     *view.View
+	events   events.EventRecorder
+	timeouts plan.Timeouts
 
 	mu sync.Mutex
 	// waiting holds since when each request that has no operation yet is known.
@@ -53,8 +54,8 @@ type request struct {
 	since time.Time
 }
 
-// Setup adds the controller to a manager. answer is how long an agent has to do something short.
-func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, answer time.Duration) error {
+// Setup adds the controller to a manager.
+func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, timeouts plan.Timeouts) error {
 	err := mgr.GetFieldIndexer().IndexField(ctx, &berth.VolumeOperation{}, byClaim, func(o client.Object) (keys []string) {
 		for _, request := range claimsOf(ctx, o) {
 			keys = append(keys, request.String())
@@ -66,7 +67,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, answer time.Dura
 	}
 	r := &reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"),
-		answer: answer, waiting: map[client.ObjectKey]request{},
+		timeouts: timeouts, waiting: map[client.ObjectKey]request{},
 	}
 	asks := predicate.NewPredicateFuncs(func(o client.Object) bool {
 		return o.GetAnnotations()[berth.AnnotationRollbackTo]+o.GetAnnotations()[berth.AnnotationRollbackStatus] != ""
@@ -100,7 +101,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		r.forget(req.NamespacedName)
 		return retry.Result(0, r.act(ctx, w, p))
 	}
-	return retry.Result(r.answer/30, r.act(ctx, w, p))
+	return retry.Result(r.timeouts.Poll, r.act(ctx, w, p))
 }
 
 func (r *reconciler) decide(
@@ -130,7 +131,7 @@ func (r *reconciler) decide(
 			return nil, nil, err
 		}
 	}
-	return w, rollback.Decide(w, 4*r.answer), nil
+	return w, rollback.Decide(w, r.timeouts), nil
 }
 
 func (r *reconciler) forget(key client.ObjectKey) {

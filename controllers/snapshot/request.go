@@ -40,7 +40,7 @@ func (r requests) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result,
 		return ctrl.Result{}, err
 	}
 	// Claims and classes are not watched: most snapshots find both, and the rest are looked at less and less.
-	later := ctrl.Result{RequeueAfter: min(max(time.Since(s.CreationTimestamp.Time)/4, r.answer/100), 2*r.answer)}
+	later := ctrl.Result{RequeueAfter: r.timeouts.PollAfter(time.Since(s.CreationTimestamp.Time))}
 	claim, err := r.view.SourceClaim(ctx, s.Namespace, *s.Spec.Source.PersistentVolumeClaimName, s.CreationTimestamp)
 	if err != nil {
 		return ctrl.Result{}, err

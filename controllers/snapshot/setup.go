@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/snapshots"
 	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/kube/view"
@@ -31,22 +32,22 @@ import (
 
 // shared is what the three controllers have in common.
 type shared struct {
-	client client.Client
-	live   client.Reader
-	view   *view.View
-	events events.EventRecorder
-	answer time.Duration
+	client   client.Client
+	live     client.Reader
+	view     *view.View
+	events   events.EventRecorder
+	timeouts plan.Timeouts
 }
 
 // Setup has the controllers added to a manager as soon as the API server has the kinds that they watch.
-func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, answer time.Duration) error {
+func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, timeouts plan.Timeouts) error {
 	if err := indexLedgers(ctx, mgr.GetFieldIndexer()); err != nil {
 		return err
 	}
-	s := &shared{mgr.GetClient(), mgr.GetAPIReader(), v, mgr.GetEventRecorder("berth"), answer}
+	s := &shared{mgr.GetClient(), mgr.GetAPIReader(), v, mgr.GetEventRecorder("berth"), timeouts}
 	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		served := func(ctx context.Context) (bool, error) { return hasKinds(ctx, mgr.GetRESTMapper()), nil }
-		err := wait.PollUntilContextCancel(ctx, answer/3, true, served)
+		err := wait.PollUntilContextCancel(ctx, timeouts.SlowPoll, true, served)
 		if err == nil {
 			log.FromContext(ctx).Info("Serving VolumeSnapshots")
 			err = indexContents(ctx, mgr.GetFieldIndexer())
@@ -72,8 +73,8 @@ func hasKinds(ctx context.Context, mapper meta.RESTMapper) bool {
 	return true
 }
 
-func (s *shared) options() snapshots.Options {
-	return snapshots.Options{Answer: s.answer, Now: time.Now(), NewID: volumes.NewID}
+func (s *shared) options() plan.Options {
+	return plan.Options{Timeouts: s.timeouts, Now: time.Now(), NewID: volumes.NewID}
 }
 
 // act stops at the first failure, since the first content's status decides for those that are taken with it.

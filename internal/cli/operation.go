@@ -14,6 +14,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // patience is how long a command waits for the manager.
@@ -81,7 +82,7 @@ func (s *session) perform(ctx context.Context, verb string, spec berth.VolumeOpe
 
 // unlessPassing drops an obstacle that the manager waits out.
 func unlessPassing(err error) error {
-	var passing operation.Wait
+	var passing plan.Wait
 	if errors.As(err, &passing) {
 		return nil
 	}

@@ -17,6 +17,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"berth.dev/berth/controllers"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/kube/view"
 )
 
@@ -55,7 +56,15 @@ func (c *Cluster) Manager(o controllers.Options, intercept Interceptor) *Process
 }
 
 // Quick are a manager's options with short waits.
-var Quick = controllers.Options{CreateTimeout: 5 * time.Second, Backoff: 500 * time.Millisecond}
+var Quick = controllers.Options{
+	CreateTimeout: 5 * time.Second, Backoff: 500 * time.Millisecond,
+	Timeouts: plan.Timeouts{
+		Begin: 20 * time.Second, Companions: 170 * time.Millisecond, Rollback: 10 * time.Minute,
+		Stall: 100 * time.Second, Straggle: 10 * time.Second, FirstRetry: 5 * time.Second, FirstProgress: time.Second,
+		Open: 5 * time.Second, Resume: 20 * time.Second, RetryRefused: 10 * time.Second, RetryAborted: 10 * time.Minute,
+		Poll: 170 * time.Millisecond, SlowPoll: time.Second, MaxPoll: 5 * time.Second,
+	},
+}
 
 // ManagerAccount is the user that the manager is in a cluster.
 func ManagerAccount() rest.ImpersonationConfig { return account("berth-manager") }

@@ -10,10 +10,10 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/delay"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/plan"
 )
 
 const (
@@ -58,7 +58,7 @@ func (p *planner) advance(r *berth.Reservation) *berth.Fill {
 }
 
 func (p *planner) retryAt(f *berth.Fill) *metav1.Time {
-	wait := delay.Backoff(f.Attempt+1, p.answer, maxRetry) + time.Second
+	wait := plan.Backoff(f.Attempt+1, p.answer, maxRetry) + time.Second
 	return &metav1.Time{Time: p.Alarm.Now.Add(wait).Truncate(time.Second)}
 }
 

@@ -8,9 +8,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/delay"
 	"berth.dev/berth/internal/core/lifecycle"
-	"berth.dev/berth/internal/core/notice"
 )
 
 // World is what a plan for the copies to and from one node rests on.
@@ -42,10 +40,8 @@ type sign struct {
 // Plan is what to do, in the order of its fields.
 type Plan struct {
 	lifecycle.Drafts
-	Evict   []*corev1.Pod
-	Notices []notice.Notice
-	Alarm   delay.Alarm
-	Memory  Memory
+	Evict  []*corev1.Pod
+	Memory Memory
 }
 
 type planner struct {
@@ -58,7 +54,8 @@ type planner struct {
 
 // Decide keeps a node's readers in step with the targets that they fill, and its own targets with their sources.
 func Decide(w *World, before Memory, answer time.Duration, now time.Time) *Plan {
-	p := &planner{World: w, before: before, answer: answer, Plan: Plan{Alarm: delay.Alarm{Now: now}, Memory: Memory{}}}
+	p := &planner{World: w, before: before, answer: answer, Plan: Plan{Memory: Memory{}}}
+	p.Alarm.Now = now
 	p.serve()
 	for _, r := range cluster.Pointers(w.Ledger.Spec.Reservations) {
 		if r.State == berth.Filling && r.Fill != nil && !r.Fill.Abandoned() && !w.Filled(r.ID) {

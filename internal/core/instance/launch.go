@@ -8,8 +8,8 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/delay"
 	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/plan"
 )
 
 const (
@@ -134,7 +134,7 @@ func (d *decider) backingOff(in *instance) *diagnosis.Cause {
 	}
 	// Whatever ended its pods, also something that nobody foresaw, they are made ever more slowly.
 	if starts := d.Starts[in.Index]; starts.Count >= quickStarts {
-		next := starts.Last.Add(delay.Backoff(starts.Count-quickStarts+1, min(d.Backoff, time.Second), maxBackoff))
+		next := starts.Last.Add(plan.Backoff(starts.Count-quickStarts+1, min(d.Backoff, time.Second), maxBackoff))
 		if !d.Alarm.Due(next) {
 			return diagnosis.Because(berth.ReasonBackOff, "%d pods in a row did not last; see their events. "+
 				"The next try is at %s", starts.Count, next.UTC().Format(time.RFC3339))

@@ -13,8 +13,8 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/delay"
 	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // World is all that a decision for one task rests on.
@@ -90,7 +90,7 @@ type Plan struct {
 	// Actions holds a list for each instance. A list stops at its first failure; the others go on.
 	// The status is written first, so that it is the record of what a crash must not forget.
 	Actions [][]Action
-	Alarm   delay.Alarm
+	Alarm   plan.Alarm
 	// InFlight is the room that its pods are about to take, and Waiting the room that it waits for.
 	InFlight, Waiting []Want
 	// WaitsForRoom says that an instance has no pod for want of disk space.

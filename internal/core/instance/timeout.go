@@ -12,7 +12,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/delay"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // freshClaims lists those that the task made, and that got their volumes for this very pod.
@@ -46,7 +46,7 @@ func (d *decider) timedOut(in *instance) bool {
 
 // nextTry backs off with the number of failures.
 func (d *decider) nextTry(failures int32) metav1.Time {
-	return metav1.NewTime(d.Alarm.Now.Add(delay.Backoff(failures, d.Backoff, maxBackoff)).Truncate(time.Second))
+	return metav1.NewTime(d.Alarm.Now.Add(plan.Backoff(failures, d.Backoff, maxBackoff)).Truncate(time.Second))
 }
 
 // abandon stops a pod that timed out. Its fresh claims are marked first, since only the pod knows them.

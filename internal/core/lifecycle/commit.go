@@ -11,7 +11,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/delay"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -127,7 +127,7 @@ func (p *planner) backOff(disk string) {
 	}
 	if b := &p.spec.Backoffs[i]; b.Until == nil {
 		b.Failures++
-		until := p.alarm.Now.Add(delay.Backoff(b.Failures, p.timing.Backoff, maxBackoff) + time.Second)
+		until := p.alarm.Now.Add(plan.Backoff(b.Failures, p.timing.Backoff, maxBackoff) + time.Second)
 		b.Until = &metav1.Time{Time: until.Truncate(time.Second)}
 	}
 }

@@ -10,9 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/delay"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // Timing holds a plan's waits.
@@ -33,7 +33,7 @@ type Plan struct {
 	// NeedsFleet makes it void too, until World.Fleet has been read.
 	NeedsFleet bool
 	Notices    []notice.Notice
-	Alarm      delay.Alarm
+	Alarm      plan.Alarm
 
 	// Publish lists the Committed volumes that need a PersistentVolume.
 	Publish []berth.VolumeID
@@ -52,7 +52,7 @@ type planner struct {
 	newID  func() berth.VolumeID
 	// spec and alarm are the plan's.
 	spec  *berth.DiskLedgerSpec
-	alarm *delay.Alarm
+	alarm *plan.Alarm
 	// reported is the ledger as it was read.
 	reported *inventory.Inventory
 	byID     map[berth.VolumeID][]*corev1.PersistentVolume
@@ -69,7 +69,7 @@ type planner struct {
 func Decide(w *World, timing Timing, now time.Time, newID func() berth.VolumeID) (*Plan, error) {
 	p := &planner{
 		World: w, timing: timing, newID: newID,
-		plan:          Plan{Ledger: w.Ledger.DeepCopy(), Alarm: delay.Alarm{Now: now}},
+		plan:          Plan{Ledger: w.Ledger.DeepCopy(), Alarm: plan.Alarm{Now: now}},
 		reported:      inventory.Of(w.Ledger),
 		byID:          w.located(),
 		justCommitted: map[berth.VolumeID]bool{},

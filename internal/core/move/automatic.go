@@ -9,9 +9,9 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/delay"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // An operation that Berth asked for itself is tried again after so many times Options.Answer. One that
@@ -25,22 +25,22 @@ const (
 // an operation by name.
 func (c *Cluster) Automatic(
 	m cluster.Machine, existing func(name string) *berth.VolumeOperation, o Options,
-) (actions []Action, alarm delay.Alarm) {
+) (actions []plan.Action, alarm plan.Alarm) {
 	alarm.Now = o.Now
 	ensure := func(name string, spec berth.VolumeOperationSpec) {
 		op := existing(name)
 		if op == nil {
 			op = &berth.VolumeOperation{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}
-			actions = append(actions, CreateOperation{op})
+			actions = append(actions, plan.CreateOperation{Operation: op})
 		} else if operation.Finished(op) && !operation.Succeeded(op) && alarm.Due(retryAt(op, o.Answer)) {
-			actions = append(actions, DeleteOperation{op})
+			actions = append(actions, plan.DeleteOperation{Operation: op})
 		}
 	}
 	drain := fmt.Sprintf("drain-node-%.240s", m.Node.Name)
 	if m.Object != nil && m.Object.Annotations[berth.AnnotationDrain] == "true" {
 		ensure(drain, berth.VolumeOperationSpec{Drain: &berth.NodeDisks{Node: berth.NodeName(m.Node.Name)}})
 	} else if op := existing(drain); op != nil {
-		actions = append(actions, DeleteOperation{op})
+		actions = append(actions, plan.DeleteOperation{Operation: op})
 	}
 	for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
 		if c.outgrown(m, r) {

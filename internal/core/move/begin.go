@@ -8,6 +8,7 @@ import (
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/uninstall"
 )
 
@@ -27,7 +28,7 @@ func (s *stepper) begin() {
 	} else {
 		err = s.beginMove(spec.Move)
 	}
-	if wait, passing := errors.AsType[operation.Wait](err); passing {
+	if wait, passing := errors.AsType[plan.Wait](err); passing {
 		s.say(berth.ReasonWaiting, "%s", wait)
 		s.wakeIn(s.pollAfter())
 	} else if err != nil {

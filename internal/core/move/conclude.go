@@ -12,6 +12,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -22,17 +23,17 @@ const resumeAnswers = 4
 func (s *stepper) tidy() {
 	for _, pv := range s.PVs {
 		if passage, marked := volumes.Leaving(pv); marked && passage.Operation == s.UID {
-			s.do(MarkPV{PV: pv})
+			s.do(plan.MarkPV{PV: pv})
 		}
 	}
 	for _, claim := range s.Claims {
 		if claim.Labels[berth.LabelMoving] == string(s.UID) {
-			s.do(LabelClaim{Claim: claim})
+			s.do(plan.LabelClaim{Claim: claim})
 		}
 	}
 	for _, pod := range s.Pods {
 		if pod.Annotations[berth.AnnotationStoppedBy] == string(s.UID) {
-			s.do(HoldPod{Pod: pod})
+			s.do(plan.HoldPod{Pod: pod})
 		}
 	}
 }
@@ -78,7 +79,7 @@ func (s *stepper) awaitPods(status *berth.MoveStatus) {
 	for _, pod := range pods {
 		// The scheduler may have placed it before it heard of the new PersistentVolume.
 		if pod.Spec.NodeName != "" && pod.Spec.NodeName != to.Node && !claims.Started(pod) && !stopping(pod) {
-			s.do(DeletePod{Pod: pod})
+			s.do(plan.DeletePod{Pod: pod, Why: "its volume is now on " + to.String()})
 		}
 	}
 	switch {

@@ -10,6 +10,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/uninstall"
 	"berth.dev/berth/internal/core/volumes"
 )
@@ -245,10 +246,10 @@ func (s *stepper) mark() (ready bool) {
 	before := len(s.step.Actions)
 	for _, p := range s.pairs {
 		if p.claim != nil && p.claim.Labels[berth.LabelMoving] != string(s.UID) {
-			s.do(LabelClaim{p.claim, s.UID})
+			s.do(plan.LabelClaim{Claim: p.claim, Operation: s.UID})
 		}
 		if !p.marked() {
-			s.do(MarkPV{p.pv, volumes.LeavingMark(p.Passage)})
+			s.do(plan.MarkPV{PV: p.pv, Mark: volumes.LeavingMark(p.Passage)})
 		}
 	}
 	return len(s.step.Actions) == before

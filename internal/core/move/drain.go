@@ -15,6 +15,7 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/plan"
 )
 
 const maxStuck = 20
@@ -73,10 +74,10 @@ func (c *Cluster) PlanDrain(ask *berth.NodeDisks) (DrainPlan, error) {
 // planDrain leaves out the volumes to skip, and ends once it has enough. Its moves are the first of the whole plan.
 func (c *Cluster) planDrain(
 	ask *berth.NodeDisks, skip []berth.VolumeID, enough func(DrainPlan) bool,
-) (plan DrainPlan, err error) {
+) (todo DrainPlan, err error) {
 	m, err := c.ledgerOf(ask.Node)
 	if err != nil {
-		return plan, err
+		return todo, err
 	}
 	disks, err := disksOf(m, ask)
 	own := *c
@@ -88,24 +89,24 @@ func (c *Cluster) planDrain(
 		claim := c.Claims[r.Claim.UID]
 		switch {
 		case slices.Contains(skip, r.ID):
-		case enough(plan):
-			plan.cutShort = true
+		case enough(todo):
+			todo.cutShort = true
 		case r.Move != nil || r.State != berth.Committed:
-			plan.Waits = true
+			todo.Waits = true
 		case r.Snapshot != nil:
-			own.planSnapshot(&plan, cluster.Kept{Machine: m, Reservation: r})
+			own.planSnapshot(&todo, cluster.Kept{Machine: m, Reservation: r})
 		case claim == nil:
-			plan.Stuck = append(plan.Stuck, fmt.Sprintf("%s has no claim; restore it, or delete its PersistentVolume", r.ID))
+			todo.Stuck = append(todo.Stuck, fmt.Sprintf("%s has no claim; restore it, or delete its PersistentVolume", r.ID))
 		case r.Ephemeral && claims.WaitFor(c.users(r.Claim)) != "":
 			// It cannot move, and may go once its pod has ended.
-			plan.Awaited = append(plan.Awaited, fmt.Sprintf("%s: %s", r.Claim, claims.WaitFor(c.users(r.Claim))))
+			todo.Awaited = append(todo.Awaited, fmt.Sprintf("%s: %s", r.Claim, claims.WaitFor(c.users(r.Claim))))
 		default:
 			request := own.drainRequest(volume{claim, m, r}, disks)
 			skip = append(skip, request.Volumes...)
-			skip = append(skip, own.planOne(&plan, request)...)
+			skip = append(skip, own.planOne(&todo, request)...)
 		}
 	}
-	return plan, err
+	return todo, err
 }
 
 // drainRequest names all that has to leave with a volume, so that their pods stop only once.
@@ -124,22 +125,22 @@ func (c *Cluster) drainRequest(v volume, disks []string) *berth.MoveOperation {
 }
 
 // planOne books a move's room, and returns the volumes that it takes along.
-func (c *Cluster) planOne(plan *DrainPlan, request *berth.MoveOperation) (taken []berth.VolumeID) {
+func (c *Cluster) planOne(todo *DrainPlan, request *berth.MoveOperation) (taken []berth.VolumeID) {
 	route, err := c.Route(request)
 	if _, awaited := errors.AsType[podWait](err); awaited {
-		plan.Awaited = append(plan.Awaited, stuck(request, err.Error()))
+		todo.Awaited = append(todo.Awaited, stuck(request, err.Error()))
 		return nil
 	}
-	if _, passing := errors.AsType[operation.Wait](err); passing || errors.Is(err, ErrMoving) {
-		plan.Waits = true
+	if _, passing := errors.AsType[plan.Wait](err); passing || errors.Is(err, ErrMoving) {
+		todo.Waits = true
 		return nil
 	}
 	if err != nil {
-		plan.Stuck = append(plan.Stuck, stuck(request, err.Error()))
+		todo.Stuck = append(todo.Stuck, stuck(request, err.Error()))
 		return nil
 	}
 	request.ToNode = berth.NodeName(route.To.Node.Name)
-	plan.Moves = append(plan.Moves, PlannedMove{request, route})
+	todo.Moves = append(todo.Moves, PlannedMove{request, route})
 	for _, leg := range route.Legs {
 		c.edit(route.To.Node.Name).Book(leg.Disk, leg.Bytes, leg.Source.Revocable)
 		c.planned[leg.Source.Claim.String()] = route.To.Node.Name
@@ -224,30 +225,30 @@ func (s *stepper) startMoves(m cluster.Machine, disks []string, started []*berth
 	enough := func(p DrainPlan) bool {
 		return earlier != nil && len(p.Moves) > 0 && running+len(p.Moves) >= s.limits(p.Moves[0].Legs[0].Source).MaxPerNode
 	}
-	plan := DrainPlan{cutShort: true}
+	todo := DrainPlan{cutShort: true}
 	if running == 0 || (untried && running < s.limits(left[0]).MaxPerNode) {
 		if s.lacks(ReadCluster) {
 			return nil
 		}
 		var err error
-		if plan, err = s.planDrain(s.Operation.Spec.Drain, tried, enough); err != nil {
+		if todo, err = s.planDrain(s.Operation.Spec.Drain, tried, enough); err != nil {
 			return err
 		}
-		if len(plan.Stuck) > 0 || len(plan.Snapshots) > 0 {
+		if len(todo.Stuck) > 0 || len(todo.Snapshots) > 0 {
 			s.relyOnAll()
 		}
-		status.Stuck = append(status.Stuck, plan.Stuck...)
+		status.Stuck = append(status.Stuck, todo.Stuck...)
 	}
-	if plan.cutShort && earlier != nil && len(earlier.Stuck) > len(status.Stuck) {
+	if todo.cutShort && earlier != nil && len(earlier.Stuck) > len(status.Stuck) {
 		status.Stuck = earlier.Stuck
 	}
-	for _, planned := range plan.Moves {
+	for _, planned := range todo.Moves {
 		if running < s.limits(planned.Legs[0].Source).MaxPerNode {
-			s.do(CreateOperation{s.moveFor(planned.Ask)})
+			s.do(plan.CreateOperation{Operation: s.moveFor(planned.Ask)})
 			running++
 		}
 	}
-	s.startSnapshots(plan.Snapshots, running)
+	s.startSnapshots(todo.Snapshots, running)
 	status.Stuck = status.Stuck[:min(len(status.Stuck), maxStuck)]
 	s.step.Status.Drain = status
 	moving := slices.ContainsFunc(left, func(r *berth.Reservation) bool { return r.Move != nil })
@@ -259,9 +260,9 @@ func (s *stepper) startMoves(m cluster.Machine, disks []string, started []*berth
 	name := operation.NameDisks(s.Operation.Spec.Drain)
 	progress := fmt.Sprintf("moves done: %d; volumes left: %d", status.Moved, status.Remaining)
 	switch {
-	case len(plan.Awaited) > 0:
-		s.say(berth.ReasonInProgress, "%s. %s", progress, strings.Join(plan.Awaited, "; "))
-	case running+len(plan.Snapshots) > 0 || plan.Waits || moving || undecided:
+	case len(todo.Awaited) > 0:
+		s.say(berth.ReasonInProgress, "%s. %s", progress, strings.Join(todo.Awaited, "; "))
+	case running+len(todo.Snapshots) > 0 || todo.Waits || moving || undecided:
 		s.say(berth.ReasonInProgress, "%s", progress)
 	default:
 		reason, message := outcome(m, disks, name, status)

@@ -9,6 +9,7 @@ import (
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/snapshots"
 )
 
@@ -20,21 +21,21 @@ type PlannedSnapshot struct {
 }
 
 // planSnapshot books the room for a snapshot's next copy, which keeps as far from its claim as it was asked to.
-func (c *Cluster) planSnapshot(plan *DrainPlan, k cluster.Kept) {
+func (c *Cluster) planSnapshot(todo *DrainPlan, k cluster.Kept) {
 	giveUp := func(why string) {
-		plan.Stuck = append(plan.Stuck, notice.Clip(fmt.Sprintf("%s: %s", notice.Whose(k.Reservation), why), 512))
+		todo.Stuck = append(todo.Stuck, notice.Clip(fmt.Sprintf("%s: %s", notice.Whose(k.Reservation), why), 512))
 	}
 	if next := c.replacementOf(k); next.Reservation != nil {
 		if next.Fill != nil && next.Fill.RetryAt != nil {
 			giveUp(next.Fill.Failure)
 		} else {
-			plan.Waits = true
+			todo.Waits = true
 		}
 		return
 	}
 	// Where its claim is going is not settled until that has moved.
 	if k.Snapshot.KeepOn != berth.KeepNearest && c.heading()[k.Claim.Namespace+"/"+k.Snapshot.Claim] != "" {
-		plan.Waits = true
+		todo.Waits = true
 		return
 	}
 	var source berth.VolumePlace
@@ -46,7 +47,7 @@ func (c *Cluster) planSnapshot(plan *DrainPlan, k cluster.Kept) {
 	if planned, err := c.placeSnapshot(k, source); err != nil {
 		giveUp(err.Error())
 	} else {
-		plan.Snapshots = append(plan.Snapshots, planned)
+		todo.Snapshots = append(todo.Snapshots, planned)
 	}
 }
 
@@ -83,7 +84,7 @@ func (s *stepper) startSnapshots(planned []PlannedSnapshot, running int) {
 }
 
 func (s *stepper) startSnapshot(p PlannedSnapshot) berth.VolumePlace {
-	r := snapshots.Replacement(p.From, p.To, p.Grant, snapshots.Options(s.Options))
+	r := snapshots.Replacement(p.From, p.To, p.Grant, plan.Options{Now: s.Now, NewID: s.NewID})
 	s.forbidden = errors.Join(s.forbidden, lifecycle.Apply(&r, lifecycle.Copy, lifecycle.Manager))
 	l := s.draft(p.To.Node.Name)
 	l.Spec.Reservations = append(l.Spec.Reservations, r)

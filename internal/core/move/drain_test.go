@@ -10,6 +10,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // drain takes one step of a drain of a, and returns the moves that it starts.
@@ -21,7 +22,7 @@ func (s *scene) drain(started ...*berth.VolumeOperation) (moves []*berth.VolumeO
 	w := &World{Cluster: s.observed(), UID: "op", Operation: s.op, Has: ReadCluster, Uninstalling: s.uninstalling}
 	step := Drain(w, started, s.options())
 	for _, action := range step.Actions {
-		if create, ok := action.(CreateOperation); ok {
+		if create, ok := action.(plan.CreateOperation); ok {
 			moves = append(moves, create.Operation)
 		}
 		s.apply(action)
@@ -123,9 +124,9 @@ func TestWhatBerthAsksForByItself(t *testing.T) {
 		actions, _ := s.observed().Automatic(s.Fleet[0], existing, s.options())
 		for _, action := range actions {
 			switch a := action.(type) {
-			case CreateOperation:
+			case plan.CreateOperation:
 				got += "create " + a.Operation.Name
-			case DeleteOperation:
+			case plan.DeleteOperation:
 				got += "delete " + a.Operation.Name
 			}
 		}

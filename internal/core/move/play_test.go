@@ -13,6 +13,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -38,26 +39,26 @@ func (s *scene) decideAsking(g Gomega) (_ *Step, asked []Readings) {
 }
 
 // apply is the API server.
-func (s *scene) apply(action Action) {
+func (s *scene) apply(action plan.Action) {
 	switch a := action.(type) {
-	case UpdateLedger:
+	case plan.UpdateLedger:
 		s.ledgers[a.Ledger.Name] = a.Ledger
-	case LabelClaim:
+	case plan.LabelClaim:
 		a.Claim.Labels[berth.LabelMoving] = string(a.Operation)
-	case MarkPV:
+	case plan.MarkPV:
 		a.PV.Annotations[berth.AnnotationLeaving] = a.Mark
-	case RemovePV:
+	case plan.RemovePV:
 		delete(s.PVs, a.PV.Name)
-	case CreatePV:
+	case plan.CreatePV:
 		a.PV.UID, a.PV.CreationTimestamp = types.UID(s.newID()), metav1.NewTime(s.now)
 		s.PVs[a.PV.Name] = a.PV
-	case HoldPod:
+	case plan.HoldPod:
 		a.Pod.Annotations = map[string]string{berth.AnnotationStoppedBy: string(a.Operation)}
-	case EvictPod:
+	case plan.EvictPod:
 		if s.denied == "" {
 			a.Pod.DeletionTimestamp = &metav1.Time{Time: s.now}
 		}
-	case DeletePod:
+	case plan.DeletePod:
 		a.Pod.DeletionTimestamp = &metav1.Time{Time: s.now}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -86,7 +87,7 @@ func (c *Cluster) checkStrays(strays []Stray, to cluster.Machine) error {
 		case s.Move != nil:
 			return fmt.Errorf("claim %s %w", s.Claim, ErrMoving)
 		case s.State != berth.Committed:
-			return operation.Wait(fmt.Sprintf("claim %s has no volume yet", s.Claim))
+			return plan.Wait(fmt.Sprintf("claim %s has no volume yet", s.Claim))
 		case disk.Pool != s.Pool:
 			return fmt.Errorf("claim %s is of pool %q, and %s is in pool %q; mount the disk where a rule of %[2]q finds it",
 				s.Claim, s.Pool, s.To, disk.Pool)
@@ -120,7 +121,7 @@ func (s *stepper) beginRelocation(ask *berth.NodeDisks) error {
 			}
 		}
 		if p.pv == nil {
-			return operation.Wait(fmt.Sprintf("claim %s has no PersistentVolume yet", p.ref))
+			return plan.Wait(fmt.Sprintf("claim %s has no PersistentVolume yet", p.ref))
 		}
 		p.To.Volume = s.NewID()
 		s.pairs = append(s.pairs, p)

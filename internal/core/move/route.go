@@ -17,6 +17,7 @@ import (
 	"berth.dev/berth/internal/core/copies"
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/snapshots"
 )
 
@@ -73,7 +74,7 @@ func (c *Cluster) Route(ask *berth.MoveOperation) (*Route, error) {
 	if awaited := awaitedAmong(route.Pods, rollback); len(awaited) > 0 && rollback {
 		return nil, cannotRollBack(awaited[0])
 	} else if len(awaited) > 0 {
-		return nil, podWait{operation.Wait(claims.WaitFor(awaited))}
+		return nil, podWait{plan.Wait(claims.WaitFor(awaited))}
 	}
 	c.relyOn(route.From.Node.Name, route.To.Node.Name)
 	return route, nil
@@ -101,7 +102,7 @@ func (c *Cluster) firstRoute(targets []cluster.Machine, s search) (*Route, error
 }
 
 // podWait is a wait for a pod to end, which may take hours.
-type podWait struct{ operation.Wait }
+type podWait struct{ plan.Wait }
 
 func (w podWait) Unwrap() error { return w.Wait }
 
@@ -313,13 +314,13 @@ func movable(v volume) error {
 	case v.claim.DeletionTimestamp != nil, v.Revoked:
 		return fmt.Errorf("claim %s is being deleted", v.Claim)
 	case v.Pinned():
-		return operation.Wait(fmt.Sprintf("a clone or a snapshot of claim %s is being made", v.Claim))
+		return plan.Wait(fmt.Sprintf("a clone or a snapshot of claim %s is being made", v.Claim))
 	case v.Populates != "":
-		return operation.Wait(fmt.Sprintf("claim %s is a populator's, and has not been handed over yet", v.Claim))
+		return plan.Wait(fmt.Sprintf("claim %s is a populator's, and has not been handed over yet", v.Claim))
 	case v.PV == "" || v.claim.Status.Phase != corev1.ClaimBound:
-		return operation.Wait(fmt.Sprintf("claim %s is not bound yet", v.Claim))
+		return plan.Wait(fmt.Sprintf("claim %s is not bound yet", v.Claim))
 	case disk == nil || v.on.Report(v.ID).State == "":
-		return operation.Wait(fmt.Sprintf("the agent on %s has not reported on claim %s yet", v.on.Node.Name, v.Claim))
+		return plan.Wait(fmt.Sprintf("the agent on %s has not reported on claim %s yet", v.on.Node.Name, v.Claim))
 	case disk.State == berth.DiskMissing, disk.State == berth.DiskHung:
 		return fmt.Errorf("the disk of claim %s (%s, %s) %s", v.Claim, v.on.Node.Name, v.Path, disk.Message)
 	case v.on.Report(v.ID).State == berth.VolumeLost:

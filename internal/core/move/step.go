@@ -13,10 +13,10 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/delay"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // World is what one move's next step rests on. Its ledgers, claims and PersistentVolumes are read from
@@ -58,11 +58,11 @@ type Step struct {
 	Needs   Readings
 	Nodes   []string
 	ToEvict []*corev1.Pod
-	Actions []Action
+	Actions []plan.Action
 	// Status is written after the actions, if the operation exists.
 	Status  berth.VolumeOperationStatus
 	Notices []notice.Notice
-	Alarm   delay.Alarm
+	Alarm   plan.Alarm
 }
 
 // Options are what a step needs besides its world.
@@ -174,7 +174,7 @@ func (s *stepper) lacks(r Readings) bool {
 	return s.step.Needs != 0
 }
 
-func (s *stepper) do(actions ...Action) { s.step.Actions = append(s.step.Actions, actions...) }
+func (s *stepper) do(actions ...plan.Action) { s.step.Actions = append(s.step.Actions, actions...) }
 
 func (s *stepper) now() metav1.Time { return metav1.NewTime(s.Now) }
 
@@ -185,7 +185,7 @@ func (s *stepper) wakeIn(wait time.Duration) { s.step.Alarm.Due(s.Now.Add(wait))
 func (s *stepper) draft(node string) *berth.DiskLedger {
 	if s.drafts[node] == nil {
 		s.drafts[node] = s.machine(node).Ledger.DeepCopy()
-		s.do(UpdateLedger{s.drafts[node]})
+		s.do(plan.UpdateLedger{Ledger: s.drafts[node]})
 	}
 	return s.drafts[node]
 }

@@ -13,6 +13,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // writers are the pods that have, or may be getting, the volumes mounted.
@@ -92,7 +93,7 @@ func (s *stepper) closing() {
 		}
 	}
 	for _, pod := range running {
-		s.do(HoldPod{pod, s.UID})
+		s.do(plan.HoldPod{Pod: pod, Operation: s.UID})
 	}
 	s.recordPods(writersAmong(writers))
 	s.changeSources(func(_ *pair, m *berth.Move) { m.Phase = berth.MoveStopping })
@@ -106,7 +107,7 @@ func (s *stepper) copyOn() {
 
 func (s *stepper) evict(pods []*corev1.Pod) {
 	for _, pod := range pods {
-		s.do(EvictPod{pod})
+		s.do(plan.EvictPod{Pod: pod, Why: "its volume is being moved"})
 	}
 	if status := s.progress(); len(pods) > 0 && status.StopTime == nil {
 		status.StopTime, status.StoppedPods = &metav1.MicroTime{Time: s.Now}, countReady(pods)

@@ -12,6 +12,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/pools"
 	"berth.dev/berth/internal/core/volumes"
 )
@@ -109,7 +110,7 @@ func (s *stepper) swap() {
 func (s *stepper) replace(p *pair, at berth.VolumePlace, hostname string, bytes int64) {
 	saved := p.saved()
 	if p.claim != nil && p.claim.Labels[berth.LabelMoving] != string(s.UID) {
-		s.do(LabelClaim{p.claim, s.UID})
+		s.do(plan.LabelClaim{Claim: p.claim, Operation: s.UID})
 	}
 	if p.pv != nil {
 		saved = volumes.Save(p.pv)
@@ -118,7 +119,7 @@ func (s *stepper) replace(p *pair, at berth.VolumePlace, hostname string, bytes 
 				s.change(place, lifecycle.Advance, lifecycle.Manager).Move.Saved = saved
 			}
 		}
-		s.do(RemovePV{p.pv})
+		s.do(plan.RemovePV{PV: p.pv})
 	}
 	pv := volumes.Successor(saved, p.ref, at, hostname, bytes)
 	if p.Rollback != "" && at == p.To {
@@ -126,7 +127,7 @@ func (s *stepper) replace(p *pair, at berth.VolumePlace, hostname string, bytes 
 		pv.Annotations[berth.AnnotationRollbacks] = claims.WithRollback(pv.Annotations, p.Rollback)
 		pv.Annotations[berth.AnnotationRolledBackVolume] = string(p.From.Volume)
 	}
-	s.do(CreatePV{pv})
+	s.do(plan.CreatePV{PV: pv})
 }
 
 // ends yields the reservations that a pair has.
@@ -198,7 +199,7 @@ func (s *stepper) deleteStrandedPods() {
 		// No kubelet is left to end a pod whose disk has been taken out of its lost node.
 		force := s.pairs[0].Relocation && cluster.NodeLost(s.machine(pod.Spec.NodeName).Object)
 		if s.any(stranded) && (force || !stopping(pod)) {
-			s.do(DeletePod{pod, force})
+			s.do(plan.DeletePod{Pod: pod, Force: force, Why: "its volume is now on " + s.pairs[0].To.String()})
 		}
 	}
 }
@@ -229,7 +230,7 @@ func (s *stepper) goBack(why string) {
 		switch {
 		case p.pv != nil && p.pv.DeletionTimestamp == nil:
 			if p.pv.Annotations[berth.AnnotationLeaving] != "" {
-				s.do(MarkPV{PV: p.pv})
+				s.do(plan.MarkPV{PV: p.pv})
 				restored = false
 			}
 		case p.source != nil && (p.pv != nil || p.saved() != nil):

@@ -9,7 +9,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // targets lists the nodes to try: the volume's own, and then the others, emptiest first. Those that are busy
@@ -53,7 +53,7 @@ func (c *Cluster) busy(route *Route) error {
 	r := route.Legs[0].Source
 	for _, m := range []cluster.Machine{route.From, route.To} {
 		if !c.hasTurn(m, r) {
-			return operation.Wait(fmt.Sprintf("%s is in as many moves as maxPerNode (%d) allows",
+			return plan.Wait(fmt.Sprintf("%s is in as many moves as maxPerNode (%d) allows",
 				m.Node.Name, c.limits(r).MaxPerNode))
 		}
 	}

@@ -17,9 +17,9 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/delay"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/plan"
 )
 
 const (
@@ -62,7 +62,7 @@ type Plan struct {
 	Notices []notice.Notice
 	// Since holds when each claim's wait began, for the next decision. Losing it only starts the waits again.
 	Since map[types.UID]time.Time
-	Alarm delay.Alarm
+	Alarm plan.Alarm
 }
 
 // Replaces reports whether a pool, which need not exist, has the policy.

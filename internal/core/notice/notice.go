@@ -19,6 +19,14 @@ type Notice struct {
 	Type, Reason, Message string
 }
 
+// Stopped is the event for a pod that Berth has stopped. The reason follows "because".
+func Stopped(pod *corev1.Pod, why string) Notice {
+	return Notice{
+		Regarding: pod, Type: corev1.EventTypeNormal, Reason: berth.ReasonStopping,
+		Message: "Berth is stopping this pod because " + why,
+	}
+}
+
 // Claim refers to a claim that may no longer exist.
 func Claim(c berth.ClaimRef) *corev1.ObjectReference {
 	return &corev1.ObjectReference{

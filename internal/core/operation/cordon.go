@@ -7,6 +7,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // FindDisks gives the IDs of a node's disks that have an ID or a path. A disk that was swapped shares
@@ -29,7 +30,7 @@ func (s *stepper) cordon(op *berth.VolumeOperation) (outcome string, err error) 
 	for _, other := range s.Unfinished {
 		sameNode := other.Spec.Cordon != nil && other.Spec.Cordon.Node == spec.Node
 		if sameNode && other.CreationTimestamp.Before(&op.CreationTimestamp) {
-			return "", Wait("operation " + other.Name + " comes first")
+			return "", plan.Wait("operation " + other.Name + " comes first")
 		}
 	}
 	m, err := s.writable(spec.Node)

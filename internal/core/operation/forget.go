@@ -12,6 +12,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // OutOfReach lists the volumes that forget would take: those of a node, or of one of its disks.
@@ -49,7 +50,7 @@ func (w *World) CheckForget(m cluster.Machine, ids []berth.VolumeID) error {
 	}
 	var pending error
 	for _, id := range ids {
-		var wait Wait
+		var wait plan.Wait
 		if err := w.checkGivenUp(m, id); errors.As(err, &wait) {
 			pending = err
 		} else if err != nil {
@@ -125,7 +126,7 @@ func (w *World) checkGivenUp(m cluster.Machine, id berth.VolumeID) error {
 		return nil
 	case claims.Superseded(c), replacing, in != nil && in.Replacing:
 		// Until its successor exists, the old claim is the record that this is a replacement.
-		return Wait(fmt.Sprintf("claim %s has no replacement yet; kubectl berth explain -n %s %s says why",
+		return plan.Wait(fmt.Sprintf("claim %s has no replacement yet; kubectl berth explain -n %s %s says why",
 			ref, ref.Namespace, ref.Task))
 	default:
 		return fmt.Errorf("an instance still waits for claim %s; first run: kubectl berth replace -n %s %s %d",
@@ -182,7 +183,7 @@ func (s *stepper) forget(spec *berth.NodeVolumes) (outcome string, err error) {
 		}
 	}
 	if left != "" {
-		return "", Wait(left + " is being deleted")
+		return "", plan.Wait(left + " is being deleted")
 	}
 	return outcome, s.dropRecords(m, spec.Volumes)
 }

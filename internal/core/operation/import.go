@@ -15,6 +15,7 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -97,7 +98,7 @@ func (i *importer) reserve() error {
 			spec := &i.draft().Spec
 			spec.Identify = append(spec.Identify, disk.Path)
 		}
-		return Wait(fmt.Sprintf("the agent on %s is to give the disk an identity. It %s", i.Node, disk.Message))
+		return plan.Wait(fmt.Sprintf("the agent on %s is to give the disk an identity. It %s", i.Node, disk.Message))
 	}
 	r := berth.Reservation{
 		ID: i.found.Volume, Since: i.now, Pool: disk.Pool, Disk: disk.ID, Path: disk.Path, Bytes: 1,
@@ -115,7 +116,7 @@ func (i *importer) reserve() error {
 
 func (i *importer) admit(r *berth.Reservation, holds int64) error {
 	if holds == 0 {
-		return Wait(fmt.Sprintf("the agent on %s is measuring the files", i.Node))
+		return plan.Wait(fmt.Sprintf("the agent on %s is measuring the files", i.Node))
 	}
 	size, err := i.size(r, holds)
 	if err != nil {
@@ -169,7 +170,7 @@ func (i *importer) claim(r *berth.Reservation) error {
 		if old.DeletionTimestamp == nil {
 			i.step.DeleteClaims = append(i.step.DeleteClaims, old)
 		}
-		return Wait(fmt.Sprintf("claim %s is being deleted", claims.Ref(old)))
+		return plan.Wait(fmt.Sprintf("claim %s is being deleted", claims.Ref(old)))
 	}
 	switch c := i.claimNamed(i.Namespace, i.Claim); {
 	case c == nil:
@@ -225,7 +226,7 @@ func (i *importer) newClaim(r *berth.Reservation) *corev1.PersistentVolumeClaim 
 // a provisioner that discovers disks would otherwise offer the disk again.
 func (i *importer) finish(r *berth.Reservation) (outcome string, err error) {
 	if c := i.Claims[r.Claim.UID]; r.State != berth.Committed || (c != nil && c.Status.Phase != corev1.ClaimBound) {
-		return "", Wait(fmt.Sprintf("claim %s is not bound yet; the import goes on when the agent on %s answers", r.Claim,
+		return "", plan.Wait(fmt.Sprintf("claim %s is not bound yet; the import goes on when the agent on %s answers", r.Claim,
 			i.Node))
 	}
 	outcome = fmt.Sprintf("claim %s has the files, as a volume of %s", r.Claim, bytesize.Down(r.Bytes))

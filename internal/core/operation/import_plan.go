@@ -14,6 +14,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -82,7 +83,7 @@ func (w *World) checkImportDisk(m cluster.Machine, dir string) error {
 	case cluster.NodeLost(m.Object):
 		return fmt.Errorf("node %s is not ready or is gone", m.Node.Name)
 	case !m.Ledger.Scanned():
-		return Wait(fmt.Sprintf("the agent on %s has not scanned its disks yet", m.Node.Name))
+		return plan.Wait(fmt.Sprintf("the agent on %s has not scanned its disks yet", m.Node.Name))
 	case !m.Ledger.Status.Has(berth.FeatureImport):
 		return fmt.Errorf("the agent on %s is too old to import; upgrade it", m.Node.Name)
 	case m.Node.Slots <= 0:

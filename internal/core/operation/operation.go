@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // Retention is how long a finished operation is kept, at least.
@@ -39,11 +40,6 @@ func (s *Step) Acts() bool {
 	return len(s.Retain)+len(s.Imported)+len(s.Hold)+deletes+len(s.CreateClaims)+len(s.Ledgers) > 0
 }
 
-// Wait is an obstacle that passes by itself. Any other error ends an operation.
-type Wait string
-
-func (w Wait) Error() string { return string(w) }
-
 // stepper is a step being decided.
 type stepper struct {
 	*World
@@ -59,7 +55,7 @@ func Next(op *berth.VolumeOperation, w *World, now time.Time, newID func() berth
 		return &s.step
 	}
 	outcome, err := s.decide(op)
-	var wait Wait
+	var wait plan.Wait
 	switch {
 	case errors.As(err, &wait):
 		Report(&s.step.Status, op, now, berth.ReasonWaiting, string(wait))

@@ -11,6 +11,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // restore makes every claim before it touches a ledger, since a task starts no pod while one of its
@@ -129,7 +130,7 @@ func (s *stepper) checkRoom(spec *berth.RestoreOperation) error {
 		}
 		r := entry(ledger, l.ID)
 		if r.Bytes, err = inventory.Of(ledger).Grow(r, l.sizeUnder(spec)); err != nil {
-			return Wait(fmt.Sprintf("%s cannot have its size of %s back yet: %v. It is kept while this waits. Free some "+
+			return plan.Wait(fmt.Sprintf("%s cannot have its size of %s back yet: %v. It is kept while this waits. Free some "+
 				"room there, or restore it smaller with --size", l.ID, bytesize.Up(l.sizeUnder(spec)), err))
 		}
 	}
@@ -176,7 +177,7 @@ func (s *stepper) checkBound(spec *berth.RestoreOperation) (pending error) {
 			return fmt.Errorf("the agent on %s did not restore %s, and kubectl describe on claim %s shows why; "+
 				"that claim waits, so restore the volume again or delete it", source.Node, source.ID, ref)
 		}
-		pending = Wait(fmt.Sprintf("claim %s is not bound yet; the restore goes on when the agent on %s answers",
+		pending = plan.Wait(fmt.Sprintf("claim %s is not bound yet; the restore goes on when the agent on %s answers",
 			ref, source.Node))
 	}
 	return pending

@@ -10,6 +10,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -47,7 +48,7 @@ func (w *World) Machine(node string) (cluster.Machine, error) {
 func (w *World) writable(node berth.NodeName) (cluster.Machine, error) {
 	m, err := w.Machine(string(node))
 	if err == nil && !m.Ledger.Authentic() {
-		err = Wait(fmt.Sprintf("the ledger of %s is new or restored, and the manager has not taken it up yet", node))
+		err = plan.Wait(fmt.Sprintf("the ledger of %s is new or restored, and the manager has not taken it up yet", node))
 	}
 	return m, err
 }

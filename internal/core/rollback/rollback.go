@@ -20,6 +20,7 @@ import (
 	"berth.dev/berth/internal/core/copies"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/snapshots"
 )
 
@@ -105,9 +106,9 @@ type Plan struct {
 // Acts reports whether the plan writes anything.
 func (p *Plan) Acts() bool { return len(p.Cancel)+len(p.Annotate) > 0 || p.Create != nil }
 
-// Decide plans for one claim. A request that cannot begin within patience fails, since nobody expects a
+// Decide plans for one claim. A request that cannot begin in time fails, since nobody expects a
 // rollback hours after asking for it.
-func Decide(w *World, patience time.Duration) *Plan {
+func Decide(w *World, t plan.Timeouts) *Plan {
 	p, request := &Plan{}, Request(w.Claim)
 	// A partner may have made the operation just as this claim gave up.
 	failed := strings.HasPrefix(Status(w.Claim), berth.PrefixFailed) && claims.RolledBack(w.Claim.Annotations, request)
@@ -143,7 +144,7 @@ func Decide(w *World, patience time.Duration) *Plan {
 	case begun:
 		p.end(w, berth.PrefixFailed+"its VolumeOperation was deleted")
 	default:
-		p.begin(w, patience)
+		p.begin(w, t)
 	}
 	return p
 }
@@ -195,12 +196,9 @@ func (p *Plan) end(w *World, text string) {
 // namePrefix begins the names of the operations that annotations have asked for.
 const namePrefix = "rollback-"
 
-// graceShare is the part of its patience for which every request waits: a second, by default.
-const graceShare = 120
-
-func (p *Plan) begin(w *World, patience time.Duration) {
+func (p *Plan) begin(w *World, t plan.Timeouts) {
 	ask, err := askFor(w)
-	if _, passing := errors.AsType[operation.Wait](err); passing && w.Waited < patience {
+	if _, passing := errors.AsType[plan.Wait](err); passing && w.Waited < t.Begin {
 		p.Waits = true
 		p.say(w, berth.PrefixWaiting+err.Error())
 		return
@@ -209,7 +207,7 @@ func (p *Plan) begin(w *World, patience time.Duration) {
 		return
 	}
 	// A snapshot that is applied along with the request may reach the API server a moment after it.
-	if w.Waited < patience/graceShare {
+	if w.Waited < t.Companions {
 		p.Waits = true
 		return
 	}
@@ -253,13 +251,13 @@ func check(m Member, names []string) error {
 	partners, _ := Partners(m.Claim) // A list that is wrong is not the same.
 	switch request := Request(m.Claim); {
 	case request == "" || answered(m, request) || !slices.Equal(partners, names):
-		return operation.Wait(fmt.Sprintf("claim %s has no new request to go back with it", m.Name))
+		return plan.Wait(fmt.Sprintf("claim %s has no new request to go back with it", m.Name))
 	case m.Claim.Spec.VolumeName == "":
 		return fmt.Errorf("claim %s has no volume; a new claim is filled by its dataSource", m.Name)
 	case moving(m.Volume):
-		return operation.Wait(fmt.Sprintf("claim %s is being moved", m.Name))
+		return plan.Wait(fmt.Sprintf("claim %s is being moved", m.Name))
 	case m.Reservation == nil:
-		return operation.Wait(fmt.Sprintf("claim %s has no volume of Berth's", m.Name))
+		return plan.Wait(fmt.Sprintf("claim %s has no volume of Berth's", m.Name))
 	}
 	refusal := copies.FromSnapshot(m.Snapshot, m.Needed(m.Reservation)).Refusal
 	switch {
@@ -269,7 +267,7 @@ func check(m Member, names []string) error {
 	case refusal == nil:
 		return cmp.Or(checkOrigin(m), awaitSnapshots(m), awaitRoom(m))
 	case m.Snapshot.Taking():
-		return operation.Wait(fmt.Sprintf("claim %s: %s", m.Name, refusal.Message))
+		return plan.Wait(fmt.Sprintf("claim %s: %s", m.Name, refusal.Message))
 	default:
 		return fmt.Errorf("claim %s: %s", m.Name, refusal.Message)
 	}
@@ -278,7 +276,7 @@ func check(m Member, names []string) error {
 // awaitRoom keeps a namespace from filling disks with what its rollbacks replace.
 func awaitRoom(m Member) error {
 	if err := m.Allowances.Exceeded(0); err != nil {
-		return operation.Wait(err.Error())
+		return plan.Wait(err.Error())
 	}
 	return nil
 }

@@ -14,15 +14,16 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/copies"
 	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/snapshots"
 	"berth.dev/berth/test/sample"
 )
 
-const patience = time.Minute
+var timeouts = plan.DefaultTimeouts
 
 // asking is the world of the claim data, which asks to go back to monday together with log.
 func asking() *World {
-	w := &World{Waited: patience / 2}
+	w := &World{Waited: timeouts.Begin / 2}
 	m := sample.Machine("a", 100, sample.Copier, sample.Volume("data", 10), sample.Volume("log", 10),
 		sample.Volume("monday", 1, sample.Held("monday")))
 	for _, name := range []string{"data", "log"} {
@@ -38,7 +39,7 @@ func asking() *World {
 }
 
 func (w *World) step() *Plan {
-	p := Decide(w, patience)
+	p := Decide(w, timeouts)
 	maps.Copy(w.Claim.Annotations, p.Annotate)
 	if p.AnnotatePV != nil {
 		w.PV.Annotations = p.AnnotatePV
@@ -51,11 +52,11 @@ func (w *World) step() *Plan {
 
 func TestPartnersAskForOneOperation(t *testing.T) {
 	g, w := NewWithT(t), asking()
-	op := Decide(w, patience).Create
+	op := Decide(w, timeouts).Create
 	g.Expect(op.Spec.Move.Volumes).To(Equal([]berth.VolumeID{"v-data", "v-log"}))
 	g.Expect(op.Spec.Move.Rollbacks).To(HaveEach(HaveField("Handle", berth.VolumeID("v-monday"))))
 	w.Volume = w.Members[1].Volume
-	g.Expect(Decide(w, patience).Create).To(Equal(op))
+	g.Expect(Decide(w, timeouts).Create).To(Equal(op))
 }
 
 func TestWhyARollbackDoesNotBegin(t *testing.T) {
@@ -76,7 +77,7 @@ func TestWhyARollbackDoesNotBegin(t *testing.T) {
 		change(&w.Members[1])
 		w.step()
 		g.Expect(Status(w.Claim)).To(MatchRegexp(says))
-		w.Waited = patience
+		w.Waited = timeouts.Begin
 		w.step()
 		g.Expect(Status(w.Claim)).To(HavePrefix(berth.PrefixFailed))
 
@@ -104,7 +105,7 @@ func uncommit(s copies.Stored) { s.Fleet[0].Reservation("v-monday").State = bert
 // Partners decide apart, so one can give up just as the other makes the operation for both.
 func TestAFailureThatCrossesItsPartnersStart(t *testing.T) {
 	g, w := NewWithT(t), asking()
-	op := Decide(w, patience).Create
+	op := Decide(w, timeouts).Create
 	w.Members[1].Snapshot.Snapshot = nil
 	w.step()
 	g.Expect(Status(w.Claim)).To(HavePrefix(berth.PrefixFailed))
@@ -229,7 +230,7 @@ func TestASnapshotThatIsBeingCopiedIsLeftToTheOperationToWaitFor(t *testing.T) {
 
 func TestLeaveToTakeAnothersSnapshotEndsWithItsRequest(t *testing.T) {
 	w := asking()
-	w.Volume, w.Waited, w.Members[0].Reservation = w.Members[1].Volume, patience, nil
+	w.Volume, w.Waited, w.Members[0].Reservation = w.Members[1].Volume, timeouts.Begin, nil
 	NewWithT(t).Expect(w.step().Annotate).To(HaveKeyWithValue(berth.AnnotationRollbackFrom, ""))
 }
 

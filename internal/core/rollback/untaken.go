@@ -8,7 +8,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/snapshots"
 )
 
@@ -28,7 +28,7 @@ func Untaken(claim string, all []*snapshots.Snapshot) (names []string) {
 func awaitSnapshots(m Member) error {
 	for _, name := range m.Untaken {
 		if !m.Reservation.Pinned() || !beingCopied(m, name) {
-			return operation.Wait(fmt.Sprintf("snapshot %s of claim %s has not been taken yet, and is to hold the present "+
+			return plan.Wait(fmt.Sprintf("snapshot %s of claim %s has not been taken yet, and is to hold the present "+
 				"data; see kubectl describe volumesnapshot %[1]s, or delete it", name, m.Name))
 		}
 	}

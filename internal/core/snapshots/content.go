@@ -37,14 +37,6 @@ const (
 // NoCRDs says that a cluster has no snapshots at all.
 const NoCRDs = "the cluster has no VolumeSnapshot CRDs; install them with the upstream snapshot controller"
 
-// Options are what a decision needs besides its world.
-type Options struct {
-	// Answer is how long an agent has to do something short. Longer waits are multiples of it.
-	Answer time.Duration
-	Now    time.Time
-	NewID  func() berth.VolumeID
-}
-
 // Ours reports whether a content, which may be nil, is Berth's.
 func Ours(c *Content) bool { return c != nil && c.Spec.Driver == berth.Provisioner }
 

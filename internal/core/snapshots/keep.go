@@ -9,7 +9,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
-	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/pools"
 )
 
@@ -40,13 +40,12 @@ type Upkeep struct {
 	// ReadyAgain are those whose data is back. The upstream controller ignores one whose class has been deleted.
 	ReadyAgain []*Snapshot
 	// Free are the deleted contents that lose their finalizer.
-	Free    []*Content
-	Notices []notice.Notice
+	Free []*Content
 }
 
 type keeper struct {
 	*Keeping
-	Options
+	plan.Options
 	Upkeep
 	copies []cluster.Kept
 	// wanted are the contents that name the handle and stay, and deleted those that name it and go.
@@ -54,7 +53,7 @@ type keeper struct {
 }
 
 // Keep decides what becomes of a snapshot's copies, and what its contents say of them.
-func Keep(w *Keeping, o Options) *Upkeep {
+func Keep(w *Keeping, o plan.Options) *Upkeep {
 	k := &keeper{Keeping: w, Options: o, copies: Copies(w.Fleet, w.Handle)}
 	k.Alarm.Now, k.Unready = o.Now, map[*Snapshot]*snapshotv1.VolumeSnapshotError{}
 	for _, c := range w.Contents {
@@ -116,7 +115,7 @@ func (k *keeper) filling(held cluster.Kept) {
 		r.Fill, r.Since = nil, metav1.NewTime(k.Now)
 	case !replaces && awaited, replaces && original && !held.Fill.Abandoned() && !k.doomed():
 		// A content with no handle is not watched by that.
-		k.Alarm.Due(k.Now.Add(k.Answer / 30))
+		k.WakeIn(k.Timeouts.Poll)
 	case k.sure():
 		// A failed snapshot still has its content, and its source may be what has failed.
 		deleted := !replaces && !slices.ContainsFunc(k.Contents, func(c *Content) bool { return c.DeletionTimestamp == nil })
@@ -133,7 +132,7 @@ func (k *keeper) committed(held cluster.Kept) {
 	switch {
 	case (k.doomed() || replaced) && k.read(held):
 		// It goes when the last copy from it has ended, which may be on another ledger.
-		k.Alarm.Due(k.Now.Add(k.Answer / 6))
+		k.WakeIn(k.Timeouts.SlowPoll)
 	case k.doomed():
 		k.release(held, lifecycle.Release, berth.CauseSnapshotDeleted)
 	case replaced:
@@ -193,7 +192,7 @@ func (k *keeper) recover() {
 				k.Add(m, berth.Reservation{
 					ID: o.ID, Since: metav1.NewTime(k.Now), Pool: disk.Pool, Disk: disk.ID, Path: disk.Path, Bytes: o.Bytes,
 					Claim: *o.Claim, Snapshot: o.Snapshot.DeepCopy(),
-				}, lifecycle.Adopt)
+				}, lifecycle.Adopt, lifecycle.Manager)
 				return
 			}
 		}

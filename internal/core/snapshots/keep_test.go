@@ -2,7 +2,6 @@ package snapshots
 
 import (
 	"testing"
-	"time"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	. "github.com/onsi/gomega"
@@ -13,12 +12,13 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/test/sample"
 )
 
 type change = func(*Keeping)
 
-var options = Options{Answer: 30 * time.Second, Now: start, NewID: func() berth.VolumeID { return "v-second" }}
+var options = plan.Options{Timeouts: plan.DefaultTimeouts, Now: start, NewID: func() berth.VolumeID { return "v-second" }}
 
 // keeping is the ready snapshot monday, on node a.
 func keeping(changes ...change) *Keeping {

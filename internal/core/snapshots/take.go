@@ -10,16 +10,11 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/delay"
 	"berth.dev/berth/internal/core/lifecycle"
-	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/pools"
 )
-
-// patienceAnswers is for how many times Options.Answer a snapshot waits to begin. One taken much later would
-// not be of the time that was asked for.
-const patienceAnswers = 4
 
 // Member is one of the snapshots that are taken together. Its parts are nil while they do not exist.
 type Member struct {
@@ -43,12 +38,11 @@ type Taking struct {
 type Step struct {
 	lifecycle.Drafts
 	Updates []Update
-	Alarm   delay.Alarm
 }
 
 type taker struct {
 	*Taking
-	Options
+	plan.Options
 	step Step
 	// contents are those of the members that have one.
 	contents []*Content
@@ -66,7 +60,7 @@ func (a attempt) of(c *Content) *berth.Snapshot {
 
 // Take decides the next step towards giving each member its handle. Where two attempts have raced, the
 // first content's status decides between them, and Keep undoes the other.
-func Take(w *Taking, o Options) *Step {
+func Take(w *Taking, o plan.Options) *Step {
 	t := &taker{Taking: w, Options: o}
 	t.step.Alarm.Now = o.Now
 	for _, m := range w.Members {
@@ -75,10 +69,10 @@ func Take(w *Taking, o Options) *Step {
 		}
 	}
 	err := t.take()
-	_, passing := errors.AsType[operation.Wait](err)
+	_, passing := errors.AsType[plan.Wait](err)
 	switch {
-	case passing && !t.step.Alarm.Elapsed(t.contents[0].CreationTimestamp.Time, patienceAnswers*o.Answer):
-		t.step.Alarm.Due(o.Now.Add(o.Answer / 30))
+	case passing && !t.step.Alarm.Elapsed(t.contents[0].CreationTimestamp.Time, o.Timeouts.Begin):
+		t.step.WakeIn(o.Timeouts.Poll)
 		t.say(berth.PrefixWaiting + err.Error())
 	case err != nil:
 		t.say(berth.PrefixFailed + err.Error())
@@ -151,7 +145,7 @@ func (t *taker) complete(attempts []attempt, chosen *Content) error {
 			return nil
 		}
 	}
-	return operation.Wait(fmt.Sprintf("snapshot %s has been taken without it", chosen.Spec.VolumeSnapshotRef.Name))
+	return plan.Wait(fmt.Sprintf("snapshot %s has been taken without it", chosen.Spec.VolumeSnapshotRef.Name))
 }
 
 func (t *taker) checkMembers() (missing error) {
@@ -163,7 +157,7 @@ func (t *taker) checkMembers() (missing error) {
 	for _, m := range t.Members {
 		switch c := m.Content; {
 		case c == nil:
-			missing = operation.Wait(fmt.Sprintf("snapshot %s, which is to be taken with it, has not begun", m.Name))
+			missing = plan.Wait(fmt.Sprintf("snapshot %s, which is to be taken with it, has not begun", m.Name))
 		case c.Annotations[berth.AnnotationRefused] != "":
 			return errors.New(c.Annotations[berth.AnnotationRefused])
 		case c.Annotations[berth.AnnotationKeepOn] == "":
@@ -201,7 +195,7 @@ func (t *taker) follow(a attempt) error {
 }
 
 // undo puts a copy in the trash, and returns its release.
-func undo(d *lifecycle.Drafts, k cluster.Kept, all map[string]cluster.Pool, o Options) *berth.Release {
+func undo(d *lifecycle.Drafts, k cluster.Kept, all map[string]cluster.Pool, o plan.Options) *berth.Release {
 	release := berth.Release{Action: berth.ActionTrash, Cause: berth.CauseCopyUndone}
 	r := d.Change(k, lifecycle.Undo, lifecycle.Manager)
 	lifecycle.SetRelease(r, release, pools.EraseAfter(all[k.Pool].DiskPool), o.Now)
@@ -221,7 +215,7 @@ func (t *taker) reserve() error {
 	to, grants, err := Place(t.Fleet, needs, keepOn)
 	if err != nil {
 		// Other snapshots hold more than they need until they have been measured.
-		return operation.Wait(err.Error())
+		return plan.Wait(err.Error())
 	}
 	// A footprint may have raised what they take on these disks.
 	for i, g := range grants {
@@ -241,13 +235,13 @@ func (t *taker) reserve() error {
 			Handle: r.ID, Name: m.Name, Claim: m.Source.Claim.Name, KeepOn: keepOn, RestoreBytes: RestoreBytes(m.Source),
 			Footprint: needs[i].Footprint, Content: m.Content.Name,
 		}
-		t.step.Add(to, r, lifecycle.Copy)
+		t.step.Add(to, r, lifecycle.Copy, lifecycle.Manager)
 	}
 	t.say("")
 	return nil
 }
 
-func reservation(on cluster.Machine, g placement.Grant, pool, namespace string, o Options) berth.Reservation {
+func reservation(on cluster.Machine, g placement.Grant, pool, namespace string, o plan.Options) berth.Reservation {
 	disk := on.Node.Disks[g.Disk]
 	return berth.Reservation{
 		ID: o.NewID(), Since: metav1.NewTime(o.Now), Pool: pool, Disk: disk.ID, Path: disk.Path, Bytes: g.Bytes,
@@ -267,10 +261,10 @@ func (t *taker) needs() (needs []Need, err error) {
 		}
 		r := v.Reservation
 		if r == nil {
-			return nil, operation.Wait(fmt.Sprintf("the volume of claim %s is on no ledger", claim))
+			return nil, plan.Wait(fmt.Sprintf("the volume of claim %s is on no ledger", claim))
 		}
 		if why := v.Unreadable(r); why != "" {
-			return nil, operation.Wait(fmt.Sprintf("the volume of claim %s %s", claim, why))
+			return nil, plan.Wait(fmt.Sprintf("the volume of claim %s %s", claim, why))
 		}
 		if pool, exists := t.Pools[r.Pool]; !exists || pool.Closed() != "" {
 			return nil, fmt.Errorf("pool %q of claim %s is gone, or admits nothing", r.Pool, claim)
@@ -294,7 +288,7 @@ func (t *taker) checkCaps(needs []Need) error {
 			}
 		}
 		if err := t.exceeds(n.Pool, least); err != nil {
-			return operation.Wait(fmt.Sprintf("it needs %s, and %v", bytesize.Up(least), err))
+			return plan.Wait(fmt.Sprintf("it needs %s, and %v", bytesize.Up(least), err))
 		}
 		if t.exceeds(n.Pool, full) == nil {
 			continue
@@ -330,7 +324,7 @@ func (t *taker) exceeds(pool string, more int64) error {
 
 // Replacement is the reservation for another copy of a snapshot, which takes its place once it is whole. It
 // has no state yet.
-func Replacement(old cluster.Kept, to cluster.Machine, g placement.Grant, o Options) berth.Reservation {
+func Replacement(old cluster.Kept, to cluster.Machine, g placement.Grant, o plan.Options) berth.Reservation {
 	r := reservation(to, g, old.Pool, old.Claim.Namespace, o)
 	r.Snapshot = old.Snapshot.DeepCopy()
 	r.Snapshot.Replaces = old.ID

@@ -15,6 +15,7 @@ import (
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/test/sample"
 )
@@ -25,13 +26,13 @@ var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 type scene struct {
 	Gomega
 	Taking
-	Options
+	plan.Options
 }
 
 // newScene asks for a snapshot of each of some claims, under the claim's name.
 func newScene(t *testing.T, parameters map[string]string, claims ...string) *scene {
 	ids := 0
-	s := &scene{Gomega: NewWithT(t), Options: Options{Answer: 30 * time.Second, Now: start, NewID: func() berth.VolumeID {
+	s := &scene{Gomega: NewWithT(t), Options: plan.Options{Timeouts: plan.DefaultTimeouts, Now: start, NewID: func() berth.VolumeID {
 		ids++
 		return berth.VolumeID(fmt.Sprint("v-", ids))
 	}}}
@@ -151,7 +152,7 @@ func TestWhyASnapshotIsNotTaken(t *testing.T) {
 		change(s)
 		s.Expect(s.take().trouble()).To(MatchRegexp(says))
 		s.Expect(s.content(0).Status.ReadyToUse).To(HaveValue(BeFalse()))
-		s.Now = start.Add(patienceAnswers*s.Answer + time.Second)
+		s.Now = start.Add(s.Timeouts.Begin + time.Second)
 		s.Expect(Failed(s.take().content(0))).To(BeTrue(), says)
 		s.Expect(s.held()).To(BeEmpty(), says)
 	}

@@ -11,9 +11,9 @@ import (
 
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/delay"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/core/plan"
 )
 
 const (
@@ -56,7 +56,7 @@ type Plan struct {
 	// Tell is set if there is something new to tell.
 	Tell   *diagnosis.Diagnosis
 	Memory Memory
-	Alarm  delay.Alarm
+	Alarm  plan.Alarm
 }
 
 // Selection is a claim's new selected node; empty to hand it back to the scheduler.
@@ -77,7 +77,7 @@ func Decide(w *World, m Memory, grace time.Duration, now time.Time) Plan {
 	if m.version != w.Claim.ResourceVersion {
 		m.version, m.since = w.Claim.ResourceVersion, now
 	}
-	p := Plan{Memory: m, Alarm: delay.Alarm{Now: now}}
+	p := Plan{Memory: m, Alarm: plan.Alarm{Now: now}}
 	p.tell(w.Diagnosis)
 	switch node := claims.SelectedNode(w.Claim); {
 	case w.Claim.Spec.VolumeName != "":
@@ -212,9 +212,9 @@ func (p *Plan) refused(w *World, grace time.Duration) {
 func (m *Memory) wait(fitsElsewhere bool, grace time.Duration) time.Duration {
 	switch {
 	case !fitsElsewhere && m.tries > 0:
-		return delay.Backoff(m.tries, grace, maxWait)
+		return plan.Backoff(m.tries, grace, maxWait)
 	case m.tries >= freeTries && m.nominated != "":
-		return delay.Backoff(m.tries-freeTries+1, grace, maxWait)
+		return plan.Backoff(m.tries-freeTries+1, grace, maxWait)
 	default:
 		return 0
 	}

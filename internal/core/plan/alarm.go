@@ -1,5 +1,4 @@
-// Package delay holds how long a decision waits, with no clock of its own.
-package delay
+package plan
 
 import "time"
 

@@ -1,4 +1,4 @@
-package move
+package plan
 
 import (
 	corev1 "k8s.io/api/core/v1"
@@ -7,7 +7,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 )
 
-// Action is one write. Each is made only if those before it in its step were.
+// Action is one write. Each is made only if those before it in its plan were.
 type Action interface{ isAction() }
 
 type (
@@ -32,11 +32,15 @@ type (
 		Pod       *corev1.Pod
 		Operation types.UID
 	}
-	// EvictPod stops a pod, if its disruption budget allows.
-	EvictPod struct{ Pod *corev1.Pod }
-	// DeletePod deletes one. Force gives it no grace period.
+	// EvictPod stops a pod, if its disruption budget allows. Why becomes an event on the pod.
+	EvictPod struct {
+		Pod *corev1.Pod
+		Why string
+	}
+	// DeletePod stops one whatever its budget says. Force gives it no grace period.
 	DeletePod struct {
 		Pod   *corev1.Pod
+		Why   string
 		Force bool
 	}
 	// CreateOperation creates one, unless it exists.

@@ -1,4 +1,4 @@
-package delay
+package plan
 
 import (
 	"math"

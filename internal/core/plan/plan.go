@@ -1,0 +1,43 @@
+// Package plan is the form in which a decision hands its result to a reconciler: the writes to make, the events
+// to send, and when to decide again.
+package plan
+
+import (
+	"time"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/notice"
+)
+
+// Plan is the result of one decision. A plan that is cut short is decided again.
+type Plan struct {
+	// Actions are carried out in order, each only if those before it were.
+	Actions []Action
+	// Notices are sent once all of the actions have been carried out.
+	Notices []notice.Notice
+	Alarm   Alarm
+	// Forbidden holds the changes that the table of states refused. Nothing is written if there is one.
+	Forbidden error
+}
+
+// Do adds actions.
+func (p *Plan) Do(actions ...Action) { p.Actions = append(p.Actions, actions...) }
+
+// Tell adds an event.
+func (p *Plan) Tell(n notice.Notice) { p.Notices = append(p.Notices, n) }
+
+// WakeIn has the decision made again after a wait, for what no watch reports.
+func (p *Plan) WakeIn(wait time.Duration) { p.Alarm.Due(p.Alarm.Now.Add(wait)) }
+
+// Options are what a decision needs besides the objects that it has read.
+type Options struct {
+	Timeouts Timeouts
+	Now      time.Time
+	// NewID gives a volume ID, or a token, that has never been used.
+	NewID func() berth.VolumeID
+}
+
+// Wait is an obstacle that passes by itself. Any other error ends a request.
+type Wait string
+
+func (w Wait) Error() string { return string(w) }

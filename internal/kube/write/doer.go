@@ -1,0 +1,84 @@
+package write
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/plan"
+)
+
+// Doer carries out plans.
+type Doer struct {
+	Client client.Client
+	// Live reads from the API server itself.
+	Live   client.Reader
+	Events events.EventRecorder
+}
+
+// Do makes a plan's writes up to the first that fails, and sends its events if none did.
+func (d Doer) Do(ctx context.Context, p *plan.Plan) error {
+	if p.Forbidden != nil {
+		return p.Forbidden
+	}
+	for _, action := range p.Actions {
+		if err := d.do(ctx, action); err != nil {
+			return err
+		}
+	}
+	for _, n := range p.Notices {
+		Event(d.Events, n)
+	}
+	return nil
+}
+
+func (d Doer) do(ctx context.Context, action plan.Action) error {
+	c := d.Client
+	switch a := action.(type) {
+	case plan.UpdateLedger:
+		return LedgerSpec(ctx, c, d.Live, a.Ledger)
+	case plan.LabelClaim:
+		return client.IgnoreNotFound(Label(ctx, c, a.Claim, berth.LabelMoving, string(a.Operation)))
+	case plan.MarkPV:
+		return Patch(ctx, c, a.PV, func(pv *corev1.PersistentVolume) {
+			if pv.Annotations[berth.AnnotationLeaving] = a.Mark; a.Mark == "" {
+				delete(pv.Annotations, berth.AnnotationLeaving)
+			}
+		})
+	case plan.RemovePV:
+		if err := DeleteUnchanged(ctx, c, a.PV); err != nil {
+			return err
+		}
+		return DropFinalizers(ctx, c, a.PV)
+	case plan.CreatePV:
+		return c.Create(ctx, a.PV)
+	case plan.HoldPod:
+		return HoldPod(ctx, c, a.Pod, a.Operation)
+	case plan.EvictPod:
+		return d.stopped(a.Pod, a.Why, Evict(ctx, c, a.Pod))
+	case plan.DeletePod:
+		if a.Force {
+			return d.stopped(a.Pod, a.Why, Delete(ctx, c, a.Pod, client.GracePeriodSeconds(0)))
+		}
+		return d.stopped(a.Pod, a.Why, Delete(ctx, c, a.Pod))
+	case plan.CreateOperation:
+		return client.IgnoreAlreadyExists(c.Create(ctx, a.Operation))
+	case plan.DeleteOperation:
+		return Delete(ctx, c, a.Operation)
+	default:
+		return fmt.Errorf("unknown action %T", action)
+	}
+}
+
+// stopped tells a pod's owner why it was stopped, unless that has failed.
+func (d Doer) stopped(pod *corev1.Pod, why string, err error) error {
+	if err == nil {
+		Event(d.Events, notice.Stopped(pod, why))
+	}
+	return err
+}
