@@ -30,6 +30,7 @@ import (
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
 )
 
 // +kubebuilder:rbac:groups=coordination.k8s.io,resources=leases,verbs=get;create;update,namespace=berth-system
@@ -57,20 +58,23 @@ type Options struct {
 
 // Setup adds every controller to a manager whose cache has view.CacheOptions.
 func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error) {
-	if err := view.AddIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
+	v := view.New(mgr.GetClient()).WithAgents(o.Namespace)
+	if err := v.AddIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
 		return nil, err
 	}
-	v := view.New(mgr.GetClient()).WithAgents(o.Namespace)
 	refusals := pool.NewRefusals()
+	recording := refusals.OfLedgers(mgr)
+	ledgers := write.NewQueues(recording.GetClient(), mgr.GetAPIReader(), v)
+	doer := write.Doer{Client: mgr.GetClient(), Ledgers: ledgers, Events: mgr.GetEventRecorder("berth")}
 	return v, errors.Join(
 		mgr.Add(v.AgentChecker(min(o.Backoff, maxAgentCheck))),
 		pool.Setup(mgr, v, refusals, o.Backoff/5),
-		ledger.Setup(ctx, refusals.OfLedgers(mgr), v, lifecycle.Timing{Create: o.CreateTimeout, Backoff: o.Backoff}),
-		operation.Setup(mgr, v),
-		move.Setup(ctx, mgr, v, o.Timeouts),
-		copies.Setup(mgr, v, o.Timeouts),
-		snapshot.Setup(ctx, mgr, v, o.Timeouts),
-		rollback.Setup(ctx, mgr, v, o.Timeouts),
+		ledger.Setup(ctx, recording, v, ledgers, lifecycle.Timing{Create: o.CreateTimeout, Backoff: o.Backoff}),
+		operation.Setup(mgr, v, doer),
+		move.Setup(ctx, mgr, v, doer, o.Timeouts),
+		copies.Setup(mgr, v, doer, o.Timeouts),
+		snapshot.Setup(mgr, v, doer, o.Timeouts),
+		rollback.Setup(ctx, mgr, v, doer, o.Timeouts),
 		uninstall.Setup(mgr, v),
 		capacity.Setup(ctx, mgr, v, o.Namespace, refusals.OfCapacity),
 		handback.Setup(mgr, v, o.Backoff),

@@ -38,6 +38,7 @@ type reconciler struct {
 	live     client.Reader
 	view     *view.View
 	events   events.EventRecorder
+	doer     write.Doer
 	timeouts plan.Timeouts
 
 	mu       sync.Mutex
@@ -45,10 +46,10 @@ type reconciler struct {
 }
 
 // Setup adds the controller to a manager.
-func Setup(mgr ctrl.Manager, v *view.View, timeouts plan.Timeouts) error {
+func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer, timeouts plan.Timeouts) error {
 	r := &reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"),
-		timeouts: timeouts, memories: map[string]copies.Memory{},
+		doer: doer, timeouts: timeouts, memories: map[string]copies.Memory{},
 	}
 	each := handler.EnqueueRequestsFromMapFunc
 	return ctrl.NewControllerManagedBy(mgr).Named("copies").
@@ -198,7 +199,7 @@ func (r *reconciler) act(ctx context.Context, p *copies.Plan) error {
 		return p.Forbidden
 	}
 	for _, l := range p.Ledgers {
-		if err := write.LedgerSpec(ctx, r.client, r.live, l); err != nil {
+		if err := r.doer.Ledgers.Update(ctx, l, nil); err != nil {
 			return err
 		}
 	}

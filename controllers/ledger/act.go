@@ -40,7 +40,7 @@ func (r *reconciler) publish(ctx context.Context, w *world, p *lifecycle.Plan) e
 	}
 	if created {
 		// Recorded at once: until then nothing shows that these are not copies from a backup.
-		errs = append(errs, r.update(ctx, p.Ledger))
+		errs = append(errs, r.ledgers.Update(ctx, p.Ledger, nil))
 	}
 	return errors.Join(errs...)
 }

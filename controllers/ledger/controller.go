@@ -1,6 +1,5 @@
 // Package ledger keeps each node's DiskLedger: it is the path of a volume from reservation to
-// release. Every decision for a node is one update, conditional on the version that it was made
-// from. That compare-and-swap is what prevents overcommit.
+// release. Every decision for a node is one change, through that node's queue.
 package ledger
 
 import (
@@ -41,20 +40,21 @@ import (
 // +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
 
 type reconciler struct {
-	client client.Client
-	live   client.Reader
-	view   *view.View
-	events events.EventRecorder
-	timing lifecycle.Timing
+	client  client.Client
+	ledgers *write.Queues
+	live    client.Reader
+	view    *view.View
+	events  events.EventRecorder
+	timing  lifecycle.Timing
 	// reservedAt times admissions more finely than the ledger's whole seconds.
 	reservedAt sync.Map
-	written    view.Written[berth.DiskLedger, *berth.DiskLedger]
-	pace       *retry.Pace
 	forced     forcedPods
 }
 
 // Setup adds the controller to a manager.
-func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, timing lifecycle.Timing) error {
+func Setup(
+	ctx context.Context, mgr ctrl.Manager, v *view.View, ledgers *write.Queues, timing lifecycle.Timing,
+) error {
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &corev1.PersistentVolume{}, byStaticHost, staticHosts); err != nil {
 		return err
 	}
@@ -62,10 +62,8 @@ func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, timing lifecycle
 		return err
 	}
 	r := &reconciler{
-		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, timing: timing,
+		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, ledgers: ledgers, timing: timing,
 		events: mgr.GetEventRecorder("berth"), forced: forcedPods{byNode: map[string][]forcedPod{}},
-		// Each update rewrites the whole ledger and costs its agent a pass over the disks.
-		pace: &retry.Pace{Every: 100 * time.Millisecond, Burst: 6},
 	}
 	later := builder.WithPredicates(view.AfterStart)
 	return ctrl.NewControllerManagedBy(mgr).Named("ledger").
@@ -80,7 +78,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, timing lifecycle
 		Watches(&corev1.PersistentVolume{}, handler.EnqueueRequestsFromMapFunc(r.nodesOfStatic), later).
 		Watches(&corev1.PersistentVolumeClaim{}, handler.EnqueueRequestsFromMapFunc(r.nodeOfClaim), later).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(r.nodesOfPod), later).
-		WithOptions(retry.Controller(8, time.Minute)).
+		WithOptions(retry.Controller(16, time.Minute)).
 		Complete(r)
 }
 
@@ -117,10 +115,11 @@ func (r *reconciler) nodesOfPod(ctx context.Context, o client.Object) (requests 
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	if wait := r.pace.Wait(req.Name, time.Now()); wait > 0 {
-		return ctrl.Result{RequeueAfter: wait}, nil
+	ledger, err := view.Find[berth.DiskLedger](ctx, r.view, "", req.Name)
+	if err != nil {
+		return ctrl.Result{}, err
 	}
-	w, err := r.observe(ctx, req.Name)
+	w, err := r.observe(ctx, req.Name, ledger)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
@@ -134,9 +133,12 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if p.Remove {
 		return retry.Result(0, write.DeleteUnchanged(ctx, r.client, w.Ledger))
 	}
-	if err := r.record(ctx, w, p); err != nil {
-		return retry.Result(0, err)
+	if !equality.Semantic.DeepEqual(p.Ledger.Spec, w.Ledger.Spec) {
+		if w, p, err = r.update(ctx, w, p); err != nil {
+			return retry.Result(0, err)
+		}
 	}
+	r.announce(ctx, p)
 	return retry.Result(p.Alarm.After, errors.Join(r.publish(ctx, w, p), r.tidy(ctx, p)))
 }
 
@@ -167,13 +169,38 @@ func (r *reconciler) settle(ctx context.Context, w *world) (*lifecycle.Plan, err
 	}
 }
 
-func (r *reconciler) record(ctx context.Context, w *world, p *lifecycle.Plan) error {
-	if !equality.Semantic.DeepEqual(p.Ledger.Spec, w.Ledger.Spec) {
-		if err := r.update(ctx, p.Ledger); err != nil {
-			return err
+// update writes a plan's ledger. It returns the plan that was written, which may have been decided again.
+func (r *reconciler) update(ctx context.Context, w *world, p *lifecycle.Plan) (*world, *lifecycle.Plan, error) {
+	written, read := p.Ledger, w
+	err := r.ledgers.Update(ctx, written, func(later *berth.DiskLedger) *berth.DiskLedger {
+		if w, p = r.redecide(ctx, read, later); p == nil {
+			return nil
 		}
-		r.pace.Spend(w.Name, time.Now())
+		return p.Ledger
+	})
+	if err != nil {
+		return nil, nil, err
 	}
+	p.Ledger = written
+	return w, p, nil
+}
+
+// redecide returns no plan unless one changes a later ledger and needs no further reading. The next reconcile then
+// finds out more, and reports any error.
+func (r *reconciler) redecide(ctx context.Context, read *world, later *berth.DiskLedger) (*world, *lifecycle.Plan) {
+	w, err := r.observeLater(ctx, read, later)
+	if err != nil {
+		return nil, nil
+	}
+	p, err := lifecycle.Decide(w.World, r.timing, time.Now(), volumes.NewID)
+	if err != nil || p.NeedsFleet || len(p.Unconfirmed) > 0 || equality.Semantic.DeepEqual(p.Ledger.Spec, later.Spec) {
+		return nil, nil
+	}
+	return w, p
+}
+
+// announce follows the update of the ledger.
+func (r *reconciler) announce(ctx context.Context, p *lifecycle.Plan) {
 	for _, res := range cluster.Pointers(p.Ledger.Spec.Reservations) {
 		if res.State == berth.Reserved {
 			r.reservedAt.LoadOrStore(res.ID, p.Alarm.Now)
@@ -185,14 +212,4 @@ func (r *reconciler) record(ctx context.Context, w *world, p *lifecycle.Plan) er
 		log.FromContext(ctx).Info(n.Message, "reason", n.Reason)
 		write.Event(r.events, n)
 	}
-	return nil
-}
-
-// update is the compare-and-swap: the ledger carries the resourceVersion that was decided on.
-func (r *reconciler) update(ctx context.Context, l *berth.DiskLedger) error {
-	if err := write.Ledger(ctx, r.client, l); err != nil {
-		return err
-	}
-	r.written.Remember(l.DeepCopy())
-	return nil
 }

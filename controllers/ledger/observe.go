@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
@@ -26,12 +27,10 @@ type world struct {
 	ledgerConfirmed bool
 }
 
-func (r *reconciler) observe(ctx context.Context, name string) (w *world, err error) {
+// observe reads from the cache what goes with a node's ledger, which may be nil.
+func (r *reconciler) observe(ctx context.Context, name string, ledger *berth.DiskLedger) (w *world, err error) {
 	w = &world{World: lifecycle.NewWorld(name)}
-	if w.Ledger, err = view.Find[berth.DiskLedger](ctx, r.view, "", name); err != nil {
-		return nil, err
-	}
-	w.Ledger = r.written.Newest(client.ObjectKey{Name: name}, w.Ledger)
+	w.Ledger = ledger
 	if w.Node, err = view.Find[corev1.Node](ctx, r.view, "", name); err != nil {
 		return nil, err
 	}
@@ -58,6 +57,17 @@ func (r *reconciler) observe(ctx context.Context, name string) (w *world, err er
 		return nil, err
 	}
 	return w, r.observeDemands(ctx, w)
+}
+
+// observeLater is a world with a later version of its ledger. What was confirmed stands only if the agent alone
+// has written since: see confirm.
+func (r *reconciler) observeLater(ctx context.Context, read *world, later *berth.DiskLedger) (*world, error) {
+	if !equality.Semantic.DeepEqual(later.Spec, read.Ledger.Spec) {
+		return r.observe(ctx, read.Name, later)
+	}
+	same := *read.World
+	same.Ledger = later
+	return &world{World: &same}, nil
 }
 
 func (r *reconciler) observeReservations(ctx context.Context, w *world) error {

@@ -48,7 +48,7 @@ type reconciler struct {
 	events   events.EventRecorder
 	timeouts plan.Timeouts
 	idle     idleness
-	written  view.Written[berth.DiskLedger, *berth.DiskLedger]
+	doer     write.Doer
 	// starting is held while a move chooses its target, so that each sees those before it.
 	starting sync.Mutex
 	// retries spaces out those that find it held, of which many drains at once make hundreds.
@@ -56,13 +56,14 @@ type reconciler struct {
 }
 
 // Setup adds the controllers to a manager.
-func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, timeouts plan.Timeouts) error {
+func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, doer write.Doer, timeouts plan.Timeouts) error {
 	if err := addIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
 		return err
 	}
 	r := &reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"),
-		timeouts: timeouts, idle: idleness{last: map[types.UID]sign{}}, retries: rate.NewLimiter(rate.Every(retryEvery), 1),
+		doer: doer, timeouts: timeouts,
+		idle: idleness{last: map[types.UID]sign{}}, retries: rate.NewLimiter(rate.Every(retryEvery), 1),
 	}
 	moves := r.watch(ctrl.NewControllerManagedBy(mgr).Named("move")).WithOptions(retry.Controller(16, 10*time.Second))
 	return errors.Join(moves.Complete(r), setupAutomatic(mgr, r))
@@ -175,11 +176,5 @@ func (r *reconciler) record(ctx context.Context, o *observation, status berth.Vo
 }
 
 func (r *reconciler) act(ctx context.Context, actions []plan.Action) error {
-	err := write.Doer{Client: r.client, Live: r.live, Events: r.events}.Do(ctx, &plan.Plan{Actions: actions})
-	for _, action := range actions {
-		if update, is := action.(plan.UpdateLedger); is && err == nil {
-			r.written.Remember(update.Ledger.DeepCopy())
-		}
-	}
-	return err
+	return r.doer.Do(ctx, &plan.Plan{Actions: actions})
 }

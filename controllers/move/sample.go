@@ -7,10 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/move"
 	"berth.dev/berth/internal/kube/view"
 )
@@ -44,7 +42,7 @@ func (r *reconciler) readSample(ctx context.Context, o *observation) (err error)
 			return err
 		}
 	}
-	if c.Fleet, err = r.cachedFleet(ctx); err != nil {
+	if c.Fleet, err = r.view.Fleet(ctx); err != nil {
 		return err
 	}
 	return r.widen(ctx, o, nodes)
@@ -62,17 +60,6 @@ func (o *observation) concerned() sets.Set[string] {
 		}
 	}
 	return namespaces.Delete("")
-}
-
-// cachedFleet has this controller's own writes, so that a move sees those that began just before it.
-func (r *reconciler) cachedFleet(ctx context.Context) ([]cluster.Machine, error) {
-	fleet, err := r.view.Fleet(ctx)
-	for i, m := range fleet {
-		if own := r.written.Newest(client.ObjectKey{Name: m.Node.Name}, m.Ledger); own != m.Ledger {
-			fleet[i].Inventory = inventory.Of(own)
-		}
-	}
-	return fleet, err
 }
 
 // widen adds nodes to a sample.

@@ -13,18 +13,21 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
-	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/operation"
-	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/kube/view"
 )
 
-// observe reads what an operation acts on from one reader. Pools, pods and other nodes always come
-// from the cache.
+// observe reads what an operation acts on. Pools, pods and other nodes always come from the cache.
 func (r *reconciler) observe(
-	ctx context.Context, from client.Reader, op *berth.VolumeOperation,
+	ctx context.Context, op *berth.VolumeOperation, earlier []*berth.VolumeOperation, readings plan.Readings,
 ) (w *operation.World, err error) {
+	var from client.Reader = r.view
+	if readings&plan.ReadLive != 0 {
+		from = r.live
+	}
 	w = &operation.World{
+		Has: readings, Earlier: earlier,
 		PVs:    map[berth.VolumeID][]*corev1.PersistentVolume{},
 		Claims: map[types.UID]*corev1.PersistentVolumeClaim{},
 		Tasks:  map[types.NamespacedName]*berth.StatefulTask{},
@@ -37,7 +40,7 @@ func (r *reconciler) observe(
 		return nil, err
 	}
 	if op.Spec.Cordon != nil {
-		return w, readUnfinished(ctx, from, w)
+		return w, nil
 	}
 	if w.Pools, err = r.view.Pools(ctx); err != nil {
 		return nil, err
@@ -47,7 +50,7 @@ func (r *reconciler) observe(
 			return nil, err
 		}
 	}
-	if err := readPVs(ctx, from, w); err != nil {
+	if err := r.readPVs(ctx, from, w, op); err != nil {
 		return nil, err
 	}
 	if ask := op.Spec.Import; ask != nil && op.Status.StartTime == nil {
@@ -56,8 +59,7 @@ func (r *reconciler) observe(
 			return nil, err
 		}
 	}
-	// Again, or a busy ledger would always have changed by the time that it is written.
-	return w, readNodes(ctx, from, w, op)
+	return w, nil
 }
 
 func readNodes(ctx context.Context, from client.Reader, w *operation.World, op *berth.VolumeOperation) error {
@@ -76,28 +78,6 @@ func readNodes(ctx context.Context, from client.Reader, w *operation.World, op *
 		}
 	}
 	return nil
-}
-
-func readUnfinished(ctx context.Context, from client.Reader, w *operation.World) error {
-	var list berth.VolumeOperationList
-	err := from.List(ctx, &list, client.UnsafeDisableDeepCopy)
-	w.Unfinished = slices.DeleteFunc(cluster.Pointers(list.Items), operation.Finished)
-	return err
-}
-
-func readPVs(ctx context.Context, from client.Reader, w *operation.World) error {
-	var list corev1.PersistentVolumeList
-	err := from.List(ctx, &list, client.UnsafeDisableDeepCopy)
-	for _, pv := range cluster.Pointers(list.Items) {
-		if at, ours := volumes.Locate(pv); ours {
-			w.PVs[at.ID] = append(w.PVs[at.ID], pv)
-		} else if lifecycle.StaticPath(pv) != "" {
-			w.Static = append(w.Static, pv)
-		} else if pv.Spec.HostPath != nil {
-			w.Roaming = append(w.Roaming, pv)
-		}
-	}
-	return err
 }
 
 func (r *reconciler) readNamespace(ctx context.Context, from client.Reader, w *operation.World, name string) error {

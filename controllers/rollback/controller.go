@@ -3,6 +3,7 @@ package rollback
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -11,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -29,7 +29,7 @@ import (
 	"berth.dev/berth/internal/kube/write"
 )
 
-// +kubebuilder:rbac:groups=berth.dev,resources=volumeoperations,verbs=list;watch;create;delete
+// +kubebuilder:rbac:groups=berth.dev,resources=volumeoperations,verbs=get;list;watch;create;delete
 // +kubebuilder:rbac:groups="",resources=persistentvolumeclaims,verbs=get;list;watch;patch
 // +kubebuilder:rbac:groups=snapshot.storage.k8s.io,resources=volumesnapshots,verbs=get;list;watch
 
@@ -37,10 +37,9 @@ import (
 const byClaim = "berth.rolled-back-claim"
 
 type reconciler struct {
-	client   client.Client
+	doer     write.Doer
 	live     client.Reader
 	view     *view.View
-	events   events.EventRecorder
 	timeouts plan.Timeouts
 
 	mu sync.Mutex
@@ -55,7 +54,7 @@ type request struct {
 }
 
 // Setup adds the controller to a manager.
-func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, timeouts plan.Timeouts) error {
+func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, doer write.Doer, timeouts plan.Timeouts) error {
 	err := mgr.GetFieldIndexer().IndexField(ctx, &berth.VolumeOperation{}, byClaim, func(o client.Object) (keys []string) {
 		for _, request := range claimsOf(ctx, o) {
 			keys = append(keys, request.String())
@@ -66,8 +65,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, timeouts plan.Ti
 		return err
 	}
 	r := &reconciler{
-		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"),
-		timeouts: timeouts, waiting: map[client.ObjectKey]request{},
+		doer: doer, live: mgr.GetAPIReader(), view: v, timeouts: timeouts, waiting: map[client.ObjectKey]request{},
 	}
 	asks := predicate.NewPredicateFuncs(func(o client.Object) bool {
 		return o.GetAnnotations()[berth.AnnotationRollbackTo]+o.GetAnnotations()[berth.AnnotationRollbackStatus] != ""
@@ -89,49 +87,70 @@ func claimsOf(_ context.Context, o client.Object) (requests []reconcile.Request)
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	// The cache only says whether there may be something to do. What is done rests on live objects.
-	w, p, err := r.decide(ctx, r.view, req.NamespacedName, client.MatchingFields{byClaim: req.String()})
-	if err == nil && p.Acts() {
-		w, p, err = r.decide(ctx, r.view.Through(r.live), req.NamespacedName)
+	var has plan.Readings
+	for {
+		p, err := r.decide(ctx, req.NamespacedName, has)
+		if err != nil {
+			return ctrl.Result{}, err
+		}
+		if has |= p.Needs; p.Needs != 0 {
+			continue
+		}
+		if p.Alarm.After == 0 {
+			r.forget(req.NamespacedName)
+		}
+		return retry.Result(p.Alarm.After, r.doer.Do(ctx, p))
 	}
-	if err != nil {
-		return ctrl.Result{}, err
-	}
-	if !p.Waits {
-		r.forget(req.NamespacedName)
-		return retry.Result(0, r.act(ctx, w, p))
-	}
-	return retry.Result(r.timeouts.Poll, r.act(ctx, w, p))
 }
 
-func (r *reconciler) decide(
-	ctx context.Context, from *view.View, key client.ObjectKey, narrow ...client.ListOption,
-) (*rollback.World, *rollback.Plan, error) {
+func (r *reconciler) decide(ctx context.Context, key client.ObjectKey, has plan.Readings) (*plan.Plan, error) {
+	from := r.view
+	if has&plan.ReadLive != 0 {
+		from = r.view.Through(r.live)
+	}
 	c, err := view.Find[corev1.PersistentVolumeClaim](ctx, from, key.Namespace, key.Name)
 	if c == nil {
-		return nil, &rollback.Plan{}, err
+		return &plan.Plan{}, err
 	}
+	w := &rollback.World{Waited: r.waited(c), Has: has}
 	// The operations come before the PersistentVolume, so that one that has gone has left its mark there.
-	w := &rollback.World{Waited: r.waited(c)}
-	var all berth.VolumeOperationList
-	if err := from.List(ctx, &all, append(narrow, client.UnsafeDisableDeepCopy)...); err != nil {
-		return nil, nil, err
+	if w.Operations, err = r.readOperations(ctx, from, key, has); err != nil {
+		return nil, err
 	}
-	w.Operations = slices.DeleteFunc(cluster.Pointers(all.Items), func(op *berth.VolumeOperation) bool {
-		return !slices.Contains(claimsOf(ctx, op), reconcile.Request{NamespacedName: key})
-	})
 	if w.Volume, err = from.Volume(ctx, c); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if _, ours := volumes.Locate(w.PV); w.PV != nil && !ours {
-		return nil, &rollback.Plan{}, nil
+		return &plan.Plan{}, nil
 	}
 	if w.NeedsMembers() {
-		if w.Members, err = readMembers(ctx, from, c); err != nil {
-			return nil, nil, err
+		if w.Members, err = r.readMembers(ctx, from, c); err != nil {
+			return nil, err
 		}
 	}
-	return w, rollback.Decide(w, r.timeouts), nil
+	return rollback.Decide(w, r.timeouts), nil
+}
+
+// readOperations lets the cache say which there are. One that it lacks is not made twice, since a request fixes
+// its operation's name.
+func (r *reconciler) readOperations(
+	ctx context.Context, from client.Reader, claim client.ObjectKey, has plan.Readings,
+) (found []*berth.VolumeOperation, err error) {
+	var list berth.VolumeOperationList
+	if has&rollback.ReadOperations != 0 {
+		err = r.live.List(ctx, &list)
+		return slices.DeleteFunc(cluster.Pointers(list.Items), func(op *berth.VolumeOperation) bool {
+			return !slices.Contains(claimsOf(ctx, op), reconcile.Request{NamespacedName: claim})
+		}), err
+	}
+	err = r.view.List(ctx, &list, client.MatchingFields{byClaim: claim.String()}, client.UnsafeDisableDeepCopy)
+	for _, cached := range cluster.Pointers(list.Items) {
+		op, failed := view.Find[berth.VolumeOperation](ctx, from, "", cached.Name)
+		if err = errors.Join(err, failed); op != nil {
+			found = append(found, op)
+		}
+	}
+	return found, err
 }
 
 func (r *reconciler) forget(key client.ObjectKey) {
@@ -150,7 +169,7 @@ func (r *reconciler) waited(c *corev1.PersistentVolumeClaim) time.Duration {
 	return time.Since(r.waiting[key].since)
 }
 
-func readMembers(
+func (r *reconciler) readMembers(
 	ctx context.Context, from *view.View, c *corev1.PersistentVolumeClaim,
 ) (members []rollback.Member, err error) {
 	names, _ := rollback.Partners(c) // The decision refuses a list that is wrong.
@@ -168,7 +187,7 @@ func readMembers(
 			m.Snapshot, err = from.Snapshot(ctx, c.Namespace, rollback.SnapshotOf(rollback.Request(m.Claim)))
 		}
 		if err == nil && m.Reservation != nil {
-			m.Allowances, err = from.Allowances(ctx, c.Namespace, view.PoolNamed(m.Reservation.Pool))
+			err = r.readSurroundings(ctx, from, &m)
 		}
 		if err != nil {
 			return nil, err
@@ -178,28 +197,18 @@ func readMembers(
 	return members, nil
 }
 
-func (r *reconciler) act(ctx context.Context, w *rollback.World, p *rollback.Plan) error {
-	for _, op := range p.Cancel {
-		if err := write.Delete(ctx, r.client, op); err != nil {
-			return err
-		}
+// readSurroundings adds the nodes that copy a member's volume, and the bounds on its namespace's trash. Those add
+// up every ledger, so they come from the cache, which has the manager's own releases.
+func (r *reconciler) readSurroundings(ctx context.Context, from *view.View, m *rollback.Member) error {
+	var nodes []string
+	for _, reader := range m.Reservation.Readers {
+		nodes = append(nodes, reader.To.Node)
 	}
-	if p.Create != nil {
-		if err := r.client.Create(ctx, p.Create); err != nil {
-			return err
-		}
+	targets, err := from.Machines(ctx, nodes)
+	if err != nil {
+		return err
 	}
-	if p.AnnotatePV != nil {
-		if err := write.Annotate(ctx, r.client, w.PV, p.AnnotatePV); err != nil {
-			return err
-		}
-	}
-	if p.Annotate == nil {
-		return nil
-	}
-	err := write.Annotate(ctx, r.client, w.Claim, p.Annotate)
-	if err == nil && p.Notice != nil {
-		write.Event(r.events, *p.Notice)
-	}
-	return client.IgnoreNotFound(err)
+	m.Targets = targets
+	m.Allowances, err = r.view.Allowances(ctx, m.Claim.Namespace, view.PoolNamed(m.Reservation.Pool))
+	return err
 }

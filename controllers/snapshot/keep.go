@@ -5,23 +5,19 @@ import (
 	"slices"
 	"time"
 
-	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/snapshots"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
-	"berth.dev/berth/internal/kube/write"
 )
 
 // keeping's requests are named by a snapshot's handle.
@@ -30,185 +26,85 @@ type keeping struct{ *shared }
 func setupKeeping(mgr ctrl.Manager, s *shared) error {
 	k, each := keeping{s}, handler.EnqueueRequestsFromMapFunc
 	return ctrl.NewControllerManagedBy(mgr).Named("snapshot-keep").
-		Watches(&snapshots.Content{}, each(handleOf)).
+		Watches(&snapshots.Content{}, view.Changes(0, handleOfContent)).
 		Watches(&snapshots.Snapshot{}, each(k.handleOfSnapshot)).
-		Watches(&berth.DiskLedger{}, view.Changes(0, k.changed)).
+		Watches(&berth.DiskLedger{}, view.Changes(0, handlesChanged)).
 		Watches(&corev1.Node{}, each(k.onNode), builder.WithPredicates(view.NodeChanged)).
-		WithOptions(retry.Controller(2, 10*time.Second)).
+		WithOptions(retry.Controller(workers, 10*time.Second)).
 		Complete(k)
 }
 
-func keys(handles ...string) (requests []reconcile.Request) {
-	for _, handle := range handles {
-		if handle != "" {
-			requests = append(requests, view.Key("", handle))
-		}
-	}
-	return requests
-}
-
-func handleOf(_ context.Context, o client.Object) []reconcile.Request {
-	return keys(string(snapshots.Handle(o.(*snapshots.Content))))
-}
-
-func (k keeping) handleOfSnapshot(ctx context.Context, o client.Object) []reconcile.Request {
-	// Reading a synced cache does not fail.
-	c, _ := view.Find[snapshots.Content](ctx, k.view, "", snapshots.ContentName(o.(*snapshots.Snapshot)))
-	return handleOf(ctx, c)
-}
-
-func (k keeping) onNode(ctx context.Context, node client.Object) []reconcile.Request {
-	if l, _ := view.Find[berth.DiskLedger](ctx, k.view, "", node.GetName()); l != nil {
-		return keys(handlesOn(l)...)
-	}
-	return nil
-}
-
-// changed requests the snapshots that a ledger's change concerns, since it may have hundreds that it does not.
-func (k keeping) changed(_ context.Context, before, after *berth.DiskLedger) []reconcile.Request {
-	if before == nil {
-		return keys(handlesOn(after)...)
-	}
-	if after == nil {
-		return keys(handlesOn(before)...)
-	}
-	handles := slices.Concat(handlesOn(before), handlesOn(after))
-	sameDisk := func(a, b berth.DiskStatus) bool { return a.ID == b.ID && a.State == b.State }
-	if len(handles) == 0 || before.Scanned() != after.Scanned() ||
-		!slices.EqualFunc(before.Status.Disks, after.Status.Disks, sameDisk) {
-		return keys(handles...)
-	}
-	was, is := factsOf(before), factsOf(after)
-	return keys(slices.DeleteFunc(handles, func(h string) bool { return equality.Semantic.DeepEqual(was[h], is[h]) })...)
-}
-
-// facts are all that a ledger says of one snapshot.
-type facts struct {
-	Reservations []*berth.Reservation
-	Reports      []*berth.VolumeStatus
-}
-
-func factsOf(l *berth.DiskLedger) map[string]facts {
-	all, handles := map[string]facts{}, map[berth.VolumeID]berth.VolumeID{}
-	for _, r := range cluster.Pointers(l.Spec.Reservations) {
-		if r.Snapshot != nil {
-			f := all[string(r.Snapshot.Handle)]
-			f.Reservations, handles[r.ID] = append(f.Reservations, r), r.Snapshot.Handle
-			all[string(r.Snapshot.Handle)] = f
-		}
-	}
-	for _, v := range cluster.Pointers(l.Status.Volumes) {
-		if v.Snapshot != nil {
-			handles[v.ID] = v.Snapshot.Handle
-		}
-		if handle := string(handles[v.ID]); handle != "" {
-			f := all[handle]
-			f.Reports = append(f.Reports, v)
-			all[handle] = f
-		}
-	}
-	return all
-}
-
 func (k keeping) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	w, err := k.observe(ctx, berth.VolumeID(req.Name), false)
+	w, p, err := k.decide(ctx, berth.VolumeID(req.Name))
 	if err != nil {
-		return ctrl.Result{}, err
+		return result(0, err)
 	}
-	upkeep := snapshots.Keep(w, k.options())
-	if upkeep.NeedsLive {
-		if w, err = k.observe(ctx, w.Handle, true); err != nil {
-			return ctrl.Result{}, err
-		}
-		upkeep = snapshots.Keep(w, k.options())
-	}
-	err = k.carryOut(ctx, upkeep)
-	for try := 0; try < maxRetries && apierrors.IsConflict(err) && len(upkeep.Ledgers) > 0; try++ {
-		if upkeep, err = k.decideAgain(ctx, w); err == nil {
-			err = k.carryOut(ctx, upkeep)
-		}
-	}
-	return result(upkeep.Alarm.After, err)
-}
-
-const maxRetries = 5
-
-// decideAgain follows a lost race for a ledger, and reads only the ledgers again. The rest takes so long to read
-// that the same race would be lost for as long as other snapshots come and go.
-func (k keeping) decideAgain(ctx context.Context, w *snapshots.Keeping) (upkeep *snapshots.Upkeep, err error) {
-	before, later := snapshots.Copies(w.Fleet, w.Handle), &snapshots.Upkeep{}
-	later.Alarm.After = time.Millisecond
-	if w.Fleet, err = k.readFleet(ctx, k.view.Through(k.live), w.Handle); err != nil {
-		return later, err
-	}
-	// A reservation that has changed is newer than the contents that would judge it.
+	judged := snapshots.Copies(w.Fleet, w.Handle)
 	same := func(a, b cluster.Kept) bool { return equality.Semantic.DeepEqual(a.Reservation, b.Reservation) }
-	if upkeep = snapshots.Keep(w, k.options()); upkeep.NeedsLive ||
-		!slices.EqualFunc(before, snapshots.Copies(w.Fleet, w.Handle), same) {
-		return later, nil
-	}
-	return upkeep, nil
+	err = k.doer.DoOrRedecide(ctx, &p.Plan, func(later *berth.DiskLedger) *plan.Plan {
+		w.Fleet = cluster.WithLedger(w.Fleet, later)
+		if !slices.EqualFunc(judged, snapshots.Copies(w.Fleet, w.Handle), same) {
+			// A reservation that has changed is newer than the contents that would judge it.
+			return nil
+		}
+		p = snapshots.Keep(w, k.options())
+		return &p.Plan
+	})
+	return result(p.Alarm.After, err)
 }
 
-// observe reads live ledgers before live contents. A reservation is then never newer than the contents
-// that it is judged by.
-func (k keeping) observe(ctx context.Context, handle berth.VolumeID, live bool) (w *snapshots.Keeping, err error) {
-	w = &snapshots.Keeping{Handle: handle, Live: live, Snapshots: map[string]*snapshots.Snapshot{}}
-	from, narrow := k.view, []client.ListOption{client.MatchingFields{byHandle: string(handle)}}
-	if live {
-		from, narrow = k.view.Through(k.live), nil
+// decide reads live ledgers before live contents. A reservation is then never newer than the contents that it
+// is judged by.
+func (k keeping) decide(ctx context.Context, handle berth.VolumeID) (*snapshots.Keeping, *lifecycle.Drafts, error) {
+	w, live := &snapshots.Keeping{Handle: handle}, k.view.Through(k.live)
+	if err := k.observe(ctx, k.view, w); err != nil {
+		return nil, nil, err
 	}
-	if w.Fleet, err = k.readFleet(ctx, from, handle); err != nil {
-		return nil, err
+	p := snapshots.Keep(w, k.options())
+	if p.Needs == 0 {
+		return w, p, nil
 	}
-	// The one that it is taken for comes first, since it may get the handle at any moment.
-	if w.Contents, err = takenFor(ctx, from, snapshots.Copies(w.Fleet, handle)); err != nil {
-		return nil, err
+	w.Has = p.Needs
+	if err := k.observe(ctx, live, w); err != nil {
+		return nil, nil, err
 	}
-	naming, err := contents(ctx, from, handle, narrow...)
+	p = snapshots.Keep(w, k.options())
+	if i := slices.IndexFunc(w.Contents, deleting); i >= 0 && len(p.Ledgers) > 0 {
+		// The data may be about to go, and a content that was made by hand a moment ago may name it.
+		if err := k.catchUp(ctx, w.Contents[i]); err != nil {
+			return nil, nil, err
+		}
+		if err := k.readContents(ctx, live, w); err != nil {
+			return nil, nil, err
+		}
+		p = snapshots.Keep(w, k.options())
+	}
+	return w, p, nil
+}
+
+func deleting(c *snapshots.Content) bool { return c.DeletionTimestamp != nil }
+
+func (k keeping) observe(ctx context.Context, from *view.View, w *snapshots.Keeping) (err error) {
+	if w.Pools, err = k.view.Pools(ctx); err != nil {
+		return err
+	}
+	if w.Fleet, err = k.readFleet(ctx, from, w); err != nil {
+		return err
+	}
+	return k.readContents(ctx, from, w)
+}
+
+// readFleet reads the nodes that have a copy, and those that copy from them.
+func (k keeping) readFleet(ctx context.Context, from *view.View, w *snapshots.Keeping) ([]cluster.Machine, error) {
+	nodes, err := k.view.Holders(ctx, w.Handle)
 	if err != nil {
 		return nil, err
 	}
-	for _, c := range naming {
-		w.Contents = append(slices.DeleteFunc(w.Contents, func(o *snapshots.Content) bool { return o.Name == c.Name }), c)
-		ref := c.Spec.VolumeSnapshotRef
-		s, err := view.Find[snapshots.Snapshot](ctx, from, ref.Namespace, ref.Name)
-		if err != nil {
-			return nil, err
-		}
-		if snapshots.Names(c, s) {
-			w.Snapshots[c.Name] = s
-		}
-	}
-	if live && slices.ContainsFunc(naming, func(c *snapshots.Content) bool { return c.DeletionTimestamp != nil }) {
-		if w.CRDsEnding, err = k.crdsEnding(ctx); err != nil {
-			return nil, err
-		}
-	}
-	w.Pools, err = k.view.Pools(ctx)
-	return w, err
-}
-
-// +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,resourceNames=volumesnapshots.snapshot.storage.k8s.io;volumesnapshotcontents.snapshot.storage.k8s.io,verbs=get
-
-func (k keeping) crdsEnding(ctx context.Context) (bool, error) {
-	for _, plural := range []string{"volumesnapshots", "volumesnapshotcontents"} {
-		crd := &metav1.PartialObjectMetadata{}
-		crd.APIVersion, crd.Kind = "apiextensions.k8s.io/v1", "CustomResourceDefinition"
-		err := k.live.Get(ctx, client.ObjectKey{Name: plural + "." + snapshotv1.GroupName}, crd)
-		if err != nil || crd.DeletionTimestamp != nil {
-			return true, client.IgnoreNotFound(err)
-		}
-	}
-	return false, nil
-}
-
-func (k keeping) readFleet(ctx context.Context, from *view.View, handle berth.VolumeID) ([]cluster.Machine, error) {
-	nodes, err := k.holders(ctx, handle)
-	if err != nil {
-		return nil, err
-	}
-	if len(nodes) == 0 && from != k.view {
+	// Data that the cache cannot find has been released just now, or else may be on any node.
+	released := slices.ContainsFunc(w.Contents, func(c *snapshots.Content) bool {
+		return c.Annotations[annotationLastLook] != "" && deleting(c)
+	})
+	if len(nodes) == 0 && from != k.view && !released {
 		return from.Fleet(ctx)
 	}
 	for _, node := range slices.Clone(nodes) {
@@ -219,46 +115,4 @@ func (k keeping) readFleet(ctx context.Context, from *view.View, handle berth.Vo
 		nodes = append(nodes, readers...)
 	}
 	return from.Machines(ctx, nodes)
-}
-
-func takenFor(ctx context.Context, from client.Reader, copies []cluster.Kept) ([]*snapshots.Content, error) {
-	for _, held := range copies {
-		if held.State == berth.Filling && held.Snapshot.Replaces == "" {
-			if c, err := view.Find[snapshots.Content](ctx, from, "", held.Snapshot.Content); c != nil || err != nil {
-				return []*snapshots.Content{c}, err
-			}
-		}
-	}
-	return nil, nil
-}
-
-func (k keeping) carryOut(ctx context.Context, upkeep *snapshots.Upkeep) error {
-	if err := k.act(ctx, &upkeep.Step); err != nil {
-		return err
-	}
-	for _, n := range upkeep.Notices {
-		write.Event(k.events, n)
-	}
-	for s, why := range upkeep.Unready {
-		err := write.PatchStatus(ctx, k.client, s, func(s *snapshots.Snapshot) {
-			s.Status.ReadyToUse, s.Status.Error = new(false), why
-		})
-		if err != nil {
-			return err
-		}
-	}
-	for _, s := range upkeep.ReadyAgain {
-		err := write.PatchStatus(ctx, k.client, s, func(s *snapshots.Snapshot) {
-			s.Status.ReadyToUse, s.Status.Error = new(true), nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-	for _, c := range upkeep.Free {
-		if err := k.free(ctx, c); err != nil {
-			return err
-		}
-	}
-	return nil
 }

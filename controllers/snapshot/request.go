@@ -26,7 +26,7 @@ type requests struct{ *shared }
 func setupRequests(mgr ctrl.Manager, s *shared) error {
 	return ctrl.NewControllerManagedBy(mgr).Named("snapshot-request").
 		For(&snapshots.Snapshot{}).
-		WithOptions(retry.Controller(2, time.Minute)).
+		WithOptions(retry.Controller(8, time.Minute)).
 		Complete(requests{s})
 }
 
@@ -72,7 +72,7 @@ func (r requests) refuseStranger(ctx context.Context, s *snapshots.Snapshot) err
 }
 
 func (r requests) warn(s *snapshots.Snapshot, message string) {
-	write.Event(r.events, notice.Notice{
+	write.Event(r.doer.Events, notice.Notice{
 		Regarding: s, Type: corev1.EventTypeWarning, Reason: berth.ReasonCopyFailed, Message: message,
 	})
 }
@@ -91,8 +91,8 @@ func (r requests) answerWithContent(
 		return nil //nolint:nilerr // It is the user's to mend.
 	case s.Spec.VolumeSnapshotClassName == nil:
 		// The upstream controller goes no further with a snapshot that has no class.
-		return write.Patch(ctx, r.client, s, func(s *snapshots.Snapshot) { s.Spec.VolumeSnapshotClassName = &class.Name })
+		return write.Patch(ctx, r.doer.Client, s, func(s *snapshots.Snapshot) { s.Spec.VolumeSnapshotClassName = &class.Name })
 	default:
-		return client.IgnoreAlreadyExists(r.client.Create(ctx, snapshots.NewContent(s, class, claim, at)))
+		return client.IgnoreAlreadyExists(r.doer.Client.Create(ctx, snapshots.NewContent(s, class, claim, at)))
 	}
 }

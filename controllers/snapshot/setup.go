@@ -10,14 +10,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"berth.dev/berth/internal/core/plan"
-	"berth.dev/berth/internal/core/snapshots"
 	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -32,19 +30,18 @@ import (
 
 // shared is what the three controllers have in common.
 type shared struct {
-	client   client.Client
+	doer     write.Doer
 	live     client.Reader
 	view     *view.View
-	events   events.EventRecorder
 	timeouts plan.Timeouts
 }
 
+// workers is large because they mostly wait in a ledger's queue, where all of their changes become one update.
+const workers = 32
+
 // Setup has the controllers added to a manager as soon as the API server has the kinds that they watch.
-func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, timeouts plan.Timeouts) error {
-	if err := indexLedgers(ctx, mgr.GetFieldIndexer()); err != nil {
-		return err
-	}
-	s := &shared{mgr.GetClient(), mgr.GetAPIReader(), v, mgr.GetEventRecorder("berth"), timeouts}
+func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer, timeouts plan.Timeouts) error {
+	s := &shared{doer, mgr.GetAPIReader(), v, timeouts}
 	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		served := func(ctx context.Context) (bool, error) { return hasKinds(ctx, mgr.GetRESTMapper()), nil }
 		err := wait.PollUntilContextCancel(ctx, timeouts.SlowPoll, true, served)
@@ -75,25 +72,6 @@ func hasKinds(ctx context.Context, mapper meta.RESTMapper) bool {
 
 func (s *shared) options() plan.Options {
 	return plan.Options{Timeouts: s.timeouts, Now: time.Now(), NewID: volumes.NewID}
-}
-
-// act stops at the first failure, since the first content's status decides for those that are taken with it.
-func (s *shared) act(ctx context.Context, step *snapshots.Step) error {
-	if step.Forbidden != nil {
-		return step.Forbidden
-	}
-	for _, l := range step.Ledgers {
-		if err := write.LedgerSpec(ctx, s.client, s.live, l); err != nil {
-			return err
-		}
-	}
-	for _, u := range step.Updates {
-		update := func(c *snapshots.Content) { c.Status = &u.Status }
-		if err := write.PatchStatus(ctx, s.client, u.Content, update); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // result ends a reconcile. Someone waits for a snapshot, so a lost race is run again at once.

@@ -5,38 +5,29 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/keymutex"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/snapshots"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
-	"berth.dev/berth/internal/kube/write"
 )
 
-// taking sees each content through to its handle. It has one worker, so that a namespace's limit holds.
-type taking struct{ *shared }
+// taking sees each content through to its handle.
+type taking struct {
+	*shared
+	namespaces keymutex.KeyMutex
+}
 
 func setupTaking(mgr ctrl.Manager, s *shared) error {
 	return ctrl.NewControllerManagedBy(mgr).Named("snapshot-take").
 		For(&snapshots.Content{}).
-		Watches(&berth.DiskLedger{}, handler.EnqueueRequestsFromMapFunc(beingTaken)).
-		WithOptions(retry.Controller(1, 10*time.Second)).
-		Complete(taking{s})
-}
-
-func beingTaken(_ context.Context, o client.Object) (requests []reconcile.Request) {
-	for _, r := range cluster.Pointers(o.(*berth.DiskLedger).Spec.Reservations) {
-		if r.Snapshot != nil && r.State == berth.Filling && r.Snapshot.Replaces == "" {
-			requests = append(requests, view.Key("", r.Snapshot.Content))
-		}
-	}
-	return requests
+		Watches(&berth.DiskLedger{}, view.Changes(0, beingTaken)).
+		WithOptions(retry.Controller(workers, 10*time.Second)).
+		Complete(taking{s, keymutex.NewHashed(workers)})
 }
 
 func (t taking) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -46,7 +37,9 @@ func (t taking) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, e
 		return ctrl.Result{}, err
 	case c.DeletionTimestamp != nil:
 		// This fails if it has got a handle since. What was copied for it goes when it has gone.
-		return result(0, t.free(ctx, c))
+		var p plan.Plan
+		snapshots.Free(&p, c)
+		return result(0, t.doer.Do(ctx, &p))
 	case snapshots.Failed(c):
 		return ctrl.Result{}, nil
 	}
@@ -55,14 +48,23 @@ func (t taking) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, e
 		return ctrl.Result{}, err
 	}
 	step := snapshots.Take(w, t.options())
-	if len(step.Ledgers) > 0 && capped(w) {
-		// The cache may lack the snapshot that was admitted a moment ago, on another node.
-		if err = readBooks(ctx, t.view.Through(t.live), w); err != nil {
+	if len(step.Ledgers) > 0 && (capped(w) || len(w.Members) > 1) {
+		// A ledger's queue knows only its own node. These take turns, so that each sees what the one before it has
+		// reserved elsewhere: of the namespace's limit, or for the same group.
+		namespace := c.Spec.VolumeSnapshotRef.Namespace
+		t.namespaces.LockKey(namespace)
+		defer t.namespaces.UnlockKey(namespace) //nolint:errcheck // It never fails.
+		if w, err = t.observe(ctx, c); err != nil {
 			return ctrl.Result{}, err
 		}
 		step = snapshots.Take(w, t.options())
 	}
-	return result(step.Alarm.After, t.act(ctx, step))
+	err = t.doer.DoOrRedecide(ctx, &step.Plan, func(later *berth.DiskLedger) *plan.Plan {
+		w.Fleet = cluster.WithLedger(w.Fleet, later)
+		step = snapshots.Take(w, t.options())
+		return &step.Plan
+	})
+	return result(step.Alarm.After, err)
 }
 
 func capped(w *snapshots.Taking) bool {
@@ -86,15 +88,6 @@ func readBooks(ctx context.Context, from *view.View, w *snapshots.Taking) (err e
 	}
 	w.Fleet, err = from.Fleet(ctx)
 	return err
-}
-
-func (s *shared) free(ctx context.Context, c *snapshots.Content) error {
-	if !controllerutil.ContainsFinalizer(c, snapshots.Finalizer) {
-		return nil
-	}
-	return client.IgnoreNotFound(write.Patch(ctx, s.client, c, func(c *snapshots.Content) {
-		controllerutil.RemoveFinalizer(c, snapshots.Finalizer)
-	}))
 }
 
 func (t taking) observe(ctx context.Context, c *snapshots.Content) (w *snapshots.Taking, err error) {

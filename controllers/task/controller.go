@@ -46,7 +46,6 @@ type reconciler struct {
 	queue   *queue
 	fleet   *fleet
 	memory  *memory
-	written view.Written[berth.StatefulTask, *berth.StatefulTask]
 }
 
 // Setup adds the controller to a manager. Backoff is an instance's first wait after a failure.
@@ -126,7 +125,7 @@ func (r *reconciler) report(ctx context.Context, t *berth.StatefulTask, p *insta
 		}
 		return fmt.Errorf("writing the status: %w", err)
 	}
-	r.written.Remember(updated)
+	r.view.Remember(updated)
 	for _, n := range instance.Notices(updated, t.Status) {
 		write.Event(r.events, n)
 	}

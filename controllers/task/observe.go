@@ -35,7 +35,7 @@ func (r *reconciler) observe(ctx context.Context, key client.ObjectKey) (*observ
 	if err := r.readObjects(ctx, o, r.view, client.MatchingFields{view.ByTask: key.Name}); err != nil {
 		return nil, err
 	}
-	if o.Task = r.written.Newest(key, o.Task); o.Ending() {
+	if o.Ending() {
 		return o, nil
 	}
 	r.memory.recall(o)

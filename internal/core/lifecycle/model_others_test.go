@@ -15,6 +15,7 @@ import (
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -171,7 +172,8 @@ func (m *model) operate() {
 	}
 	for steps := 0; steps < 4 && !operation.Finished(op); steps++ {
 		step := operation.Next(op, m.operationWorld(), m.now, m.newID)
-		for _, c := range step.CreateClaims {
+		for _, create := range plan.All[plan.CreateClaim](step.Actions) {
+			c := create.Claim
 			c.UID = types.UID(fmt.Sprint("restored", m.next()))
 			m.claims = replaced(m.claims, nil, c)
 		}

@@ -25,11 +25,9 @@ func FindDisks(m cluster.Machine, name string) (ids []string, err error) {
 }
 
 // cordon takes its turn among those of its node, so that the last word stands.
-func (s *stepper) cordon(op *berth.VolumeOperation) (outcome string, err error) {
-	spec := op.Spec.Cordon
-	for _, other := range s.Unfinished {
-		sameNode := other.Spec.Cordon != nil && other.Spec.Cordon.Node == spec.Node
-		if sameNode && other.CreationTimestamp.Before(&op.CreationTimestamp) {
+func (s *stepper) cordon(spec *berth.CordonOperation) (outcome string, err error) {
+	for _, other := range s.Earlier {
+		if other.Spec.Cordon != nil {
 			return "", plan.Wait("operation " + other.Name + " comes first")
 		}
 	}
@@ -49,9 +47,7 @@ func (s *stepper) cordon(op *berth.VolumeOperation) (outcome string, err error) 
 		cordons, outcome = append(cordons, ids...), "the disk takes no new volume"
 	}
 	if len(cordons) != len(m.Ledger.Spec.Cordons) {
-		ledger := m.Ledger.DeepCopy()
-		ledger.Spec.Cordons = cordons
-		s.step.Ledgers = append(s.step.Ledgers, ledger)
+		s.step.Draft(m).Spec.Cordons = cordons
 	}
 	return outcome, nil
 }

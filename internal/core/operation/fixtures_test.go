@@ -14,6 +14,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -119,18 +120,18 @@ func (s *scene) step(op *berth.VolumeOperation) *Step {
 		s.ids++
 		return berth.VolumeID(fmt.Sprint("new", s.ids))
 	})
-	for _, c := range step.DeleteClaims {
-		delete(s.Claims, c.UID)
-	}
-	if len(step.DeletePVs) > 0 {
-		clear(s.PVs)
-	}
-	for _, c := range step.CreateClaims {
-		c.UID = types.UID("made-" + c.Name)
-		s.Claims[c.UID] = c
-	}
-	for _, l := range step.Ledgers {
-		s.ledger = l
+	for _, action := range step.Actions {
+		switch a := action.(type) {
+		case plan.DeleteClaim:
+			delete(s.Claims, a.Claim.UID)
+		case plan.DeletePV:
+			clear(s.PVs)
+		case plan.CreateClaim:
+			a.Claim.UID = types.UID("made-" + a.Claim.Name)
+			s.Claims[a.Claim.UID] = a.Claim
+		case plan.UpdateLedger:
+			s.ledger = a.Ledger
+		}
 	}
 	return step
 }

@@ -176,33 +176,29 @@ func (s *stepper) forget(spec *berth.NodeVolumes) (outcome string, err error) {
 	if err := s.CheckForget(m, claimed); err != nil {
 		return "", err
 	}
-	var left string
+	var objects leftovers
 	for _, id := range spec.Volumes {
-		if object := s.dropObjects(m, id); object != "" {
-			left = object
-		}
+		s.findLeftovers(&objects, m, id)
 	}
-	if left != "" {
+	if left := s.dropObjects(objects); left != "" {
 		return "", plan.Wait(left + " is being deleted")
 	}
-	return outcome, s.dropRecords(m, spec.Volumes)
+	s.dropRecords(m, spec.Volumes)
+	return outcome, nil
 }
 
-// dropObjects deletes a volume's claim, pods and PersistentVolumes, and names one that is still there.
-func (s *stepper) dropObjects(m cluster.Machine, id berth.VolumeID) (left string) {
-	for _, pv := range s.pvsOn(m.Node.Name, id) {
-		left = "PersistentVolume " + pv.Name
-		// Under Retain, deleting the claim is no order to erase, should the disk come back meanwhile.
-		if pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
-			s.step.Retain = append(s.step.Retain, pv)
-		}
-		if pv.DeletionTimestamp == nil {
-			s.step.DeletePVs = append(s.step.DeletePVs, pv)
-		}
-	}
+// leftovers are the objects of forgotten volumes.
+type leftovers struct {
+	pvs    []*corev1.PersistentVolume
+	claims []*corev1.PersistentVolumeClaim
+	pods   []*corev1.Pod
+}
+
+func (s *stepper) findLeftovers(all *leftovers, m cluster.Machine, id berth.VolumeID) {
+	all.pvs = append(all.pvs, s.pvsOn(m.Node.Name, id)...)
 	r := m.Reservation(id)
 	if r == nil {
-		return left
+		return
 	}
 	// The claim of a released volume, if it lives, has gone on to another.
 	c := s.Claims[r.Claim.UID]
@@ -210,14 +206,37 @@ func (s *stepper) dropObjects(m cluster.Machine, id berth.VolumeID) (left string
 		c = nil
 	}
 	if c != nil {
-		left = "claim " + r.Claim.String()
-		if c.DeletionTimestamp == nil {
-			s.step.DeleteClaims = append(s.step.DeleteClaims, c)
-		}
+		all.claims = append(all.claims, c)
 	}
 	for _, pod := range s.Users[r.Claim.String()] {
-		if holdsUp(pod, m, c) && !slices.Contains(s.step.DeletePods, pod) {
-			s.step.DeletePods = append(s.step.DeletePods, pod)
+		if holdsUp(pod, m, c) && !slices.Contains(all.pods, pod) {
+			all.pods = append(all.pods, pod)
+		}
+	}
+}
+
+// dropObjects deletes them, and names a claim or a PersistentVolume that is still there. Every claim goes before
+// any pod, since a pod that was made again too soon would wait for a claim that is about to go.
+func (s *stepper) dropObjects(all leftovers) (left string) {
+	for _, pv := range all.pvs {
+		left = "PersistentVolume " + pv.Name
+		// Under Retain, deleting the claim is no order to erase, should the disk come back meanwhile.
+		if pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
+			s.step.Do(plan.RetainPV{PV: pv})
+		}
+	}
+	for _, c := range all.claims {
+		left = "claim " + claims.Ref(c).String()
+		if c.DeletionTimestamp == nil {
+			s.step.Do(plan.DeleteClaim{Claim: c})
+		}
+	}
+	for _, pod := range all.pods {
+		s.step.Do(plan.DeletePod{Pod: pod, Force: true, Why: "its volume was given up with kubectl berth forget"})
+	}
+	for _, pv := range all.pvs {
+		if pv.DeletionTimestamp == nil {
+			s.step.Do(plan.DeletePV{PV: pv})
 		}
 	}
 	return left
@@ -236,23 +255,16 @@ func holdsUp(pod *corev1.Pod, m cluster.Machine, c *corev1.PersistentVolumeClaim
 	return here || c.DeletionTimestamp == nil
 }
 
-func (s *stepper) dropRecords(m cluster.Machine, ids []berth.VolumeID) error {
-	ledger, changed := m.Ledger.DeepCopy(), false
+func (s *stepper) dropRecords(m cluster.Machine, ids []berth.VolumeID) {
 	for _, id := range ids {
-		if r := entry(ledger, id); r != nil {
-			if err := lifecycle.Apply(r, lifecycle.Forget, lifecycle.Person); err != nil {
-				return err
-			}
-			changed = true
+		if r := m.Reservation(id); r != nil {
+			s.step.Change(cluster.Kept{Machine: m, Reservation: r}, lifecycle.Forget, lifecycle.Person)
+			lifecycle.Prune(&s.step.Draft(m).Spec)
 		}
 		// Left in the last report, it would count as an orphan for as long as the disk or its agent is away.
-		if m.Report(id).ID == id && !slices.Contains(ledger.Spec.Forgotten, id) {
-			ledger.Spec.Forgotten, changed = append(ledger.Spec.Forgotten, id), true
+		if m.Report(id).ID == id && !slices.Contains(m.Ledger.Spec.Forgotten, id) {
+			spec := &s.step.Draft(m).Spec
+			spec.Forgotten = append(spec.Forgotten, id)
 		}
 	}
-	if changed {
-		lifecycle.Prune(&ledger.Spec)
-		s.step.Ledgers = append(s.step.Ledgers, ledger)
-	}
-	return nil
 }

@@ -75,16 +75,8 @@ func (i *importer) failed(why string) error {
 	return fmt.Errorf("%s on %s cannot be imported: %s. %s", i.dir, i.Node, why, left)
 }
 
-func (i *importer) draft() *berth.DiskLedger {
-	ledger := i.on.Ledger.DeepCopy()
-	i.step.Ledgers = append(i.step.Ledgers, ledger)
-	return ledger
-}
-
-func (i *importer) change(change func(*berth.Reservation)) error {
-	r := entry(i.draft(), i.found.Volume)
-	change(r)
-	return lifecycle.Apply(r, lifecycle.Import, lifecycle.Person)
+func (i *importer) change(r *berth.Reservation) *berth.Reservation {
+	return i.step.Change(cluster.Kept{Machine: i.on, Reservation: r}, lifecycle.Import, lifecycle.Person)
 }
 
 // reserve lists the volume with no size, which has the agent measure it.
@@ -95,7 +87,7 @@ func (i *importer) reserve() error {
 	disk, relative, _ := ImportDisk(i.on, i.dir) // The check has found it.
 	if disk.ID == "" {
 		if !slices.Contains(i.on.Ledger.Spec.Identify, disk.Path) {
-			spec := &i.draft().Spec
+			spec := &i.step.Draft(i.on).Spec
 			spec.Identify = append(spec.Identify, disk.Path)
 		}
 		return plan.Wait(fmt.Sprintf("the agent on %s is to give the disk an identity. It %s", i.Node, disk.Message))
@@ -108,10 +100,8 @@ func (i *importer) reserve() error {
 	if i.found.ReclaimPolicy == corev1.PersistentVolumeReclaimRetain || cluster.Retains(i.Pools[disk.Pool].Class) {
 		r.ReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 	}
-	err := lifecycle.Apply(&r, lifecycle.Import, lifecycle.Person)
-	spec := &i.draft().Spec
-	spec.Reservations = append(spec.Reservations, r)
-	return err
+	i.step.Add(i.on, r, lifecycle.Import, lifecycle.Person)
+	return nil
 }
 
 func (i *importer) admit(r *berth.Reservation, holds int64) error {
@@ -122,7 +112,9 @@ func (i *importer) admit(r *berth.Reservation, holds int64) error {
 	if err != nil {
 		return i.failed(err.Error())
 	}
-	return i.change(func(r *berth.Reservation) { r.Bytes, r.Import.Admitted = size, true })
+	admitted := i.change(r)
+	admitted.Bytes, admitted.Import.Admitted = size, true
+	return nil
 }
 
 // size admits the volume as a growth from nothing. What its files hold has come off the disk's offer already,
@@ -153,14 +145,14 @@ func (i *importer) claim(r *berth.Reservation) error {
 		if pv.Status.Phase != corev1.VolumeBound {
 			return i.failed("PersistentVolume " + pv.Name + " has lost its claim, and its provisioner may be erasing it")
 		}
-		i.step.Retain = append(i.step.Retain, pv)
+		i.step.Do(plan.RetainPV{PV: pv})
 		return nil
 	}
 	if pv != nil && r.Import.Path == berth.WholeDisk && !slices.Contains(pv.Finalizers, berth.FinalizerImportedDisk) {
 		if pv.DeletionTimestamp != nil {
 			return i.failed("PersistentVolume " + pv.Name + " is being deleted, and its provisioner may offer the disk again")
 		}
-		i.step.Hold = append(i.step.Hold, pv)
+		i.step.Do(plan.AddFinalizer{Object: pv, Name: berth.FinalizerImportedDisk})
 		return nil
 	}
 	if old := i.Claims[i.found.FromClaim]; old != nil {
@@ -168,18 +160,19 @@ func (i *importer) claim(r *berth.Reservation) error {
 			return i.failed(err.Error())
 		}
 		if old.DeletionTimestamp == nil {
-			i.step.DeleteClaims = append(i.step.DeleteClaims, old)
+			i.step.Do(plan.DeleteClaim{Claim: old})
 		}
 		return plan.Wait(fmt.Sprintf("claim %s is being deleted", claims.Ref(old)))
 	}
 	switch c := i.claimNamed(i.Namespace, i.Claim); {
 	case c == nil:
-		i.step.CreateClaims = append(i.step.CreateClaims, i.newClaim(r))
+		i.step.Do(plan.CreateClaim{Claim: i.newClaim(r)})
 		return nil
 	case !waitsFor(c, r.ID):
 		return i.failed(fmt.Sprintf("something else has made a claim %s", i.Claim))
 	default:
-		return i.change(func(r *berth.Reservation) { r.Claim = claims.Ref(c) })
+		i.change(r).Claim = claims.Ref(c)
+		return nil
 	}
 }
 
@@ -230,14 +223,16 @@ func (i *importer) finish(r *berth.Reservation) (outcome string, err error) {
 			i.Node))
 	}
 	outcome = fmt.Sprintf("claim %s has the files, as a volume of %s", r.Claim, bytesize.Down(r.Bytes))
-	switch pv := i.oldVolume(); {
+	pv := i.oldVolume()
+	mark := plan.Annotate{Object: pv, Values: map[string]string{berth.AnnotationImported: "true"}}
+	switch {
 	case pv == nil:
 	case r.Import.Path == berth.WholeDisk:
-		i.step.Imported = append(i.step.Imported, pv)
+		i.step.Do(mark)
 		outcome += fmt.Sprintf("; PersistentVolume %s is held, so that its provisioner does not offer the disk again",
 			pv.Name)
 	default:
-		i.step.Imported, i.step.DeletePVs = append(i.step.Imported, pv), append(i.step.DeletePVs, pv)
+		i.step.Do(mark, plan.DeletePV{PV: pv})
 	}
 	return outcome, nil
 }

@@ -12,6 +12,7 @@ import (
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/test/sample"
 )
 
@@ -53,24 +54,23 @@ func (s *intake) disk() *berth.DiskStatus   { return &s.ledger().Status.Disks[0]
 func (s *intake) step() *Step {
 	s.Fleet[0].Inventory = inventory.Of(s.ledger())
 	step := Next(s.op, &s.World, now, func() berth.VolumeID { return id })
-	for _, pv := range step.Retain {
-		pv.Spec.PersistentVolumeReclaimPolicy, s.done = corev1.PersistentVolumeReclaimRetain, append(s.done, "retain")
-	}
-	for _, pv := range step.Hold {
-		pv.Finalizers, s.done = append(pv.Finalizers, berth.FinalizerImportedDisk), append(s.done, "hold")
-	}
-	for _, c := range step.DeleteClaims {
-		delete(s.Claims, c.UID)
-		s.done = append(s.done, "delete claim")
-	}
-	for _, c := range step.CreateClaims {
-		c.UID, s.Claims["new"], s.done = "new", c, append(s.done, "create claim")
-	}
-	for range step.DeletePVs {
-		s.Static, s.done = nil, append(s.done, "delete volume")
-	}
-	for _, l := range step.Ledgers {
-		s.Fleet[0].Ledger = l
+	for _, action := range step.Actions {
+		switch a := action.(type) {
+		case plan.RetainPV:
+			a.PV.Spec.PersistentVolumeReclaimPolicy, s.done = corev1.PersistentVolumeReclaimRetain, append(s.done, "retain")
+		case plan.AddFinalizer:
+			a.Object.SetFinalizers(append(a.Object.GetFinalizers(), a.Name))
+			s.done = append(s.done, "hold")
+		case plan.DeleteClaim:
+			delete(s.Claims, a.Claim.UID)
+			s.done = append(s.done, "delete claim")
+		case plan.CreateClaim:
+			a.Claim.UID, s.Claims["new"], s.done = "new", a.Claim, append(s.done, "create claim")
+		case plan.DeletePV:
+			s.Static, s.done = nil, append(s.done, "delete volume")
+		case plan.UpdateLedger:
+			s.Fleet[0].Ledger = a.Ledger
+		}
 	}
 	if r := entry(s.ledger(), id); r != nil && r.Claim.UID != "" {
 		r.State, s.Claims["new"].Status.Phase = berth.Committed, corev1.ClaimBound

@@ -3,41 +3,26 @@
 package operation
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/plan"
 )
 
 // Retention is how long a finished operation is kept, at least.
 const Retention = 24 * time.Hour
 
-// Step is what to do next, in the order of its fields. Each part is done only if those before it
-// were, and Status is written last. A step that is cut short is decided again.
+// Step is what to do next. Status is written last, and only if the plan was carried out.
 type Step struct {
-	// Retain get the reclaim policy Retain, and Imported the annotation berth.AnnotationImported.
-	Retain, Imported []*corev1.PersistentVolume
-	// Hold get berth.FinalizerImportedDisk.
-	Hold         []*corev1.PersistentVolume
-	DeleteClaims []*corev1.PersistentVolumeClaim
-	// DeletePods go with no grace period.
-	DeletePods   []*corev1.Pod
-	DeletePVs    []*corev1.PersistentVolume
-	CreateClaims []*corev1.PersistentVolumeClaim
-	// Ledgers are updated, each conditional on the version that it was decided from.
-	Ledgers []*berth.DiskLedger
-	Status  berth.VolumeOperationStatus
-}
-
-// Acts reports whether the step changes anything but the operation's status.
-func (s *Step) Acts() bool {
-	deletes := len(s.DeleteClaims) + len(s.DeletePods) + len(s.DeletePVs)
-	return len(s.Retain)+len(s.Imported)+len(s.Hold)+deletes+len(s.CreateClaims)+len(s.Ledgers) > 0
+	lifecycle.Drafts
+	Status berth.VolumeOperationStatus
 }
 
 // stepper is a step being decided.
@@ -48,13 +33,23 @@ type stepper struct {
 	newID func() berth.VolumeID
 }
 
-// Next decides the next step of an operation that has not finished.
+// Next decides the next step of an operation that has not finished. A cache only says whether there may be
+// something to do: whatever is done or said rests on live objects.
 func Next(op *berth.VolumeOperation, w *World, now time.Time, newID func() berth.VolumeID) *Step {
+	step := next(op, w, now, newID)
+	if len(step.Actions) > 0 || !equality.Semantic.DeepEqual(step.Status, op.Status) {
+		step.Need(plan.ReadLive, w.Has)
+	}
+	return step
+}
+
+func next(op *berth.VolumeOperation, w *World, now time.Time, newID func() berth.VolumeID) *Step {
 	s := &stepper{World: w, now: metav1.NewTime(now), newID: newID}
 	if s.step.Status = StatusOf(op, now); s.step.Status.CompletionTime != nil {
 		return &s.step
 	}
 	outcome, err := s.decide(op)
+	err = cmp.Or(s.step.Forbidden, err)
 	var wait plan.Wait
 	switch {
 	case errors.As(err, &wait):
@@ -79,7 +74,7 @@ func (s *stepper) decide(op *berth.VolumeOperation) (outcome string, err error) 
 	case spec.Forget != nil:
 		return s.forget(spec.Forget)
 	case spec.Cordon != nil:
-		return s.cordon(op)
+		return s.cordon(spec.Cordon)
 	case spec.Import != nil:
 		return s.takeIn(op)
 	default:
@@ -111,4 +106,17 @@ func Nodes(spec *berth.VolumeOperationSpec) (nodes []string) {
 	}
 	slices.Sort(nodes)
 	return slices.Compact(nodes)
+}
+
+// Volumes lists those that an operation names.
+func Volumes(spec *berth.VolumeOperationSpec) (named []berth.VolumeSource) {
+	if spec.Restore != nil {
+		return spec.Restore.Volumes
+	}
+	if on := cmp.Or(spec.Purge, spec.Forget); on != nil {
+		for _, id := range on.Volumes {
+			named = append(named, berth.VolumeSource{ID: id, Node: on.Node})
+		}
+	}
+	return named
 }

@@ -14,6 +14,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/test/sample"
 )
 
@@ -68,7 +69,8 @@ func TestWhatIsRefusedOrWaitsChangesNothing(t *testing.T) {
 	} {
 		g, op := NewWithT(t), &berth.VolumeOperation{Spec: c.spec}
 		step := newScene(c.changes...).step(op)
-		g.Expect(step.Acts()).To(BeFalse(), name)
+		g.Expect(step.Actions).To(BeEmpty(), name)
+		g.Expect(step.Needs).To(Equal(plan.ReadLive), "%s: said on a cache's word", name)
 		g.Expect(step.Status.StartTime).To(BeNil(), name)
 		g.Expect(step.Status.Conditions[0]).
 			To(And(HaveField("Reason", c.reason), HaveField("Message", ContainSubstring(c.message))), name)
@@ -181,11 +183,10 @@ func TestForgetRetainsAndDeletesBeforeItDropsTheRecord(t *testing.T) {
 	op.Status = s.step(op).Status
 
 	step := s.step(op)
-	g.Expect(step).To(And(
-		HaveField("Retain", ConsistOf(s.pv)), HaveField("DeleteClaims", ConsistOf(s.claim)),
-		HaveField("DeletePods", ConsistOf(pod)), HaveField("DeletePVs", ConsistOf(s.pv)), HaveField("Ledgers", BeEmpty()),
+	g.Expect(step.Actions).To(HaveExactElements(
+		plan.RetainPV{PV: s.pv}, plan.DeleteClaim{Claim: s.claim}, HaveField("Pod", pod), plan.DeletePV{PV: s.pv},
 	))
-	g.Expect(s.step(op).DeletePods).To(BeEmpty(), "the claim's name may be another's by now")
+	g.Expect(plan.All[plan.DeletePod](s.step(op).Actions)).To(BeEmpty(), "the claim's name may be another's by now")
 	g.Expect(s.run(op).Reason).To(Equal(berth.ReasonDone))
 	g.Expect(s.ledger.Spec).To(And(HaveField("Reservations", BeEmpty()), HaveField("Forgotten", ConsistOf(id))))
 	g.Expect(s.world().Holders(id)).To(BeEmpty())
@@ -206,7 +207,7 @@ func TestForgetDeletesAPodAgainUnlessFinalizersAloneKeepIt(t *testing.T) {
 		pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds, pod.Finalizers = &metav1.Time{}, &row.grace, row.finalizers
 		s.Users = map[string][]*corev1.Pod{"ns/db-0.data": {pod}}
 		op.Status = s.step(op).Status
-		NewWithT(t).Expect(s.step(op).DeletePods).To(HaveLen(row.deleted), name)
+		NewWithT(t).Expect(plan.All[plan.DeletePod](s.step(op).Actions)).To(HaveLen(row.deleted), name)
 	}
 }
 
@@ -232,12 +233,12 @@ func TestCordonsTakeEffectInTheOrderAsked(t *testing.T) {
 	g, s := NewWithT(t), newScene()
 	on := &berth.VolumeOperation{Spec: berth.VolumeOperationSpec{Cordon: &berth.CordonOperation{Node: "a", Disk: "d-1"}}}
 	off := on.DeepCopy()
-	off.Spec.Cordon.Lift, off.CreationTimestamp.Time = true, now
-	s.Unfinished = []*berth.VolumeOperation{on, off}
+	off.Spec.Cordon.Lift = true
+	s.Earlier = []*berth.VolumeOperation{on}
 	g.Expect(s.run(off).Reason).To(Equal(berth.ReasonWaiting))
+	s.Earlier = nil
 	s.run(on)
 	g.Expect(s.ledger.Spec.Cordons).To(ConsistOf("d-1"))
-	s.Unfinished = s.Unfinished[1:]
 	s.run(off)
 	g.Expect(s.ledger.Spec.Cordons).To(BeEmpty())
 }

@@ -41,29 +41,24 @@ func (s *stepper) purge(spec *berth.NodeVolumes) (outcome string, err error) {
 		s.start()
 		return "", nil
 	}
-	if len(doomed) > 0 {
-		ledger := m.Ledger.DeepCopy()
-		for _, l := range doomed {
-			if err := s.orderErase(ledger, l); err != nil {
-				return "", err
-			}
-		}
-		s.step.Ledgers = append(s.step.Ledgers, ledger)
+	for _, l := range doomed {
+		s.orderErase(m, l)
 	}
 	return "the agent has the order to erase them", nil
 }
 
-func (s *stepper) orderErase(ledger *berth.DiskLedger, l Loose) error {
-	r := entry(ledger, l.ID)
-	if r == nil {
-		ledger.Spec.Reservations = append(ledger.Spec.Reservations, l.Reservation)
-		r = entry(ledger, l.ID)
+func (s *stepper) orderErase(m cluster.Machine, l Loose) {
+	held := cluster.Kept{Machine: m, Reservation: &l.Reservation}
+	switch l.State {
+	case lifecycle.Unlisted:
+		s.step.Add(m, l.Reservation, lifecycle.Purge, lifecycle.Person)
+	case berth.Committed:
+		s.step.Change(held, lifecycle.Release, lifecycle.Person)
+	default:
+		s.step.Change(held, lifecycle.Purge, lifecycle.Person)
 	}
+	r := entry(s.step.Draft(m), l.ID)
 	r.Since, r.Release = s.now, &berth.Release{Action: berth.ActionErase, Cause: berth.CausePurged}
-	if r.State == berth.Committed {
-		return lifecycle.Apply(r, lifecycle.Release, lifecycle.Person)
-	}
-	return lifecycle.Apply(r, lifecycle.Purge, lifecycle.Person)
 }
 
 // Leaving reports whether a volume is being erased, or has gone other than into a restore.

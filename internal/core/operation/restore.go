@@ -9,6 +9,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/plan"
@@ -66,7 +67,7 @@ func (s *stepper) makeClaims(spec *berth.RestoreOperation) error {
 			if err != nil {
 				return err
 			}
-			s.step.CreateClaims = append(s.step.CreateClaims, s.restoredClaim(*ref, l, l.sizeUnder(spec)))
+			s.step.Do(plan.CreateClaim{Claim: s.restoredClaim(*ref, l, l.sizeUnder(spec))})
 		case c.Annotations[berth.AnnotationRestoredFrom] == string(source.ID):
 			ref.UID = c.UID
 		default:
@@ -81,7 +82,6 @@ func (s *stepper) reserve(spec *berth.RestoreOperation) error {
 	if err := s.checkRoom(spec); err != nil {
 		return err
 	}
-	ledgers := map[berth.NodeName]*berth.DiskLedger{}
 	for i, source := range spec.Volumes {
 		c := s.Claims[s.step.Status.Claims[i].UID]
 		m, err := s.writable(source.Node)
@@ -100,13 +100,7 @@ func (s *stepper) reserve(spec *berth.RestoreOperation) error {
 			return fmt.Errorf("claim %s asks for %s, more than %s is to get; delete that claim and restore again",
 				claims.Ref(c), bytesize.Up(asked), l.ID)
 		}
-		if ledgers[source.Node] == nil {
-			ledgers[source.Node] = m.Ledger.DeepCopy()
-			s.step.Ledgers = append(s.step.Ledgers, ledgers[source.Node])
-		}
-		if err := s.handOver(ledgers[source.Node], l, l.sizeUnder(spec), c); err != nil {
-			return err
-		}
+		s.handOver(m, l, l.sizeUnder(spec), c)
 	}
 	return nil
 }
@@ -138,12 +132,10 @@ func (s *stepper) checkRoom(spec *berth.RestoreOperation) error {
 }
 
 // handOver gives a volume the size that checkRoom has admitted. Borrowed space stays borrowed.
-func (s *stepper) handOver(ledger *berth.DiskLedger, l Loose, size int64, c *corev1.PersistentVolumeClaim) error {
-	if old := entry(ledger, l.ID); old != nil {
-		if err := lifecycle.Apply(old, lifecycle.HandOver, lifecycle.Person); err != nil {
-			return err
-		}
-		lifecycle.Prune(&ledger.Spec)
+func (s *stepper) handOver(m cluster.Machine, l Loose, size int64, c *corev1.PersistentVolumeClaim) {
+	if old := entry(s.step.Draft(m), l.ID); old != nil {
+		s.step.Change(cluster.Kept{Machine: m, Reservation: old}, lifecycle.HandOver, lifecycle.Person)
+		lifecycle.Prune(&s.step.Draft(m).Spec)
 	}
 	r := berth.Reservation{
 		ID: s.newID(), RestoreFrom: l.ID, Since: s.now, Pool: l.Pool, Disk: l.Disk, Path: l.Path, Bytes: size,
@@ -157,9 +149,7 @@ func (s *stepper) handOver(ledger *berth.DiskLedger, l Loose, size int64, c *cor
 	if l.State == berth.Committed || l.ReclaimPolicy == corev1.PersistentVolumeReclaimRetain || unknown {
 		r.ReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 	}
-	err := lifecycle.Apply(&r, lifecycle.Restore, lifecycle.Person)
-	ledger.Spec.Reservations = append(ledger.Spec.Reservations, r)
-	return err
+	s.step.Add(m, r, lifecycle.Restore, lifecycle.Person)
 }
 
 func (s *stepper) checkBound(spec *berth.RestoreOperation) (pending error) {

@@ -9,6 +9,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 )
 
 func TestWhatARestoredClaimHasOfTheOld(t *testing.T) {
@@ -35,7 +36,7 @@ func TestWhatARestoredClaimHasOfTheOld(t *testing.T) {
 		s.ledger.Spec.Reservations[0].SavedClaim = &berth.SavedClaim{Class: "ssd", Labels: map[string]string{"app": "shop"}}
 		op := &berth.VolumeOperation{Spec: c.spec}
 		op.Status = s.step(op).Status
-		made := s.step(op).CreateClaims[0]
+		made := s.step(op).Actions[0].(plan.CreateClaim).Claim
 		g.Expect([]string{made.Labels["app"], *made.Spec.StorageClassName}).To(Equal([]string{c.app, c.class}), name)
 	}
 }

@@ -38,6 +38,12 @@ func Succeeded(op *berth.VolumeOperation) bool {
 	return meta.IsStatusConditionTrue(op.Status.Conditions, berth.ConditionComplete)
 }
 
+// InProgress reports whether an operation can take its next step at once.
+func InProgress(op *berth.VolumeOperation) bool {
+	c := meta.FindStatusCondition(op.Status.Conditions, berth.ConditionComplete)
+	return c != nil && c.Reason == berth.ReasonInProgress
+}
+
 // Moves reports whether an operation is one that package move decides.
 func Moves(spec *berth.VolumeOperationSpec) bool {
 	return spec.Move != nil || spec.Drain != nil || spec.Relocate != nil

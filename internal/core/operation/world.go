@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
@@ -30,8 +31,9 @@ type World struct {
 	Roaming []*corev1.PersistentVolume
 	// OnNode holds the whole pods of an import's node, until that has started.
 	OnNode []*corev1.Pod
-	// Unfinished holds the operations that have not finished, the one being decided among them.
-	Unfinished []*berth.VolumeOperation
+	// Earlier holds the unfinished operations that came before this one, on its node.
+	Earlier []*berth.VolumeOperation
+	Has     plan.Readings
 }
 
 // Machine finds a node that has a ledger.
@@ -103,26 +105,10 @@ func entry(l *berth.DiskLedger, id berth.VolumeID) *berth.Reservation {
 // Namespaces lists those whose claims an operation concerns. It needs only the fleet.
 func (w *World) Namespaces(op *berth.VolumeOperation) []string {
 	found := sets.New[string]()
-	add := func(node berth.NodeName, id berth.VolumeID) {
-		m, err := w.Machine(string(node))
-		if err != nil {
-			return
-		}
-		if r := m.Reservation(id); r != nil {
-			found.Insert(r.Claim.Namespace)
-		} else if c := m.Report(id).Claim; c != nil {
-			found.Insert(c.Namespace)
-		}
-	}
-	if restore := op.Spec.Restore; restore != nil {
-		for _, source := range restore.Volumes {
-			add(source.Node, source.ID)
-			found.Insert(source.Namespace)
-		}
-	}
-	if forget := op.Spec.Forget; forget != nil {
-		for _, id := range forget.Volumes {
-			add(forget.Node, id)
+	// A purge asks nothing of claims.
+	if op.Spec.Purge == nil {
+		for _, v := range Volumes(&op.Spec) {
+			found.Insert(v.Namespace, w.Owner(v).Namespace)
 		}
 	}
 	if op.Spec.Import != nil {
@@ -132,4 +118,16 @@ func (w *World) Namespaces(op *berth.VolumeOperation) []string {
 		found.Insert(c.Namespace)
 	}
 	return sets.List(found.Delete(""))
+}
+
+// Owner is the claim that a volume has or had, as far as its ledger knows.
+func (w *World) Owner(v berth.VolumeSource) berth.ClaimRef {
+	m, err := w.Machine(string(v.Node))
+	if err != nil {
+		return berth.ClaimRef{}
+	}
+	if r := m.Reservation(v.ID); r != nil {
+		return r.Claim
+	}
+	return ptr.Deref(m.Report(v.ID).Claim, berth.ClaimRef{})
 }

@@ -11,6 +11,8 @@ import (
 
 // Plan is the result of one decision. A plan that is cut short is decided again.
 type Plan struct {
+	// Needs makes the plan void: it is to be decided again with these readings.
+	Needs Readings
 	// Actions are carried out in order, each only if those before it were.
 	Actions []Action
 	// Notices are sent once all of the actions have been carried out.

@@ -63,6 +63,8 @@ type Member struct {
 	Snapshot copies.Stored
 	// Untaken names the snapshots that wait for its present data.
 	Untaken []string
+	// Targets are the nodes that its volume is being copied to.
+	Targets []cluster.Machine
 	// Allowances bound the trash that its present data is to go to.
 	Allowances cluster.Allowances
 }
@@ -76,6 +78,7 @@ type World struct {
 	Operations []*berth.VolumeOperation
 	// Waited is for how long the request has been known.
 	Waited time.Duration
+	Has    plan.Readings
 }
 
 // answers reports whether an operation is the one for the claim's present request.
@@ -91,25 +94,29 @@ func (w *World) NeedsMembers() bool {
 		!slices.ContainsFunc(w.Operations, w.answers)
 }
 
-// Plan is what to write, in the order of its fields.
-type Plan struct {
-	// Cancel are the operations that nobody asks for any more.
-	Cancel []*berth.VolumeOperation
-	Create *berth.VolumeOperation
-	// AnnotatePV and Annotate hold the annotations that change on the PersistentVolume and on the claim.
-	AnnotatePV, Annotate map[string]string
-	Notice               *notice.Notice
-	// Waits says that the decision can change with no event.
-	Waits bool
-}
+// ReadOperations looks for the claim's operations among all that the API server has, and not only among those
+// that a cache knows of.
+const ReadOperations = plan.ReadOwn
 
-// Acts reports whether the plan writes anything.
-func (p *Plan) Acts() bool { return len(p.Cancel)+len(p.Annotate) > 0 || p.Create != nil }
+type planner struct {
+	*World
+	plan.Plan
+	timeouts plan.Timeouts
+}
 
 // Decide plans for one claim. A request that cannot begin in time fails, since nobody expects a
 // rollback hours after asking for it.
-func Decide(w *World, t plan.Timeouts) *Plan {
-	p, request := &Plan{}, Request(w.Claim)
+func Decide(w *World, t plan.Timeouts) *plan.Plan {
+	p := &planner{World: w, timeouts: t}
+	if p.decide(); len(p.Actions) > 0 {
+		// A cache only says whether there may be something to do.
+		p.Need(plan.ReadLive, w.Has)
+	}
+	return &p.Plan
+}
+
+func (p *planner) decide() {
+	w, request := p.World, Request(p.Claim)
 	// A partner may have made the operation just as this claim gave up.
 	failed := strings.HasPrefix(Status(w.Claim), berth.PrefixFailed) && claims.RolledBack(w.Claim.Annotations, request)
 	var own *berth.VolumeOperation
@@ -117,36 +124,37 @@ func Decide(w *World, t plan.Timeouts) *Plan {
 		if w.answers(op) && !failed {
 			own = op
 		} else if !operation.Finished(op) && op.DeletionTimestamp == nil && strings.HasPrefix(op.Name, namePrefix) {
-			p.Cancel = append(p.Cancel, op)
+			p.Do(plan.DeleteOperation{Operation: op})
 		}
 	}
 	if Status(w.Claim) == "" && w.Claim.Annotations[berth.AnnotationRollbackStatus] != "" {
 		// It is that of an earlier request, which may be made again.
-		p.Annotate = map[string]string{berth.AnnotationRollbackStatus: ""}
+		p.Do(plan.Annotate{Object: w.Claim, Values: map[string]string{berth.AnnotationRollbackStatus: ""}})
 	}
 	begun := strings.HasPrefix(Status(w.Claim), berth.PrefixWaiting+Underway)
 	switch swapped := w.PV != nil && claims.RolledBack(w.PV.Annotations, request); {
 	case failed && swapped:
-		p.end(w, berth.PrefixDone+"rolled back")
+		p.end(berth.PrefixDone + "rolled back")
 	case request == "" || claims.RolledBack(w.Claim.Annotations, request):
 	case own != nil && !operation.Finished(own):
-		p.say(w, berth.PrefixWaiting+Underway+operation.Message(own))
+		p.say(berth.PrefixWaiting + Underway + operation.Message(own))
 	case own != nil && operation.Succeeded(own):
-		p.end(w, berth.PrefixDone+operation.Message(own))
+		p.end(berth.PrefixDone + operation.Message(own))
 	case swapped:
-		p.end(w, berth.PrefixDone+"rolled back")
+		p.end(berth.PrefixDone + "rolled back")
 	case own != nil:
-		p.end(w, berth.PrefixFailed+operation.Message(own))
+		p.end(berth.PrefixFailed + operation.Message(own))
 	case w.PV != nil && claims.RolledBack(w.PV.Annotations, failedMark+request):
-		p.end(w, berth.PrefixFailed+"it has failed before; to try again, add "+berth.RollbackSuffix+" and any text")
+		p.end(berth.PrefixFailed + "it has failed before; to try again, add " + berth.RollbackSuffix + " and any text")
 	case begun && moving(w.Volume):
-		p.Waits = true
+		p.WakeIn(p.timeouts.Poll)
 	case begun:
-		p.end(w, berth.PrefixFailed+"its VolumeOperation was deleted")
+		// Another leader may have seen an operation that this one's cache has not.
+		p.Need(ReadOperations, w.Has)
+		p.end(berth.PrefixFailed + "its VolumeOperation was deleted")
 	default:
-		p.begin(w, t)
+		p.begin()
 	}
-	return p
 }
 
 func moving(v cluster.Volume) bool {
@@ -167,56 +175,59 @@ func Status(c *corev1.PersistentVolumeClaim) string {
 	return ""
 }
 
-func (p *Plan) say(w *World, text string) {
-	if text = notice.Clip(text, 700); text != Status(w.Claim) {
-		p.Annotate = map[string]string{berth.AnnotationRollbackStatus: Request(w.Claim) + " " + text}
+func (p *planner) say(text string) {
+	if text = notice.Clip(text, 700); text != Status(p.Claim) {
+		status := map[string]string{berth.AnnotationRollbackStatus: Request(p.Claim) + " " + text}
+		p.Do(plan.Annotate{Object: p.Claim, Values: status})
 	}
 }
 
-func (p *Plan) end(w *World, text string) {
-	request := Request(w.Claim)
-	p.Annotate = map[string]string{
-		berth.AnnotationRollbackStatus: request + " " + notice.Clip(text, 700),
-		berth.AnnotationRollbacks:      claims.WithRollback(w.Claim.Annotations, request),
+func (p *planner) end(text string) {
+	request := Request(p.Claim)
+	n := notice.Notice{
+		Regarding: p.Claim, Type: corev1.EventTypeNormal, Reason: berth.ReasonRolledBack, Message: request + ": " + text,
 	}
-	if w.Claim.Annotations[berth.AnnotationRollbackFrom] != "" {
-		// It was for this one request. Left on, it would let a slip take the other claim's snapshot months later.
-		p.Annotate[berth.AnnotationRollbackFrom] = ""
-	}
-	p.Notice = &notice.Notice{Regarding: w.Claim, Type: corev1.EventTypeNormal, Reason: berth.ReasonRolledBack}
-	if p.Notice.Message = request + ": " + text; strings.HasPrefix(text, berth.PrefixFailed) {
-		p.Notice.Type, p.Notice.Reason = corev1.EventTypeWarning, berth.ReasonRollbackFailed
-		if w.PV != nil {
-			failures := claims.WithRollback(w.PV.Annotations, failedMark+request)
-			p.AnnotatePV = map[string]string{berth.AnnotationRollbacks: failures}
+	if strings.HasPrefix(text, berth.PrefixFailed) {
+		n.Type, n.Reason = corev1.EventTypeWarning, berth.ReasonRollbackFailed
+		if p.PV != nil {
+			failures := claims.WithRollback(p.PV.Annotations, failedMark+request)
+			p.Do(plan.Annotate{Object: p.PV, Values: map[string]string{berth.AnnotationRollbacks: failures}})
 		}
 	}
+	p.Do(plan.Annotate{Object: p.Claim, Values: map[string]string{
+		berth.AnnotationRollbackStatus: request + " " + notice.Clip(text, 700),
+		berth.AnnotationRollbacks:      claims.WithRollback(p.Claim.Annotations, request),
+		// It was for this one request. Left on, it would let a slip take the other claim's snapshot months later.
+		berth.AnnotationRollbackFrom: "",
+	}})
+	p.Tell(n)
 }
 
 // namePrefix begins the names of the operations that annotations have asked for.
 const namePrefix = "rollback-"
 
-func (p *Plan) begin(w *World, t plan.Timeouts) {
+func (p *planner) begin() {
+	w, t := p.World, p.timeouts
 	ask, err := askFor(w)
 	if _, passing := errors.AsType[plan.Wait](err); passing && w.Waited < t.Begin {
-		p.Waits = true
-		p.say(w, berth.PrefixWaiting+err.Error())
+		p.WakeIn(p.timeouts.Poll)
+		p.say(berth.PrefixWaiting + err.Error())
 		return
 	} else if err != nil {
-		p.end(w, berth.PrefixFailed+err.Error())
+		p.end(berth.PrefixFailed + err.Error())
 		return
 	}
 	// A snapshot that is applied along with the request may reach the API server a moment after it.
 	if w.Waited < t.Companions {
-		p.Waits = true
+		p.WakeIn(p.timeouts.Poll)
 		return
 	}
 	// Each partner arrives at the same name, so there is one operation.
 	sum := sha256.Sum256(fmt.Append(nil, w.Members[0].Claim.UID, ask.Rollbacks))
-	p.Create = &berth.VolumeOperation{
+	p.Do(plan.CreateOperation{Operation: &berth.VolumeOperation{
 		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s%x", namePrefix, sum[:8])},
 		Spec:       berth.VolumeOperationSpec{Move: ask},
-	}
+	}})
 }
 
 func askFor(w *World) (*berth.MoveOperation, error) {

@@ -2,13 +2,13 @@ package rollback
 
 import (
 	"errors"
-	"maps"
 	"testing"
 	"time"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	. "github.com/onsi/gomega"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
@@ -38,25 +38,44 @@ func asking() *World {
 	return w
 }
 
-func (w *World) step() *Plan {
+// step decides, and carries out all but a cancel.
+func (w *World) step() *plan.Plan {
 	p := Decide(w, timeouts)
-	maps.Copy(w.Claim.Annotations, p.Annotate)
-	if p.AnnotatePV != nil {
-		w.PV.Annotations = p.AnnotatePV
+	for _, a := range plan.All[plan.Annotate](p.Actions) {
+		a.Object.SetAnnotations(labels.Merge(a.Object.GetAnnotations(), a.Values))
 	}
-	if p.Create != nil {
-		w.Operations = append(w.Operations, p.Create)
+	if op := created(p); op != nil {
+		w.Operations = append(w.Operations, op)
 	}
 	return p
 }
 
+func created(p *plan.Plan) *berth.VolumeOperation {
+	for _, a := range plan.All[plan.CreateOperation](p.Actions) {
+		return a.Operation
+	}
+	return nil
+}
+
+func TestOnlyAWriteOrAMissingOperationIsWorthALiveRead(t *testing.T) {
+	g, w := NewWithT(t), asking()
+	w.Members[1].Untaken = []string{"safety"}
+	g.Expect(w.step().Needs).To(Equal(plan.ReadLive))
+	g.Expect(w.step().Needs).To(BeZero(), "it only waits")
+	w.Members[1].Untaken = nil
+	w.step()
+	w.step()
+	w.Operations, w.Has = nil, plan.ReadLive
+	g.Expect(w.step().Needs).To(Equal(ReadOperations))
+}
+
 func TestPartnersAskForOneOperation(t *testing.T) {
 	g, w := NewWithT(t), asking()
-	op := Decide(w, timeouts).Create
+	op := created(Decide(w, timeouts))
 	g.Expect(op.Spec.Move.Volumes).To(Equal([]berth.VolumeID{"v-data", "v-log"}))
 	g.Expect(op.Spec.Move.Rollbacks).To(HaveEach(HaveField("Handle", berth.VolumeID("v-monday"))))
 	w.Volume = w.Members[1].Volume
-	g.Expect(Decide(w, timeouts).Create).To(Equal(op))
+	g.Expect(created(Decide(w, timeouts))).To(Equal(op))
 }
 
 func TestWhyARollbackDoesNotBegin(t *testing.T) {
@@ -82,7 +101,7 @@ func TestWhyARollbackDoesNotBegin(t *testing.T) {
 		g.Expect(Status(w.Claim)).To(HavePrefix(berth.PrefixFailed))
 
 		w.Members = asking().Members
-		g.Expect(w.step().Acts()).To(BeFalse(), "it strikes once the obstacle has gone")
+		g.Expect(w.step().Actions).To(BeEmpty(), "it strikes once the obstacle has gone")
 		w.Claim = w.Members[0].Claim
 		w.step()
 		g.Expect(Status(w.Claim)).To(ContainSubstring("it has failed before"), "after a sync has wiped the claim's marks")
@@ -94,7 +113,7 @@ func TestAPartnersOldRequestIsNotActedOnAgainAfterASyncWipesItsClaim(t *testing.
 	for _, mark := range []string{"monday", failedMark + "monday"} {
 		g, w := NewWithT(t), asking()
 		w.Members[1].PV.Annotations = map[string]string{berth.AnnotationRollbacks: mark}
-		g.Expect(w.step().Create).To(BeNil(), mark)
+		g.Expect(created(w.step())).To(BeNil(), mark)
 		g.Expect(Status(w.Claim)).To(ContainSubstring("claim log has no new request"))
 	}
 }
@@ -105,16 +124,16 @@ func uncommit(s copies.Stored) { s.Fleet[0].Reservation("v-monday").State = bert
 // Partners decide apart, so one can give up just as the other makes the operation for both.
 func TestAFailureThatCrossesItsPartnersStart(t *testing.T) {
 	g, w := NewWithT(t), asking()
-	op := Decide(w, timeouts).Create
+	op := created(Decide(w, timeouts))
 	w.Members[1].Snapshot.Snapshot = nil
 	w.step()
 	g.Expect(Status(w.Claim)).To(HavePrefix(berth.PrefixFailed))
 	w.Operations = append(w.Operations, op)
-	g.Expect(w.step().Cancel).To(ConsistOf(op), "a claim that says Failed keeps its data")
+	g.Expect(w.step().Actions).To(ConsistOf(plan.DeleteOperation{Operation: op}), "a claim that says Failed keeps its data")
 
 	w.Operations, w.PV.Annotations = nil, map[string]string{berth.AnnotationRollbacks: "monday"}
-	g.Expect(w.step().Notice).To(HaveField("Message", "monday: Done: rolled back"), "it was too late to cancel")
-	g.Expect(w.step().Acts()).To(BeFalse())
+	g.Expect(w.step().Notices[0]).To(HaveField("Message", "monday: Done: rolled back"), "it was too late to cancel")
+	g.Expect(w.step().Actions).To(BeEmpty())
 }
 
 func TestEachValueIsActedOnOnce(t *testing.T) {
@@ -134,15 +153,15 @@ func TestEachValueIsActedOnOnce(t *testing.T) {
 		g, w := NewWithT(t), asking()
 		w.step()
 		w.step()
-		g.Expect(w.step().Acts()).To(BeFalse())
+		g.Expect(w.step().Actions).To(BeEmpty())
 		end(w)
-		g.Expect(w.step().Notice.Message).To(Equal("monday: " + says))
+		g.Expect(w.step().Notices[0].Message).To(Equal("monday: " + says))
 		w.Operations = nil
-		g.Expect(w.step().Acts()).To(BeFalse(), says)
+		g.Expect(w.step().Actions).To(BeEmpty(), says)
 
 		w.Claim.Annotations[berth.AnnotationRollbackTo] = "monday@again"
 		g.Expect(SnapshotOf(Request(w.Claim))).To(Equal("monday"))
-		g.Expect(w.step().Create).NotTo(BeNil())
+		g.Expect(created(w.step())).NotTo(BeNil())
 	}
 }
 
@@ -153,10 +172,12 @@ func TestARollbackThatNobodyAsksForIsCancelled(t *testing.T) {
 		"the claim is a namesake":   func(w *World) { w.Claim.CreationTimestamp = metav1.Unix(1, 0) },
 	} {
 		g, w := NewWithT(t), asking()
-		op := w.step().Create
+		op := created(w.step())
 		w.Reservation.Move = &berth.Move{}
 		change(w)
-		g.Expect(w.step()).To(And(HaveField("Cancel", ConsistOf(op)), HaveField("Create", BeNil())), name)
+		actions := w.step().Actions
+		g.Expect(actions).To(ContainElement(plan.DeleteOperation{Operation: op}), name)
+		g.Expect(plan.All[plan.CreateOperation](actions)).To(BeEmpty(), name)
 	}
 }
 
@@ -167,7 +188,7 @@ func TestARequestThatWasTakenBackCanBeMadeAgain(t *testing.T) {
 	w.Operations, w.Claim.Annotations[berth.AnnotationRollbackTo] = nil, ""
 	w.step()
 	w.Claim.Annotations[berth.AnnotationRollbackTo] = "monday"
-	g.Expect(w.step().Create).NotTo(BeNil())
+	g.Expect(created(w.step())).NotTo(BeNil())
 }
 
 func TestARestoredClaimGoesBackOnlyOnARequestThatIsYoungerThanIt(t *testing.T) {
@@ -178,7 +199,7 @@ func TestARestoredClaimGoesBackOnlyOnARequestThatIsYoungerThanIt(t *testing.T) {
 		w := asking()
 		w.Claim.CreationTimestamp.Time, w.Claim.Annotations[berth.AnnotationRestoredFrom] = restored, "v-old"
 		w.Claim.Annotations[berth.AnnotationRollbackTo] = "monday" + suffix
-		NewWithT(t).Expect(w.step().Create != nil).To(Equal(begins), suffix)
+		NewWithT(t).Expect(created(w.step()) != nil).To(Equal(begins), suffix)
 	}
 }
 
@@ -205,7 +226,7 @@ func TestAnotherClaimsSnapshotIsTakenOnlyIfThatClaimIsNamed(t *testing.T) {
 			w.Claim.Annotations[berth.AnnotationRollbackFrom] = c.from
 			held := w.Members[0].Snapshot.Fleet[0].Reservation("v-monday")
 			held.Claim.Namespace, held.Snapshot.Claim = c.namespace, c.of
-			if g.Expect(w.step().Create != nil).To(Equal(c.begins)); !c.begins {
+			if g.Expect(created(w.step()) != nil).To(Equal(c.begins)); !c.begins {
 				g.Expect(Status(w.Claim)).To(MatchRegexp("^Failed: .*" + c.of + ".*rollback-from"))
 			}
 		})
@@ -215,23 +236,23 @@ func TestAnotherClaimsSnapshotIsTakenOnlyIfThatClaimIsNamed(t *testing.T) {
 func TestARequestGivesWhatWasAppliedWithItAMomentToArrive(t *testing.T) {
 	w := asking()
 	w.Waited = 0
-	NewWithT(t).Expect(w.step()).To(Equal(&Plan{Waits: true}))
+	NewWithT(t).Expect(w.step()).To(Equal(&plan.Plan{Alarm: plan.Alarm{After: timeouts.Poll}}))
 }
 
 func TestASnapshotThatIsBeingCopiedIsLeftToTheOperationToWaitFor(t *testing.T) {
 	w := asking()
 	w.Members[0].Untaken, w.Reservation.Readers = []string{"large"}, []berth.Reader{{}}
-	NewWithT(t).Expect(w.step().Create).To(BeNil(), "the reader may be a clone")
-	stored := &w.Members[0].Snapshot
-	stored.Fleet = append(stored.Fleet,
+	NewWithT(t).Expect(created(w.step())).To(BeNil(), "the reader may be a clone")
+	w.Members[0].Targets = sample.Fleet(
 		sample.Machine("b", 100, sample.Volume("large", 10, sample.Held("large"), sample.FillingFrom("a", "data"))))
-	NewWithT(t).Expect(w.step().Create).NotTo(BeNil())
+	NewWithT(t).Expect(created(w.step())).NotTo(BeNil())
 }
 
 func TestLeaveToTakeAnothersSnapshotEndsWithItsRequest(t *testing.T) {
 	w := asking()
 	w.Volume, w.Waited, w.Members[0].Reservation = w.Members[1].Volume, timeouts.Begin, nil
-	NewWithT(t).Expect(w.step().Annotate).To(HaveKeyWithValue(berth.AnnotationRollbackFrom, ""))
+	w.step()
+	NewWithT(t).Expect(w.Claim.Annotations).To(HaveKeyWithValue(berth.AnnotationRollbackFrom, ""))
 }
 
 func TestWhichSnapshotsARollbackWaitsFor(t *testing.T) {

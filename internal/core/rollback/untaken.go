@@ -36,7 +36,7 @@ func awaitSnapshots(m Member) error {
 }
 
 func beingCopied(m Member, snapshot string) bool {
-	return len(cluster.Reservations(m.Snapshot.Fleet, func(r *berth.Reservation) bool {
+	return len(cluster.Reservations(m.Targets, func(r *berth.Reservation) bool {
 		return r.Snapshot != nil && r.Snapshot.Name == snapshot && r.Fill != nil && r.Fill.From.Volume == m.Reservation.ID
 	})) > 0
 }

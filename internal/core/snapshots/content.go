@@ -4,6 +4,7 @@ package snapshots
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // The upstream types.
@@ -92,6 +94,21 @@ func Copies(fleet []cluster.Machine, handle berth.VolumeID) []cluster.Kept {
 	})
 }
 
+// HandlesOn lists the snapshots that a ledger reserves or reports, some of them twice.
+func HandlesOn(l *berth.DiskLedger) (handles []string) {
+	for _, r := range cluster.Pointers(l.Spec.Reservations) {
+		if r.Snapshot != nil {
+			handles = append(handles, string(r.Snapshot.Handle))
+		}
+	}
+	for _, v := range cluster.Pointers(l.Status.Volumes) {
+		if v.Snapshot != nil {
+			handles = append(handles, string(v.Snapshot.Handle))
+		}
+	}
+	return handles
+}
+
 // Find gives the copy to read a snapshot from, or else why there is none, in words that follow its name.
 func Find(fleet []cluster.Machine, handle berth.VolumeID) (best cluster.Kept, why string) {
 	why = "is on no disk in sight"
@@ -111,18 +128,18 @@ func Find(fleet []cluster.Machine, handle berth.VolumeID) (best cluster.Kept, wh
 	return best, why
 }
 
-// Update is a content's new status. It is written only if the content is still as it was read.
-type Update struct {
-	Content *Content
-	Status  ContentStatus
+// setStatus gives a content a status, unless it has that.
+func setStatus(p *plan.Plan, c *Content, status ContentStatus) {
+	if !equality.Semantic.DeepEqual(statusOf(c), status) {
+		p.Do(plan.SetContentStatus{Content: c, Status: status})
+	}
 }
 
-// withStatus adds an update, unless the content has that status.
-func withStatus(updates []Update, c *Content, status ContentStatus) []Update {
-	if equality.Semantic.DeepEqual(statusOf(c), status) {
-		return updates
+// Free lets a deleted content go.
+func Free(p *plan.Plan, c *Content) {
+	if slices.Contains(c.Finalizers, Finalizer) {
+		p.Do(plan.RemoveFinalizer{Object: c, Name: Finalizer})
 	}
-	return append(updates, Update{c, status})
 }
 
 // unready is a content's status with an error, or with none if the text is empty. Readiness is always

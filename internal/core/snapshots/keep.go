@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -25,37 +26,22 @@ type Keeping struct {
 	Snapshots map[string]*Snapshot
 	// CRDsEnding says that the snapshot CRDs are being deleted, and all of their objects with them.
 	CRDsEnding bool
-	// Live says that all this was read from the API server itself.
-	Live bool
-}
-
-// Upkeep is what to write, in the order of its fields.
-type Upkeep struct {
-	// NeedsLive makes it void: it is to be decided again from live objects.
-	NeedsLive bool
-	Step
-	// Unready are the snapshots that say that they are ready, with why they are not. The upstream controller
-	// never takes that back.
-	Unready map[*Snapshot]*snapshotv1.VolumeSnapshotError
-	// ReadyAgain are those whose data is back. The upstream controller ignores one whose class has been deleted.
-	ReadyAgain []*Snapshot
-	// Free are the deleted contents that lose their finalizer.
-	Free []*Content
+	Has        plan.Readings
 }
 
 type keeper struct {
 	*Keeping
 	plan.Options
-	Upkeep
+	lifecycle.Drafts
 	copies []cluster.Kept
 	// wanted are the contents that name the handle and stay, and deleted those that name it and go.
 	wanted, deleted []*Content
 }
 
 // Keep decides what becomes of a snapshot's copies, and what its contents say of them.
-func Keep(w *Keeping, o plan.Options) *Upkeep {
+func Keep(w *Keeping, o plan.Options) *lifecycle.Drafts {
 	k := &keeper{Keeping: w, Options: o, copies: Copies(w.Fleet, w.Handle)}
-	k.Alarm.Now, k.Unready = o.Now, map[*Snapshot]*snapshotv1.VolumeSnapshotError{}
+	k.Alarm.Now = o.Now
 	for _, c := range w.Contents {
 		switch {
 		case Handle(c) != w.Handle:
@@ -76,9 +62,11 @@ func Keep(w *Keeping, o plan.Options) *Upkeep {
 	k.recover()
 	k.report()
 	if len(k.deleted) > 0 && len(k.Ledgers) == 0 && (!k.doomed() || !slices.ContainsFunc(k.copies, stands)) && k.sure() {
-		k.Free = k.deleted
+		for _, c := range k.deleted {
+			Free(&k.Plan, c)
+		}
 	}
-	return &k.Upkeep
+	return &k.Drafts
 }
 
 // Deleted reports whether a content is to go. One that was deleted by itself stays while its snapshot does.
@@ -90,10 +78,7 @@ func Deleted(c *Content, s *Snapshot) bool {
 func stands(held cluster.Kept) bool { return held.State != berth.Released }
 
 // sure reports whether the world is live, and otherwise asks for that.
-func (k *keeper) sure() bool {
-	k.NeedsLive = k.NeedsLive || !k.Live
-	return k.Live
-}
+func (k *keeper) sure() bool { return k.Need(plan.ReadLive, k.Has) }
 
 // doomed reports whether the last content that names the data goes under the policy Delete.
 func (k *keeper) doomed() bool {
@@ -163,7 +148,7 @@ func (k *keeper) release(held cluster.Kept, event lifecycle.Event, cause berth.R
 	r := k.Change(held, event, lifecycle.Manager)
 	unwanted := cause == berth.CauseSnapshotDeleted
 	lifecycle.SetRelease(r, berth.Release{Action: berth.ActionTrash, Cause: cause, Unwanted: unwanted}, keep, k.Now)
-	k.Notices = append(k.Notices, lifecycle.Released(held.Ledger, r))
+	k.Tell(lifecycle.Released(held.Ledger, r))
 }
 
 // recover puts a snapshot that a content names back on the books, from the trash or from an orphan. It does
@@ -203,20 +188,25 @@ func (k *keeper) recover() {
 func (k *keeper) report() {
 	best, why := Find(k.Fleet, k.Handle)
 	for _, c := range k.wanted {
+		s := k.Snapshots[c.Name]
 		if why == "" {
-			k.Updates = withStatus(k.Updates, c, ready(c, best.Snapshot, k.Now))
-			if s := k.Snapshots[c.Name]; wasReady(s, c) {
-				k.ReadyAgain = append(k.ReadyAgain, s)
+			setStatus(&k.Plan, c, ready(c, best.Snapshot, k.Now))
+			// The upstream controller ignores a snapshot whose class has been deleted.
+			if wasReady(s, c) {
+				k.Do(plan.SetSnapshotError{Snapshot: s})
 			}
 			continue
 		}
-		status, s := unready(c, "the snapshot's data "+why, k.Now), k.Snapshots[c.Name]
-		updates, claimsReady := withStatus(k.Updates, c, status), s != nil && Ready(s)
+		status, claimsReady := unready(c, "the snapshot's data "+why, k.Now), s != nil && Ready(s)
+		untold := claimsReady || !equality.Semantic.DeepEqual(statusOf(c), status)
 		// The cache may have the content's handle before it has the ledger that the handle came from.
-		if (len(updates) > len(k.Updates) || claimsReady) && len(k.Ledgers) == 0 && k.sure() {
-			if k.Updates = updates; claimsReady {
-				k.Unready[s] = status.Error
-			}
+		if !untold || len(k.Ledgers) > 0 || !k.sure() {
+			continue
+		}
+		setStatus(&k.Plan, c, status)
+		// The upstream controller never takes readiness back.
+		if claimsReady {
+			k.Do(plan.SetSnapshotError{Snapshot: s, Error: status.Error})
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package snapshots
 
 import (
+	"slices"
 	"testing"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
@@ -23,8 +24,9 @@ var options = plan.Options{Timeouts: plan.DefaultTimeouts, Now: start, NewID: fu
 // keeping is the ready snapshot monday, on node a.
 func keeping(changes ...change) *Keeping {
 	s, c := sample.Snapshot("monday")
+	c.Finalizers = []string{Finalizer}
 	w := &Keeping{
-		Handle: "v-monday", Contents: []*Content{c}, Snapshots: map[string]*Snapshot{c.Name: s}, Live: true,
+		Handle: "v-monday", Contents: []*Content{c}, Snapshots: map[string]*Snapshot{c.Name: s}, Has: plan.ReadLive,
 		Fleet: sample.Fleet(sample.Machine("a", 100, sample.Volume("monday", 10, sample.Held("monday"))),
 			sample.Machine("b", 100)),
 		Pools: map[string]cluster.Pool{sample.PoolName: sample.Pool()},
@@ -139,7 +141,7 @@ func TestWhatBecomesOfASnapshotsData(t *testing.T) {
 		g, w := NewWithT(t), keeping(c.changes...)
 		u := Keep(w, options)
 		g.Expect(u.Forbidden).NotTo(HaveOccurred(), name)
-		freed := len(u.Free) > 0
+		freed := len(plan.All[plan.RemoveFinalizer](u.Actions)) > 0
 		g.Expect(freed).To(Equal(c.freed), name)
 		if c.written == nil {
 			g.Expect(u.Ledgers).To(BeEmpty(), name)
@@ -147,9 +149,9 @@ func TestWhatBecomesOfASnapshotsData(t *testing.T) {
 			g.Expect(u.Ledgers).To(ConsistOf(HaveField("Spec.Reservations", ConsistOf(c.written))), name)
 		}
 
-		w.Live = false
+		w.Has = 0
 		cached := Keep(w, options)
-		g.Expect(cached.Free).To(BeEmpty(), name)
+		g.Expect(plan.All[plan.RemoveFinalizer](cached.Actions)).To(BeEmpty(), name)
 		g.Expect(cached.Ledgers).NotTo(ContainElement(HaveField("Spec.Reservations", ContainElement(
 			HaveField("State", berth.Released)))), "%s: released on a cache's word", name)
 	}
@@ -157,30 +159,32 @@ func TestWhatBecomesOfASnapshotsData(t *testing.T) {
 
 func TestASnapshotThatIsOutOfSightSaysSoUntilItIsBack(t *testing.T) {
 	g, w := NewWithT(t), keeping()
-	g.Expect(Keep(w, options).Updates).To(BeEmpty())
+	g.Expect(Keep(w, options).Actions).To(BeEmpty())
 
 	w.Fleet[0].Disk("d-a").State = berth.DiskMissing
 	u := Keep(w, options)
-	g.Expect(u.Unready).To(ConsistOf(HaveField("Message", HaveValue(ContainSubstring("is on a disk (a, /mnt/p)")))))
-	g.Expect(u.Updates).To(ConsistOf(HaveField("Status.ReadyToUse", HaveValue(BeFalse()))))
+	g.Expect(u.Actions).To(HaveExactElements(
+		HaveField("Status.ReadyToUse", HaveValue(BeFalse())),
+		HaveField("Error.Message", HaveValue(ContainSubstring("is on a disk (a, /mnt/p)"))),
+	))
 
 	before := *w.Contents[0].Status
-	w.Contents[0].Status, w.Fleet[0].Disk("d-a").State = &u.Updates[0].Status, berth.DiskHealthy
-	g.Expect(Keep(w, options).Updates).To(ConsistOf(HaveField("Status", before)))
+	w.Contents[0].Status, w.Fleet[0].Disk("d-a").State = new(u.Actions[0].(plan.SetContentStatus).Status), berth.DiskHealthy
+	g.Expect(Keep(w, options).Actions).To(ConsistOf(HaveField("Status", before)))
 }
 
 func TestOnlyASnapshotThatWasReadyIsMadeReadyAgain(t *testing.T) {
 	for name, c := range map[string]struct {
 		change func(*Keeping, *Snapshot)
-		again  int
+		again  bool
 	}{
-		"its data is back":     {func(*Keeping, *Snapshot) {}, 1},
-		"its data is away":     {func(w *Keeping, _ *Snapshot) { w.Fleet[0].Disk("d-a").State = berth.DiskMissing }, 0},
-		"it is ready":          {func(_ *Keeping, s *Snapshot) { s.Status.ReadyToUse = new(true) }, 0},
-		"it never was":         {func(_ *Keeping, s *Snapshot) { s.Status.CreationTime = nil }, 0},
-		"it has no status":     {func(_ *Keeping, s *Snapshot) { s.Status = nil }, 0},
-		"it is another's":      {func(_ *Keeping, s *Snapshot) { s.Status.BoundVolumeSnapshotContentName = new("x") }, 0},
-		"it is on its way out": {func(_ *Keeping, s *Snapshot) { s.DeletionTimestamp = s.Status.CreationTime }, 0},
+		"its data is back":     {func(*Keeping, *Snapshot) {}, true},
+		"its data is away":     {func(w *Keeping, _ *Snapshot) { w.Fleet[0].Disk("d-a").State = berth.DiskMissing }, false},
+		"it is ready":          {func(_ *Keeping, s *Snapshot) { s.Status.ReadyToUse = new(true) }, false},
+		"it never was":         {func(_ *Keeping, s *Snapshot) { s.Status.CreationTime = nil }, false},
+		"it has no status":     {func(_ *Keeping, s *Snapshot) { s.Status = nil }, false},
+		"it is another's":      {func(_ *Keeping, s *Snapshot) { s.Status.BoundVolumeSnapshotContentName = new("x") }, false},
+		"it is on its way out": {func(_ *Keeping, s *Snapshot) { s.DeletionTimestamp = s.Status.CreationTime }, false},
 	} {
 		w := keeping()
 		content := w.Contents[0].Name
@@ -188,6 +192,7 @@ func TestOnlyASnapshotThatWasReadyIsMadeReadyAgain(t *testing.T) {
 		s.Status.ReadyToUse, s.Status.BoundVolumeSnapshotContentName = new(false), &content
 		s.Status.CreationTime = &metav1.Time{Time: start}
 		c.change(w, s)
-		NewWithT(t).Expect(Keep(w, options).ReadyAgain).To(HaveLen(c.again), name)
+		again := slices.Contains(plan.All[plan.SetSnapshotError](Keep(w, options).Actions), plan.SetSnapshotError{Snapshot: s})
+		NewWithT(t).Expect(again).To(Equal(c.again), name)
 	}
 }

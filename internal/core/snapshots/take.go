@@ -34,16 +34,10 @@ type Taking struct {
 	Allowances map[string]cluster.Allowances
 }
 
-// Step is what to write, in the order of its fields.
-type Step struct {
-	lifecycle.Drafts
-	Updates []Update
-}
-
 type taker struct {
 	*Taking
 	plan.Options
-	step Step
+	step lifecycle.Drafts
 	// contents are those of the members that have one.
 	contents []*Content
 }
@@ -60,7 +54,7 @@ func (a attempt) of(c *Content) *berth.Snapshot {
 
 // Take decides the next step towards giving each member its handle. Where two attempts have raced, the
 // first content's status decides between them, and Keep undoes the other.
-func Take(w *Taking, o plan.Options) *Step {
+func Take(w *Taking, o plan.Options) *lifecycle.Drafts {
 	t := &taker{Taking: w, Options: o}
 	t.step.Alarm.Now = o.Now
 	for _, m := range w.Members {
@@ -83,7 +77,7 @@ func Take(w *Taking, o plan.Options) *Step {
 func (t *taker) say(text string) {
 	for _, c := range t.contents {
 		if Handle(c) == "" && !Failed(c) {
-			t.step.Updates = withStatus(t.step.Updates, c, unready(c, text, t.Now))
+			setStatus(&t.step.Plan, c, unready(c, text, t.Now))
 		}
 	}
 }
@@ -130,7 +124,7 @@ func (t *taker) whole(a attempt) bool {
 func (t *taker) publish(a attempt) {
 	for _, c := range t.contents {
 		if Handle(c) == "" && !Failed(c) {
-			t.step.Updates = append(t.step.Updates, Update{c, ready(c, a.of(c), t.Now)})
+			setStatus(&t.step.Plan, c, ready(c, a.of(c), t.Now))
 		}
 	}
 }
@@ -187,7 +181,7 @@ func (t *taker) follow(a attempt) error {
 	}
 	for _, k := range a {
 		if again && k.State == berth.Filling {
-			undo(&t.step.Drafts, k, t.Pools, t.Options)
+			undo(&t.step, k, t.Pools, t.Options)
 		}
 	}
 	t.say("")

@@ -15,6 +15,7 @@ import (
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/test/sample"
@@ -56,12 +57,12 @@ func (s *scene) recount() {
 	}
 }
 
-func (s *scene) write(step *Step) {
+func (s *scene) write(step *lifecycle.Drafts) {
 	s.Expect(step.Forbidden).NotTo(HaveOccurred())
 	for _, l := range step.Ledgers {
 		s.Fleet[slices.IndexFunc(s.Fleet, func(m cluster.Machine) bool { return m.Node.Name == l.Name })].Ledger = l
 	}
-	for _, u := range step.Updates {
+	for _, u := range plan.All[plan.SetContentStatus](step.Actions) {
 		u.Content.Status = &u.Status
 	}
 	s.recount()

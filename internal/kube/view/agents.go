@@ -57,7 +57,7 @@ func (v *View) WithAgents(namespace string) *View {
 // Through returns a view that reads through another reader, and knows the same of the agents.
 func (v *View) Through(r client.Reader) *View {
 	other := New(r)
-	other.agents = v.agents
+	other.agents, other.cache = v.agents, v.cache
 	return other
 }
 

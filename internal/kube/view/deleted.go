@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/copies"
 	"berth.dev/berth/internal/core/volumes"
@@ -56,7 +57,11 @@ func (v *View) ClaimByUID(
 // volumesOfName lists Berth's PersistentVolumes whose claims have, or had, a name.
 func (v *View) volumesOfName(ctx context.Context, namespace, name string) ([]*corev1.PersistentVolume, error) {
 	var list corev1.PersistentVolumeList
-	if err := v.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+	options := []client.ListOption{client.UnsafeDisableDeepCopy}
+	if v == v.cache {
+		options = append(options, client.MatchingFields{byClaim: berth.ClaimRef{Namespace: namespace, Name: name}.String()})
+	}
+	if err := v.List(ctx, &list, options...); err != nil {
 		return nil, fmt.Errorf("listing PersistentVolumes: %w", err)
 	}
 	return slices.DeleteFunc(cluster.Pointers(list.Items), func(pv *corev1.PersistentVolume) bool {

@@ -13,7 +13,9 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/move"
+	"berth.dev/berth/internal/core/snapshots"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -22,6 +24,7 @@ const (
 	byNode   = "berth.node"
 	byClaim  = "berth.claim"
 	bySource = "berth.source"
+	byHandle = "berth.handle"
 	byWait   = "berth.wait"
 	byReach  = "berth.reach"
 	// ByTask indexes pods, claims and revisions.
@@ -64,8 +67,9 @@ func nonEmpty(value string) []string {
 	return []string{value}
 }
 
-// AddIndexes prepares a cache for a View.
-func AddIndexes(ctx context.Context, indexer client.FieldIndexer) error {
+// AddIndexes prepares the cache that the view reads from.
+func (v *View) AddIndexes(ctx context.Context, indexer client.FieldIndexer) error {
+	v.cache = v
 	task := func(o client.Object) []string { return nonEmpty(o.GetLabels()[berth.LabelTask]) }
 	return errors.Join(
 		indexer.IndexField(ctx, &corev1.Pod{}, ByTask, task),
@@ -93,6 +97,12 @@ func AddIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 			}
 			return nodes
 		}),
+		indexer.IndexField(ctx, &berth.DiskLedger{}, byHandle, func(o client.Object) []string {
+			return snapshots.HandlesOn(o.(*berth.DiskLedger))
+		}),
+		indexer.IndexField(ctx, &corev1.PersistentVolume{}, byClaim, func(o client.Object) []string {
+			return []string{lifecycle.ClaimOf(o.(*corev1.PersistentVolume)).String()}
+		}),
 		indexer.IndexField(ctx, &corev1.PersistentVolume{}, byNode, func(o client.Object) []string {
 			if at, ours := volumes.Locate(o.(*corev1.PersistentVolume)); ours {
 				return []string{at.Node}
@@ -110,9 +120,18 @@ func (v *View) VolumesOn(ctx context.Context, node string) ([]*corev1.Persistent
 }
 
 // FillingFrom names the nodes that have a copy under way from one.
-func (v *View) FillingFrom(ctx context.Context, node string) (names []string, err error) {
+func (v *View) FillingFrom(ctx context.Context, node string) ([]string, error) {
+	return v.nodesWith(ctx, bySource, node)
+}
+
+// Holders names the nodes that have a copy of a snapshot.
+func (v *View) Holders(ctx context.Context, handle berth.VolumeID) ([]string, error) {
+	return v.nodesWith(ctx, byHandle, string(handle))
+}
+
+func (v *View) nodesWith(ctx context.Context, index, value string) (names []string, err error) {
 	var list berth.DiskLedgerList
-	err = v.List(ctx, &list, client.MatchingFields{bySource: node}, client.UnsafeDisableDeepCopy)
+	err = v.cache.List(ctx, &list, client.MatchingFields{index: value}, client.UnsafeDisableDeepCopy)
 	for _, l := range cluster.Pointers(list.Items) {
 		names = append(names, l.Name)
 	}

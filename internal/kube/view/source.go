@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/copies"
@@ -47,6 +48,25 @@ func (v *View) Snapshot(ctx context.Context, namespace, name string) (s copies.S
 	if s.Content, err = Find[snapshots.Content](ctx, v, "", snapshots.ContentName(s.Snapshot)); s.Content == nil {
 		return s, err
 	}
-	s.Fleet, err = v.Fleet(ctx)
+	if handle := snapshots.Handle(s.Content); handle != "" {
+		s.Fleet, err = v.copiesOf(ctx, handle)
+	}
 	return s, err
+}
+
+// copiesOf reads the nodes that have a copy of a snapshot.
+func (v *View) copiesOf(ctx context.Context, handle berth.VolumeID) ([]cluster.Machine, error) {
+	if v.cache == nil {
+		return v.Fleet(ctx)
+	}
+	nodes, err := v.Holders(ctx, handle)
+	if err != nil {
+		return nil, err
+	}
+	fleet, err := v.Machines(ctx, nodes)
+	if _, missing := snapshots.Find(fleet, handle); err == nil && missing != "" && v != v.cache {
+		// It may be on a node that the cache has not heard of it from, and a rollback would fail for good.
+		return v.Fleet(ctx)
+	}
+	return fleet, err
 }

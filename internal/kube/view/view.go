@@ -42,6 +42,10 @@ type View struct {
 	client.Reader
 	mu          sync.Mutex
 	inventories map[string]*inventory.Inventory
+	// cache is the view that has the indexes: this one, or the one that it was made from. It is nil in the plugin.
+	cache *View
+	// written holds the objects of Remember, by writtenKey.
+	written sync.Map
 	// agents is nil in a view that takes every agent to be running.
 	agents *agents
 	// hookSeen is when Helm was last seen to wait for an uninstall.

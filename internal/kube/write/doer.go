@@ -2,7 +2,7 @@ package write
 
 import (
 	"context"
-	"fmt"
+	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/events"
@@ -15,16 +15,18 @@ import (
 
 // Doer carries out plans.
 type Doer struct {
-	Client client.Client
-	// Live reads from the API server itself.
-	Live   client.Reader
-	Events events.EventRecorder
+	Client  client.Client
+	Ledgers *Queues
+	Events  events.EventRecorder
 }
 
 // Do makes a plan's writes up to the first that fails, and sends its events if none did.
 func (d Doer) Do(ctx context.Context, p *plan.Plan) error {
 	if p.Forbidden != nil {
 		return p.Forbidden
+	}
+	if p.Needs != 0 {
+		return errors.New("the plan lacks a reading that it has asked for")
 	}
 	for _, action := range p.Actions {
 		if err := d.do(ctx, action); err != nil {
@@ -37,11 +39,41 @@ func (d Doer) Do(ctx context.Context, p *plan.Plan) error {
 	return nil
 }
 
+// DoOrRedecide is Do for a plan that may begin with a change to a ledger, and that can be decided again with no
+// request. If the ledger has changed when its turn comes, the plan from redecide is carried out in its place. That
+// may be nil, if more would have to be read.
+func (d Doer) DoOrRedecide(ctx context.Context, p *plan.Plan, redecide func(*berth.DiskLedger) *plan.Plan) error {
+	first := firstLedger(p)
+	if first == nil {
+		return d.Do(ctx, p)
+	}
+	err := d.Ledgers.Update(ctx, first, func(later *berth.DiskLedger) *berth.DiskLedger {
+		p = redecide(later)
+		if l := firstLedger(p); l != nil && l.Name == later.Name {
+			return l
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return d.Do(ctx, &plan.Plan{Actions: p.Actions[1:], Notices: p.Notices})
+}
+
+// firstLedger is the ledger that a sound plan begins by writing, or nil.
+func firstLedger(p *plan.Plan) *berth.DiskLedger {
+	if p == nil || p.Forbidden != nil || p.Needs != 0 || len(p.Actions) == 0 {
+		return nil
+	}
+	update, _ := p.Actions[0].(plan.UpdateLedger)
+	return update.Ledger
+}
+
 func (d Doer) do(ctx context.Context, action plan.Action) error {
 	c := d.Client
 	switch a := action.(type) {
 	case plan.UpdateLedger:
-		return LedgerSpec(ctx, c, d.Live, a.Ledger)
+		return d.Ledgers.Update(ctx, a.Ledger, nil)
 	case plan.LabelClaim:
 		return client.IgnoreNotFound(Label(ctx, c, a.Claim, berth.LabelMoving, string(a.Operation)))
 	case plan.MarkPV:
@@ -71,7 +103,7 @@ func (d Doer) do(ctx context.Context, action plan.Action) error {
 	case plan.DeleteOperation:
 		return Delete(ctx, c, a.Operation)
 	default:
-		return fmt.Errorf("unknown action %T", action)
+		return doToData(ctx, c, action)
 	}
 }
 

@@ -1,20 +1,16 @@
-// Package write holds the guarded forms of patch and delete, which never land on a later object
-// of the same name.
+// Package write carries out plans. It holds the one writer of ledgers, and the guarded forms of patch and delete,
+// which never land on a later object of the same name.
 package write
 
 import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	berth "berth.dev/berth/api/v1alpha1"
 )
 
 // Patch applies a change only if the object is still as it was read. The object itself is not touched.
@@ -69,32 +65,6 @@ func patchMetadata(ctx context.Context, c client.Writer, object client.Object, c
 		return err
 	}
 	return c.Patch(ctx, object.DeepCopyObject().(client.Object), client.RawPatch(types.MergePatchType, body))
-}
-
-// Ledger updates one only if it is still at the version that it carries.
-func Ledger(ctx context.Context, c client.Writer, l *berth.DiskLedger) error {
-	// One empty entry turns field tracking off. Nobody applies a ledger, and tracking it doubles its size.
-	l.ManagedFields = []metav1.ManagedFieldsEntry{{}}
-	if err := c.Update(ctx, l); err != nil {
-		return fmt.Errorf("updating the ledger of %s: %w", l.Name, err)
-	}
-	return nil
-}
-
-// LedgerSpec is conditional on the ledger's spec alone. A copying agent reports so often that a step which
-// takes long to decide would otherwise never get its write in.
-func LedgerSpec(ctx context.Context, c client.Writer, live client.Reader, l *berth.DiskLedger) error {
-	for tries := 1; ; tries++ {
-		err := Ledger(ctx, c, l)
-		if !apierrors.IsConflict(err) || tries == 3 {
-			return err
-		}
-		var now berth.DiskLedger
-		if live.Get(ctx, client.ObjectKeyFromObject(l), &now) != nil || now.UID != l.UID || now.Generation != l.Generation {
-			return err
-		}
-		l.ObjectMeta = now.ObjectMeta
-	}
 }
 
 // Delete deletes that very object. One that is gone already is no error.

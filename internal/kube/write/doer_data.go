@@ -1,0 +1,60 @@
+package write
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"berth.dev/berth/internal/core/plan"
+	"berth.dev/berth/internal/core/snapshots"
+)
+
+// ClaimRefused is the API server's "no" to a new claim.
+type ClaimRefused struct{ error }
+
+// doToData carries out the actions on claims, volumes and snapshots.
+func doToData(ctx context.Context, c client.Client, action plan.Action) error {
+	switch a := action.(type) {
+	case plan.Annotate:
+		return client.IgnoreNotFound(Annotate(ctx, c, a.Object, a.Values))
+	case plan.AddFinalizer:
+		return Patch(ctx, c, a.Object, func(o plan.Object) { controllerutil.AddFinalizer(o, a.Name) })
+	case plan.RemoveFinalizer:
+		return client.IgnoreNotFound(Patch(ctx, c, a.Object, func(o plan.Object) {
+			controllerutil.RemoveFinalizer(o, a.Name)
+		}))
+	case plan.CreateClaim:
+		return createClaim(ctx, c, a.Claim)
+	case plan.DeleteClaim:
+		return Delete(ctx, c, a.Claim)
+	case plan.RetainPV:
+		return client.IgnoreNotFound(Patch(ctx, c, a.PV, func(pv *corev1.PersistentVolume) {
+			pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+		}))
+	case plan.DeletePV:
+		return Delete(ctx, c, a.PV)
+	case plan.SetContentStatus:
+		return PatchStatus(ctx, c, a.Content, func(content *snapshots.Content) { content.Status = &a.Status })
+	case plan.SetSnapshotError:
+		return PatchStatus(ctx, c, a.Snapshot, func(s *snapshots.Snapshot) {
+			s.Status.ReadyToUse, s.Status.Error = new(a.Error == nil), a.Error
+		})
+	default:
+		return fmt.Errorf("unknown action %T", action)
+	}
+}
+
+func createClaim(ctx context.Context, c client.Writer, claim *corev1.PersistentVolumeClaim) error {
+	err := client.IgnoreAlreadyExists(c.Create(ctx, claim))
+	if err == nil {
+		return nil
+	}
+	err = fmt.Errorf("making claim %s/%s: %w", claim.Namespace, claim.Name, err)
+	if Denied(err) {
+		return ClaimRefused{err}
+	}
+	return err
+}
