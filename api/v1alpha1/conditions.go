@@ -42,6 +42,8 @@ const (
 	ReasonInsufficientCapacity = "InsufficientCapacity"
 	// ReasonDiskUnavailable: a matching disk is unhealthy, cordoned or backing off, or its node is not ready.
 	ReasonDiskUnavailable = "DiskUnavailable"
+	// ReasonAgentBehind: an agent has not been upgraded to the manager's release yet, and gets no new work.
+	ReasonAgentBehind = "AgentBehind"
 	// ReasonPoolNotReady: the pool is still finding its disks, is being deleted, or has no StorageClass.
 	ReasonPoolNotReady = "PoolNotReady"
 	// ReasonSpreadUnsatisfied: every node with room would break a spread rule.

@@ -1,6 +1,6 @@
 package v1alpha1
 
-// Reasons of a DiskPool or DiskLedger, besides Ready and InvalidSpec.
+// Reasons of a DiskPool or DiskLedger, besides Ready, InvalidSpec, AgentDown and AgentBehind.
 const (
 	// ReasonDiscovering: an agent has not reported on the present rules yet.
 	ReasonDiscovering = "Discovering"

@@ -14,10 +14,18 @@ type DiskLedgerStatus struct {
 	// The epoch whose rules the disks were found by.
 	// +optional
 	ObservedEpoch string `json:"observedEpoch,omitempty"`
-	// What the agent can do that some earlier agents cannot. It is given no order that it lacks.
+	// The version of the orders that the agent understands. An agent of 0.1.0 reports none. While it differs
+	// from the manager's, the agent finishes what is under way and gets no new work.
+	// +optional
+	Protocol int32 `json:"protocol,omitempty"`
+	// What the agent's flags and privileges allow: Copy and TrustedAttributes.
 	// +listType=atomic
 	// +optional
-	Features []AgentFeature `json:"features,omitempty"`
+	Capabilities []Capability `json:"capabilities,omitempty"`
+	// What an agent of 0.1.0 reported in place of both.
+	// +listType=atomic
+	// +optional
+	Features []Capability `json:"features,omitempty"`
 	// Where the agent serves volumes, while it has a part in a move or a copy.
 	// +optional
 	Copier Peer `json:"copier,omitzero"`
@@ -43,28 +51,29 @@ type DiskLedgerStatus struct {
 	Volumes []VolumeStatus `json:"volumes,omitempty"`
 }
 
-// AgentFeature names something that an agent can do.
-type AgentFeature string
+// Protocol is the version of what the manager and the agents say to each other in a ledger. Raise it when
+// an agent of the last release would misread an order, or leave out a fact that a decision needs.
+const Protocol = 1
+
+// Current reports whether the agent that wrote the status speaks this Protocol.
+func (s *DiskLedgerStatus) Current() bool { return s.Protocol == Protocol }
+
+// Capability is something that an agent can do only with a flag or a privilege.
+type Capability string
 
 const (
-	// FeatureRequireMountPoint is honouring a rule's requireMountPoint.
-	FeatureRequireMountPoint AgentFeature = "RequireMountPoint"
-	// FeatureTrim is opening a closed volume whose reservation has trim.
-	FeatureTrim AgentFeature = "Trim"
-	// FeatureMove is being the source or the target of a move.
-	FeatureMove AgentFeature = "Move"
-	// FeatureCopy is being the source or the target of a clone, a snapshot or a rollback, and holding
-	// space for a populator.
-	FeatureCopy AgentFeature = "Copy"
-	// FeatureImport is taking over a directory.
-	FeatureImport AgentFeature = "Import"
-	// FeatureTrustedAttributes is moving the extended attributes that only a privileged container can set.
-	FeatureTrustedAttributes AgentFeature = "TrustedAttributes"
+	// CapabilityCopy is being an end of a move or a copy, which takes --copier-address.
+	CapabilityCopy Capability = "Copy"
+	// CapabilityTrustedAttributes is copying the extended attributes that only SYS_ADMIN can see.
+	CapabilityTrustedAttributes Capability = "TrustedAttributes"
 )
 
-// Has reports whether the agent that wrote the status has a feature.
-func (s *DiskLedgerStatus) Has(feature AgentFeature) bool {
-	return slices.Contains(s.Features, feature)
+// Can reports whether the agent that wrote the status has a capability.
+func (s *DiskLedgerStatus) Can(c Capability) bool {
+	if s.Protocol == 0 {
+		return slices.Contains(s.Features, c)
+	}
+	return slices.Contains(s.Capabilities, c)
 }
 
 // LedgerCounts sums up a node.

@@ -25,7 +25,7 @@ data:
         local health = "Degraded"
         if c.status == "True" then
           health = "Healthy"
-        elseif c.reason == "Discovering" or c.reason == "VolumesRemain" then
+        elseif c.reason == "Discovering" or c.reason == "AgentBehind" or c.reason == "VolumesRemain" then
           health = "Progressing"
         end
         return {status = health, message = c.message}

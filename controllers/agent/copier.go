@@ -85,9 +85,9 @@ func (c *copier) announce(l *berth.DiskLedger, status *berth.DiskLedgerStatus) {
 	if c.identity == nil {
 		return
 	}
-	status.Features = append(status.Features, berth.FeatureMove, berth.FeatureCopy)
+	status.Capabilities = []berth.Capability{berth.CapabilityCopy}
 	if transfer.SeesTrusted() {
-		status.Features = append(status.Features, berth.FeatureTrustedAttributes)
+		status.Capabilities = append(status.Capabilities, berth.CapabilityTrustedAttributes)
 	}
 	crosses := slices.ContainsFunc(slices.Collect(maps.Values(ordersIn(l))), order.remote)
 	if crosses || slices.ContainsFunc(l.Spec.Reservations, isMoving) {

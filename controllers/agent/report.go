@@ -15,16 +15,16 @@ import (
 // maxRefusals bounds the status when a glob matches far too much.
 const maxRefusals = 256
 
-// features lists what this agent can do that some earlier ones cannot.
-var features = []berth.AgentFeature{berth.FeatureRequireMountPoint, berth.FeatureTrim, berth.FeatureImport}
-
 // report turns a pass into a status. The same state of the disks always gives the same status.
 func report(
 	l *berth.DiskLedger, sites []*site, refusals []berth.PathRefusal, readings map[string]reading,
 ) berth.DiskLedgerStatus {
 	status := berth.DiskLedgerStatus{
-		ObservedGeneration: l.Generation, ObservedEpoch: l.Spec.Epoch, Features: slices.Clone(features),
+		ObservedGeneration: l.Generation, ObservedEpoch: l.Spec.Epoch, Protocol: berth.Protocol,
 		Conditions: slices.Clone(l.Status.Conditions), Refusals: refusals[:min(len(refusals), maxRefusals)],
+		// An agent can be upgraded before the manager. Without these, a manager of 0.1.0 would close a volume that
+		// is being trimmed, and stop its pod.
+		Features: l.Status.Features,
 	}
 	last := lastReports(l)
 	for id, group := range byFilesystem(sites) {

@@ -23,7 +23,7 @@ const (
 	warnClosed
 	warnTrimming
 	warnGrewWhileTrimming
-	warnAgentCannotTrim
+	warnAgentBehind
 )
 
 // verdict is the decision on one volume.
@@ -39,8 +39,8 @@ func judge(inv *inventory.Inventory, r *berth.Reservation) verdict {
 	if r.State != berth.Committed || r.Snapshot != nil {
 		return verdict{}
 	}
-	w := warningFor(r, inv.Report(r.ID), inv.Ledger.Status.Has(berth.FeatureTrim))
-	closed := w == warnClosed || w == warnGrewWhileTrimming || w == warnAgentCannotTrim
+	w := warningFor(r, inv.Report(r.ID), inv.AgentBehind())
+	closed := w == warnClosed || w == warnGrewWhileTrimming || w == warnAgentBehind
 	v := verdict{warning: w, stop: r.Revoked || closed}
 	switch disk := inv.Disk(r.Disk); {
 	case r.Revoked:
@@ -51,7 +51,7 @@ func judge(inv *inventory.Inventory, r *berth.Reservation) verdict {
 	return v
 }
 
-func warningFor(r *berth.Reservation, report berth.VolumeStatus, canTrim bool) warning {
+func warningFor(r *berth.Reservation, report berth.VolumeStatus, agentBehind bool) warning {
 	// A report on a smaller size is from before the volume was grown.
 	over := report.OverSize && report.Bytes == r.Bytes
 	closed := report.State == berth.VolumeHeld
@@ -66,8 +66,8 @@ func warningFor(r *berth.Reservation, report berth.VolumeStatus, canTrim bool) w
 		return warnTrimming
 	case !closed:
 		return warnOverSize
-	case !canTrim:
-		return warnAgentCannotTrim
+	case !r.Trim && agentBehind:
+		return warnAgentBehind
 	case !r.Trim:
 		return warnClosed
 	case report.TrimLimitBytes > 0:
@@ -97,8 +97,8 @@ func (w warning) event(r *berth.Reservation, report berth.VolumeStatus) (reason,
 	case warnGrewWhileTrimming:
 		advice = "it grew past " + limit + " while open for trimming, and is closed again; grow it, or remove " +
 			berth.AnnotationTrim + " from its claim and set it again"
-	case warnAgentCannotTrim:
-		advice = "no pod starts on it until you grow it; its node's agent is too old for " + berth.AnnotationTrim
+	case warnAgentBehind:
+		advice = "no pod starts on it, and it can be grown or trimmed only once its node's agent has been upgraded"
 	}
 	return berth.ReasonVolumeOverSize, fmt.Sprintf("the volume holds %s, more than its %s; %s",
 		bytesize.Up(report.UsedBytes), bytesize.Down(r.Bytes), advice)

@@ -19,7 +19,7 @@ func TestJudge(t *testing.T) {
 		limited  = func(l *berth.DiskLedger) { l.Status.Volumes[0].TrimLimitBytes = 25 }
 		unknown  = func(l *berth.DiskLedger) { l.Status.Volumes[0].Unmeasured = "why" }
 		nearly   = func(l *berth.DiskLedger) { l.Status.Volumes[0].NearlyFull = true }
-		oldAgent = func(l *berth.DiskLedger) { l.Status.Features = nil }
+		oldAgent = func(l *berth.DiskLedger) { l.Status.Protocol = 0 }
 		trim     = func(l *berth.DiskLedger) { l.Spec.Reservations[0].Trim = true }
 		grown    = func(l *berth.DiskLedger) { l.Spec.Reservations[0].Bytes = 30 }
 		revoked  = func(l *berth.DiskLedger) { l.Spec.Reservations[0].Revoked = true }
@@ -38,7 +38,7 @@ func TestJudge(t *testing.T) {
 		"trim since the report":    {[]change{over, closed, trim}, false, ""},
 		"being trimmed":            {[]change{over, trim, limited}, false, "closes again above 25"},
 		"grew while being trimmed": {[]change{over, closed, trim, limited}, true, "grew past 25"},
-		"closed by an old agent":   {[]change{over, closed, oldAgent}, true, "too old"},
+		"closed by an old agent":   {[]change{over, closed, oldAgent}, true, "has been upgraded"},
 		"not wholly measured":      {[]change{unknown}, false, "may hold more than is reported: why"},
 		"over by what is measured": {[]change{unknown, over, closed}, true, "more than its 10"},
 		"revoked":                  {[]change{revoked}, true, ""},
@@ -48,7 +48,7 @@ func TestJudge(t *testing.T) {
 			g, l := NewWithT(t), &berth.DiskLedger{}
 			l.Spec.Reservations = []berth.Reservation{{ID: "v", State: berth.Committed, Bytes: 10}}
 			l.Status.Volumes = []berth.VolumeStatus{{ID: "v", State: berth.VolumeMade, Bytes: 10, UsedBytes: 20}}
-			l.Status.Features = []berth.AgentFeature{berth.FeatureTrim}
+			l.Status.Protocol, l.Status.Disks = berth.Protocol, []berth.DiskStatus{{ID: "d"}}
 			for _, change := range c.changes {
 				change(l)
 			}

@@ -131,7 +131,8 @@ func (r *reconciler) ledgerChanged(ctx context.Context, before, after *berth.Dis
 		r.fleet.touch(after.Name)
 	}
 	grew := roomGrew(was.Node, is.Node)
-	everyone := grew || !equality.Semantic.DeepEqual(was.Ledger.Status.Disks, is.Ledger.Status.Disks)
+	everyone := grew || was.AgentBehind() != is.AgentBehind() ||
+		!equality.Semantic.DeepEqual(was.Ledger.Status.Disks, is.Ledger.Status.Disks)
 	requests := slices.Concat(tasksChanged(was, is, everyone), tasksChanged(is, was, everyone))
 	if !grew {
 		return append(requests, r.queue.wake(nil, false)...)

@@ -98,6 +98,7 @@ func diskState(m cluster.Machine, disk int, copied bool) string {
 	}{
 		{cluster.NodeLost(m.Object), "NodeLost"},
 		{m.AgentDown, "AgentDown"},
+		{m.AgentBehind(), "AgentBehind"},
 		{copied, "Copied"},
 		{m.Overallocated(disk) > 0, "Overallocated"},
 		{d.Unenforceable != "", "Unenforceable"},

@@ -58,7 +58,8 @@ func (a agents) Reconcile(ctx context.Context, l *berth.DiskLedger) (ctrl.Result
 	rule := l.Spec.Rules[0]
 	status := berth.DiskLedgerStatus{
 		ObservedGeneration: l.Generation, ObservedEpoch: l.Spec.Epoch,
-		Features: []berth.AgentFeature{berth.FeatureMove}, Copier: berth.Peer{Address: l.Name, Fingerprint: l.Name},
+		Protocol: berth.Protocol, Capabilities: []berth.Capability{berth.CapabilityCopy},
+		Copier: berth.Peer{Address: l.Name, Fingerprint: l.Name},
 	}
 	for d := range disksPerNode {
 		status.Disks = append(status.Disks, berth.DiskStatus{

@@ -29,7 +29,7 @@ func withoutSysAdmin(_ *sim.Process, req *http.Request, next http.RoundTripper) 
 		if err != nil {
 			return nil, err
 		}
-		body = bytes.ReplaceAll(body, []byte(`,"`+berth.FeatureTrustedAttributes+`"`), nil)
+		body = bytes.ReplaceAll(body, []byte(`,"`+berth.CapabilityTrustedAttributes+`"`), nil)
 		req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 	}
 	return next.RoundTrip(req)

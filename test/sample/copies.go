@@ -14,9 +14,9 @@ import (
 // VolumeChange alters a reservation, and its agent's report on it.
 type VolumeChange = func(*berth.Reservation, *berth.VolumeStatus)
 
-// Copier lets the node's agent copy and import.
+// Copier lets the node's agent copy.
 func Copier(l *berth.DiskLedger, _ *cluster.Machine) {
-	l.Status.Features = []berth.AgentFeature{berth.FeatureCopy, berth.FeatureImport}
+	l.Status.Capabilities = []berth.Capability{berth.CapabilityCopy}
 	l.Status.Copier = berth.Peer{Address: l.Name, Fingerprint: l.Name}
 }
 

@@ -35,7 +35,7 @@ func Machine(name string, mib int64, changes ...Change) cluster.Machine {
 			Epoch: "uid.1", Hostname: name,
 			Rules: []berth.LedgerRule{{Pool: PoolName, Name: "path", Type: berth.DiskPath, Path: "/mnt/p"}},
 		},
-		Status: berth.DiskLedgerStatus{ObservedEpoch: "uid.1", Disks: []berth.DiskStatus{{
+		Status: berth.DiskLedgerStatus{Protocol: berth.Protocol, ObservedEpoch: "uid.1", Disks: []berth.DiskStatus{{
 			ID: "d-" + name, Path: "/mnt/p", Pool: PoolName, Rule: "path", Type: berth.DiskPath, State: berth.DiskHealthy,
 			Filesystem: "fs", TotalBytes: bytes, CapacityBytes: bytes, SharedBytes: bytes,
 		}}},
@@ -62,6 +62,9 @@ func Cordoned(_ *berth.DiskLedger, m *cluster.Machine) { m.Object.Spec.Unschedul
 
 // AgentDown stops the node's agent.
 func AgentDown(_ *berth.DiskLedger, m *cluster.Machine) { m.AgentDown = true }
+
+// AgentBehind leaves the node's agent at the last release.
+func AgentBehind(l *berth.DiskLedger, _ *cluster.Machine) { l.Status.Protocol = 0 }
 
 // Ledger changes the ledger.
 func Ledger(change func(*berth.DiskLedger)) Change {

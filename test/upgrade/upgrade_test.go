@@ -59,7 +59,7 @@ var _ = Describe("An upgrade", Ordered, func() {
 		}
 	})
 
-	It("keeps the old agents working under the new manager", func() {
+	It("gives the old agents releases, and no new volume", func() {
 		// This holds the DaemonSet where any upgrade passes through, until the next spec lets it go on.
 		setAgentUpdates("OnDelete")
 		k.Must(l.Import(ctx, lab.CheckoutImage()))
@@ -69,14 +69,10 @@ var _ = Describe("An upgrade", Ordered, func() {
 		kubectl("rollout", "status", "-n", lab.Namespace, "deployment/berth-manager", "--timeout=2m")
 		k.Soon(func(g Gomega) { g.Expect(images("manager")).To(HaveExactElements(Not(HaveSuffix(*release)))) })
 
-		liveAndDie("under-old-agents")
-		restore(newPlugin, "trash-a", "orphan-a")
-		if hasCopies() {
-			readSnapshot("under-old-agents")
-		} else {
-			refusal, _ := k.Plugin("", "move", "pod/set-0", "-n", k.Namespace)
-			Expect(refusal).To(ContainSubstring("is too old to move volumes"))
-		}
+		waiting := k.Task("under-old-agents").Volume("data", "10Mi").At(steadyDisk).Create()
+		waiting.Await(berth.ReasonAgentBehind)
+		newPlugin.do("purge", "--yes", volumeIDs["trash-a"])
+		k.AwaitVolume(volumeIDs["trash-a"], "")
 		Expect(images("agent")).To(And(HaveLen(len(l.Nodes)), HaveEach(HaveSuffix(*release))))
 		expectUnharmed()
 	})
@@ -86,8 +82,9 @@ var _ = Describe("An upgrade", Ordered, func() {
 		kubectl("rollout", "status", "-n", lab.Namespace, "daemonset/berth-agent", "--timeout=3m")
 		Expect(images("agent")).To(And(HaveLen(len(l.Nodes)), HaveEach(Not(HaveSuffix(*release)))))
 
+		k.Existing("under-old-agents").Await(berth.ReasonReady)
 		liveAndDie("under-new-agents")
-		restore(newPlugin, "trash-b", "orphan-b")
+		restore(newPlugin, "trash-b", "orphan-a", "orphan-b")
 		expectUnharmed()
 	})
 

@@ -27,7 +27,7 @@ func Candidates(fleet []Machine, filter *NodeFilter, pinned string) []*placement
 func closed(node *placement.Node, why string) *placement.Node {
 	node = node.Clone()
 	for i := range node.Disks {
-		node.Disks[i].Closed = why
+		node.Disks[i].Closed, node.Disks[i].AwaitsUpgrade = why, false
 	}
 	return node
 }

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -84,13 +85,15 @@ func (m Machine) Unreadable(r *berth.Reservation) string {
 	}
 }
 
-// CannotCopy says why a node's agent can be no end of a copy, in words that follow "its agent", or returns "".
+// CannotCopy says why a node's agent can be no end of a new copy, in words that follow "its agent", or returns "".
 func (m Machine) CannotCopy() string {
 	switch {
 	case m.AgentDown:
 		return "is not running"
-	case !m.Ledger.Status.Has(berth.FeatureCopy):
-		return "is too old to copy volumes, or has no --copier-address"
+	case m.AgentBehind():
+		return inventory.Behind
+	case !m.Ledger.Status.Can(berth.CapabilityCopy):
+		return "has no --copier-address"
 	default:
 		return ""
 	}

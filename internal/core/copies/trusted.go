@@ -30,7 +30,7 @@ func (w *World) Unchecked() (sources []*berth.Reservation) {
 
 // beginning lists the targets that such an agent has not been told to fill yet.
 func (w *World) beginning() []cluster.Kept {
-	if w.Ledger.Status.Has(berth.FeatureTrustedAttributes) {
+	if w.Ledger.Status.Can(berth.CapabilityTrustedAttributes) {
 		return nil
 	}
 	return slices.DeleteFunc(w.targets(), func(t cluster.Kept) bool {

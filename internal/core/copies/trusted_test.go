@@ -25,7 +25,7 @@ func TestNothingIsCopiedFromAVolumeWhoseTrustedAttributesWouldBeLost(t *testing.
 			claim.Annotations = map[string]string{berth.AnnotationSkipTrusted: "true"}
 		}, false},
 		"the agent sees them": {func(w *World, _ *corev1.PersistentVolumeClaim, _ *corev1.Container) {
-			w.Ledger.Status.Features = append(w.Ledger.Status.Features, berth.FeatureTrustedAttributes)
+			w.Ledger.Status.Capabilities = append(w.Ledger.Status.Capabilities, berth.CapabilityTrustedAttributes)
 		}, false},
 	} {
 		t.Run(name, func(t *testing.T) {

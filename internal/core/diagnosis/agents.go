@@ -104,3 +104,5 @@ func AgentsDown(nodes ...string) *Cause {
 		"old, and no volume there is made, grown or erased. Pods keep their data. See kubectl get pods -A -l %s=%s",
 		FirstFew(nodes), LabelName, Name)
 }
+
+const awaitAgents = "If this lasts, see why the rollout of the DaemonSet berth-agent does not finish."

@@ -65,6 +65,8 @@ func OfGrowth(v cluster.Volume) *Diagnosis {
 	switch _, err := v.Grow(v.Reservation, claims.Bytes(v.Claim)); {
 	case err == nil:
 		return nil
+	case errors.Is(err, inventory.ErrAgentBehind):
+		return Advise(Because(berth.ReasonAgentBehind, "the volume cannot grow yet: %v", err))
 	case errors.Is(err, inventory.ErrBeyondDisk):
 		return Because(berth.ReasonInsufficientCapacity, "the volume can never grow that far on its disk: %v", err).
 			then("Lower the request, enlarge the disk, or set growth: Move on the pool.")

@@ -21,6 +21,7 @@ var nextSteps = map[string]string{
 	berth.ReasonNoMatchingDisk: "Change the volume's size, types or selectors, or add a disk that matches.",
 	berth.ReasonDiskUnavailable: "Repair or uncordon the disk or its node (kubectl berth disks -o wide). " +
 		"It then starts by itself.",
+	berth.ReasonAgentBehind:   awaitAgents,
 	berth.ReasonPoolNotFound:  "Apply the DiskPool, or correct its name.",
 	berth.ReasonPoolNotReady:  "See kubectl describe diskpools.",
 	berth.ReasonUnschedulable: "Berth's disks are not the cause. Give the pod what the scheduler names.",

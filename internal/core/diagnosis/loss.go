@@ -2,7 +2,6 @@ package diagnosis
 
 import (
 	"cmp"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -63,12 +62,13 @@ func lossOnNode(v cluster.Volume) *Loss {
 		return nil
 	}
 	name := v.Claim.Labels[berth.LabelVolume]
-	// What an agent last reported may have been mended since it stopped.
-	loss := &Loss{Advice: waitOrReplace, OutOfSight: !v.AgentDown}
+	// What an agent last reported may have been mended since it stopped. One that is behind may see the disk
+	// at another path, and not say so.
+	loss := &Loss{Advice: waitOrReplace, OutOfSight: !v.AgentDown && !v.AgentBehind()}
 	switch disk := v.Disk(r.Disk); {
 	case disk != nil && disk.State == berth.DiskMissing:
 		loss.Cause = *Because(berth.ReasonDiskMissing, "the disk of volume %q on %s %s", name, v.NodeName, disk.Message)
-		if strings.Contains(disk.Message, foundElsewhere) {
+		if len(disk.FoundAt) > 0 {
 			loss.Advice, loss.OutOfSight = "It resumes once that is done.", false
 		}
 	case v.Misplaced(r) != "":
@@ -82,9 +82,6 @@ func lossOnNode(v cluster.Volume) *Loss {
 	}
 	return loss
 }
-
-// foundElsewhere is in an agent's message for a disk that is mounted at another path of its node.
-const foundElsewhere = "was found at "
 
 // WithoutData is the loss of an instance whose claim came from a backup with no volume.
 func WithoutData(claim string) *Loss {

@@ -23,6 +23,7 @@ func taskVolume(change func(*cluster.Volume, *berth.DiskLedgerStatus)) cluster.V
 	c := claims.New("ns", claims.Instance{Task: "db"}, berth.TaskVolume{Name: "data"})
 	l := &berth.DiskLedger{ObjectMeta: metav1.ObjectMeta{Name: "n1"}}
 	l.Spec.Reservations = []berth.Reservation{{ID: dataID, Disk: "d", Path: "/mnt/p", Claim: claims.Ref(c)}}
+	l.Status.Protocol = berth.Protocol
 	l.Status.Disks = []berth.DiskStatus{{ID: "d", Path: "/mnt/p", State: berth.DiskHealthy}}
 	l.Status.Volumes = []berth.VolumeStatus{{ID: dataID, Disk: "d", State: berth.VolumeMade}}
 	v := cluster.Volume{Claim: c, NodeName: "n1", Reservation: &l.Spec.Reservations[0]}
@@ -49,7 +50,10 @@ func TestWhatIsWrongWithATasksVolume(t *testing.T) {
 		"a missing disk": {change: func(_ *volume, r *report) { r.Disks[0].State = berth.DiskMissing },
 			loss: berth.ReasonDiskMissing, trouble: berth.ReasonDiskUnhealthy, outOfSight: true},
 		"a disk at another path": {change: func(_ *volume, r *report) {
-			r.Disks[0].State, r.Disks[0].Message = berth.DiskMissing, "was found at /mnt/q"
+			r.Disks[0].State, r.Disks[0].FoundAt = berth.DiskMissing, []string{"/mnt/q"}
+		}, loss: berth.ReasonDiskMissing, trouble: berth.ReasonDiskUnhealthy},
+		"a disk that an older agent misses": {change: func(_ *volume, r *report) {
+			r.Disks[0].State, r.Protocol = berth.DiskMissing, 0
 		}, loss: berth.ReasonDiskMissing, trouble: berth.ReasonDiskUnhealthy},
 		"a lost folder": {change: func(_ *volume, r *report) { r.Volumes[0].State = berth.VolumeLost },
 			loss: berth.ReasonVolumeLost, outOfSight: true},

@@ -38,6 +38,8 @@ type poolSummary struct {
 	// pending are the ready nodes whose agent has not reported on the present rules.
 	pending    []string
 	agentsDown []string
+	// agentsBehind are the ready nodes whose agent awaits its upgrade.
+	agentsBehind []string
 	// agentless are the nodes that the pool selects and the agents' DaemonSet does not.
 	agentless []string
 }
@@ -114,7 +116,10 @@ func (s *poolSummary) add(m cluster.Machine) {
 	if m.AgentDown && (hasDisks || hasRules) {
 		s.agentsDown = append(s.agentsDown, m.Node.Name)
 	}
-	if !cluster.NodeLost(m.Object) && !m.AgentDown {
+	if hasDisks && reporting(m) && m.AgentBehind() {
+		s.agentsBehind = append(s.agentsBehind, m.Node.Name)
+	}
+	if reporting(m) {
 		s.LargestFreeBytes = max(s.LargestFreeBytes, m.Node.Largest(s.pool.Name).Firm)
 	}
 	for _, refusal := range m.Ledger.Status.Refusals {

@@ -41,6 +41,8 @@ func TestWhyAPoolIsNotReady(t *testing.T) {
 		"a static volume":       {changes{sample.Static("theirs", 7)}, nil, "Ready", "theirs (7Mi of /mnt/p on a)"},
 		"unscanned":             {changes{unscanned}, nil, "Discovering", "report on a;"},
 		"agent down":            {changes{sample.AgentDown}, nil, "AgentDown", "agent on a is"},
+		"agent behind":          {changes{sample.AgentBehind}, nil, "AgentBehind", "agent on a has not been upgraded"},
+		"behind, and lost":      {changes{sample.AgentBehind, sample.Lost}, nil, "DisksUnhealthy", "not ready"},
 		"agent never ran":       {changes{unscanned, sample.AgentDown}, nil, "Discovering", "agent on a is"},
 		"no agent runs there":   {changes{unscanned, noAgent}, nil, "Ready", "No agent runs on a,"},
 		"node lost":             {changes{sample.Lost}, nil, "DisksUnhealthy", "/mnt/p on a is on a node that is not ready"},

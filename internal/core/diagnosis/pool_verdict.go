@@ -6,6 +6,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/pools"
 )
 
@@ -39,6 +40,9 @@ func (s *poolSummary) verdict(fleet []cluster.Machine) *Cause {
 	case len(s.pending) > 0:
 		const message = "waiting for the agent to report on %s; if this lasts, check its pod there"
 		return Because(berth.ReasonDiscovering, message, FirstFew(s.pending))
+	case len(s.agentsBehind) > 0:
+		const message = "the agent on %s %s. Pods keep running. %s"
+		return Because(berth.ReasonAgentBehind, message, FirstFew(s.agentsBehind), inventory.Behind, awaitAgents)
 	case len(s.troubles) > 0:
 		return Because(berth.ReasonDisksUnhealthy, "%s", FirstFew(s.troubles))
 	default:

@@ -34,6 +34,12 @@ func (d *decider) growVolume(in *instance, v cluster.Volume, spec *berth.TaskVol
 		return
 	}
 	_, err := v.Grow(v.Reservation, max(size, requested(v)))
+	if errors.Is(err, inventory.ErrAgentBehind) {
+		in.unadmitted = true
+		in.block(diagnosis.Because(berth.ReasonAgentBehind,
+			"volume %q cannot grow to %s yet: %v", spec.Name, bytesize.Up(size), err))
+		return
+	}
 	if err != nil && !d.growsByMoving(v, spec) {
 		advice := "It grows once that disk has the room; or write the old size again"
 		if errors.Is(err, inventory.ErrBeyondDisk) {

@@ -102,7 +102,7 @@ func (s *scene) node(name string, mib int64) {
 	l := &berth.DiskLedger{ObjectMeta: metav1.ObjectMeta{Name: name, UID: "ledger"}}
 	l.Spec = berth.DiskLedgerSpec{Epoch: "ledger.1", Hostname: name, Rules: make([]berth.LedgerRule, 1)}
 	l.Spec.Rules[0].Pool, l.Spec.Rules[0].Name = "pool", "rule"
-	l.Status.ObservedEpoch = l.Spec.Epoch
+	l.Status.Protocol, l.Status.ObservedEpoch = berth.Protocol, l.Spec.Epoch
 	l.Status.Disks = []berth.DiskStatus{{
 		ID: "disk-" + name, Path: "/mnt/p", Pool: "pool", Rule: "rule", Type: berth.DiskPath, State: berth.DiskHealthy,
 		CapacityBytes: mib * mi, SharedBytes: mib * mi,

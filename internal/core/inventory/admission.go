@@ -29,8 +29,6 @@ func (inv *Inventory) Trouble(disk int) string {
 		return sharesPool + "use a Path rule with a maxCapacity"
 	case UncappedDataset(d):
 		return sharesPool + "give its rule a maxCapacity"
-	case inv.agentLacksMountCheck(disk):
-		return "has an agent that is too old for its rule's requireMountPoint; upgrade the agent"
 	default:
 		return ""
 	}
@@ -53,11 +51,14 @@ func (inv *Inventory) describeOverallocation(disk int) string {
 	return text + "; free or add space"
 }
 
-func (inv *Inventory) agentLacksMountCheck(disk int) bool {
-	rule := inv.rule(disk)
-	return rule != nil && rule.Type == berth.DiskPath && rule.RequireMountPoint &&
-		!inv.Ledger.Status.Has(berth.FeatureRequireMountPoint)
+// AgentBehind reports whether the node's disks were last reported by an agent of another release, as while an
+// upgrade rolls. Such an agent finishes what it has begun, releases included, and is given nothing new.
+func (inv *Inventory) AgentBehind() bool {
+	return len(inv.Ledger.Status.Disks) > 0 && !inv.Ledger.Status.Current()
 }
+
+// Behind says so, in words that follow "the agent".
+const Behind = "has not been upgraded to the manager's release yet, and gets no new work until it is"
 
 // closed says why a disk admits nothing; empty if it is open.
 func (inv *Inventory) closed(disk int) string {

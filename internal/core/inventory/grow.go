@@ -13,6 +13,9 @@ import (
 // of another volume can make fit.
 var ErrBeyondDisk = errors.New("the size exceeds the whole disk")
 
+// ErrAgentBehind matches the error of a growth that only waits for an upgrade.
+var ErrAgentBehind = errors.New(Behind)
+
 // beyondDisk is ErrBeyondDisk with the figures in its text.
 type beyondDisk struct{ error }
 
@@ -27,6 +30,9 @@ func (inv *Inventory) Grow(r *berth.Reservation, bytes int64) (int64, error) {
 	i := inv.Node.Index(r.Disk)
 	if i < 0 || !inv.Ledger.Scanned() {
 		return 0, fmt.Errorf("its disk (%s, %s) has not been scanned yet", inv.Node.Name, r.Path)
+	}
+	if inv.AgentBehind() {
+		return 0, fmt.Errorf("the agent on %s %w", inv.Node.Name, ErrAgentBehind)
 	}
 	if d := &inv.Ledger.Status.Disks[i]; d.State != berth.DiskHealthy || UncappedDataset(d) {
 		return 0, fmt.Errorf("its disk (%s, %s) %s", inv.Node.Name, r.Path, inv.Trouble(i))

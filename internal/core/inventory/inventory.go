@@ -77,7 +77,11 @@ func Of(l *berth.DiskLedger) *Inventory {
 		}
 	}
 	for i := range inv.Node.Disks {
-		inv.Node.Disks[i].Closed = inv.closed(i)
+		d := &inv.Node.Disks[i]
+		d.Closed = inv.closed(i)
+		if d.Closed == "" && inv.AgentBehind() {
+			d.Closed, d.AwaitsUpgrade = "is on a node whose agent "+Behind, true
+		}
 	}
 	return inv
 }

@@ -20,7 +20,7 @@ type (
 // read gives the inventory of a scanned ledger with one healthy Path disk of 1000 bytes.
 func read(changes ...change) *Inventory {
 	l := &ledger{ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "u"}}
-	l.Spec.Epoch, l.Status.ObservedEpoch = "u.1", "u.1"
+	l.Spec.Epoch, l.Status.ObservedEpoch, l.Status.Protocol = "u.1", "u.1", berth.Protocol
 	l.Spec.Rules = []berth.LedgerRule{{Pool: "p", Name: "r", Type: berth.DiskPath}}
 	l.Status.Disks = []berth.DiskStatus{{
 		ID: "d", Path: "/mnt/d", Pool: "p", Rule: "r", Type: berth.DiskPath, State: berth.DiskHealthy,
@@ -150,8 +150,7 @@ func TestWhyADiskAdmitsNothing(t *testing.T) {
 			{Pool: "other", Path: "/mnt/d", Message: "belongs to pool p"}, {Pool: "p", Path: "/mnt/d", Message: "is on tmpfs"},
 		}
 	}
-	requireMount := func(l *ledger) { l.Spec.Rules[0].RequireMountPoint = true }
-	newAgent := func(l *ledger) { l.Status.Features = []berth.AgentFeature{berth.FeatureRequireMountPoint} }
+	behind := func(l *ledger) { l.Status.Protocol = 0 }
 	backoff := func(until *metav1.Time) change {
 		return func(l *ledger) { l.Spec.Backoffs = []berth.DiskBackoff{{Disk: "d", Until: until}} }
 	}
@@ -172,8 +171,7 @@ func TestWhyADiskAdmitsNothing(t *testing.T) {
 		},
 		"no rule":                    {[]change{noRule}, "no rule any more"},
 		"refused by its rule":        {[]change{noRule, refused}, "^is on tmpfs$"},
-		"a rule beyond its agent":    {[]change{requireMount}, "too old"},
-		"a rule that its agent has":  {[]change{requireMount, newAgent}, "^$"},
+		"an agent that is behind":    {[]change{behind}, "not been upgraded"},
 		"ZFS with no cap":            {[]change{onZFS(berth.DiskPath, 0)}, "ZFS dataset.*give its rule a maxCapacity"},
 		"ZFS, whole":                 {[]change{onZFS(berth.DiskMount, 0)}, "ZFS dataset.*a Path rule with a maxCapacity"},
 		"ZFS with a cap":             {[]change{onZFS(berth.DiskPath, 1000)}, "^$"},

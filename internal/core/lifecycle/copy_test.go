@@ -19,7 +19,7 @@ var aSource = cluster.Source{Place: berth.VolumePlace{Node: "other", Volume: "v-
 func (s *scene) admit(g Gomega, c *corev1.PersistentVolumeClaim, sources map[string]cluster.Source) *berth.Reservation {
 	demand := demandFor(c)
 	demand.Sources, s.Claims[c.UID], s.Demands = sources, c, []*cluster.Demand{demand}
-	s.Ledger.Status.Features = []berth.AgentFeature{berth.FeatureCopy}
+	s.Ledger.Status.Capabilities = []berth.Capability{berth.CapabilityCopy}
 	s.Ledger, s.Demands = s.decide(g).Ledger, nil
 	return &s.Ledger.Spec.Reservations[1]
 }

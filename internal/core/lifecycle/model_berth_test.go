@@ -165,7 +165,8 @@ func (m *model) agentPass(moment int, reports bool) {
 		return
 	}
 	status := berth.DiskLedgerStatus{
-		ObservedGeneration: l.Generation, ObservedEpoch: l.Spec.Epoch, Disks: []berth.DiskStatus{theDisk},
+		ObservedGeneration: l.Generation, ObservedEpoch: l.Spec.Epoch, Protocol: berth.Protocol,
+		Disks: []berth.DiskStatus{theDisk},
 	}
 	for i := range l.Spec.Reservations {
 		r := &l.Spec.Reservations[i]

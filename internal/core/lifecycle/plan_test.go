@@ -33,6 +33,7 @@ func newScene() *scene {
 		ID: volumeID(1), State: berth.Committed, Pool: "pool", Disk: theDisk.ID, Path: theDisk.Path, Bytes: 40,
 		Claim: claims.Ref(s.claim), PV: "pv", ReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
 	}}
+	l.Status.Protocol = berth.Protocol
 	l.Status.ObservedEpoch, l.Status.Disks = l.Spec.Epoch, []berth.DiskStatus{theDisk}
 	l.Status.Volumes = []berth.VolumeStatus{{ID: volumeID(1), Disk: theDisk.ID, Bytes: 40, State: berth.VolumeMade}}
 	s.Ledger, s.Node, s.Pools, s.r = l, node, thePools, &l.Spec.Reservations[0]
@@ -104,9 +105,13 @@ func TestWhatADeletedClaimReleases(t *testing.T) {
 func TestAClaimsMarksReachTheAgent(t *testing.T) {
 	g, s := NewWithT(t), newScene()
 	s.claim.Annotations = map[string]string{berth.AnnotationTrim: "true", berth.AnnotationAbandonedBy: "pod"}
-	g.Expect(s.decide(g).Ledger.Spec.Reservations[0].Trim).To(BeFalse(), "an older agent cannot trim")
-	s.Ledger.Status.Features = []berth.AgentFeature{berth.FeatureTrim}
+	s.Ledger.Status.Protocol = 0
+	g.Expect(s.decide(g).Ledger.Spec.Reservations[0].Trim).To(BeFalse(), "an agent that is behind gets no new order")
+	s.Ledger.Status.Protocol = berth.Protocol
 	s.Ledger = s.decide(g).Ledger
+	s.Ledger.Status.Protocol = 0
+	s.claim.Annotations[berth.AnnotationAbandonedBy] = "another"
+	g.Expect(s.decide(g).Ledger.Spec.Reservations[0].Trim).To(BeTrue(), "but keeps the one that it has")
 	g.Expect(s.Ledger.Spec.Reservations[0]).To(And(HaveField("Trim", true), HaveField("Inspect", "pod")))
 	s.claim.Annotations = map[string]string{berth.AnnotationAbandonedBy: strings.Repeat("x", 65)}
 	g.Expect(s.decide(g).Ledger.Spec.Reservations[0]).To(And(HaveField("Trim", false), HaveField("Inspect", "")))

@@ -153,7 +153,8 @@ func (p *planner) mark(r *berth.Reservation, c *corev1.PersistentVolumeClaim) {
 	}
 	p.apply(r, Mark, Manager)
 	r.Inspect, r.KeptFor = token, ""
-	r.Trim = c.Annotations[berth.AnnotationTrim] == "true" && p.Ledger.Status.Has(berth.FeatureTrim)
+	// A trim that is under way outlasts an upgrade, since closing the volume would stop its pod.
+	r.Trim = c.Annotations[berth.AnnotationTrim] == "true" && (r.Trim || p.Ledger.Status.Current())
 }
 
 func (p *planner) releaseDeleted(r *berth.Reservation, order berth.ReleaseCause) {

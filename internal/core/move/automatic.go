@@ -70,6 +70,6 @@ func (c *Cluster) outgrown(m cluster.Machine, r *berth.Reservation) bool {
 		return false
 	}
 	_, err := m.Grow(r, claims.Bytes(claim))
-	// Such a dataset lacks a setting and not room, which is no cause to restart a pod.
-	return err != nil && !inventory.UncappedDataset(disk)
+	// What lacks an upgrade or a setting, and not room, is no cause to restart a pod.
+	return err != nil && !m.AgentBehind() && !inventory.UncappedDataset(disk)
 }

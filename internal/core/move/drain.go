@@ -127,7 +127,7 @@ func (c *Cluster) drainRequest(v volume, disks []string) *berth.MoveOperation {
 // planOne books a move's room, and returns the volumes that it takes along.
 func (c *Cluster) planOne(todo *DrainPlan, request *berth.MoveOperation) (taken []berth.VolumeID) {
 	route, err := c.Route(request)
-	if _, awaited := errors.AsType[podWait](err); awaited {
+	if _, awaited := errors.AsType[longWait](err); awaited {
 		todo.Awaited = append(todo.Awaited, stuck(request, err.Error()))
 		return nil
 	}
@@ -197,6 +197,10 @@ func (s *stepper) drain(ask *berth.NodeDisks, started []*berth.VolumeOperation) 
 		spec := &s.draft(m.Node.Name).Spec
 		spec.Cordons = slices.Compact(slices.Sorted(slices.Values(append(spec.Cordons, disks...))))
 		s.say(berth.ReasonInProgress, "cordoning")
+		return nil
+	}
+	if err := operation.AwaitUpgrade(m); err != nil && len(remaining(m, disks)) > 0 {
+		s.say(berth.ReasonWaiting, "%s", err)
 		return nil
 	}
 	return s.startMoves(m, disks, started)

@@ -66,7 +66,7 @@ func (c *Cluster) checkPods(going []volume, to cluster.Machine, named bool) erro
 
 // checkTrusted says why a copy of some volumes may lack attributes that they have.
 func (c *Cluster) checkTrusted(going []volume, to cluster.Machine) error {
-	sees := func(m cluster.Machine) bool { return m.Ledger.Status.Has(berth.FeatureTrustedAttributes) }
+	sees := func(m cluster.Machine) bool { return m.Ledger.Status.Can(berth.CapabilityTrustedAttributes) }
 	if sees(going[0].on) && sees(to) {
 		return nil
 	}

@@ -1,6 +1,7 @@
 package move
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -96,7 +97,7 @@ func (c *Cluster) checkStrays(strays []Stray, to cluster.Machine) error {
 	if c.Unguarded != "" {
 		return errors.New(c.Unguarded)
 	}
-	return serves(to)
+	return cmp.Or(operation.AwaitUpgrade(to), serves(to))
 }
 
 // beginRelocation has each folder taken over under a new ID, out of reach of every order for the old one.

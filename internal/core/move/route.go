@@ -74,7 +74,7 @@ func (c *Cluster) Route(ask *berth.MoveOperation) (*Route, error) {
 	if awaited := awaitedAmong(route.Pods, rollback); len(awaited) > 0 && rollback {
 		return nil, cannotRollBack(awaited[0])
 	} else if len(awaited) > 0 {
-		return nil, podWait{plan.Wait(claims.WaitFor(awaited))}
+		return nil, longWait{plan.Wait(claims.WaitFor(awaited))}
 	}
 	c.relyOn(route.From.Node.Name, route.To.Node.Name)
 	return route, nil
@@ -101,16 +101,21 @@ func (c *Cluster) firstRoute(targets []cluster.Machine, s search) (*Route, error
 	return nil, bestRefusal(refusals)
 }
 
-// podWait is a wait for a pod to end, which may take hours.
-type podWait struct{ plan.Wait }
+// longWait is a wait for a pod to end or an agent to be upgraded, which may take hours.
+type longWait struct{ plan.Wait }
 
-func (w podWait) Unwrap() error { return w.Wait }
+func (w longWait) Unwrap() error { return w.Wait }
 
 // noRoom is the refusal of a node's disks.
 type noRoom struct{ error }
 
-// bestRefusal prefers what stands in the way on a node that has the room.
+// bestRefusal prefers a node that is worth waiting for, and then what stands in the way on one that has the room.
 func bestRefusal(refusals []error) error {
+	for _, err := range refusals {
+		if _, passing := errors.AsType[longWait](err); passing {
+			return err
+		}
+	}
 	for _, err := range refusals {
 		if _, full := errors.AsType[noRoom](err); !full {
 			return err
@@ -156,6 +161,9 @@ func (c *Cluster) named(ask *berth.MoveOperation) (named []volume, err error) {
 func (c *Cluster) routeTo(to cluster.Machine, s search) (*Route, error) {
 	ask, named := s.ask, s.named
 	route := &Route{From: named[0].on, To: to}
+	if err := cmp.Or(operation.AwaitUpgrade(route.From), operation.AwaitUpgrade(to)); err != nil {
+		return nil, longWait{plan.Wait(err.Error())}
+	}
 	only, err := chosenDisk(to, ask.ToDisk)
 	if err != nil {
 		return nil, err
@@ -337,8 +345,8 @@ func serves(m cluster.Machine) error {
 		return fmt.Errorf("node %s is not ready or is gone", name)
 	case m.AgentDown:
 		return fmt.Errorf("the agent on %s is not running", name)
-	case !m.Ledger.Status.Has(berth.FeatureMove):
-		return fmt.Errorf("the agent on %s is too old to move volumes, or has no --copier-address; upgrade it", name)
+	case !m.Ledger.Status.Can(berth.CapabilityCopy):
+		return fmt.Errorf("the agent on %s has no --copier-address, so it cannot move volumes", name)
 	default:
 		return nil
 	}

@@ -128,7 +128,7 @@ func TestWhatIsRefusedBeforeAnythingIsCopied(t *testing.T) {
 		"the disk of claim ns/data":  {func(s *scene) { s.disk(0).State = berth.DiskHung }},
 		"node a is not ready":        {notReady("a")},
 		"agent on b is not running":  {func(s *scene) { s.down["b"] = true }},
-		"agent on a is too old":      {func(s *scene) { s.ledgers["a"].Status.Features = nil }},
+		"a has no --copier-address":  {func(s *scene) { s.ledgers["a"].Status.Capabilities = nil }},
 		"nothing would make it":      {func(s *scene) { s.Pods[0].OwnerReferences = nil }},
 		"node selector or affinity":  {podSpec(func(p *corev1.PodSpec) { p.NodeSelector = map[string]string{"x": "y"} })},
 		"1500m of cpu, and 500m":     {hungry, likeWebOnB},

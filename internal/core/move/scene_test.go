@@ -82,7 +82,8 @@ func (s *scene) addNode(name string) {
 	}
 	l := &berth.DiskLedger{ObjectMeta: metav1.ObjectMeta{Name: name, UID: "uid"}}
 	l.Spec = berth.DiskLedgerSpec{Epoch: "uid.1", Hostname: name, Rules: pools.Rules(s.pool, nil)}
-	l.Status.ObservedEpoch, l.Status.Features = l.Spec.Epoch, []berth.AgentFeature{berth.FeatureMove}
+	l.Status.ObservedEpoch, l.Status.Protocol = l.Spec.Epoch, berth.Protocol
+	l.Status.Capabilities = []berth.Capability{berth.CapabilityCopy}
 	l.Status.Copier = berth.Peer{Address: name, Fingerprint: name}
 	s.nodes[name], s.ledgers[name] = node, l
 	s.addDisk(name, "1")

@@ -14,9 +14,6 @@ import (
 
 // withSnapshot puts a snapshot of the claim data beside it.
 func withSnapshot(s *scene) {
-	for _, l := range s.ledgers {
-		l.Status.Features = append(l.Status.Features, berth.FeatureCopy)
-	}
 	r := berth.Reservation{
 		ID: "v-monday", State: berth.Committed, Pool: "pool", Disk: "a1", Path: "/mnt/1", Bytes: bytesize.Mi,
 		Claim:    berth.ClaimRef{Namespace: "ns"},

@@ -144,7 +144,7 @@ func TestAClaimIsJudgedByAllThatItsPodsAskFor(t *testing.T) {
 	waived := func(s *scene) { s.claim().Annotations[berth.AnnotationSkipTrusted] = "true" }
 	seeing := func(s *scene) {
 		for _, l := range s.ledgers {
-			l.Status.Features = append(l.Status.Features, berth.FeatureTrustedAttributes)
+			l.Status.Capabilities = append(l.Status.Capabilities, berth.CapabilityTrustedAttributes)
 		}
 	}
 	for name, c := range map[string]struct {

@@ -65,7 +65,11 @@ func OfPod(d *cluster.Demand, fleet []cluster.Machine) *Need {
 	refused := slices.ContainsFunc(d.Pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
 	})
-	fit, _ := cluster.Fit(cluster.Candidates(fleet, d.Filter(), ""), d.Volumes)
+	fit, refusal := cluster.Fit(cluster.Candidates(fleet, d.Filter(), ""), d.Volumes)
+	if refusal != nil && refusal.Reason == berth.ReasonAgentBehind {
+		// The room is there, and is on offer again before a new node would be.
+		return nil
+	}
 	if gated := len(d.Pod.Spec.SchedulingGates) > 0; gated || (len(fit) > 0 && (!refused || needsMore(d))) {
 		return nil
 	}

@@ -53,6 +53,7 @@ func newScene(changes ...func(*scene)) *scene {
 		ID: id, State: berth.Committed, Pool: "pool", Disk: "d-1", Path: "/mnt/a", Bytes: 10,
 		Claim: claims.Ref(s.claim), PV: "pv", ReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
 	}}}
+	s.ledger.Status.Protocol = berth.Protocol
 	s.ledger.Status.Disks = []berth.DiskStatus{{ID: "d-1", Path: "/mnt/a", Pool: "pool", State: berth.DiskHealthy}}
 	s.ledger.Status.Volumes = []berth.VolumeStatus{{ID: id, Disk: "d-1", Bytes: 10, State: berth.VolumeMade}}
 	s.pv = volumes.New(s.ledger, &s.ledger.Spec.Reservations[0], nil)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -84,7 +83,11 @@ func (w *World) checkGone(m cluster.Machine, id berth.VolumeID) error {
 		return nil
 	}
 	ref := claims.Ref(c)
-	if d := m.Disk(m.DiskID(id)); d != nil && !cluster.NodeLost(m.Object) && strings.Contains(d.Message, "was found at ") {
+	// An agent that is behind may see the disk at another path, and not say so.
+	if err := AwaitUpgrade(m); err != nil {
+		return err
+	}
+	if d := m.Disk(m.DiskID(id)); d != nil && !cluster.NodeLost(m.Object) && len(d.FoundAt) > 0 {
 		return fmt.Errorf("the data of claim %s is not gone: its disk on %s %s", ref, m.Node.Name, d.Message)
 	}
 	if where := m.Misplaced(m.Reservation(id)); where != "" {

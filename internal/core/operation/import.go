@@ -108,6 +108,9 @@ func (i *importer) admit(r *berth.Reservation, holds int64) error {
 	if holds == 0 {
 		return plan.Wait(fmt.Sprintf("the agent on %s is measuring the files", i.Node))
 	}
+	if err := AwaitUpgrade(i.on); err != nil {
+		return err
+	}
 	size, err := i.size(r, holds)
 	if err != nil {
 		return i.failed(err.Error())

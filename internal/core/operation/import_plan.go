@@ -84,8 +84,8 @@ func (w *World) checkImportDisk(m cluster.Machine, dir string) error {
 		return fmt.Errorf("node %s is not ready or is gone", m.Node.Name)
 	case !m.Ledger.Scanned():
 		return plan.Wait(fmt.Sprintf("the agent on %s has not scanned its disks yet", m.Node.Name))
-	case !m.Ledger.Status.Has(berth.FeatureImport):
-		return fmt.Errorf("the agent on %s is too old to import; upgrade it", m.Node.Name)
+	case m.AgentBehind():
+		return AwaitUpgrade(m)
 	case m.Node.Slots <= 0:
 		return fmt.Errorf("%s has %d volumes, which is the limit", m.Node.Name, berth.MaxVolumesPerNode)
 	}

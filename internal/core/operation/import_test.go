@@ -132,7 +132,6 @@ func TestAnImportThatIsRefusedLeavesClaimsAndVolumesAlone(t *testing.T) {
 	for says, change := range map[string]func(*intake){
 		"no ledger for b":           func(s *intake) { s.ask.Node = "b" },
 		"not ready or is gone":      func(s *intake) { s.Fleet[0].Object = nil },
-		"too old to import":         func(s *intake) { s.ledger().Status.Features = nil },
 		"is on no pool's disk":      func(s *intake) { s.ask.Path = "/mnt/private" },
 		"/etc is on no pool's disk": func(s *intake) { s.ask.Path = "/mnt/p/../../etc" },
 		"holds the disk":            func(s *intake) { s.ask.Path = "/" },
@@ -168,6 +167,14 @@ func TestAnImportThatIsRefusedLeavesClaimsAndVolumesAlone(t *testing.T) {
 		g.Expect(Finished(s.op) && !Succeeded(s.op)).To(BeTrue(), says)
 		g.Expect(s.done).To(BeEmpty(), says)
 	}
+}
+
+func TestAnImportWaitsForAnAgentThatIsBehind(t *testing.T) {
+	g, s := NewWithT(t), newIntake()
+	s.ledger().Status.Protocol = 0
+	g.Expect(s.run()).To(ContainSubstring("has not been upgraded"))
+	g.Expect(Finished(s.op)).To(BeFalse())
+	g.Expect(s.ledger().Spec.Reservations).To(BeEmpty())
 }
 
 func TestAnImportThatFailsLateSaysWhereTheFilesAre(t *testing.T) {

@@ -30,7 +30,8 @@ func TestWhatIsRefusedOrWaitsChangesNothing(t *testing.T) {
 	finished := func(s *scene) { s.task.Status.Instances[0].State = berth.InstanceSucceeded }
 	plain := func(s *scene) { s.ledger.Spec.Reservations[0].Claim.Task = "" }
 	sameName := func(s *scene) { s.addClaim(0) }
-	elsewhere := func(s *scene) { s.ledger.Status.Disks[0].Message = "was found at /mnt/b" }
+	elsewhere := func(s *scene) { s.ledger.Status.Disks[0].FoundAt = []string{"/mnt/b"} }
+	behind := func(s *scene) { s.ledger.Status.Protocol = 0 }
 	asked := func(s *scene) { s.claim.Annotations[berth.AnnotationReplace] = "true" }
 	noStatus := func(s *scene) { s.task.Status.Instances = nil }
 	unreadable := func(s *scene) { *s.task = berth.StatefulTask{Unreadable: "bad"} }
@@ -53,6 +54,8 @@ func TestWhatIsRefusedOrWaitsChangesNothing(t *testing.T) {
 		"restore to a finished task":  {toTask, changes{trashed, finished}, refused, "has finished"},
 		"restore to no task":          {toTask, changes{trashed, plain}, refused, "was not a task's"},
 		"restore over a claim":        {toClaim, changes{trashed, plain, sameName}, refused, "db-0.data exists"},
+		"restore, agent behind":       {toTask, changes{trashed, behind}, waits, "not been upgraded"},
+		"forget, agent behind":        {forget, changes{noTask, diskMissing, behind}, waits, "not been upgraded"},
 		"forget what is there":        {forget, changes{noTask}, refused, "is not missing"},
 		"forget what never was":       {forget, changes{nodeLost, orphaned, unreported}, refused, "has no volume"},
 		"forget what a task needs":    {forget, changes{nodeLost}, refused, "replace -n ns db 0"},
@@ -60,7 +63,7 @@ func TestWhatIsRefusedOrWaitsChangesNothing(t *testing.T) {
 		"forget, spec unreadable":     {forget, changes{nodeLost, unreadable}, refused, "still waits"},
 		"forget a moved disk":         {forget, changes{seenOnB, diskMissing}, refused, "is on b; first run: kubectl"},
 		"forget a renamed node":       {forget, changes{seenOnB, nodeLost, noTask}, refused, "berth relocate b"},
-		"forget a remounted disk":     {forget, changes{diskMissing, elsewhere, noTask}, refused, "/mnt/b"},
+		"forget a remounted disk":     {forget, changes{diskMissing, elsewhere, noTask}, refused, "is not gone"},
 		"forget as replace is asked":  {forget, changes{nodeLost, asked}, waits, "no replacement yet"},
 		"forget as replace begins":    {forget, changes{nodeLost, superseded}, waits, "no replacement yet"},
 		"cordon no disk":              {cordon, nil, refused, "a has no disk /mnt/x"},

@@ -111,11 +111,17 @@ func (s *stepper) checkRoom(spec *berth.RestoreOperation) error {
 	for _, source := range spec.Volumes {
 		l, err := s.restorable(source)
 		// One that is not loose has its new reservation already, or is refused by the caller.
-		if err != nil || l.sizeUnder(spec) <= max(l.Bytes, 1) {
+		if err != nil {
+			continue
+		}
+		m, _ := s.writable(source.Node) // restorable has found it.
+		if err := AwaitUpgrade(m); err != nil {
+			return err
+		}
+		if l.sizeUnder(spec) <= max(l.Bytes, 1) {
 			continue
 		}
 		if grown[source.Node] == nil {
-			m, _ := s.writable(source.Node) // restorable has found it.
 			grown[source.Node] = m.Ledger.DeepCopy()
 		}
 		ledger := grown[source.Node]

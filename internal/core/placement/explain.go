@@ -105,6 +105,8 @@ type survey struct {
 	closed     string
 	leaving    int64
 	fullNode   string
+	// upgradeHelps says that a disk with the room only awaits its agent's upgrade.
+	upgradeHelps bool
 }
 
 func surveyDisks(nodes []*Node, v *Volume) survey {
@@ -123,7 +125,9 @@ func surveyDisks(nodes []*Node, v *Volume) survey {
 					s.otherTypes[d.Type]++
 				}
 			}
-			if verdict == Closed && s.closed == "" {
+			helps := verdict == Closed && d.AwaitsUpgrade && n.Room(d).forVolume(v) >= v.BytesOn(d)
+			if verdict == Closed && (s.closed == "" || helps) {
+				s.upgradeHelps = helps
 				s.closed = fmt.Sprintf("%s on %s %s", d.Path, n.Name, d.Closed)
 			}
 			if free := n.Offer(d).forVolume(v); verdict >= TooSmall && free > s.mostFree {
@@ -181,9 +185,12 @@ func (s *survey) refusal(v *Volume) Refusal {
 		fmt.Fprintf(&b, " Node %s is at its limit of %d volumes.", s.fullNode, berth.MaxVolumesPerNode)
 	}
 	reason := berth.ReasonNoMatchingDisk
-	if s.verdicts[NoRoom] > 0 {
+	switch {
+	case s.upgradeHelps:
+		reason = berth.ReasonAgentBehind
+	case s.verdicts[NoRoom] > 0:
 		reason = berth.ReasonInsufficientCapacity
-	} else if s.verdicts[Closed] > 0 {
+	case s.verdicts[Closed] > 0:
 		reason = berth.ReasonDiskUnavailable
 	}
 	return Refusal{reason, b.String()}

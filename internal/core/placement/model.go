@@ -47,6 +47,8 @@ type Disk struct {
 	Occupied bool
 	// Closed is why the disk admits nothing, such as "is ReadOnly"; empty if it is open.
 	Closed string
+	// AwaitsUpgrade says that it is closed only until its node's agent has been upgraded.
+	AwaitsUpgrade bool
 	// Leaving is what released volumes still hold.
 	Leaving int64
 }

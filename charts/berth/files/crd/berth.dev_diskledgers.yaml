@@ -959,6 +959,15 @@ spec:
             description: DiskLedgerStatus is what the agent sees. Every figure is
               absolute, never a change.
             properties:
+              capabilities:
+                description: 'What the agent''s flags and privileges allow: Copy and
+                  TrustedAttributes.'
+                items:
+                  description: Capability is something that an agent can do only with
+                    a flag or a privilege.
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               conditions:
                 description: Ready.
                 items:
@@ -1181,10 +1190,10 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               features:
-                description: What the agent can do that some earlier agents cannot.
-                  It is given no order that it lacks.
+                description: What an agent of 0.1.0 reported in place of both.
                 items:
-                  description: AgentFeature names something that an agent can do.
+                  description: Capability is something that an agent can do only with
+                    a flag or a privilege.
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic
@@ -1196,6 +1205,14 @@ spec:
                 format: int64
                 maximum: 9000000000000000000
                 minimum: -9000000000000000000
+                type: integer
+              protocol:
+                description: |-
+                  The version of the orders that the agent understands. An agent of 0.1.0 reports none. While it differs
+                  from the manager's, the agent finishes what is under way and gets no new work.
+                format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               refusals:
                 description: Paths that a rule matches and that are not used.
