@@ -88,7 +88,7 @@ mutants: ## Remove safeguards, one at a time, and see a test catch each
 	hack/mutants
 
 fuzz: ## Fuzz the copier's receiver for two minutes
-	go test ./internal/node/transfer -run '^$$' -fuzz . -fuzztime 2m -fuzzminimizetime 2s
+	go test ./internal/node/copier -run '^$$' -fuzz . -fuzztime 2m -fuzzminimizetime 2s
 
 lab-tools: build
 	@hack/fetch-tool kubernetes etcd helm coredns
@@ -120,8 +120,8 @@ e2e: lab-tools downloads ## Run the end-to-end suite in the lab, and the quota t
 	@hack/fetch-tool etcdctl snapshot-controller
 	go test -c -tags lab -o .tools/bin/quota.test ./test/quota
 	go test -c -tags lab -o .tools/bin/e2e.test ./test/e2e
-	go test -c -tags lab -o .tools/bin/transfer.test ./internal/node/transfer
-	$(ROOT) .tools/bin/transfer.test -test.v -test.run OnDisks
+	go test -c -tags lab -o .tools/bin/copier.test ./internal/node/copier
+	$(ROOT) .tools/bin/copier.test -test.v -test.run OnDisks
 	$(ROOT) .tools/bin/quota.test -test.v
 	$(ROOT) .tools/bin/e2e.test -test.v -test.timeout 60m -ginkgo.v $(SPECS)
 

@@ -10,7 +10,6 @@ import (
 
 	"berth.dev/berth/controllers/boundmark"
 	"berth.dev/berth/controllers/capacity"
-	"berth.dev/berth/controllers/copies"
 	"berth.dev/berth/controllers/enforce"
 	"berth.dev/berth/controllers/handback"
 	"berth.dev/berth/controllers/importeddisk"
@@ -24,6 +23,7 @@ import (
 	"berth.dev/berth/controllers/rollback"
 	"berth.dev/berth/controllers/snapshot"
 	"berth.dev/berth/controllers/task"
+	"berth.dev/berth/controllers/transfer"
 	"berth.dev/berth/controllers/uninstall"
 	"berth.dev/berth/controllers/untrack"
 	"berth.dev/berth/controllers/veleromark"
@@ -72,7 +72,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error)
 		ledger.Setup(ctx, recording, v, ledgers, lifecycle.Timing{Create: o.CreateTimeout, Backoff: o.Backoff}),
 		operation.Setup(mgr, v, doer),
 		move.Setup(ctx, mgr, v, doer, o.Timeouts),
-		copies.Setup(mgr, v, doer, o.Timeouts),
+		transfer.Setup(mgr, v, doer, o.Timeouts),
 		snapshot.Setup(mgr, v, doer, o.Timeouts),
 		rollback.Setup(ctx, mgr, v, doer, o.Timeouts),
 		uninstall.Setup(mgr, v),

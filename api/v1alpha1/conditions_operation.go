@@ -10,7 +10,8 @@ const (
 	ReasonDone = "Done"
 	// ReasonRefused: it failed its checks, and nothing was changed.
 	ReasonRefused = "Refused"
-	// ReasonExpired: it was created after its notAfter, and nothing was changed.
+	// ReasonExpired: it was created after its notAfter, or is a rollback that could not begin in time.
+	// Nothing was changed.
 	ReasonExpired = "Expired"
 	// ReasonAborted: it had started, and cannot go on. The message says what is left to do.
 	ReasonAborted = "Aborted"

@@ -1,8 +1,9 @@
 package v1alpha1
 
 import (
+	"slices"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 )
 
 // Consistency is what a clone or a snapshot of a volume in use is sure to hold.
@@ -34,18 +35,21 @@ const (
 type CopyTerms struct {
 	// Quiet, Stop or PerFile.
 	Consistency Consistency `json:"consistency"`
+	// Whether the target is to take its source's place. The source's move then says when the pods stop.
+	// +optional
+	Handover bool `json:"handover,omitempty"`
 	// How many attempts have failed.
 	// +optional
 	Attempt int32 `json:"attempt,omitempty"`
 	// Shared by copies that are of one instant.
 	// +optional
 	Instant string `json:"instant,omitempty"`
-	// How many those are.
+	// How many those are, or how many volumes the move has.
 	// +optional
 	Members int32 `json:"members,omitempty"`
 }
 
-// Fill is on the target of a copy: a clone, a snapshot, or the volume that a rollback makes.
+// Fill is on the target of a copy: a clone, a snapshot, or the volume that a move or a rollback makes.
 type Fill struct {
 	CopyTerms `json:",inline"`
 	// The source.
@@ -67,7 +71,7 @@ type Fill struct {
 // Abandoned reports whether a copy, which may be nil, has failed with no next attempt.
 func (f *Fill) Abandoned() bool { return f != nil && f.Failure != "" && f.RetryAt == nil }
 
-// Reader is on the source of a copy, and pins it: the source is not released or moved meanwhile.
+// Reader is on the source of a copy, and pins it: the source is not released or given away meanwhile.
 type Reader struct {
 	CopyTerms `json:",inline"`
 	// The target.
@@ -78,19 +82,9 @@ type Reader struct {
 	// The most to send in a second while pods run; 0 for no limit.
 	// +optional
 	BytesPerSecond int64 `json:"bytesPerSecond,omitempty"`
-	// Copying. Under Stop, then Closing, Stopping and LastPass, as in a move.
-	Phase MovePhase `json:"phase"`
-	// When the source was closed.
-	// +optional
-	Since *metav1.Time `json:"since,omitempty"`
-	// The pods that are stopped.
-	// +listType=atomic
-	// +optional
-	Pods []types.UID `json:"pods,omitempty"`
-	// Why the pods are not stopped yet.
-	// +optional
-	Waiting string `json:"waiting,omitempty"`
-	// Why they cannot be.
+	// It leaves the phase Copying only under the consistency Stop.
+	Stop `json:",inline"`
+	// Why the pods cannot be stopped.
 	// +optional
 	Failure string `json:"failure,omitempty"`
 }
@@ -157,10 +151,66 @@ func (r *Reservation) Holder() string {
 	return r.Claim.String()
 }
 
-// Pinned reports whether a copy reads from the volume.
-func (r *Reservation) Pinned() bool { return len(r.Readers) > 0 }
+// Pinned reports whether a clone, a snapshot or a rollback reads from the volume.
+func (r *Reservation) Pinned() bool {
+	return slices.ContainsFunc(r.Readers, func(reader Reader) bool { return !reader.Handover })
+}
+
+// StopOf is the stop that one of the volume's readers follows.
+func (r *Reservation) StopOf(reader *Reader) *Stop {
+	if r.Leaving() && r.Move.To == reader.To {
+		return &r.Move.Stop
+	}
+	return &reader.Stop
+}
 
 // Measuring reports whether a reservation is an import's that has no claim yet.
 func (r *Reservation) Measuring() bool {
 	return r.State == Reserved && r.Import != nil && r.Claim.UID == ""
+}
+
+// Peer is how to reach an agent's copier.
+type Peer struct {
+	// Its host and port.
+	// +kubebuilder:validation:MaxLength=300
+	Address string `json:"address"`
+	// The SHA-256 of its certificate.
+	// +kubebuilder:validation:MaxLength=64
+	Fingerprint string `json:"fingerprint"`
+}
+
+// CopyStatus is an agent's word on its end of a move or a copy.
+type CopyStatus struct {
+	// The target's ID, which tells this move from an earlier one.
+	To VolumeID `json:"to"`
+	// The attempt that this is about.
+	// +optional
+	Attempt int32 `json:"attempt,omitempty"`
+	// On the source, the token under which it is closed. On the target, that under which it is whole.
+	// +optional
+	Token string `json:"token,omitempty"`
+	// The passes that have ended.
+	// +optional
+	Passes int32 `json:"passes,omitempty"`
+	// How long the last of them took.
+	// +optional
+	PassMilliseconds int64 `json:"passMilliseconds,omitempty"`
+	// Whether further passes would get no shorter.
+	// +optional
+	CaughtUp bool `json:"caughtUp,omitempty"`
+	// The data that the present pass has been through.
+	// +optional
+	CoveredBytes int64 `json:"coveredBytes,omitempty"`
+	// What the volume holds.
+	// +optional
+	TotalBytes int64 `json:"totalBytes,omitempty"`
+	// Rises with any work.
+	// +optional
+	Steps int64 `json:"steps,omitempty"`
+	// What holds the copy up for now.
+	// +optional
+	Waiting string `json:"waiting,omitempty"`
+	// Why the copy cannot go on.
+	// +optional
+	Failure string `json:"failure,omitempty"`
 }

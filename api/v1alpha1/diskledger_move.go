@@ -4,26 +4,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-)
-
-// MovePhase is how far a move has come.
-type MovePhase string
-
-const (
-	// MoveCopying copies while the pods run.
-	MoveCopying MovePhase = "Copying"
-	// MoveClosing waits for the source's agent to close the volume, so that no pod can start on it.
-	MoveClosing MovePhase = "Closing"
-	// MoveStopping waits for the pods to stop.
-	MoveStopping MovePhase = "Stopping"
-	// MoveLastPass copies what is left, with nothing writing.
-	MoveLastPass MovePhase = "LastPass"
-	// MoveGiven opens the target, and puts it behind the claim.
-	MoveGiven MovePhase = "Given"
-	// MoveResuming waits for the pods to run again. Only an operation has it.
-	MoveResuming MovePhase = "Resuming"
 )
 
 // VolumePlace is where a volume is.
@@ -60,55 +41,22 @@ type Passage struct {
 	Rollback string `json:"rollback,omitempty"`
 }
 
-// Move is on the reservations of both the source and the target. Neither is released or grown meanwhile.
+// Move is on the reservations of both the source and the target. Neither is released or grown meanwhile. The
+// target's fill does the copying.
 type Move struct {
 	Passage `json:",inline"`
-	// Copying, Closing, Stopping, LastPass or Given. The target has only the first and the last.
-	Phase MovePhase `json:"phase"`
-	// When the copy began. On the source from Closing on, when it was closed; once Given, when it was given.
-	Since metav1.Time `json:"since"`
-	// The agent at the other end.
-	// +optional
-	Peer Peer `json:"peer,omitzero"`
-	// On the source, a value that is new each time that it is closed. Only a copy made under it is whole.
-	// +optional
-	Token string `json:"token,omitempty"`
-	// On the source, the most to send in a second while pods run; 0 for no limit.
-	// +optional
-	BytesPerSecond int64 `json:"bytesPerSecond,omitempty"`
+	// The target has only the phases Copying and Given, and what the move waits for.
+	Stop `json:",inline"`
 	// On the source, room on its disk for reflinks that show what has changed.
 	// +optional
 	ShadowBytes int64 `json:"shadowBytes,omitempty"`
-	// On the source, the pods that may be writing to it.
+	// Where 0.1.0 kept the writers. They are taken over with the move's next step.
 	// +listType=atomic
 	// +optional
-	Pods []MovePod `json:"pods,omitempty"`
-	// On the source, until when a pod that went with no word from its kubelet may still run.
-	// +optional
-	NotBefore *metav1.Time `json:"notBefore,omitempty"`
+	Pods []Writer `json:"pods,omitempty"`
 	// Once Given, what the new PersistentVolume takes over from the old.
 	// +optional
 	Saved *SavedVolume `json:"saved,omitempty"`
-}
-
-// Peer is how to reach an agent's copier.
-type Peer struct {
-	// Its host and port.
-	// +kubebuilder:validation:MaxLength=300
-	Address string `json:"address"`
-	// The SHA-256 of its certificate.
-	// +kubebuilder:validation:MaxLength=64
-	Fingerprint string `json:"fingerprint"`
-}
-
-// MovePod is a pod that uses a moving volume.
-type MovePod struct {
-	// Its name.
-	Name string `json:"name"`
-	// Its UID.
-	UID types.UID `json:"uid"`
-	// How long it may take to stop.
-	GraceSeconds int64 `json:"graceSeconds"`
 }
 
 // SavedVolume is all of a PersistentVolume that does not depend on where it is.
@@ -167,40 +115,4 @@ func (r *Reservation) DataKey() string {
 		return string(r.Snapshot.Handle)
 	}
 	return string(r.Claim.UID)
-}
-
-// CopyStatus is an agent's word on its end of a move or a copy.
-type CopyStatus struct {
-	// The target's ID, which tells this move from an earlier one.
-	To VolumeID `json:"to"`
-	// The attempt that this is about.
-	// +optional
-	Attempt int32 `json:"attempt,omitempty"`
-	// On the source, the token under which it is closed. On the target, that under which it is whole.
-	// +optional
-	Token string `json:"token,omitempty"`
-	// The passes that have ended.
-	// +optional
-	Passes int32 `json:"passes,omitempty"`
-	// How long the last of them took.
-	// +optional
-	PassMilliseconds int64 `json:"passMilliseconds,omitempty"`
-	// Whether further passes would get no shorter.
-	// +optional
-	CaughtUp bool `json:"caughtUp,omitempty"`
-	// The data that the present pass has been through.
-	// +optional
-	CoveredBytes int64 `json:"coveredBytes,omitempty"`
-	// What the volume holds.
-	// +optional
-	TotalBytes int64 `json:"totalBytes,omitempty"`
-	// Rises with any work.
-	// +optional
-	Steps int64 `json:"steps,omitempty"`
-	// What holds the copy up for now.
-	// +optional
-	Waiting string `json:"waiting,omitempty"`
-	// Why the copy cannot go on.
-	// +optional
-	Failure string `json:"failure,omitempty"`
 }

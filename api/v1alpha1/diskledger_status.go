@@ -257,7 +257,7 @@ type VolumeStatus struct {
 	// Of two copies with one lineage, the one with the higher generation is the newer.
 	// +optional
 	Generation int64 `json:"generation,omitempty"`
-	// How far its move, or the copy into it, has come.
+	// How far the copy into it has come. On a move's source, only whether it is closed.
 	// +optional
 	Copy *CopyStatus `json:"copy,omitempty"`
 	// How far each of its readers has come.

@@ -68,7 +68,7 @@ type Agent struct {
 	guards    guards
 	jobs      *jobs
 	meters    *meters
-	copier    *copier
+	transfers *transfers
 	manager   leaseWatch
 	heartbeat heartbeat
 	// known is what is remembered of each disk between passes, by ID. None of it must survive a restart.
@@ -92,7 +92,7 @@ func newAgent(o Options, recorder events.EventRecorder) *Agent {
 	a.guards.deadline, a.guards.alive = o.Deadline, a.heartbeat.beat
 	a.jobs = newJobs(o.Interval, a.kick)
 	a.meters = newMeters(o.Host, o.ScanRate, a.jobs)
-	a.copier = newCopier(o, a.kick)
+	a.transfers = newTransfers(o, a.kick)
 	return a
 }
 
@@ -104,7 +104,7 @@ func Setup(mgr ctrl.Manager, o Options) (*Agent, error) {
 		return nil, err
 	}
 	if o.Listener != nil {
-		if err := a.copier.listen(mgr); err != nil {
+		if err := a.transfers.listen(mgr); err != nil {
 			return nil, err
 		}
 	}
@@ -139,7 +139,7 @@ func (a *Agent) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, e
 	ledger, err := a.read(ctx, req.NamespacedName)
 	a.heartbeat.expect(!apierrors.IsNotFound(err))
 	if apierrors.IsNotFound(err) {
-		a.copier.retain(nil)
+		a.transfers.retain(nil)
 	}
 	if err != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
@@ -174,11 +174,11 @@ func (a *Agent) pass(ctx context.Context, l *berth.DiskLedger) (berth.DiskLedger
 		return berth.DiskLedgerStatus{}, err
 	}
 	sites, refused := assign(l, sightings)
-	a.copier.retain(l)
+	a.transfers.retain(l)
 	a.visitAll(ctx, l, sites)
 	readings := a.meters.update(ctx, sites, l.Spec.StaticVolumes, a.pace(l))
 	status := report(l, sites, append(unseen, refused...), readings)
-	a.copier.announce(l, &status)
+	a.transfers.announce(l, &status)
 	setReady(l, &status, a.manager.verdict())
 	return status, nil
 }

@@ -16,15 +16,15 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/node/copier"
 	"berth.dev/berth/internal/node/disk"
-	"berth.dev/berth/internal/node/transfer"
 )
 
 // maxGreetings bounds the connections whose peers are not known yet.
 const maxGreetings = 32
 
-// copier runs the agent's end of each move and each copy. A target connects to its source, which then leads the passes.
-type copier struct {
+// transfers runs the agent's end of each transfer. A target connects to its source, which then leads the passes.
+type transfers struct {
 	host     *disk.Host
 	interval time.Duration
 	// changed asks for a report now.
@@ -32,7 +32,7 @@ type copier struct {
 
 	listener net.Listener
 	address  string
-	identity *transfer.Identity
+	identity *copier.Identity
 
 	stopped context.Context
 	stop    context.CancelFunc
@@ -51,7 +51,7 @@ type end struct {
 	status berth.CopyStatus
 	// news gets a value when the order changes.
 	news     chan struct{}
-	progress transfer.Progress
+	progress copier.Progress
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -62,8 +62,8 @@ type end struct {
 	turn sync.Mutex
 }
 
-func newCopier(o Options, changed func()) *copier {
-	c := &copier{
+func newTransfers(o Options, changed func()) *transfers {
+	c := &transfers{
 		host: o.Host, interval: o.Interval, changed: changed, listener: o.Listener, address: o.Address,
 		ends: map[endKey]*end{}, instants: map[string]*instant{},
 	}
@@ -72,8 +72,8 @@ func newCopier(o Options, changed func()) *copier {
 }
 
 // listen gives the copier a key, and has it serve while the manager runs.
-func (c *copier) listen(mgr manager.Manager) (err error) {
-	if c.identity, err = transfer.NewIdentity(); err != nil {
+func (c *transfers) listen(mgr manager.Manager) (err error) {
+	if c.identity, err = copier.NewIdentity(); err != nil {
 		return err
 	}
 	return mgr.Add(c)
@@ -81,12 +81,12 @@ func (c *copier) listen(mgr manager.Manager) (err error) {
 
 // announce says that this agent can move and copy volumes. How to reach it changes with each start, so
 // that is said only while another agent needs it, and a restart at rest writes nothing.
-func (c *copier) announce(l *berth.DiskLedger, status *berth.DiskLedgerStatus) {
+func (c *transfers) announce(l *berth.DiskLedger, status *berth.DiskLedgerStatus) {
 	if c.identity == nil {
 		return
 	}
 	status.Capabilities = []berth.Capability{berth.CapabilityCopy}
-	if transfer.SeesTrusted() {
+	if copier.SeesTrusted() {
 		status.Capabilities = append(status.Capabilities, berth.CapabilityTrustedAttributes)
 	}
 	crosses := slices.ContainsFunc(slices.Collect(maps.Values(ordersIn(l))), order.remote)
@@ -96,7 +96,7 @@ func (c *copier) announce(l *berth.DiskLedger, status *berth.DiskLedgerStatus) {
 }
 
 // Start serves other agents until the manager ends.
-func (c *copier) Start(ctx context.Context) error {
+func (c *transfers) Start(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { _ = c.listener.Close() })()
 	greetings := semaphore.NewWeighted(maxGreetings)
 	for greetings.Acquire(ctx, 1) == nil {
@@ -129,7 +129,7 @@ func pause(ctx context.Context, d time.Duration) {
 	}
 }
 
-func (c *copier) knows(fingerprint string) bool {
+func (c *transfers) knows(fingerprint string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.ContainsFunc(slices.Collect(maps.Values(c.ends)), func(e *end) bool {
@@ -137,14 +137,14 @@ func (c *copier) knows(fingerprint string) bool {
 	})
 }
 
-func (c *copier) allows(request transfer.Request) bool {
+func (c *transfers) allows(request copier.Request) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.sourceFor(request) != nil
 }
 
 // sourceFor finds the volume that a request is for, if this node's ledger names that peer for it.
-func (c *copier) sourceFor(request transfer.Request) *end {
+func (c *transfers) sourceFor(request copier.Request) *end {
 	e := c.ends[endKey{berth.VolumeID(request.To), true}]
 	if e == nil || e.ctx.Err() != nil || e.status.Failure != "" {
 		return nil
@@ -160,7 +160,7 @@ func (c *copier) sourceFor(request transfer.Request) *end {
 }
 
 // follow takes in an order, and returns its end. The lock must be held.
-func (c *copier) follow(o order) *end {
+func (c *transfers) follow(o order) *end {
 	e := c.ends[o.endKey]
 	if e == nil || e.ctx.Err() != nil || e.order.terms != o.terms {
 		if e != nil {
@@ -197,7 +197,7 @@ func (e *end) report() *berth.CopyStatus {
 }
 
 // retain ends the work of every order that a ledger, which may be nil, no longer has.
-func (c *copier) retain(l *berth.DiskLedger) {
+func (c *transfers) retain(l *berth.DiskLedger) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	orders, had, instants := ordersIn(l), len(c.ends), map[string]bool{}
@@ -216,7 +216,7 @@ func (c *copier) retain(l *berth.DiskLedger) {
 }
 
 // busy reports whether the copier has a volume's folder open.
-func (c *copier) busy(id berth.VolumeID) bool {
+func (c *transfers) busy(id berth.VolumeID) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, e := range c.ends {
@@ -228,7 +228,7 @@ func (c *copier) busy(id berth.VolumeID) bool {
 }
 
 // work runs a job on an end. The lock must be held.
-func (c *copier) work(e *end, job func()) {
+func (c *transfers) work(e *end, job func()) {
 	e.workers++
 	c.running.Go(func() {
 		job()
@@ -237,25 +237,25 @@ func (c *copier) work(e *end, job func()) {
 }
 
 // update changes an end, and has that reported.
-func (c *copier) update(change func()) {
+func (c *transfers) update(change func()) {
 	c.mu.Lock()
 	change()
 	c.mu.Unlock()
 	c.changed()
 }
 
-func (c *copier) orderOf(e *end) (o order, closed string) {
+func (c *transfers) orderOf(e *end) (o order, closed string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return e.order, e.closed
 }
 
 // note records why a connection ended, and reports whether another may do better.
-func (c *copier) note(ctx context.Context, e *end, err error) (passing bool) {
+func (c *transfers) note(ctx context.Context, e *end, err error) (passing bool) {
 	switch {
 	case err == nil || ctx.Err() != nil:
 		return ctx.Err() != nil
-	case errors.Is(err, transfer.ErrConnection):
+	case errors.Is(err, copier.ErrConnection):
 		return true
 	}
 	c.update(func() { e.status.Failure = notice.Clip(err.Error(), 512) })

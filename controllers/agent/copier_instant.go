@@ -8,7 +8,7 @@ import (
 	"time"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/node/transfer"
+	"berth.dev/berth/internal/node/copier"
 )
 
 // A copy is given up once it has had both so many looks, and so many of the agent's intervals.
@@ -27,38 +27,38 @@ var (
 // copy makes the passes of a clone or a snapshot, and seals it. All that one pass has read, and the next
 // has found unchanged, was so at the moment between the two.
 func (l *leader) copy(ctx context.Context, o order) error {
-	group := l.copier.instantOf(o.terms)
+	group := l.transfers.instantOf(o.terms)
 	if o.phase == berth.MoveLastPass {
 		o.bytesPerSecond = 0
 	}
 	var began time.Time
 	for looks := 0; ; looks++ {
-		summary, err := l.sender.Pass(ctx, transfer.PassOptions{BytesPerSecond: o.bytesPerSecond})
+		summary, err := l.sender.Pass(ctx, copier.PassOptions{BytesPerSecond: o.bytesPerSecond})
 		if err != nil {
 			return err
 		}
-		l.copier.mu.Lock()
+		l.transfers.mu.Lock()
 		l.end.status.Passes++
-		l.copier.mu.Unlock()
+		l.transfers.mu.Unlock()
 		whole, err := group.agree(ctx, suffices(o.terms.Consistency, looks, summary))
 		switch {
 		case err != nil:
 			return err
 		case whole:
-			return l.sender.Seal(transfer.Seal{Token: copyToken})
+			return l.sender.Seal(copier.Seal{Token: copyToken})
 		case looks == 0:
 			began = time.Now()
-		case looks >= leastLooks && time.Since(began) > lookIntervals*l.copier.interval:
+		case looks >= leastLooks && time.Since(began) > lookIntervals*l.transfers.interval:
 			return whyNoCopy(o.terms.Consistency)
 		case looks%3 == 0:
 			// Not between every two, since the source would have to be quiet for that much longer.
-			pause(ctx, l.copier.interval/20)
+			pause(ctx, l.transfers.interval/20)
 		}
 	}
 }
 
 // suffices reports whether a pass leaves a true copy, after so many earlier ones on its connection.
-func suffices(consistency berth.Consistency, earlier int, pass transfer.Summary) bool {
+func suffices(consistency berth.Consistency, earlier int, pass copier.Summary) bool {
 	if consistency == berth.ConsistencyPerFile {
 		return !pass.Short && !pass.Omitted
 	}
@@ -86,7 +86,7 @@ type instant struct {
 	votes map[chan bool]bool
 }
 
-func (c *copier) instantOf(terms berth.CopyTerms) *instant {
+func (c *transfers) instantOf(terms berth.CopyTerms) *instant {
 	fresh := &instant{members: max(1, int(terms.Members)), votes: map[chan bool]bool{}}
 	if terms.Instant == "" {
 		return fresh
@@ -110,7 +110,7 @@ func (i *instant) agree(ctx context.Context, yes bool) (bool, error) {
 		i.mu.Lock()
 		defer i.mu.Unlock()
 		delete(i.votes, outcome)
-		return false, fmt.Errorf("%w: %w", transfer.ErrConnection, ctx.Err())
+		return false, fmt.Errorf("%w: %w", copier.ErrConnection, ctx.Err())
 	}
 }
 

@@ -7,20 +7,20 @@ import (
 	. "github.com/onsi/gomega"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/node/transfer"
+	"berth.dev/berth/internal/node/copier"
 )
 
 func TestWhichPassLeavesATrueCopy(t *testing.T) {
 	for name, c := range map[string]struct {
 		earlier        int
-		pass           transfer.Summary
+		pass           copier.Summary
 		quiet, perFile bool
 	}{
-		"the first":             {0, transfer.Summary{}, false, true},
-		"a look that finds all": {1, transfer.Summary{}, true, true},
-		"one that finds change": {1, transfer.Summary{Changed: 1}, false, true},
-		"one that is cut short": {1, transfer.Summary{Short: true}, false, false},
-		"one that omits a file": {1, transfer.Summary{Omitted: true, Changed: 1}, false, false},
+		"the first":             {0, copier.Summary{}, false, true},
+		"a look that finds all": {1, copier.Summary{}, true, true},
+		"one that finds change": {1, copier.Summary{Changed: 1}, false, true},
+		"one that is cut short": {1, copier.Summary{Short: true}, false, false},
+		"one that omits a file": {1, copier.Summary{Omitted: true, Changed: 1}, false, false},
 	} {
 		g := NewWithT(t)
 		g.Expect(suffices(berth.ConsistencyQuiet, c.earlier, c.pass)).To(Equal(c.quiet), name)
@@ -30,11 +30,11 @@ func TestWhichPassLeavesATrueCopy(t *testing.T) {
 }
 
 func TestCopiesOfOneInstantAreSealedOnlyIfAllAgreeInOnePass(t *testing.T) {
-	g, c := NewWithT(t), newCopier(Options{}, func() {})
+	g, c := NewWithT(t), newTransfers(Options{}, func() {})
 	terms := berth.CopyTerms{Instant: "now", Members: 2}
 	gone, hangUp := context.WithCancel(t.Context())
 	hangUp()
-	g.Expect(c.instantOf(terms).agree(gone, true)).Error().To(MatchError(transfer.ErrConnection))
+	g.Expect(c.instantOf(terms).agree(gone, true)).Error().To(MatchError(copier.ErrConnection))
 	for _, votes := range [][2]bool{{true, false}, {false, true}, {true, true}} {
 		other := make(chan bool, 1)
 		c.instantOf(terms).vote(other, votes[0])

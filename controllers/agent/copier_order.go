@@ -15,8 +15,7 @@ type order struct {
 	endKey
 	from, to berth.VolumePlace
 	peer     berth.Peer
-	// terms are zero for a move.
-	terms berth.CopyTerms
+	terms    berth.CopyTerms
 	// limit is the most that a target may hold.
 	limit int64
 	// alone says that a target has a whole disk, and so no neighbour to leave room for.
@@ -31,7 +30,7 @@ type order struct {
 	unwitnessed bool
 }
 
-// copyToken stands for a move's token in a copy, whose truth rests on no closing.
+// copyToken seals a clone or a snapshot, whose truth rests on no closing.
 const copyToken = "copy"
 
 // volume is the ID of this end's own folder.
@@ -50,10 +49,7 @@ func (o order) blank() berth.CopyStatus {
 
 // ordersOf lists the ends that a reservation of a node has.
 func ordersOf(node string, r *berth.Reservation) (orders []order) {
-	switch {
-	case r.Leaving() && r.Move.Rollback == "":
-		orders = append(orders, leavingOrder(r))
-	case r.Fill != nil && r.Fill.Failure == "", r.Fill == nil && r.Arriving():
+	if r.Fill != nil && r.Fill.Failure == "" {
 		orders = append(orders, fillingOrder(node, r))
 	}
 	for i := range r.Readers {
@@ -62,29 +58,24 @@ func ordersOf(node string, r *berth.Reservation) (orders []order) {
 	return orders
 }
 
-func leavingOrder(r *berth.Reservation) order {
-	m := r.Move
-	return order{
-		endKey: endKey{m.To.Volume, true}, from: m.From, to: m.To, peer: m.Peer, phase: m.Phase, token: m.Token,
-		bytesPerSecond: m.BytesPerSecond, shadowBytes: m.ShadowBytes, unwitnessed: len(m.Pods) == 0 || m.NotBefore != nil,
-	}
-}
-
 func fillingOrder(node string, r *berth.Reservation) order {
-	o := order{endKey: endKey{r.ID, false}, to: placeOf(node, r), limit: r.Bytes}
-	if r.Fill != nil {
-		o.from, o.peer, o.terms = r.Fill.From, r.Fill.Peer, r.Fill.CopyTerms
-	} else {
-		o.from, o.peer = r.Move.From, r.Move.Peer
+	return order{
+		endKey: endKey{r.ID, false}, from: r.Fill.From, to: placeOf(node, r), peer: r.Fill.Peer,
+		terms: r.Fill.CopyTerms, limit: r.Bytes,
 	}
-	return o
 }
 
 func readingOrder(node string, r *berth.Reservation, reader *berth.Reader) order {
-	return order{
+	stop := r.StopOf(reader)
+	o := order{
 		endKey: endKey{reader.To.Volume, true}, from: placeOf(node, r), to: reader.To, peer: reader.Peer,
-		terms: reader.CopyTerms, phase: reader.Phase, token: copyToken, bytesPerSecond: reader.BytesPerSecond,
+		terms: reader.CopyTerms, bytesPerSecond: reader.BytesPerSecond,
+		phase: stop.Phase, token: stop.Token, unwitnessed: len(stop.Writers) == 0 || stop.NotBefore != nil,
 	}
+	if reader.Handover && r.Leaving() {
+		o.shadowBytes = r.Move.ShadowBytes
+	}
+	return o
 }
 
 func placeOf(node string, r *berth.Reservation) berth.VolumePlace {

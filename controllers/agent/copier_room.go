@@ -6,8 +6,8 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/node/copier"
 	"berth.dev/berth/internal/node/disk"
-	"berth.dev/berth/internal/node/transfer"
 )
 
 // A copy leaves a hundredth of a shared filesystem free, within these bounds.
@@ -18,8 +18,8 @@ const (
 
 // spareOn is what a copy may still take of a filesystem. Others may have used the room that was reserved for
 // it, and then it is the copy that must fail, and not the next write of a pod beside it.
-func spareOn(fs disk.Filesystem) transfer.Spare {
-	spare := transfer.Spare{Bytes: fs.Free - min(max(fs.Total/100, leastKeptFree), mostKeptFree), Inodes: math.MaxInt64}
+func spareOn(fs disk.Filesystem) copier.Spare {
+	spare := copier.Spare{Bytes: fs.Free - min(max(fs.Total/100, leastKeptFree), mostKeptFree), Inodes: math.MaxInt64}
 	if fs.Inodes > 0 {
 		spare.Inodes = fs.FreeInodes - min(max(fs.Inodes/100, leastKeptInodes), mostKeptInodes)
 	}
@@ -27,11 +27,11 @@ func spareOn(fs disk.Filesystem) transfer.Spare {
 }
 
 // watchSpare reads that anew at each call.
-func watchSpare(d *disk.Disk) func() transfer.Spare {
-	return func() transfer.Spare {
+func watchSpare(d *disk.Disk) func() copier.Spare {
+	return func() copier.Spare {
 		// A disk that cannot be read has nothing to spare, and is reported by the agent's own pass.
 		if d.Stat() != nil {
-			return transfer.Spare{}
+			return copier.Spare{}
 		}
 		return spareOn(d.FS)
 	}

@@ -9,12 +9,12 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/node/copier"
 	"berth.dev/berth/internal/node/disk"
-	"berth.dev/berth/internal/node/transfer"
 )
 
 func TestWhatACopyLeavesOfItsDisk(t *testing.T) {
-	for fs, want := range map[disk.Filesystem]transfer.Spare{
+	for fs, want := range map[disk.Filesystem]copier.Spare{
 		{Total: 100 * mi, Free: 10 * mi}:                                 {Bytes: 8 * mi, Inodes: math.MaxInt64},
 		{Total: 1000 * mi, Free: 5 * mi, Inodes: 1000, FreeInodes: 100}:  {Bytes: -5 * mi, Inodes: 68},
 		{Total: 1e6 * mi, Free: 1000 * mi, Inodes: 1e8, FreeInodes: 1e5}: {Bytes: 744 * mi, Inodes: 90_000},
@@ -48,12 +48,12 @@ func twoDisks(t *testing.T, filesystem string) *node {
 	n := loopNode(t, filesystem, "320M")
 	n.run("mkdir mnt/e; truncate -s 256M e; mkfs.ext4 -q -b 4096 e; mount -o loop e mnt/e")
 	t.Cleanup(func() {
-		n.agent.copier.stop()
-		n.agent.copier.running.Wait()
+		n.agent.transfers.stop()
+		n.agent.transfers.running.Wait()
 		n.run("umount --lazy mnt/e")
 	})
 	var err error
-	n.agent.copier.identity, err = transfer.NewIdentity()
+	n.agent.transfers.identity, err = copier.NewIdentity()
 	n.Expect(err).NotTo(HaveOccurred())
 	n.setRules(pathRule(func(r *berth.LedgerRule) { r.Path = "/mnt/*" }))
 	return n
@@ -66,7 +66,7 @@ func (n *node) cloneToExt4(bytes int64) berth.CopyStatus {
 	source, index := &n.ledger.Spec.Reservations[0], len(n.ledger.Spec.Reservations)-1
 	target.State, target.Disk, target.Path = berth.Filling, to.ID, to.Path
 	target.Fill = &berth.Fill{From: placeOf("n", source), CopyTerms: terms}
-	source.Readers = []berth.Reader{{To: placeOf("n", target), CopyTerms: terms, Phase: berth.MoveCopying}}
+	source.Readers = []berth.Reader{{To: placeOf("n", target), CopyTerms: terms, Stop: berth.Stop{Phase: berth.MoveCopying}}}
 	var ended berth.CopyStatus
 	n.await(func(g Gomega) {
 		if v := n.volume(index); v.Copy != nil {

@@ -9,8 +9,8 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/node/copier"
 	"berth.dev/berth/internal/node/disk"
-	"berth.dev/berth/internal/node/transfer"
 )
 
 const (
@@ -29,7 +29,7 @@ func caughtUp(passes int32, before, last time.Duration) bool {
 }
 
 // offer lets a target connect. closed is the token under which the volume is closed, if it is.
-func (c *copier) offer(o order, closed string) *berth.CopyStatus {
+func (c *transfers) offer(o order, closed string) *berth.CopyStatus {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e := c.follow(o)
@@ -38,7 +38,7 @@ func (c *copier) offer(o order, closed string) *berth.CopyStatus {
 }
 
 // serve sends a volume over a connection, in place of any earlier one. It returns when that has ended.
-func (c *copier) serve(ctx context.Context, conn net.Conn, request transfer.Request, clones *transfer.Clones) {
+func (c *transfers) serve(ctx context.Context, conn net.Conn, request copier.Request, clones *copier.Clones) {
 	defer func() { _ = conn.Close() }()
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
@@ -63,7 +63,7 @@ func (c *copier) serve(ctx context.Context, conn net.Conn, request transfer.Requ
 	<-ctx.Done()
 }
 
-func (c *copier) send(ctx context.Context, e *end, conn net.Conn, clones *transfer.Clones) error {
+func (c *transfers) send(ctx context.Context, e *end, conn net.Conn, clones *copier.Clones) error {
 	order, _ := c.orderOf(e)
 	d, err := c.host.Reopen(order.from.Path, order.from.Disk)
 	if err != nil {
@@ -75,19 +75,19 @@ func (c *copier) send(ctx context.Context, e *end, conn net.Conn, clones *transf
 		return err
 	}
 	defer func() { _ = tree.Close() }()
-	o := transfer.SendOptions{ShadowBytes: order.shadowBytes, Clones: clones, Progress: &e.progress}
+	o := copier.SendOptions{ShadowBytes: order.shadowBytes, Clones: clones, Progress: &e.progress}
 	if o.ShadowBytes > 0 {
 		// Without the directory, checksums find what has changed.
 		if o.Shadows, err = d.OpenScratch(vol); err == nil {
 			defer func() { _ = o.Shadows.Close() }()
 		}
 	}
-	sender, err := transfer.NewSender(conn, tree, o)
+	sender, err := copier.NewSender(conn, tree, o)
 	if err != nil {
 		return err
 	}
 	defer sender.Close()
-	return (&leader{copier: c, end: e, sender: sender, disk: d}).lead(ctx)
+	return (&leader{transfers: c, end: e, sender: sender, disk: d}).lead(ctx)
 }
 
 // openSource tries twice, since the volume may be closed or opened between the look and the open.
@@ -107,10 +107,10 @@ func openSource(d *disk.Disk, id berth.VolumeID) (vol disk.Volume, tree *os.File
 
 // leader makes the passes of one connection.
 type leader struct {
-	copier *copier
-	end    *end
-	sender *transfer.Sender
-	disk   *disk.Disk
+	transfers *transfers
+	end       *end
+	sender    *copier.Sender
+	disk      *disk.Disk
 	// took is the length of the last pass, and due when the next one is.
 	took time.Duration
 	due  time.Time
@@ -118,10 +118,10 @@ type leader struct {
 
 func (l *leader) lead(ctx context.Context) (err error) {
 	for sealed := false; err == nil && !sealed && ctx.Err() == nil; {
-		order, closed := l.copier.orderOf(l.end)
-		switch consistency, last := order.terms.Consistency, order.phase == berth.MoveLastPass; {
-		case consistency == berth.ConsistencyPerFile, consistency == berth.ConsistencyQuiet,
-			consistency == berth.ConsistencyStop && last:
+		order, closed := l.transfers.orderOf(l.end)
+		stops, last := order.terms.Consistency == berth.ConsistencyStop, order.phase == berth.MoveLastPass
+		switch {
+		case !order.terms.Handover && (!stops || last):
 			return l.copy(ctx, order)
 		case last && closed == order.token:
 			sealed, err = l.lastPasses(ctx, order)
@@ -136,7 +136,7 @@ func (l *leader) lead(ctx context.Context) (err error) {
 
 // rest waits for a new order, or for the next pass to be due.
 func (l *leader) rest(ctx context.Context, copying bool) {
-	wait := l.copier.interval / 5
+	wait := l.transfers.interval / 5
 	if copying {
 		wait = time.Until(l.due)
 	}
@@ -149,19 +149,19 @@ func (l *leader) rest(ctx context.Context, copying bool) {
 
 func (l *leader) pass(ctx context.Context, o order) error {
 	start := time.Now()
-	summary, err := l.sender.Pass(ctx, transfer.PassOptions{BytesPerSecond: o.bytesPerSecond})
+	summary, err := l.sender.Pass(ctx, copier.PassOptions{BytesPerSecond: o.bytesPerSecond})
 	if err != nil {
 		return err
 	}
 	before, status := l.took, &l.end.status
 	l.took = time.Since(start)
-	l.copier.update(func() {
+	l.transfers.update(func() {
 		status.Passes++
 		status.PassMilliseconds = l.took.Milliseconds()
 		// The first pass of a later connection has none to be compared with.
 		done := caughtUp(status.Passes, before, l.took) && (before > 0 || l.took < shortPass)
 		if status.CaughtUp = !summary.Short && (done || status.CaughtUp); status.CaughtUp {
-			l.due = time.Now().Add(min(max(4*l.took, 2*l.copier.interval), maxRest))
+			l.due = time.Now().Add(min(max(4*l.took, 2*l.transfers.interval), maxRest))
 		}
 	})
 	return nil
@@ -175,13 +175,13 @@ func (l *leader) lastPasses(ctx context.Context, o order) (sealed bool, err erro
 	// cleared says that the pass before found no writer. Whoever has written since has moved a stamp.
 	for cleared := false; ; {
 		search := wary || !cleared
-		summary, err := l.sender.Pass(ctx, transfer.PassOptions{FindWriters: search})
+		summary, err := l.sender.Pass(ctx, copier.PassOptions{FindWriters: search})
 		if err != nil {
 			return false, err
 		}
 		newest := time.Unix(0, summary.Newest)
 		wary = wary || summary.Writer != "" || newest.After(began)
-		recent := time.Since(newest) < l.copier.interval
+		recent := time.Since(newest) < l.transfers.interval
 		if cleared && summary.Steady() && (!wary || !recent) {
 			return true, l.seal(o)
 		}
@@ -189,7 +189,7 @@ func (l *leader) lastPasses(ctx context.Context, o order) (sealed bool, err erro
 		if summary.Writer != "" || (wary && recent) {
 			l.waitForWriter(ctx, summary.Writer)
 		}
-		if now, closed := l.copier.orderOf(l.end); now.phase != berth.MoveLastPass || closed != o.token {
+		if now, closed := l.transfers.orderOf(l.end); now.phase != berth.MoveLastPass || closed != o.token {
 			return false, nil
 		}
 	}
@@ -200,10 +200,10 @@ func (l *leader) waitForWriter(ctx context.Context, file string) {
 	if file != "" {
 		why = notice.Clip(fmt.Sprintf("%q is still open for writing", file), 256)
 	}
-	l.copier.mu.Lock()
+	l.transfers.mu.Lock()
 	l.end.status.Waiting = why
-	l.copier.mu.Unlock()
-	pause(ctx, l.copier.interval/5)
+	l.transfers.mu.Unlock()
+	pause(ctx, l.transfers.interval/5)
 }
 
 func (l *leader) seal(o order) error {
@@ -212,5 +212,5 @@ func (l *leader) seal(o order) error {
 		return err
 	}
 	next := vol.Successor()
-	return l.sender.Seal(transfer.Seal{Token: o.token, Lineage: next.Lineage, Generation: next.Generation})
+	return l.sender.Seal(copier.Seal{Token: o.token, Lineage: next.Lineage, Generation: next.Generation})
 }

@@ -13,8 +13,8 @@ import (
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/node/copier"
 	"berth.dev/berth/internal/node/disk"
-	"berth.dev/berth/internal/node/transfer"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 )
 
 // fill starts the copy into a target, unless that runs or has failed.
-func (c *copier) fill(o order, reflinks bool) *berth.CopyStatus {
+func (c *transfers) fill(o order, reflinks bool) *berth.CopyStatus {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e := c.follow(o)
@@ -35,7 +35,7 @@ func (c *copier) fill(o order, reflinks bool) *berth.CopyStatus {
 }
 
 // keepFilling connects again and again until the copy is sealed, fails or is called off.
-func (c *copier) keepFilling(e *end, reflinks bool) {
+func (c *transfers) keepFilling(e *end, reflinks bool) {
 	for tries := int32(1); e.ctx.Err() == nil; tries++ {
 		err := c.fillOnce(e, reflinks)
 		if !c.note(e.ctx, e, err) || err == nil {
@@ -55,10 +55,10 @@ func (c *copier) keepFilling(e *end, reflinks bool) {
 	}
 }
 
-func (c *copier) fillOnce(e *end, reflinks bool) error {
+func (c *transfers) fillOnce(e *end, reflinks bool) error {
 	order, _ := c.orderOf(e)
 	if order.remote() && order.peer.Address == "" {
-		return fmt.Errorf("%w: the agent on %s has not answered yet", transfer.ErrConnection, order.from.Node)
+		return fmt.Errorf("%w: the agent on %s has not answered yet", copier.ErrConnection, order.from.Node)
 	}
 	d, err := c.host.Reopen(order.to.Path, order.to.Disk)
 	if err != nil {
@@ -69,7 +69,7 @@ func (c *copier) fillOnce(e *end, reflinks bool) error {
 	if err != nil || vol.Content != disk.None {
 		return err
 	}
-	o := transfer.ReceiveOptions{
+	o := copier.ReceiveOptions{
 		Limit: order.limit, Layout: volumes.LayoutOf(d.FS.Type), Gate: d.AwaitWrite, Progress: &e.progress,
 	}
 	if !order.alone {
@@ -92,7 +92,7 @@ func (c *copier) fillOnce(e *end, reflinks bool) error {
 		}
 	}
 	seal, err := c.receive(e, order, o)
-	if errors.Is(err, transfer.ErrOverLimit) {
+	if errors.Is(err, copier.ErrOverLimit) {
 		const why = "%w: with its folders and inodes, and uncompressed, over %s on %s; " +
 			"try again, since the source may have grown, or give the claim a larger size"
 		return fmt.Errorf(why, err, bytesize.Down(order.limit), d.FS.Type)
@@ -102,10 +102,10 @@ func (c *copier) fillOnce(e *end, reflinks bool) error {
 	return d.Seal(&vol, disk.History{Lineage: seal.Lineage, Generation: seal.Generation, Token: seal.Token})
 }
 
-func (c *copier) receive(e *end, m order, o transfer.ReceiveOptions) (transfer.Seal, error) {
+func (c *transfers) receive(e *end, m order, o copier.ReceiveOptions) (copier.Seal, error) {
 	ctx, hangUp := context.WithCancel(e.ctx)
 	defer hangUp()
-	request := transfer.Request{From: string(m.from.Volume), To: string(m.target), Fingerprint: c.identity.Fingerprint}
+	request := copier.Request{From: string(m.from.Volume), To: string(m.target), Fingerprint: c.identity.Fingerprint}
 	var conn net.Conn
 	if !m.remote() {
 		var far net.Conn
@@ -115,20 +115,20 @@ func (c *copier) receive(e *end, m order, o transfer.ReceiveOptions) (transfer.S
 		raw, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", m.peer.Address)
 		if err != nil {
 			const why = "%w: %w; does a NetworkPolicy keep the agents apart?"
-			return transfer.Seal{}, fmt.Errorf(why, transfer.ErrConnection, err)
+			return copier.Seal{}, fmt.Errorf(why, copier.ErrConnection, err)
 		}
 		if conn, err = c.identity.Ask(ctx, raw, m.peer.Fingerprint, request.From, request.To); err != nil {
-			return transfer.Seal{}, err
+			return copier.Seal{}, err
 		}
 	}
 	c.mu.Lock()
 	e.status.Waiting = ""
 	c.mu.Unlock()
-	return transfer.Fill(ctx, conn, o)
+	return copier.Fill(ctx, conn, o)
 }
 
 // clonesFrom returns nil unless a source is on the same filesystem as a directory, and that has reflinks.
-func (c *copier) clonesFrom(source berth.VolumePlace, to *os.File) *transfer.Clones {
+func (c *transfers) clonesFrom(source berth.VolumePlace, to *os.File) *copier.Clones {
 	d, err := c.host.Reopen(source.Path, source.Disk)
 	if err != nil {
 		return nil
@@ -139,5 +139,5 @@ func (c *copier) clonesFrom(source berth.VolumePlace, to *os.File) *transfer.Clo
 		return nil
 	}
 	defer func() { _ = folder.Close() }()
-	return transfer.NewClones(folder, to)
+	return copier.NewClones(folder, to)
 }

@@ -7,7 +7,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/node/transfer"
+	"berth.dev/berth/internal/node/copier"
 )
 
 func TestWhenThePassesEnd(t *testing.T) {
@@ -28,16 +28,16 @@ func TestWhenThePassesEnd(t *testing.T) {
 }
 
 func TestAVolumeIsServedOnlyToThePeerThatItWasGivenTo(t *testing.T) {
-	g, c := NewWithT(t), newCopier(Options{}, func() {})
+	g, c := NewWithT(t), newTransfers(Options{}, func() {})
 	offer := func(from, to berth.VolumeID, peer string, phase berth.MovePhase) {
 		passage := berth.Passage{From: berth.VolumePlace{Node: "here", Volume: from}, To: berth.VolumePlace{Volume: to}}
-		move := &berth.Move{Passage: passage, Phase: phase, Peer: berth.Peer{Fingerprint: peer}}
-		c.offer(leavingOrder(&berth.Reservation{ID: from, Move: move}), "")
+		source := &berth.Reservation{ID: from, Move: &berth.Move{Passage: passage, Stop: berth.Stop{Phase: phase}}}
+		c.offer(readingOrder("here", source, &berth.Reader{To: passage.To, Peer: berth.Peer{Fingerprint: peer}}), "")
 	}
 	offer("a", "a2", "first", berth.MoveCopying)
 	offer("b", "b2", "second", berth.MoveCopying)
 	offer("c", "c2", "first", berth.MoveGiven)
-	for request, want := range map[transfer.Request]bool{
+	for request, want := range map[copier.Request]bool{
 		{From: "a", To: "a2", Fingerprint: "first"}: true,
 		{From: "b", To: "b2", Fingerprint: "first"}: false,
 		{From: "a", To: "b2", Fingerprint: "first"}: false,

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,11 +18,11 @@ import (
 func (v *visit) fill(ctx context.Context, r berth.Reservation, vol *disk.Volume, status *berth.VolumeStatus) error {
 	status.State = berth.VolumeFilling
 	o, last := fillingOrder(v.ledger.Name, &r), v.last[r.ID].Copy
-	if (last != nil && last.Failure != "" && last.Attempt == o.terms.Attempt) || (r.Fill != nil && r.Fill.Failure != "") {
+	if (last != nil && last.Failure != "" && last.Attempt == o.terms.Attempt) || r.Fill.Failure != "" {
 		status.Copy = last
 		return nil
 	}
-	if !v.agent.copier.busy(r.ID) {
+	if !v.agent.transfers.busy(r.ID) {
 		if err := v.beginCopy(ctx, r, vol); errors.Is(err, errLater) {
 			return err
 		} else if err != nil {
@@ -31,13 +32,13 @@ func (v *visit) fill(ctx context.Context, r berth.Reservation, vol *disk.Volume,
 		}
 	}
 	o.alone = v.status.Type == berth.DiskMount
-	status.Copy = v.agent.copier.fill(o, v.mayShare(r))
+	status.Copy = v.agent.transfers.fill(o, v.mayShare(r))
 	return nil
 }
 
 // mayShare reports whether a target may share blocks with its source, where the filesystem can.
 func (v *visit) mayShare(r berth.Reservation) bool {
-	if r.Fill == nil {
+	if r.Fill.Handover {
 		// A write to a shared block takes a new one first, which a volume near its quota does not have.
 		return !v.quotas()
 	}
@@ -56,7 +57,7 @@ func (v *visit) beginCopy(ctx context.Context, r berth.Reservation, vol *disk.Vo
 		return err
 	}
 	record := recordOf(r)
-	record.Reflinked, record.CopiedFrom = vol.Record.Reflinked, string(fillingOrder(v.ledger.Name, &r).from.Volume)
+	record.Reflinked, record.CopiedFrom = vol.Record.Reflinked, string(r.Fill.From.Volume)
 	if *vol, err = v.disk.BeginCopy(string(r.ID), record); err != nil || !v.quotas() {
 		return err
 	}
@@ -79,41 +80,36 @@ func (v *visit) offer(r berth.Reservation, vol *disk.Volume, status *berth.Volum
 			status.State, err = berth.VolumeClosed, nil
 		}
 	}
-	report := func(c berth.CopyStatus, o order) berth.CopyStatus {
-		if use := v.agent.meters.use(v.fs.ID, r.ID); use != nil {
-			c.TotalBytes = use.Bytes
+	// closure is the agent's word on one stop: the token under which the volume is closed, or why it is not.
+	closure := func(stop *berth.Stop) (token, failure string) {
+		switch {
+		case !stop.Closes():
+		case status.State == berth.VolumeClosed:
+			token = stop.Token
+		case err != nil:
+			failure = notice.Clip(fmt.Sprintf("it cannot be closed: %v", err), 512)
 		}
-		c.TotalBytes = max(c.TotalBytes, c.CoveredBytes)
-		if err != nil && o.phase != berth.MoveCopying {
-			c.Failure = notice.Clip(fmt.Sprintf("it cannot be closed: %v", err), 512)
-		}
-		return c
-	}
-	closedUnder := func(o order) string {
-		if status.State == berth.VolumeClosed && o.phase != berth.MoveCopying {
-			return o.token
-		}
-		return ""
+		return token, failure
 	}
 	for i := range r.Readers {
-		o := readingOrder(v.ledger.Name, &r, &r.Readers[i])
-		status.Reads = append(status.Reads, report(*v.agent.copier.offer(o, closedUnder(o)), o))
+		token, failure := closure(r.StopOf(&r.Readers[i]))
+		read := *v.agent.transfers.offer(readingOrder(v.ledger.Name, &r, &r.Readers[i]), token)
+		if use := v.agent.meters.use(v.fs.ID, r.ID); use != nil {
+			read.TotalBytes = use.Bytes
+		}
+		read.TotalBytes, read.Failure = max(read.TotalBytes, read.CoveredBytes), cmp.Or(failure, read.Failure)
+		status.Reads = append(status.Reads, read)
 	}
-	if !r.Leaving() {
-		return err
-	}
-	if o := leavingOrder(&r); r.Move.Rollback == "" {
-		status.Copy = new(report(*v.agent.copier.offer(o, closedUnder(o)), o))
-	} else {
-		// Nothing is copied from what a rollback replaces.
-		status.Copy = new(report(berth.CopyStatus{To: o.target, Token: closedUnder(o)}, o))
+	if r.Leaving() {
+		status.Copy = &berth.CopyStatus{To: r.Move.To.Volume}
+		status.Copy.Token, status.Copy.Failure = closure(&r.Move.Stop)
 	}
 	return err
 }
 
 // close keeps new pods off a source. Only a move's target continues the source's history.
 func (v *visit) close(r berth.Reservation, vol *disk.Volume) error {
-	if r.Leaving() && r.Move.Rollback == "" {
+	if r.Leaving() && r.Move.Closes() && r.Move.Rollback == "" {
 		return v.disk.Offer(vol)
 	}
 	return v.disk.SetContent(vol, disk.Held)
@@ -121,7 +117,7 @@ func (v *visit) close(r berth.Reservation, vol *disk.Volume) error {
 
 // sweepScratch removes what the copier has left in a folder that no move or copy has.
 func (v *visit) sweepScratch(ctx context.Context, r berth.Reservation, vol disk.Volume, state berth.VolumeState) {
-	if vol.HasScratch && r.Move == nil && r.Fill == nil && state != berth.VolumeErasing && !v.agent.copier.busy(r.ID) {
+	if vol.HasScratch && r.Move == nil && r.Fill == nil && state != berth.VolumeErasing && !v.agent.transfers.busy(r.ID) {
 		// A failure is logged, and tried again.
 		_, _ = v.background(ctx, "sweep "+vol.ID, func(_ context.Context, d *disk.Disk) error {
 			return d.RemoveScratch(vol)

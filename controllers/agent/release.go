@@ -20,7 +20,7 @@ import (
 func (v *visit) release(
 	ctx context.Context, r berth.Reservation, vol *disk.Volume, duty lifecycle.Duty,
 ) (berth.VolumeState, error) {
-	if v.agent.copier.busy(r.ID) {
+	if v.agent.transfers.busy(r.ID) {
 		// Its work has been called off, and asks for a pass when it has ended.
 		return cmp.Or(v.last[r.ID].State, berth.VolumeFilling), nil
 	}

@@ -12,9 +12,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/copies"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/snapshots"
+	"berth.dev/berth/internal/core/transfer"
 	"berth.dev/berth/internal/kube/view"
 )
 
@@ -53,7 +53,7 @@ func (r *reconciler) observeAwaited(ctx context.Context, w *world, lookups []lif
 			}
 		}
 		all := byNamespace[ref.Namespace]
-		if name := copies.AwaitedBy(pv, all.claims, all.snapshots, w.Pools, time.Now()); name != "" {
+		if name := transfer.AwaitedBy(pv, all.claims, all.snapshots, w.Pools, time.Now()); name != "" {
 			w.Awaited[ref.UID] = name
 		}
 	}

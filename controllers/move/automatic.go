@@ -15,7 +15,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/move"
+	"berth.dev/berth/internal/core/route"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 )
@@ -64,7 +64,7 @@ func (a automatic) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result
 	if err != nil || m.Inventory == nil || !m.Ledger.Authentic() {
 		return ctrl.Result{}, err
 	}
-	c := move.NewCluster()
+	c := route.NewCluster()
 	if c.Pools, err = a.view.Pools(ctx); err != nil {
 		return ctrl.Result{}, err
 	}
@@ -80,6 +80,6 @@ func (a automatic) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result
 		op, _ := view.Find[berth.VolumeOperation](ctx, a.view, "", name) // A synced cache does not fail.
 		return op
 	}
-	actions, alarm := c.Automatic(m, existing, a.options())
-	return retry.Result(alarm.After, a.act(ctx, actions))
+	p := c.Automatic(m, existing, a.options())
+	return retry.Result(p.Alarm.After, a.doer.Do(ctx, p))
 }

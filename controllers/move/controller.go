@@ -4,23 +4,22 @@ package move
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/controllers/telemetry"
-	"berth.dev/berth/internal/core/move"
+	"berth.dev/berth/internal/core/handover"
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/plan"
+	"berth.dev/berth/internal/core/route"
 	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
@@ -38,21 +37,15 @@ import (
 // +kubebuilder:rbac:groups=apps,resources=statefulsets;deployments,verbs=list
 // +kubebuilder:rbac:groups=batch,resources=cronjobs;jobs,verbs=list
 
-const retryEvery = 40 * time.Millisecond
-
 // reconciler's requests are named by an operation's UID, which the ledgers have after it is deleted.
 type reconciler struct {
-	client   client.Client
+	doer     write.Doer
 	live     client.Reader
 	view     *view.View
-	events   events.EventRecorder
 	timeouts plan.Timeouts
-	idle     idleness
-	doer     write.Doer
-	// starting is held while a move chooses its target, so that each sees those before it.
-	starting sync.Mutex
-	// retries spaces out those that find it held, of which many drains at once make hundreds.
-	retries *rate.Limiter
+	line     line
+	// woken takes the moves whose turn in the line has come.
+	woken chan event.TypedGenericEvent[types.UID]
 }
 
 // Setup adds the controllers to a manager.
@@ -61,92 +54,114 @@ func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, doer write.Doer,
 		return err
 	}
 	r := &reconciler{
-		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"),
-		doer: doer, timeouts: timeouts,
-		idle: idleness{last: map[types.UID]sign{}}, retries: rate.NewLimiter(rate.Every(retryEvery), 1),
+		doer: doer, live: mgr.GetAPIReader(), view: v, timeouts: timeouts,
+		line: line{places: map[types.UID]*place{}}, woken: make(chan event.TypedGenericEvent[types.UID]),
 	}
 	moves := r.watch(ctrl.NewControllerManagedBy(mgr).Named("move")).WithOptions(retry.Controller(16, 10*time.Second))
 	return errors.Join(moves.Complete(r), setupAutomatic(mgr, r))
 }
 
-func (r *reconciler) options() move.Options {
-	return move.Options{Answer: r.timeouts.Open, Now: time.Now(), NewID: volumes.NewID}
+func (r *reconciler) options() plan.Options {
+	return plan.Options{Timeouts: r.timeouts, Now: time.Now(), NewID: volumes.NewID}
 }
 
+// errInLine ends the decision of a move that may not choose its target yet. To wait for that would take a worker
+// from the moves whose pods are stopped.
+var errInLine = errors.New("earlier operations are choosing their targets; this one begins in its turn")
+
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	// The cache only says whether there may be something to do. What is done rests on live objects.
-	o, err := r.observe(ctx, r.view, types.UID(req.Name))
-	if err != nil {
-		return ctrl.Result{}, err
+	uid := types.UID(req.Name)
+	o, step, err := r.advance(ctx, uid)
+	if errors.Is(err, errInLine) {
+		if o.Operation.Status.Action != "" {
+			return ctrl.Result{RequeueAfter: r.timeouts.MaxPoll}, nil
+		}
+		return retry.Result(r.timeouts.MaxPoll, r.record(ctx, o, operation.Stall(o.Operation, time.Now(), err)))
 	}
-	if step, err := r.next(o); err == nil && idle(step, o.Operation) {
+	var queue string
+	if step != nil {
+		queue = step.Queue
+	}
+	r.wake(ctx, r.line.stepBack(uid, queue, o != nil && !unstarted(o.Operation)))
+	switch {
+	case apierrors.IsConflict(err), apierrors.IsTooManyRequests(err):
+		return ctrl.Result{RequeueAfter: retry.AtOnce}, nil
+	case err != nil:
+		return retry.Result(0, err)
+	default:
 		return ctrl.Result{RequeueAfter: step.Alarm.After}, nil
 	}
-	if op := o.Operation; op != nil && op.Spec.Drain == nil && op.Status.StartTime == nil {
-		// To wait here would take a worker from moves whose pods are stopped.
-		if !r.starting.TryLock() {
-			return ctrl.Result{RequeueAfter: retryEvery + r.retries.Reserve().Delay()}, nil
+}
+
+func (r *reconciler) wake(ctx context.Context, uids []types.UID) {
+	for _, uid := range uids {
+		select {
+		case r.woken <- event.TypedGenericEvent[types.UID]{Object: uid}:
+		case <-ctx.Done():
 		}
-		defer r.starting.Unlock()
 	}
-	if o, err = r.observe(ctx, r.live, o.UID); err != nil {
-		return ctrl.Result{}, err
+}
+
+// unstarted reports whether an operation, which may be nil, is a move or a relocation that has yet to begin.
+func unstarted(op *berth.VolumeOperation) bool {
+	return op != nil && op.Spec.Drain == nil && op.Status.StartTime == nil && !operation.Finished(op)
+}
+
+// advance takes an operation one step on.
+func (r *reconciler) advance(ctx context.Context, uid types.UID) (o *observation, step *route.Step, err error) {
+	// The cache only says whether there may be something to do. What is done rests on live objects.
+	if o, err = r.observe(ctx, r.view, uid); err != nil {
+		return nil, nil, err
 	}
-	return r.advance(ctx, o)
+	if step, err = r.next(o); err != nil || idle(step, o.Operation) {
+		return o, step, err
+	}
+	if o, err = r.observe(ctx, r.live, uid); err != nil {
+		return nil, nil, err
+	}
+	if step, err = r.decide(ctx, o); err == nil {
+		err = r.take(ctx, o, step)
+	}
+	if write.Denied(err) && o.Operation != nil {
+		err = errors.Join(err, r.record(ctx, o, operation.Stall(o.Operation, time.Now(), err)))
+	}
+	return o, step, err
 }
 
 // idle reports whether a step would change nothing. The operation may be nil.
-func idle(step *move.Step, op *berth.VolumeOperation) bool {
+func idle(step *route.Step, op *berth.VolumeOperation) bool {
 	unchanged := op == nil || operation.Finished(op) || equality.Semantic.DeepEqual(step.Status, op.Status)
 	return step.Needs == 0 && len(step.Actions) == 0 && unchanged
 }
 
-func (r *reconciler) advance(ctx context.Context, o *observation) (ctrl.Result, error) {
-	step, err := r.decide(ctx, o)
-	if err == nil {
-		err = r.take(ctx, o, step)
-	}
-	if err != nil && o.Operation != nil && write.Denied(err) && !operation.Finished(o.Operation) {
-		err = errors.Join(err, r.record(ctx, o, operation.Stall(o.Operation, time.Now(), err)))
-	}
-	if apierrors.IsConflict(err) || apierrors.IsTooManyRequests(err) {
-		// A pod may be stopped, so this does not wait for the winner's write to be seen.
-		return ctrl.Result{RequeueAfter: 20 * time.Millisecond}, nil
-	} else if err != nil {
-		return retry.Result(0, err)
-	}
-	return retry.Result(step.Alarm.After, r.record(ctx, o, step.Status))
-}
-
-// take carries a step out. Why a move is undone is recorded first, since undoing it removes the evidence.
-func (r *reconciler) take(ctx context.Context, o *observation, step *move.Step) (err error) {
+// take carries a step out, and records its status.
+func (r *reconciler) take(ctx context.Context, o *observation, step *route.Step) error {
 	undoing := step.Status.Move != nil && step.Status.Move.Failure != "" && step.Status.CompletionTime == nil
 	if undoing {
-		err = r.record(ctx, o, step.Status)
-	} else {
-		err = r.act(ctx, step.Actions)
+		// The reason comes first, since undoing removes the evidence. If it cannot be written, the source still opens.
+		return errors.Join(r.record(ctx, o, step.Status), r.doer.Do(ctx, &step.Plan))
 	}
-	if err == nil {
-		for _, n := range step.Notices {
-			write.Event(r.events, n)
-		}
+	if err := r.doer.Do(ctx, &step.Plan); err != nil {
+		return err
 	}
-	if undoing {
-		// A status that cannot be written must not keep a source closed.
-		err = errors.Join(err, r.act(ctx, step.Actions))
-	}
-	return err
+	return r.record(ctx, o, step.Status)
 }
 
-func (r *reconciler) next(o *observation) (*move.Step, error) {
-	if op := o.Operation; op != nil && op.Spec.Drain != nil {
-		return move.Drain(&o.World, o.started, r.options()), nil
+func (r *reconciler) next(o *observation) (*route.Step, error) {
+	op := o.Operation
+	if op != nil && op.Spec.Drain != nil {
+		step := route.Drain(&o.World, o.started, r.options())
+		return step, step.Forbidden
 	}
-	return move.Next(&o.World, r.options())
+	step := handover.Next(&o.World, r.options())
+	if unstarted(op) && step.Needs&route.ReadCluster != 0 && !r.line.choose(op, step.Queue) {
+		return nil, errInLine
+	}
+	return step, step.Forbidden
 }
 
 // decide makes the readings that a step asks for, until one asks for none.
-func (r *reconciler) decide(ctx context.Context, o *observation) (step *move.Step, err error) {
+func (r *reconciler) decide(ctx context.Context, o *observation) (step *route.Step, err error) {
 	for {
 		if step, err = r.next(o); err != nil || step.Needs == 0 {
 			return step, err
@@ -164,7 +179,7 @@ func (r *reconciler) record(ctx context.Context, o *observation, status berth.Vo
 	}
 	op = op.DeepCopy()
 	op.Status = status
-	if err := r.client.Status().Update(ctx, op); err != nil {
+	if err := r.doer.Client.Status().Update(ctx, op); err != nil {
 		return client.IgnoreNotFound(err)
 	}
 	if o.Operation = op; operation.Finished(op) {
@@ -173,8 +188,4 @@ func (r *reconciler) record(ctx context.Context, o *observation, status berth.Vo
 			"action", status.Action, "target", status.Target, "message", operation.Message(op))
 	}
 	return nil
-}
-
-func (r *reconciler) act(ctx context.Context, actions []plan.Action) error {
-	return r.doer.Do(ctx, &plan.Plan{Actions: actions})
 }

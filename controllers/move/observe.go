@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -14,14 +13,15 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
-	"berth.dev/berth/internal/core/move"
+	"berth.dev/berth/internal/core/route"
+	"berth.dev/berth/internal/core/transfer"
 	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/kube/view"
 )
 
 // observation is an operation's world, and what only the controller needs of it.
 type observation struct {
-	move.World
+	route.World
 	// from is the cache, or the API server itself.
 	from client.Reader
 	// started are a drain's moves.
@@ -41,9 +41,10 @@ func (r *reconciler) marked(ctx context.Context, o *observation, list client.Obj
 // observe finds an operation's objects in the cache, and reads all but the pods from one reader.
 func (r *reconciler) observe(ctx context.Context, from client.Reader, uid types.UID) (o *observation, err error) {
 	o = &observation{
-		World: move.World{UID: uid, Cluster: move.NewCluster()},
+		World: route.World{UID: uid, Cluster: route.NewCluster(), Denied: transfer.Denials{}},
 		from:  from, claims: sets.New[client.ObjectKey](), pvs: sets.New[string](),
 	}
+	o.Ahead = func(node string) int { return r.line.ahead(o.Operation, node) }
 	if o.Pools, err = r.view.Pools(ctx); err != nil {
 		return nil, err
 	}
@@ -63,7 +64,6 @@ func (r *reconciler) observe(ctx context.Context, from client.Reader, uid types.
 	if err := r.readNodes(ctx, o, nodes); err != nil {
 		return nil, err
 	}
-	o.Idle = r.idle.of(&o.World, time.Now())
 	return o, errors.Join(r.readVolumes(ctx, o), r.readCachedPods(ctx, o))
 }
 
@@ -109,7 +109,23 @@ func (r *reconciler) findMarked(ctx context.Context, o *observation) (nodes []st
 			o.claims.Insert(client.ObjectKey{Namespace: v.Claim.Namespace, Name: v.Claim.Name})
 		}
 	}
+	if op := o.Operation; unstarted(op) && op.Spec.Move != nil {
+		for _, name := range op.Spec.Move.Claims {
+			o.claims.Insert(client.ObjectKey{Namespace: op.Spec.Move.Namespace, Name: name})
+			nodes = append(nodes, r.nodeOfClaim(ctx, op.Spec.Move.Namespace, name)...)
+		}
+	}
 	return nodes, err
+}
+
+// nodeOfClaim names the node of a claim's volume, if it has one. Reading a synced cache does not fail.
+func (r *reconciler) nodeOfClaim(ctx context.Context, namespace, name string) []string {
+	if c, _ := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, namespace, name); c != nil {
+		if v, _ := r.view.Volume(ctx, c); v.NodeName != "" {
+			return []string{v.NodeName}
+		}
+	}
+	return nil
 }
 
 // readNodes reads some nodes, and those at the other ends of the operation's records on them.

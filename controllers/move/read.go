@@ -8,30 +8,29 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/core/move"
+	"berth.dev/berth/internal/core/route"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
 )
 
 // read makes the costly readings that a step has asked for.
-func (r *reconciler) read(ctx context.Context, o *observation, step *move.Step) error {
+func (r *reconciler) read(ctx context.Context, o *observation, step *route.Step) error {
 	switch {
-	case step.Needs&move.ReadEverything != 0, step.Needs&move.ReadNodes != 0 && o.widened == maxWidenings:
+	case step.Needs&route.ReadEverything != 0, step.Needs&route.ReadNodes != 0 && o.widened == maxWidenings:
 		return r.readCluster(ctx, o, true)
-	case step.Needs&move.ReadNodes != 0:
+	case step.Needs&route.ReadNodes != 0:
 		o.widened++
 		if err := r.widen(ctx, o, step.Nodes); err != nil {
 			return err
 		}
 		return r.readRecorded(ctx, o)
-	case step.Needs&move.ReadCluster != 0:
+	case step.Needs&route.ReadCluster != 0:
 		return r.readCluster(ctx, o, o.Operation.Spec.Relocate != nil)
-	case step.Needs&move.ReadPods != 0:
-		o.Has |= move.ReadPods
+	case step.Needs&route.ReadPods != 0:
+		o.Has |= route.ReadPods
 		return r.readPods(ctx, o)
 	default:
-		o.Has |= move.ReadEvictions
-		return r.tryEvictions(ctx, o, step.ToEvict)
+		return write.TryEvictions(ctx, r.doer.Client, step.Untried, o.Denied)
 	}
 }
 
@@ -58,7 +57,7 @@ func (r *reconciler) readPodsOf(ctx context.Context, o *observation, namespace s
 
 // readCluster reads everything, or else a sample.
 func (r *reconciler) readCluster(ctx context.Context, o *observation, everything bool) (err error) {
-	o.Has |= move.ReadCluster | move.ReadPods
+	o.Has |= route.ReadCluster | route.ReadPods
 	if o.Operation.Spec.Drain != nil {
 		if o.started, err = view.MovesOf(ctx, r.live, o.Operation); err != nil {
 			return err
@@ -71,7 +70,7 @@ func (r *reconciler) readCluster(ctx context.Context, o *observation, everything
 	if err := read(ctx, o); err != nil {
 		return err
 	}
-	if o.Unguarded, err = write.TryLosingClaim(ctx, r.client, o.Cluster); err != nil {
+	if o.Unguarded, err = write.TryLosingClaim(ctx, r.doer.Client, o.Cluster); err != nil {
 		return err
 	}
 	return r.readRecorded(ctx, o)
@@ -96,13 +95,4 @@ func (r *reconciler) readRecorded(ctx context.Context, o *observation) error {
 		o.noteRecords(m.Ledger)
 	}
 	return r.readVolumes(ctx, o)
-}
-
-func (r *reconciler) tryEvictions(ctx context.Context, o *observation, pods []*corev1.Pod) (err error) {
-	for _, pod := range pods {
-		if o.Denied, err = write.TryEviction(ctx, r.client, pod); err != nil || o.Denied != "" {
-			return err
-		}
-	}
-	return nil
 }

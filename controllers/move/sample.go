@@ -9,21 +9,21 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/move"
+	"berth.dev/berth/internal/core/route"
 	"berth.dev/berth/internal/kube/view"
 )
 
 // maxWidenings is how often a sample grows before everything is read. Each time, a target has fallen through.
 const maxWidenings = 4
 
-// readSample replaces the observation's cluster by a move.Sample that has the nodes which it has now.
+// readSample replaces the observation's cluster by a route.Sample that has the nodes which it has now.
 func (r *reconciler) readSample(ctx context.Context, o *observation) (err error) {
 	var nodes []string
 	for _, m := range o.Fleet {
 		nodes = append(nodes, m.Node.Name)
 	}
-	concerned, c := o.concerned(), move.NewCluster()
-	c.Pools, c.Sample = o.Pools, &move.Sample{Nodes: sets.New[string]()}
+	concerned, c := o.concerned(), route.NewCluster()
+	c.Pools, c.Sample = o.Pools, &route.Sample{Nodes: sets.New[string]()}
 	o.Cluster, o.namespaces = c, sets.New[string]()
 	for namespace := range concerned {
 		if err := r.addPodsOf(ctx, o, namespace); err != nil {

@@ -12,12 +12,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/move"
 	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/route"
 	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/kube/view"
 )
@@ -44,7 +45,7 @@ func operationsOf(object client.Object) (uids []string) {
 			add(drain.UID)
 		}
 	case *berth.DiskLedger:
-		for _, uid := range move.Operations(o) {
+		for _, uid := range route.Operations(o) {
 			add(uid)
 		}
 	case *corev1.PersistentVolume:
@@ -88,6 +89,11 @@ func (r *reconciler) watch(b *builder.Builder) *builder.Builder {
 		b = b.Watches(kind, handler.EnqueueRequestsFromMapFunc(r.concerned), builder.WithPredicates(marked))
 	}
 	b = b.Watches(&batchv1.Job{}, handler.EnqueueRequestsFromMapFunc(r.underWay))
+	b = b.WatchesRawSource(source.Channel(r.woken, handler.TypedEnqueueRequestsFromMapFunc(
+		func(_ context.Context, uid types.UID) []reconcile.Request {
+			return []reconcile.Request{view.Key("", string(uid))}
+		},
+	)))
 	onNode := handler.EnqueueRequestsFromMapFunc(r.onNode)
 	return b.Watches(&corev1.Node{}, onNode, builder.WithPredicates(view.AfterStart, view.NodeChanged))
 }
@@ -96,6 +102,10 @@ func (r *reconciler) watch(b *builder.Builder) *builder.Builder {
 func (r *reconciler) concerned(ctx context.Context, object client.Object) (requests []reconcile.Request) {
 	uids := operationsOf(object)
 	switch o := object.(type) {
+	case *berth.DiskLedger:
+		for _, uid := range r.line.waitingAt(o.Name) {
+			uids = append(uids, string(uid))
+		}
 	case *corev1.Pod:
 		for _, name := range claims.Of(o) {
 			uids = append(uids, r.moving(ctx, o.Namespace, name)...)

@@ -15,7 +15,7 @@ import (
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/move"
+	"berth.dev/berth/internal/core/route"
 	"berth.dev/berth/internal/kube/write"
 )
 
@@ -57,7 +57,7 @@ func movables(ctx context.Context, s *session, args []string) []string {
 }
 
 // forMove reads the cluster as the manager does before it chooses a target.
-func (s *session) forMove(ctx context.Context, namespace string) (*move.Cluster, error) {
+func (s *session) forMove(ctx context.Context, namespace string) (*route.Cluster, error) {
 	if _, err := s.findBerth(ctx); err != nil {
 		return nil, err
 	}
@@ -81,16 +81,16 @@ func (s *session) move(ctx context.Context, args []string, ask *berth.MoveOperat
 	if ask.Claims, err = s.claimsToMove(ctx, c, args); err != nil {
 		return err
 	}
-	route, err := c.Route(ask)
+	way, err := c.Route(ask)
 	if err != nil && o.dryRun {
 		s.printf("It cannot be moved: %s\n", safe(err.Error()))
 		return errNo
 	} else if unlessPassing(err) != nil {
 		return err
 	}
-	if route != nil {
-		s.describeRoute(route)
-		for _, r := range cluster.Pointers(route.From.Ledger.Spec.Reservations) {
+	if way != nil {
+		s.describeRoute(way)
+		for _, r := range cluster.Pointers(way.From.Ledger.Spec.Reservations) {
 			if r.State == berth.Committed && r.Claim.Namespace == ask.Namespace && slices.Contains(ask.Claims, r.Claim.Name) {
 				ask.Volumes = append(ask.Volumes, r.ID)
 			}
@@ -99,22 +99,22 @@ func (s *session) move(ctx context.Context, args []string, ask *berth.MoveOperat
 	return s.start(ctx, "move", berth.VolumeOperationSpec{Move: ask}, o)
 }
 
-func (s *session) describeRoute(route *move.Route) {
-	for _, leg := range route.Legs {
+func (s *session) describeRoute(way *route.Route) {
+	for _, leg := range way.Legs {
 		r := leg.Source
 		s.printf("%s (%s): from %s on %s to %s on %s\n", r.Claim, bytesize.Down(leg.Bytes),
-			safe(r.Path), route.From.Node.Name, safe(route.To.Node.Disks[leg.Disk].Path), route.To.Node.Name)
+			safe(r.Path), way.From.Node.Name, safe(way.To.Node.Disks[leg.Disk].Path), way.To.Node.Name)
 	}
-	for _, pod := range route.Pods {
+	for _, pod := range way.Pods {
 		s.printf("  pod %s runs during the copy, and restarts at its end\n", pod.Name)
 	}
-	for _, k := range route.Crowded() {
+	for _, k := range way.Crowded() {
 		s.printf("  snapshot %s is there, against its keepOn %s, and is copied elsewhere if there is room\n",
 			safe(k.Snapshot.Name), k.Snapshot.KeepOn)
 	}
 }
 
-func (s *session) claimsToMove(ctx context.Context, c *move.Cluster, args []string) (names []string, err error) {
+func (s *session) claimsToMove(ctx context.Context, c *route.Cluster, args []string) (names []string, err error) {
 	kind, name, found := strings.Cut(args[0], "/")
 	switch kind = strings.TrimSuffix(strings.ToLower(kind), "s"); {
 	case len(args) == 2 && !found:
@@ -132,7 +132,7 @@ func (s *session) claimsToMove(ctx context.Context, c *move.Cluster, args []stri
 	}
 }
 
-func claimsOfInstance(c *move.Cluster, task, index string) (names []string, err error) {
+func claimsOfInstance(c *route.Cluster, task, index string) (names []string, err error) {
 	number, isNumber := claims.Number(index)
 	for _, claim := range c.Claims {
 		ref := claims.Ref(claim)
@@ -147,7 +147,7 @@ func claimsOfInstance(c *move.Cluster, task, index string) (names []string, err 
 	return names, nil
 }
 
-func claimsOfPod(c *move.Cluster, pod *corev1.Pod) (names []string, err error) {
+func claimsOfPod(c *route.Cluster, pod *corev1.Pod) (names []string, err error) {
 	for _, claim := range c.Claims {
 		ours := slices.ContainsFunc(c.Fleet, func(m cluster.Machine) bool { return m.ForClaim(claim.UID) != nil })
 		for _, name := range claims.Of(pod) {

@@ -98,8 +98,6 @@ func (s *census) history(r *berth.Reservation, report berth.VolumeStatus) string
 		return "could not be filled: " + r.Fill.Failure
 	case r.Fill != nil:
 		return "is filled from " + r.Fill.From.String()
-	case r.Arriving():
-		return "is filled from " + r.Move.From.String()
 	case r.Release != nil && r.Release.Cause == berth.CauseRolledBack:
 		return "is what its claim had before a rollback"
 	case r.Snapshot != nil:

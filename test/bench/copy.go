@@ -16,7 +16,7 @@ import (
 
 	. "github.com/onsi/gomega"
 
-	"berth.dev/berth/internal/node/transfer"
+	"berth.dev/berth/internal/node/copier"
 )
 
 const (
@@ -178,24 +178,24 @@ func (y yard) copier(reflinks bool) (firstPass, lastPass, done func()) {
 	}
 	sending, receiving := y.connect()
 	received := make(chan error)
-	target := transfer.ReceiveOptions{Tree: open(y.dir + "/b/new"), Scratch: open(y.dir + "/b/scratch"), Limit: 4 << 30}
+	target := copier.ReceiveOptions{Tree: open(y.dir + "/b/new"), Scratch: open(y.dir + "/b/scratch"), Limit: 4 << 30}
 	go func() {
-		_, err := transfer.Fill(y.ctx, receiving, target)
+		_, err := copier.Fill(y.ctx, receiving, target)
 		received <- err
 	}()
-	var o transfer.SendOptions
+	var o copier.SendOptions
 	if reflinks {
 		o.Shadows, o.ShadowBytes = open(y.dir+"/a/shadows"), largeFile*3/2
 	}
-	sender, err := transfer.NewSender(sending, open(y.source()), o)
+	sender, err := copier.NewSender(sending, open(y.source()), o)
 	must(err)
-	firstPass = func() { expect.Expect(sender.Pass(y.ctx, transfer.PassOptions{})).To(HaveField("Short", false)) }
+	firstPass = func() { expect.Expect(sender.Pass(y.ctx, copier.PassOptions{})).To(HaveField("Short", false)) }
 	lastPass = func() {
-		expect.Expect(sender.Pass(y.ctx, transfer.PassOptions{FindWriters: true})).To(HaveField("Writer", ""))
-		expect.Expect(sender.Pass(y.ctx, transfer.PassOptions{})).To(Satisfy(transfer.Summary.Steady))
+		expect.Expect(sender.Pass(y.ctx, copier.PassOptions{FindWriters: true})).To(HaveField("Writer", ""))
+		expect.Expect(sender.Pass(y.ctx, copier.PassOptions{})).To(Satisfy(copier.Summary.Steady))
 	}
 	return firstPass, lastPass, func() {
-		must(errors.Join(sender.Seal(transfer.Seal{Token: "bench"}), <-received))
+		must(errors.Join(sender.Seal(copier.Seal{Token: "bench"}), <-received))
 		sender.Close()
 		for _, f := range opened {
 			must(f.Close())
@@ -204,8 +204,8 @@ func (y yard) copier(reflinks bool) (firstPass, lastPass, done func()) {
 }
 
 func (y yard) connect() (sending, receiving net.Conn) {
-	source, errSource := transfer.NewIdentity()
-	target, errTarget := transfer.NewIdentity()
+	source, errSource := copier.NewIdentity()
+	target, errTarget := copier.NewIdentity()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(errors.Join(errSource, errTarget, err))
 	defer func() { must(listener.Close()) }()
@@ -220,7 +220,7 @@ func (y yard) connect() (sending, receiving net.Conn) {
 		asked <- err
 	}()
 	known := func(fingerprint string) bool { return fingerprint == target.Fingerprint }
-	sending, _, err = source.Answer(y.ctx, accepted, known, func(transfer.Request) bool { return true })
+	sending, _, err = source.Answer(y.ctx, accepted, known, func(copier.Request) bool { return true })
 	must(errors.Join(err, <-asked))
 	return sending, receiving
 }

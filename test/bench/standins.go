@@ -73,7 +73,7 @@ func (a agents) Reconcile(ctx context.Context, l *berth.DiskLedger) (ctrl.Result
 	}
 	for _, r := range cluster.Pointers(l.Spec.Reservations) {
 		status.Volumes = append(status.Volumes, berth.VolumeStatus{
-			ID: r.ID, Disk: r.Disk, Bytes: r.Bytes, State: stateOf(r), Copy: a.copyOf(ctx, r),
+			ID: r.ID, Disk: r.Disk, Bytes: r.Bytes, State: stateOf(r), Copy: a.copyOf(ctx, r), Reads: readsOf(r),
 		})
 	}
 	if equality.Semantic.DeepEqual(status, l.Status) {
@@ -97,13 +97,20 @@ func stateOf(r *berth.Reservation) berth.VolumeState {
 	}
 }
 
+func readsOf(r *berth.Reservation) (reads []berth.CopyStatus) {
+	for _, reader := range r.Readers {
+		reads = append(reads, berth.CopyStatus{To: reader.To.Volume, Passes: 1, CaughtUp: true})
+	}
+	return reads
+}
+
 func (a agents) copyOf(ctx context.Context, r *berth.Reservation) *berth.CopyStatus {
 	if r.Move == nil {
 		return nil
 	}
 	status := &berth.CopyStatus{To: r.Move.To.Volume}
 	if r.Leaving() {
-		status.Token, status.Passes, status.CaughtUp = r.Move.Token, 1, true
+		status.Token = r.Move.Token
 	} else if from, _ := view.Find[berth.DiskLedger](ctx, a, "", r.Move.From.Node); from != nil {
 		source := cmp.Or(inventory.Of(from).Reservation(r.Move.From.Volume), r)
 		if source.Move != nil && (source.Move.Phase == berth.MoveLastPass || source.Move.Phase == berth.MoveGiven) {

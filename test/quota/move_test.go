@@ -11,8 +11,8 @@ import (
 	. "github.com/onsi/gomega"
 
 	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/node/copier"
 	"berth.dev/berth/internal/node/disk"
-	"berth.dev/berth/internal/node/transfer"
 )
 
 // copyNearlyFull moves a volume that is 90% full, and whose one large file is replaced between passes.
@@ -30,7 +30,7 @@ func copyNearlyFull(t *testing.T, g Gomega, d *disk.Disk) {
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(d.PrepareQuota(ctx, target)).To(Succeed())
 
-	options := transfer.ReceiveOptions{Limit: size}
+	options := copier.ReceiveOptions{Limit: size}
 	options.Tree, err = d.OpenTree(target)
 	g.Expect(err).NotTo(HaveOccurred())
 	options.Scratch, err = d.OpenScratch(target)
@@ -40,20 +40,20 @@ func copyNearlyFull(t *testing.T, g Gomega, d *disk.Disk) {
 	ours, theirs := net.Pipe()
 	filled := make(chan error, 1)
 	go func() {
-		_, err := transfer.Fill(ctx, theirs, options)
+		_, err := copier.Fill(ctx, theirs, options)
 		filled <- err
 	}()
-	sender, err := transfer.NewSender(ours, tree, transfer.SendOptions{})
+	sender, err := copier.NewSender(ours, tree, copier.SendOptions{})
 	g.Expect(err).NotTo(HaveOccurred())
 	defer sender.Close()
-	pass := func() (transfer.Summary, error) { return sender.Pass(ctx, transfer.PassOptions{FindWriters: true}) }
+	pass := func() (copier.Summary, error) { return sender.Pass(ctx, copier.PassOptions{FindWriters: true}) }
 
 	sh(from, "dd if=/dev/urandom of=old bs=1M count=9")
 	g.Expect(pass()).To(HaveField("Short", false))
 	sh(from, "rm old; sync; dd if=/dev/urandom of=new bs=1M count=9; ln new second")
 	g.Expect(pass()).To(HaveField("Short", true))
 	g.Expect(pass()).To(HaveField("Short", false))
-	g.Expect(sender.Seal(transfer.Seal{Token: "token"})).To(Succeed())
+	g.Expect(sender.Seal(copier.Seal{Token: "token"})).To(Succeed())
 	g.Expect(<-filled).To(Succeed())
 	for _, f := range []*os.File{tree, options.Tree, options.Scratch} {
 		g.Expect(f.Close()).To(Succeed())

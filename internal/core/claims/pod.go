@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/storage/ephemeral"
 	"k8s.io/utils/ptr"
+
+	berth "berth.dev/berth/api/v1alpha1"
 )
 
 // Of yields a pod's volumes that are claims: the volume's name, and the claim's.
@@ -113,4 +115,17 @@ func Remade(pod *corev1.Pod) error {
 		return fmt.Errorf("pod %s has no controller, so nothing would make it again; delete it first", pod.Name)
 	}
 	return nil
+}
+
+// Stopping reports whether a pod has been told to stop.
+func Stopping(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }
+
+// Uses reports whether a pod names a claim.
+func Uses(pod *corev1.Pod, claim berth.ClaimRef) bool {
+	for _, name := range Of(pod) {
+		if name == claim.Name && pod.Namespace == claim.Namespace {
+			return true
+		}
+	}
+	return false
 }

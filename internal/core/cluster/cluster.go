@@ -29,6 +29,16 @@ type Machine struct {
 	NoAgent bool
 }
 
+// Find gives a node of a fleet. It has no inventory if the node has no ledger that can be relied on.
+func Find(fleet []Machine, node string) Machine {
+	for _, m := range fleet {
+		if m.Node.Name == node && m.Ledger.Authentic() {
+			return m
+		}
+	}
+	return Machine{}
+}
+
 // Volume is what stands behind a claim. Each part is nil while there is none.
 type Volume struct {
 	Claim *corev1.PersistentVolumeClaim

@@ -72,7 +72,7 @@ func (m Machine) Unreadable(r *berth.Reservation) string {
 	switch away := m.OutOfSight(r); {
 	case away != "":
 		return away
-	case r.Move != nil:
+	case Overlap(AskCopy, r) != nil:
 		return "is being moved"
 	case r.Revoked:
 		return "is being revoked"

@@ -86,7 +86,7 @@ func (p *planner) adopted(pv *corev1.PersistentVolume) berth.Reservation {
 	}
 	if passage, leaving := volumes.Leaving(pv); leaving {
 		// It may have been given, so it stays closed until its move has been looked into.
-		r.Move = &berth.Move{Passage: passage, Phase: berth.MoveGiven, Since: p.now()}
+		r.Move = &berth.Move{Passage: passage, Stop: berth.Stop{Phase: berth.MoveGiven, Since: p.now()}}
 	}
 	p.apply(&r, Adopt, Manager)
 	p.warnOfIgnoredSource(&r, pv)

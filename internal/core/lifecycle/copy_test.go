@@ -56,7 +56,7 @@ func TestWhatBecomesOfACloneThatHasBeenFillingForAnHour(t *testing.T) {
 func TestASourceIsReleasedOnlyAfterItsLastCopy(t *testing.T) {
 	g, s := NewWithT(t), newScene()
 	s.deleteClaim()
-	s.r.Readers = []berth.Reader{{Phase: berth.MoveCopying}}
+	s.r.Readers = []berth.Reader{{Stop: berth.Stop{Phase: berth.MoveCopying}}}
 	g.Expect(s.decide(g).Ledger.Spec.Reservations[0].State).To(Equal(berth.Committed))
 	s.r.Readers = nil
 	g.Expect(s.decide(g).Ledger.Spec.Reservations[0].State).To(Equal(berth.Released))
@@ -109,7 +109,7 @@ func TestDutiesTowardsCopiesAndImports(t *testing.T) {
 	measured := berth.Reservation{State: berth.Reserved, Import: &berth.Import{}}
 	claimed := berth.Reservation{State: berth.Reserved, Import: &berth.Import{}, Claim: berth.ClaimRef{UID: "uid"}}
 	read := func(phase berth.MovePhase) berth.Reservation {
-		return berth.Reservation{State: berth.Committed, Readers: []berth.Reader{{Phase: phase}}}
+		return berth.Reservation{State: berth.Committed, Readers: []berth.Reader{{Stop: berth.Stop{Phase: phase}}}}
 	}
 	undone := berth.Reservation{
 		State: berth.Released, Release: &berth.Release{Action: berth.ActionErase, Cause: berth.CauseCopyUndone},

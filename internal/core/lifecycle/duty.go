@@ -34,7 +34,7 @@ const (
 	DutyTakeOver Duty = "TakeOver"
 	// DutyConfirm reports Made for a Reserved volume that is there, once its quota is set.
 	DutyConfirm Duty = "Confirm"
-	// DutyWait holds space for a populator. It touches and reports nothing.
+	// DutyWait only holds space, as for a populator. It touches and reports nothing.
 	DutyWait Duty = "Wait"
 	// DutyMeasure checks and measures the directory of an import.
 	DutyMeasure Duty = "Measure"
@@ -129,6 +129,9 @@ func fillingDuty(r *berth.Reservation, f Folder) Duty {
 		return DutyReportLost
 	case r.Move.Phase == berth.MoveGiven:
 		return DutyReportVanished
+	case r.Fill == nil:
+		// It is a move that 0.1.0 began, and the manager has yet to give it a fill.
+		return DutyWait
 	default:
 		return DutyFill
 	}
@@ -151,8 +154,8 @@ func copyDuty(r *berth.Reservation, f Folder) Duty {
 
 // Closed reports whether a move or a copy keeps new pods off a volume.
 func Closed(r *berth.Reservation) bool {
-	closes := func(reader berth.Reader) bool { return reader.Phase != berth.MoveCopying }
-	return (r.Leaving() && r.Move.Phase != berth.MoveCopying) || slices.ContainsFunc(r.Readers, closes)
+	closes := func(reader berth.Reader) bool { return reader.Closes() }
+	return (r.Leaving() && r.Move.Closes()) || slices.ContainsFunc(r.Readers, closes)
 }
 
 func undone(r *berth.Reservation) bool {

@@ -44,7 +44,7 @@ func InProgress(op *berth.VolumeOperation) bool {
 	return c != nil && c.Reason == berth.ReasonInProgress
 }
 
-// Moves reports whether an operation is one that package move decides.
+// Moves reports whether an operation is one that packages route and handover decide.
 func Moves(spec *berth.VolumeOperationSpec) bool {
 	return spec.Move != nil || spec.Drain != nil || spec.Relocate != nil
 }

@@ -43,3 +43,8 @@ type Options struct {
 type Wait string
 
 func (w Wait) Error() string { return string(w) }
+
+// Queued is a Wait for other work on the same volume to end. That is no fault, however long it takes.
+type Queued struct{ Wait }
+
+func (q Queued) Unwrap() error { return q.Wait }

@@ -17,11 +17,11 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/copies"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/snapshots"
+	"berth.dev/berth/internal/core/transfer"
 )
 
 // maxRequest is the longest value: a snapshot's name, and a suffix.
@@ -60,7 +60,7 @@ func Partners(c *corev1.PersistentVolumeClaim) ([]string, error) {
 type Member struct {
 	Name string
 	cluster.Volume
-	Snapshot copies.Stored
+	Snapshot transfer.Stored
 	// Untaken names the snapshots that wait for its present data.
 	Untaken []string
 	// Targets are the nodes that its volume is being copied to.
@@ -270,7 +270,7 @@ func check(m Member, names []string) error {
 	case m.Reservation == nil:
 		return plan.Wait(fmt.Sprintf("claim %s has no volume of Berth's", m.Name))
 	}
-	refusal := copies.FromSnapshot(m.Snapshot, m.Needed(m.Reservation)).Refusal
+	refusal := transfer.FromSnapshot(m.Snapshot, m.Needed(m.Reservation)).Refusal
 	switch {
 	case refusal == nil && leftOver(m):
 		return fmt.Errorf("claim %s was restored after that snapshot was taken, so this request may be an old one; "+

@@ -12,10 +12,10 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/copies"
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/snapshots"
+	"berth.dev/berth/internal/core/transfer"
 	"berth.dev/berth/test/sample"
 )
 
@@ -27,7 +27,7 @@ func asking() *World {
 	m := sample.Machine("a", 100, sample.Copier, sample.Volume("data", 10), sample.Volume("log", 10),
 		sample.Volume("monday", 1, sample.Held("monday")))
 	for _, name := range []string{"data", "log"} {
-		member := Member{Name: name, Volume: sample.Bound(m, name), Snapshot: copies.Stored{Fleet: sample.Fleet(m)}}
+		member := Member{Name: name, Volume: sample.Bound(m, name), Snapshot: transfer.Stored{Fleet: sample.Fleet(m)}}
 		member.Snapshot.Snapshot, member.Snapshot.Content = sample.Snapshot("monday")
 		member.Claim.Annotations[berth.AnnotationRollbackTo] = " monday\r\n"
 		member.Claim.Annotations[berth.AnnotationRollbackWith] = "log, data"
@@ -119,7 +119,7 @@ func TestAPartnersOldRequestIsNotActedOnAgainAfterASyncWipesItsClaim(t *testing.
 }
 
 // uncommit leaves a snapshot as it is for a moment after it says that it is ready.
-func uncommit(s copies.Stored) { s.Fleet[0].Reservation("v-monday").State = berth.Filling }
+func uncommit(s transfer.Stored) { s.Fleet[0].Reservation("v-monday").State = berth.Filling }
 
 // Partners decide apart, so one can give up just as the other makes the operation for both.
 func TestAFailureThatCrossesItsPartnersStart(t *testing.T) {

@@ -10,6 +10,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
+// AtOnce is the wait before a step is decided again that a stopped pod may be waiting for.
+const AtOnce = 20 * time.Millisecond
+
 // Controller gives a controller its workers, and a back-off per object that ends at limit.
 func Controller(workers int, limit time.Duration) controller.Options {
 	limiter := workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](20*time.Millisecond, limit)

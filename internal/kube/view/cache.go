@@ -19,7 +19,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/move"
+	"berth.dev/berth/internal/core/route"
 	"berth.dev/berth/internal/core/uninstall"
 )
 
@@ -106,7 +106,7 @@ func trimPodSpec(pod *corev1.Pod) corev1.PodSpec {
 	if pod.Labels[berth.LabelTask] != "" {
 		spec.InitContainers = claims.Sidecars(pod)
 	}
-	if move.RepelsOtherNamespaces(pod) {
+	if route.RepelsOtherNamespaces(pod) {
 		spec.Affinity = pod.Spec.Affinity
 	}
 	for _, v := range pod.Spec.Volumes {

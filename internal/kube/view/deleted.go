@@ -13,7 +13,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/copies"
+	"berth.dev/berth/internal/core/transfer"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -31,7 +31,7 @@ func (v *View) SourceClaim(
 	pvs = slices.DeleteFunc(pvs, func(pv *corev1.PersistentVolume) bool {
 		return present != nil && pv.Spec.ClaimRef.UID == present.UID
 	})
-	if deleted := copies.ClaimWhenAsked(asked, pvs, time.Now()); deleted != nil {
+	if deleted := transfer.ClaimWhenAsked(asked, pvs, time.Now()); deleted != nil {
 		return deleted, err
 	}
 	return present, err
@@ -48,7 +48,7 @@ func (v *View) ClaimByUID(
 	pvs, err := v.volumesOfName(ctx, namespace, name)
 	for _, pv := range pvs {
 		if pv.Spec.ClaimRef.UID == uid {
-			return copies.DeletedClaim(pv), nil
+			return transfer.DeletedClaim(pv), nil
 		}
 	}
 	return nil, err

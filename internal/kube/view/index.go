@@ -14,7 +14,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
-	"berth.dev/berth/internal/core/move"
+	"berth.dev/berth/internal/core/route"
 	"berth.dev/berth/internal/core/snapshots"
 	"berth.dev/berth/internal/core/volumes"
 )
@@ -41,7 +41,7 @@ const (
 const repelling = "repelling"
 
 func reachOf(o client.Object) []string {
-	if move.RepelsOtherNamespaces(o.(*corev1.Pod)) {
+	if route.RepelsOtherNamespaces(o.(*corev1.Pod)) {
 		return []string{repelling}
 	}
 	return nil

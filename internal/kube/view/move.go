@@ -11,7 +11,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/move"
+	"berth.dev/berth/internal/core/route"
 	"berth.dev/berth/internal/core/workloads"
 )
 
@@ -21,8 +21,8 @@ const podsPerPage = 500
 // The view must read from the API server itself; pvs and pools may come from a cache.
 func (v *View) ForMove(
 	ctx context.Context, pvs client.Reader, pools map[string]cluster.Pool, namespace string,
-) (c *move.Cluster, err error) {
-	c = move.NewCluster()
+) (c *route.Cluster, err error) {
+	c = route.NewCluster()
 	c.Pools = pools
 	if c.Pods, err = PodsForMove(ctx, v, ""); err != nil {
 		return nil, err
@@ -44,7 +44,7 @@ func (v *View) ForMove(
 
 // AddNamespace adds a namespace's claims and workloads from the API server, and the claims' PersistentVolumes
 // from the view.
-func (v *View) AddNamespace(ctx context.Context, live client.Reader, c *move.Cluster, namespace string) error {
+func (v *View) AddNamespace(ctx context.Context, live client.Reader, c *route.Cluster, namespace string) error {
 	claims, err := addClaimsAndWorkloads(ctx, live, c, namespace)
 	if err != nil {
 		return err
@@ -63,7 +63,7 @@ func (v *View) AddNamespace(ctx context.Context, live client.Reader, c *move.Clu
 
 // addClaimsAndWorkloads adds those of a namespace, or of all, and returns the claims.
 func addClaimsAndWorkloads(
-	ctx context.Context, live client.Reader, c *move.Cluster, namespace string,
+	ctx context.Context, live client.Reader, c *route.Cluster, namespace string,
 ) ([]*corev1.PersistentVolumeClaim, error) {
 	var (
 		claims corev1.PersistentVolumeClaimList
@@ -116,7 +116,7 @@ func schedulingPart(pod corev1.Pod) *corev1.Pod {
 	if len(pod.Spec.Volumes) == 0 {
 		pod.Status = corev1.PodStatus{Phase: pod.Status.Phase}
 	}
-	if len(pod.Spec.Volumes) == 0 || !move.Pinned(&pod) {
+	if len(pod.Spec.Volumes) == 0 || !route.Pinned(&pod) {
 		pod.ManagedFields = nil
 	}
 	pod.Annotations = stoppedBy(&pod)

@@ -14,7 +14,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/move"
+	"berth.dev/berth/internal/core/route"
 )
 
 // podFilter keeps out of the cache the pods that nothing reads, which are most of a cluster's.
@@ -29,7 +29,7 @@ func (f podFilter) keeps(pod *corev1.Pod) bool {
 		return true
 	}
 	return pod.Namespace == f.namespace || pod.Labels[berth.LabelTask] != "" ||
-		strings.HasPrefix(pod.Name, berth.PlaceholderPrefix) || move.RepelsOtherNamespaces(pod)
+		strings.HasPrefix(pod.Name, berth.PlaceholderPrefix) || route.RepelsOtherNamespaces(pod)
 }
 
 func (f podFilter) newInformer(

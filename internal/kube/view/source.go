@@ -10,8 +10,8 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/copies"
 	"berth.dev/berth/internal/core/snapshots"
+	"berth.dev/berth/internal/core/transfer"
 )
 
 // Source finds what a clone is filled from. It is zero for any other claim.
@@ -23,17 +23,17 @@ func (v *View) Source(ctx context.Context, c *corev1.PersistentVolumeClaim) (clu
 		if original != nil {
 			from, err = v.locate(ctx, original)
 		}
-		return copies.Unchanged(c, copies.FromClaim(c, from)), err
+		return transfer.Unchanged(c, transfer.FromClaim(c, from)), err
 	case claims.FromSnapshot:
 		stored, err := v.Snapshot(ctx, c.Namespace, name)
-		return copies.Unchanged(c, copies.FromSnapshot(stored, claims.Bytes(c))), err
+		return transfer.Unchanged(c, transfer.FromSnapshot(stored, claims.Bytes(c))), err
 	default:
 		return cluster.Source{}, nil
 	}
 }
 
 // Snapshot follows a VolumeSnapshot to its disk.
-func (v *View) Snapshot(ctx context.Context, namespace, name string) (s copies.Stored, err error) {
+func (v *View) Snapshot(ctx context.Context, namespace, name string) (s transfer.Stored, err error) {
 	if s.Name = name; len(validation.IsDNS1123Subdomain(name)) > 0 {
 		// It cannot exist, and a client would refuse to ask.
 		return s, nil

@@ -14,6 +14,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/instance"
+	"berth.dev/berth/internal/core/transfer"
 )
 
 // Evict evicts that very pod. One that is gone already is no error.
@@ -52,6 +53,20 @@ func stopProtected(ctx context.Context, c client.Client, pod *corev1.Pod, refusa
 		}
 	}
 	return Delete(ctx, c, pod)
+}
+
+// TryEvictions notes for some pods why each could not be evicted now, up to the first that could not.
+func TryEvictions(ctx context.Context, c client.Client, pods []*corev1.Pod, denied transfer.Denials) error {
+	for _, pod := range pods {
+		why, err := TryEviction(ctx, c, pod)
+		if err != nil {
+			return err
+		}
+		if denied[pod.UID] = why; why != "" {
+			break
+		}
+	}
+	return nil
 }
 
 // TryEviction says why a pod could not be evicted now; empty if it could.

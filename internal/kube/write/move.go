@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/move"
+	"berth.dev/berth/internal/core/route"
 )
 
 // HoldPod gives a pod a move's finalizer, or with no operation takes it off. It leaves others' alone.
@@ -45,7 +45,7 @@ const guardPolicy = "berth-moving-claim"
 
 // TryLosingClaim asks, in a dry run, to mark a moving claim Lost. It says why no move may start if the API
 // server would allow that.
-func TryLosingClaim(ctx context.Context, c client.StatusClient, in *move.Cluster) (string, error) {
+func TryLosingClaim(ctx context.Context, c client.StatusClient, in *route.Cluster) (string, error) {
 	body := fmt.Appendf(nil, `{"metadata":{"labels":{%q:"trial"}},"status":{"phase":"Lost"}}`, berth.LabelMoving)
 	patch := client.RawPatch(types.MergePatchType, body)
 	for _, claim := range in.Claims {

@@ -223,11 +223,16 @@ spec:
                           - path
                           - volume
                           type: object
+                        handover:
+                          description: Whether the target is to take its source's
+                            place. The source's move then says when the pods stop.
+                          type: boolean
                         instant:
                           description: Shared by copies that are of one instant.
                           type: string
                         members:
-                          description: How many those are.
+                          description: How many those are, or how many volumes the
+                            move has.
                           format: int32
                           maximum: 2147483647
                           minimum: -2147483648
@@ -303,13 +308,6 @@ spec:
                           maximum: 9000000000000000000
                           minimum: -9000000000000000000
                           type: integer
-                        bytesPerSecond:
-                          description: On the source, the most to send in a second
-                            while pods run; 0 for no limit.
-                          format: int64
-                          maximum: 9000000000000000000
-                          minimum: -9000000000000000000
-                          type: integer
                         from:
                           description: The source.
                           properties:
@@ -336,8 +334,8 @@ spec:
                           description: The hostname label of the target's node.
                           type: string
                         notBefore:
-                          description: On the source, until when a pod that went with
-                            no word from its kubelet may still run.
+                          description: Until when a pod that went with no word from
+                            its kubelet may still run.
                           format: date-time
                           pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                           type: string
@@ -345,30 +343,15 @@ spec:
                           description: The UID of the VolumeOperation that asked for
                             it.
                           type: string
-                        peer:
-                          description: The agent at the other end.
-                          properties:
-                            address:
-                              description: Its host and port.
-                              maxLength: 300
-                              type: string
-                            fingerprint:
-                              description: The SHA-256 of its certificate.
-                              maxLength: 64
-                              type: string
-                          required:
-                          - address
-                          - fingerprint
-                          type: object
                         phase:
-                          description: Copying, Closing, Stopping, LastPass or Given.
-                            The target has only the first and the last.
+                          description: Copying, Closing, Stopping or LastPass; for
+                            a move, then Given.
                           type: string
                         pods:
-                          description: On the source, the pods that may be writing
-                            to it.
+                          description: Where 0.1.0 kept the writers. They are taken
+                            over with the move's next step.
                           items:
-                            description: MovePod is a pod that uses a moving volume.
+                            description: Writer is a pod that has a volume mounted.
                             properties:
                               graceSeconds:
                                 description: How long it may take to stop.
@@ -452,8 +435,9 @@ spec:
                           minimum: -9000000000000000000
                           type: integer
                         since:
-                          description: When the copy began. On the source from Closing
-                            on, when it was closed; once Given, when it was given.
+                          description: While Copying, when it began to wait. From
+                            Closing on, when it was closed. Once Given, when that
+                            was.
                           format: date-time
                           pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                           type: string
@@ -480,16 +464,43 @@ spec:
                           - volume
                           type: object
                         token:
-                          description: On the source, a value that is new each time
-                            that it is closed. Only a copy made under it is whole.
+                          description: A value that is new each time that the volume
+                            is closed. Only a move's target that has it is whole.
                           type: string
+                        waiting:
+                          description: What keeps the pods from being stopped, if
+                            that may take long. It holds no turn meanwhile.
+                          type: string
+                        writers:
+                          description: The pods that may be writing to the volume.
+                          items:
+                            description: Writer is a pod that has a volume mounted.
+                            properties:
+                              graceSeconds:
+                                description: How long it may take to stop.
+                                format: int64
+                                maximum: 9000000000000000000
+                                minimum: -9000000000000000000
+                                type: integer
+                              name:
+                                description: Its name.
+                                type: string
+                              uid:
+                                description: Its UID.
+                                type: string
+                            required:
+                            - graceSeconds
+                            - name
+                            - uid
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
                       required:
                       - bytes
                       - from
                       - hostname
                       - operation
                       - phase
-                      - since
                       - to
                       type: object
                     owner:
@@ -517,7 +528,7 @@ spec:
                       description: The copies that read from it.
                       items:
                         description: 'Reader is on the source of a copy, and pins
-                          it: the source is not released or moved meanwhile.'
+                          it: the source is not released or given away meanwhile.'
                         properties:
                           attempt:
                             description: How many attempts have failed.
@@ -540,17 +551,28 @@ spec:
                             - PerFile
                             type: string
                           failure:
-                            description: Why they cannot be.
+                            description: Why the pods cannot be stopped.
                             type: string
+                          handover:
+                            description: Whether the target is to take its source's
+                              place. The source's move then says when the pods stop.
+                            type: boolean
                           instant:
                             description: Shared by copies that are of one instant.
                             type: string
                           members:
-                            description: How many those are.
+                            description: How many those are, or how many volumes the
+                              move has.
                             format: int32
                             maximum: 2147483647
                             minimum: -2147483648
                             type: integer
+                          notBefore:
+                            description: Until when a pod that went with no word from
+                              its kubelet may still run.
+                            format: date-time
+                            pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                            type: string
                           peer:
                             description: The target's agent.
                             properties:
@@ -567,21 +589,13 @@ spec:
                             - fingerprint
                             type: object
                           phase:
-                            description: Copying. Under Stop, then Closing, Stopping
-                              and LastPass, as in a move.
+                            description: Copying, Closing, Stopping or LastPass; for
+                              a move, then Given.
                             type: string
-                          pods:
-                            description: The pods that are stopped.
-                            items:
-                              description: |-
-                                UID is a type that holds unique ID values, including UUIDs.  Because we
-                                don't ONLY use UUIDs, this is an alias to string.  Being a type captures
-                                intent and helps make sure that UIDs and names do not get conflated.
-                              type: string
-                            type: array
-                            x-kubernetes-list-type: atomic
                           since:
-                            description: When the source was closed.
+                            description: While Copying, when it began to wait. From
+                              Closing on, when it was closed. Once Given, when that
+                              was.
                             format: date-time
                             pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                             type: string
@@ -607,9 +621,38 @@ spec:
                             - path
                             - volume
                             type: object
-                          waiting:
-                            description: Why the pods are not stopped yet.
+                          token:
+                            description: A value that is new each time that the volume
+                              is closed. Only a move's target that has it is whole.
                             type: string
+                          waiting:
+                            description: What keeps the pods from being stopped, if
+                              that may take long. It holds no turn meanwhile.
+                            type: string
+                          writers:
+                            description: The pods that may be writing to the volume.
+                            items:
+                              description: Writer is a pod that has a volume mounted.
+                              properties:
+                                graceSeconds:
+                                  description: How long it may take to stop.
+                                  format: int64
+                                  maximum: 9000000000000000000
+                                  minimum: -9000000000000000000
+                                  type: integer
+                                name:
+                                  description: Its name.
+                                  type: string
+                                uid:
+                                  description: Its UID.
+                                  type: string
+                              required:
+                              - graceSeconds
+                              - name
+                              - uid
+                              type: object
+                            type: array
+                            x-kubernetes-list-type: atomic
                         required:
                         - consistency
                         - phase
@@ -1292,7 +1335,8 @@ spec:
                       pattern: ^v-[0-9a-f]{20}$
                       type: string
                     copy:
-                      description: How far its move, or the copy into it, has come.
+                      description: How far the copy into it has come. On a move's
+                        source, only whether it is closed.
                       properties:
                         attempt:
                           description: The attempt that this is about.

@@ -1,0 +1,204 @@
+// Package transfer ties the target of each clone, snapshot, move and rollback to its source, and stops pods for
+// the copies that ask.
+package transfer
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
+	"berth.dev/berth/internal/core/transfer"
+	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/retry"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
+)
+
+// +kubebuilder:rbac:groups=berth.dev,resources=diskledgers,verbs=get;list;watch;update
+// +kubebuilder:rbac:groups="",resources=pods,verbs=get;list;watch
+// +kubebuilder:rbac:groups="",resources=pods/eviction,verbs=create
+
+// reconciler's requests are nodes.
+type reconciler struct {
+	doer     write.Doer
+	live     client.Reader
+	view     *view.View
+	timeouts plan.Timeouts
+
+	mu       sync.Mutex
+	memories map[string]transfer.Memory
+}
+
+// Setup adds the controller to a manager.
+func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer, timeouts plan.Timeouts) error {
+	r := &reconciler{
+		doer: doer, live: mgr.GetAPIReader(), view: v,
+		timeouts: timeouts, memories: map[string]transfer.Memory{},
+	}
+	each := handler.EnqueueRequestsFromMapFunc
+	return ctrl.NewControllerManagedBy(mgr).Named("transfer").
+		Watches(&berth.DiskLedger{}, each(r.ends)).
+		Watches(&corev1.Node{}, each(r.ends), builder.WithPredicates(view.NodeChanged)).
+		Watches(&corev1.Pod{}, each(r.nodeOfStopped)).
+		Watches(&batchv1.Job{}, each(v.EveryNode)).
+		WithOptions(retry.Controller(4, 10*time.Second)).
+		Complete(r)
+}
+
+// ends requests a node that has a part in any copy, and the nodes at the other ends.
+func (r *reconciler) ends(ctx context.Context, o client.Object) (requests []reconcile.Request) {
+	nodes, _ := r.view.FillingFrom(ctx, o.GetName()) // Reading a synced cache does not fail.
+	l, isLedger := o.(*berth.DiskLedger)
+	if !isLedger {
+		l, _ = view.Find[berth.DiskLedger](ctx, r.view, "", o.GetName())
+	}
+	if l != nil {
+		nodes = append(nodes, transfer.Peers(l)...)
+	}
+	if len(nodes) > 0 {
+		nodes = append(nodes, o.GetName())
+	}
+	for _, node := range nodes {
+		requests = append(requests, view.Key("", node))
+	}
+	return requests
+}
+
+func (r *reconciler) nodeOfStopped(ctx context.Context, o client.Object) []reconcile.Request {
+	pod := o.(*corev1.Pod)
+	if len(pod.Spec.Volumes) == 0 || (pod.DeletionTimestamp == nil && !claims.Ended(pod)) {
+		return nil
+	}
+	l, _ := view.Find[berth.DiskLedger](ctx, r.view, "", pod.Spec.NodeName)
+	if l == nil || len(transfer.Peers(l)) == 0 {
+		return nil
+	}
+	return []reconcile.Request{view.Key("", l.Name)}
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	w, err := r.observe(ctx, req.Name)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	if w == nil {
+		r.remember(req.Name, nil)
+		return ctrl.Result{}, nil
+	}
+	r.mu.Lock()
+	before := r.memories[req.Name]
+	r.mu.Unlock()
+	p, err := r.decide(ctx, w, before)
+	if err == nil {
+		err = r.doer.Do(ctx, &p.Plan)
+	}
+	if apierrors.IsConflict(err) || apierrors.IsTooManyRequests(err) {
+		// A pod may be stopped, so a lost race, or a budget that has changed since the dry run, is looked into at once.
+		return ctrl.Result{RequeueAfter: retry.AtOnce}, nil
+	} else if err != nil {
+		return ctrl.Result{}, err
+	}
+	r.remember(req.Name, p.Memory)
+	return ctrl.Result{RequeueAfter: p.Alarm.After}, nil
+}
+
+// decide tries the evictions that a plan asks about, until one asks about none.
+func (r *reconciler) decide(ctx context.Context, w *transfer.World, before transfer.Memory) (*transfer.Plan, error) {
+	for {
+		p := transfer.Decide(w, before, plan.Options{Timeouts: r.timeouts, Now: time.Now(), NewID: volumes.NewID})
+		if len(p.Untried) == 0 {
+			return p, nil
+		}
+		if err := write.TryEvictions(ctx, r.doer.Client, p.Untried, w.Denied); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (r *reconciler) remember(node string, memory transfer.Memory) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.memories[node] = memory; len(memory) == 0 {
+		delete(r.memories, node)
+	}
+}
+
+// observe returns nil for a node with no ledger to rely on.
+func (r *reconciler) observe(ctx context.Context, node string) (w *transfer.World, err error) {
+	w = &transfer.World{Pods: map[berth.VolumeID][]*corev1.Pod{}, Denied: transfer.Denials{}}
+	if w.Machine, err = r.view.Machine(ctx, node); err != nil || w.Inventory == nil || !w.Ledger.Authentic() {
+		return nil, err
+	}
+	others, err := r.view.FillingFrom(ctx, node)
+	if err != nil {
+		return nil, err
+	}
+	others = slices.DeleteFunc(append(others, transfer.Peers(w.Ledger)...), func(name string) bool { return name == node })
+	if w.Fleet, err = r.view.Machines(ctx, others); err != nil {
+		return nil, err
+	}
+	w.Fleet = append(w.Fleet, w.Machine)
+	for _, res := range cluster.Pointers(w.Ledger.Spec.Reservations) {
+		if transfer.StopsPods(res) {
+			if err := r.readPods(ctx, w, res); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if w.Uses, err = r.readUses(ctx, w.Unchecked()); err != nil {
+		return nil, err
+	}
+	if w.Uninstalling, err = r.view.Uninstalling(ctx); err != nil {
+		return nil, err
+	}
+	w.Pools, err = r.view.Pools(ctx)
+	return w, err
+}
+
+func (r *reconciler) readUses(ctx context.Context, of []*berth.Reservation) (map[berth.VolumeID]transfer.Use, error) {
+	uses := map[berth.VolumeID]transfer.Use{}
+	for _, res := range of {
+		claim, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.live, res.Claim.Namespace, res.Claim.Name)
+		if err != nil {
+			return nil, err
+		}
+		pods, err := r.view.PodsOfClaim(ctx, r.live, res.Claim)
+		if err != nil {
+			return nil, err
+		}
+		uses[res.ID] = transfer.Use{Claim: claim, Pods: pods}
+	}
+	return uses, nil
+}
+
+// readPods reads a volume's pods from the API server, since the cache may not know yet that one has been evicted.
+func (r *reconciler) readPods(ctx context.Context, w *transfer.World, res *berth.Reservation) error {
+	users, err := r.view.Users(ctx, res.Claim.Namespace, res.Claim.Name)
+	if err != nil {
+		return err
+	}
+	for _, user := range users {
+		pod, err := view.Find[corev1.Pod](ctx, r.live, user.Namespace, user.Name)
+		if err != nil {
+			return err
+		}
+		if pod != nil && pod.UID == user.UID {
+			w.Pods[res.ID] = append(w.Pods[res.ID], pod)
+		}
+	}
+	return nil
+}

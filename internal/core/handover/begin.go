@@ -1,0 +1,126 @@
+package handover
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/plan"
+	"berth.dev/berth/internal/core/route"
+	"berth.dev/berth/internal/core/transfer"
+	"berth.dev/berth/internal/core/uninstall"
+)
+
+// begin checks an operation, and puts it in the ledgers.
+func (s *stepper) begin() {
+	ask := s.Operation.Spec.Move
+	if s.rollsBack() && s.Alarm.Elapsed(s.Operation.CreationTimestamp.Time, s.Timeouts.Rollback) {
+		s.End(berth.ReasonExpired, s.expired(operation.Message(s.Operation)))
+		return
+	}
+	var err error
+	switch {
+	case s.Uninstalling:
+		s.Status = operation.Fail(s.Operation, s.Now, uninstall.ErrUnderWay)
+		return
+	case ask == nil:
+		err = s.beginRelocation(s.Operation.Spec.Relocate)
+	default:
+		err = s.beginMove(ask)
+	}
+	if wait, passing := errors.AsType[plan.Wait](err); passing {
+		s.Say(berth.ReasonWaiting, "%s", wait)
+		s.Poll()
+	} else if err != nil {
+		// Nothing is refused for good on a cache's word.
+		s.RelyOnAll()
+		s.Status = operation.Fail(s.Operation, s.Now, err)
+	}
+}
+
+func (s *stepper) rollsBack() bool {
+	ask := s.Operation.Spec.Move
+	return ask != nil && len(ask.Rollbacks) > 0
+}
+
+func (s *stepper) expired(lastWait string) string {
+	return fmt.Sprintf("it was called off after waiting for %s, and the data was not replaced; ask again if you still "+
+		"want it. It last waited because %s", s.Timeouts.Rollback, cmp.Or(lastWait, "the manager was not running"))
+}
+
+// beginMove writes the source's ledger first, where only one move of a volume can get in.
+func (s *stepper) beginMove(ask *berth.MoveOperation) error {
+	if err := s.AwaitTurn(ask); err != nil || s.Needs != 0 {
+		return err
+	}
+	if s.Lacks(route.ReadCluster) {
+		return nil
+	}
+	way, err := s.OpenRoute(ask)
+	if err != nil {
+		return err
+	}
+	from, to := way.From, way.To
+	for _, leg := range way.Legs {
+		r, disk := leg.Source, to.Node.Disks[leg.Disk]
+		p := &pair{ref: r.Claim, source: r, Passage: berth.Passage{
+			Operation: s.UID, Hostname: to.Ledger.Spec.Hostname, Bytes: leg.Bytes,
+			Rollback: leg.Rollback, From: from.Place(r),
+			To: berth.VolumePlace{Node: to.Node.Name, Disk: disk.ID, Path: disk.Path, Volume: s.NewID()},
+		}}
+		s.pairs = append(s.pairs, p)
+		stop := berth.Stop{Phase: berth.MoveCopying, Writers: transfer.WritersOf(transfer.Mounting(way.Pods))}
+		move := &berth.Move{Passage: p.Passage, Stop: stop, ShadowBytes: shadowRoom(way, r)}
+		s.change(p.From, lifecycle.Move, lifecycle.Person).Move = move
+	}
+	for i, p := range s.pairs {
+		target := s.successor(p, &berth.Move{Passage: p.Passage, Stop: berth.Stop{Phase: berth.MoveCopying}})
+		target.Fill = cmp.Or(way.Legs[i].Fill, s.fillOf(p))
+		s.Add(to, target, lifecycle.Move, lifecycle.Person)
+	}
+	s.progress().Phase = berth.MoveCopying
+	s.Say(berth.ReasonInProgress, "copying to %s", s.pairs[0].To)
+	return nil
+}
+
+// fillOf is the order to copy a pair's source into its target.
+func (s *stepper) fillOf(p *pair) *berth.Fill {
+	terms := berth.CopyTerms{Consistency: berth.ConsistencyStop, Handover: true, Members: int32(len(s.pairs))}
+	return &berth.Fill{CopyTerms: terms, From: p.From}
+}
+
+// successor is the target's reservation, with no state yet.
+func (s *stepper) successor(p *pair, move *berth.Move) berth.Reservation {
+	r := p.source
+	return berth.Reservation{
+		ID: p.To.Volume, Since: s.now(), Pool: r.Pool, Disk: p.To.Disk, Path: p.To.Path, Bytes: p.Bytes, Move: move,
+		Claim: r.Claim, Owner: r.Owner, ReclaimPolicy: r.ReclaimPolicy, Revocable: r.Revocable, Ephemeral: r.Ephemeral,
+	}
+}
+
+// shadowRoom is what to reserve for reflinks on the source, or 0 for none. The pod may rewrite every block,
+// and the agent then counts the old ones as others' use too, so the disk needs twice that to spare. Where
+// use is enforced or lent, those blocks could cost someone a pod or a volume.
+func shadowRoom(way *route.Route, r *berth.Reservation) int64 {
+	node, disk := way.From.Node, way.From.Disk(r.Disk)
+	var needed int64
+	for _, leg := range way.Legs {
+		if leg.Fill != nil {
+			return 0
+		}
+		needed += 2 * leg.Source.Bytes
+		if way.To.Node.Name == node.Name && way.To.Ledger.Status.Disks[leg.Disk].Filesystem == disk.Filesystem {
+			return 0
+		}
+	}
+	room := node.Room(&node.Disks[node.Index(r.Disk)])
+	suitable := disk.Labels[berth.LabelFilesystem] == "xfs" && disk.State == berth.DiskHealthy && inventory.Reflinks(disk)
+	if !suitable || min(room.Firm, room.Revocable) < needed {
+		return 0
+	}
+	return r.Bytes
+}

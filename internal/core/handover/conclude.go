@@ -1,0 +1,99 @@
+package handover
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/plan"
+	"berth.dev/berth/internal/core/route"
+	"berth.dev/berth/internal/core/volumes"
+)
+
+// conclude follows a move that is in no ledger any more, and reads its outcome from the PersistentVolumes.
+func (s *stepper) conclude() {
+	s.tidy()
+	status := s.Status.Move
+	if !s.Wanted() || status == nil {
+		return
+	}
+	stays := func(v berth.MovedVolume) bool {
+		claim := s.Claims[v.Claim.UID]
+		return claim == nil || !volumes.At(s.PVs[claim.Spec.VolumeName], v.To)
+	}
+	if status.Phase != berth.MoveResuming && slices.ContainsFunc(status.Volumes, stays) {
+		why := cmp.Or(status.Failure, "the move was undone")
+		if s.Operation.Spec.Relocate != nil {
+			s.End(berth.ReasonAborted, why+". Nothing is erased; see kubectl berth volumes")
+		} else {
+			s.End(berth.ReasonAborted, fmt.Sprintf("%s. The data stays on %s", why, status.Volumes[0].From))
+		}
+		return
+	}
+	status.Phase, status.Failure = berth.MoveResuming, ""
+	if !s.Lacks(route.ReadPods) {
+		s.awaitPods(status)
+	}
+}
+
+func (s *stepper) awaitPods(status *berth.MoveStatus) {
+	var refs []berth.ClaimRef
+	for _, v := range status.Volumes {
+		refs = append(refs, v.Claim)
+	}
+	to, pods := status.Volumes[0].To, s.Users(refs...)
+	moved := fmt.Sprintf("moved to %s", to)
+	if s.rollsBack() {
+		first := status.Volumes[0].From
+		moved = fmt.Sprintf("rolled back on %s; the replaced data, such as %s, is kept for kubectl berth restore", to,
+			first.Volume)
+	}
+	for _, pod := range pods {
+		// The scheduler may have placed it before it heard of the new PersistentVolume.
+		if pod.Spec.NodeName != "" && pod.Spec.NodeName != to.Node && !claims.Started(pod) && !claims.Stopping(pod) {
+			s.Do(plan.DeletePod{Pod: pod, Why: "its volume is now on " + to.String()})
+		}
+	}
+	switch {
+	case status.StopTime == nil:
+		s.done(status, moved)
+	case status.StoppedPods == 0:
+		s.done(status, moved+"; its pods were not ready before, and start again there")
+	case countReady(pods) >= status.StoppedPods:
+		status.ResumeTime = &metav1.MicroTime{Time: s.Now}
+		stopped := s.Now.Sub(status.StopTime.Time).Round(100 * time.Millisecond)
+		s.done(status, fmt.Sprintf("%s; the pod was stopped for %s", moved, stopped))
+	case s.Alarm.Elapsed(s.swappedAt(status), s.Timeouts.Resume):
+		s.done(status, moved+"; the pod is not ready yet, and kubectl describe pod says why")
+	default:
+		s.Say(berth.ReasonInProgress, "waiting for the pods to be ready again")
+	}
+}
+
+// swappedAt is from when the pods could start again.
+func (s *stepper) swappedAt(status *berth.MoveStatus) time.Time {
+	if claim := s.Claims[status.Volumes[0].Claim.UID]; claim != nil && s.PVs[claim.Spec.VolumeName] != nil {
+		return s.PVs[claim.Spec.VolumeName].CreationTimestamp.Time
+	}
+	return status.StopTime.Time
+}
+
+func (s *stepper) done(status *berth.MoveStatus, message string) {
+	s.End(berth.ReasonDone, message+s.MakeWay(status.Volumes))
+}
+
+func countReady(pods []*corev1.Pod) (count int32) {
+	ready := func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }
+	for _, pod := range pods {
+		if !claims.Stopping(pod) && slices.ContainsFunc(pod.Status.Conditions, ready) {
+			count++
+		}
+	}
+	return count
+}

@@ -1,0 +1,149 @@
+package route
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/plan"
+)
+
+// DrainPlan is all that a drain would do as things stand.
+type DrainPlan struct {
+	Moves     []PlannedMove
+	Snapshots []PlannedSnapshot
+	// Stuck names the volumes that cannot be moved, each with the reason.
+	Stuck []string
+	// Waits says that some are in a passing state, and are planned later.
+	Waits bool
+	// Awaited names the volumes that wait for a pod to end, each with the pod.
+	Awaited []string
+
+	cutShort bool
+}
+
+// PlannedMove is a request with the route that it would take.
+type PlannedMove struct {
+	Ask *berth.MoveOperation
+	*Route
+}
+
+// disksOf gives the IDs of the disks that a drain names.
+func disksOf(m cluster.Machine, ask *berth.NodeDisks) (ids []string, err error) {
+	if ask.Disk != "" {
+		return operation.FindDisks(m, ask.Disk)
+	}
+	for _, d := range m.Ledger.Status.Disks {
+		if d.ID != "" {
+			ids = append(ids, d.ID)
+		}
+	}
+	return ids, nil
+}
+
+// remaining lists what has yet to leave some disks, largest first, since that is the hardest to place.
+func remaining(m cluster.Machine, disks []string) []*berth.Reservation {
+	left := slices.DeleteFunc(cluster.Pointers(m.Ledger.Spec.Reservations), func(r *berth.Reservation) bool {
+		return r.State == berth.Released || !slices.Contains(disks, r.Disk)
+	})
+	slices.SortStableFunc(left, func(a, b *berth.Reservation) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	// Claims go before snapshots, which keep near to them or away from them.
+	isSnapshot := func(r *berth.Reservation) bool { return r.Snapshot != nil }
+	kept := slices.DeleteFunc(slices.Clone(left), func(r *berth.Reservation) bool { return !isSnapshot(r) })
+	left = append(slices.DeleteFunc(left, isSnapshot), kept...)
+	return left
+}
+
+// PlanDrain routes every volume on the disks, each in the room that the others leave.
+func (c *Cluster) PlanDrain(ask *berth.NodeDisks) (DrainPlan, error) {
+	return c.planDrain(ask, nil, func(DrainPlan) bool { return false })
+}
+
+// planDrain leaves out the volumes to skip, and ends once it has enough. Its moves are the first of the whole plan.
+func (c *Cluster) planDrain(
+	ask *berth.NodeDisks, skip []berth.VolumeID, enough func(DrainPlan) bool,
+) (todo DrainPlan, err error) {
+	m, err := c.ledgerOf(ask.Node)
+	if err != nil {
+		return todo, err
+	}
+	disks, err := disksOf(m, ask)
+	own := *c
+	own.Fleet, own.planned, own.idle = slices.Clone(c.Fleet), map[string]string{}, c.idleClaims()
+	for _, id := range disks {
+		own.edit(m.Node.Name).Disks[m.Node.Index(id)].Closed = "is being drained"
+	}
+	for _, r := range remaining(m, disks) {
+		claim := c.Claims[r.Claim.UID]
+		switch {
+		case slices.Contains(skip, r.ID):
+		case enough(todo):
+			todo.cutShort = true
+		case r.Move != nil || r.State != berth.Committed:
+			todo.Waits = true
+		case r.Snapshot != nil:
+			own.planSnapshot(&todo, cluster.Kept{Machine: m, Reservation: r})
+		case claim == nil:
+			todo.Stuck = append(todo.Stuck, fmt.Sprintf("%s has no claim; restore it, or delete its PersistentVolume", r.ID))
+		case r.Ephemeral && claims.WaitFor(c.Users(r.Claim)) != "":
+			// It cannot move, and may go once its pod has ended.
+			todo.Awaited = append(todo.Awaited, fmt.Sprintf("%s: %s", r.Claim, claims.WaitFor(c.Users(r.Claim))))
+		default:
+			request := own.drainRequest(volume{claim, m, r}, disks)
+			skip = append(skip, request.Volumes...)
+			skip = append(skip, own.planOne(&todo, request)...)
+		}
+	}
+	return todo, err
+}
+
+// drainRequest names all that has to leave with a volume, so that their pods stop only once.
+func (c *Cluster) drainRequest(v volume, disks []string) *berth.MoveOperation {
+	request := &berth.MoveOperation{Namespace: v.Claim.Namespace}
+	all := []volume{v}
+	if !v.Ephemeral {
+		all = c.linked(all)
+	}
+	for _, other := range all {
+		if slices.Contains(disks, other.Disk) && len(request.Claims) < berth.MaxVolumesPerPod {
+			request.Claims, request.Volumes = append(request.Claims, other.Claim.Name), append(request.Volumes, other.ID)
+		}
+	}
+	return request
+}
+
+// planOne books a move's room, and returns the volumes that it takes along.
+func (c *Cluster) planOne(todo *DrainPlan, request *berth.MoveOperation) (taken []berth.VolumeID) {
+	route, err := c.Route(request)
+	if _, awaited := errors.AsType[longWait](err); awaited {
+		todo.Awaited = append(todo.Awaited, stuck(request, err.Error()))
+		return nil
+	}
+	if _, passing := errors.AsType[plan.Wait](err); passing || errors.Is(err, cluster.ErrMoving) {
+		todo.Waits = true
+		return nil
+	}
+	if err != nil {
+		todo.Stuck = append(todo.Stuck, stuck(request, err.Error()))
+		return nil
+	}
+	request.ToNode = berth.NodeName(route.To.Node.Name)
+	todo.Moves = append(todo.Moves, PlannedMove{request, route})
+	for _, leg := range route.Legs {
+		c.edit(route.To.Node.Name).Book(leg.Disk, leg.Bytes, leg.Source.Revocable)
+		c.planned[leg.Source.Claim.String()] = route.To.Node.Name
+		taken = append(taken, leg.Source.ID)
+	}
+	return taken
+}
+
+func stuck(request *berth.MoveOperation, why string) string {
+	return notice.Clip(fmt.Sprintf("%s/%s: %s", request.Namespace, strings.Join(request.Claims, ", "), why), 512)
+}

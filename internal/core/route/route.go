@@ -1,0 +1,371 @@
+package route
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/operation"
+	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/core/plan"
+	"berth.dev/berth/internal/core/snapshots"
+	"berth.dev/berth/internal/core/transfer"
+)
+
+// Route is a move that would work as things stand.
+type Route struct {
+	From, To cluster.Machine
+	Legs     []Leg
+	// Pods are those that it stops.
+	Pods []*corev1.Pod
+}
+
+// Leg is one volume's part in a route.
+type Leg struct {
+	Source *berth.Reservation
+	// Disk indexes the disks of the route's target.
+	Disk  int
+	Bytes int64
+	// For a rollback, Fill reads the snapshot and Rollback is the request.
+	Fill     *berth.Fill
+	Rollback string
+}
+
+// Route finds where volumes go, or says why they cannot.
+func (c *Cluster) Route(ask *berth.MoveOperation) (*Route, error) {
+	named, err := c.named(ask)
+	if err != nil {
+		return nil, err
+	}
+	all := c.linked(named)
+	if err := overlap(ask, all); err != nil {
+		return nil, err
+	}
+	if c.Unguarded != "" {
+		return nil, errors.New(c.Unguarded)
+	}
+	targets, err := c.targets(ask, named[0])
+	if err != nil {
+		return nil, err
+	}
+	search := search{ask: ask, named: named, all: all, apart: c.hasDistantSnapshots(all)}
+	route, err := c.firstRoute(targets, search)
+	if err != nil && search.apart {
+		// The volumes go all the same, and their snapshots then make way.
+		search.apart = false
+		route, err = c.firstRoute(targets, search)
+	}
+	if err != nil {
+		return nil, err
+	}
+	rollback := len(ask.Rollbacks) > 0
+	if awaited := transfer.Awaited(route.Pods, PurposeOf(ask)); len(awaited) > 0 && rollback {
+		return nil, transfer.CannotRollBack(awaited[0])
+	} else if len(awaited) > 0 {
+		return nil, longWait{plan.Wait(claims.WaitFor(awaited))}
+	}
+	c.relyOn(route.From.Node.Name, route.To.Node.Name)
+	return route, nil
+}
+
+// PurposeOf is what a request stops pods for.
+func PurposeOf(ask *berth.MoveOperation) transfer.Purpose {
+	if len(ask.Rollbacks) > 0 {
+		return transfer.ForRollback
+	}
+	return transfer.ForMove
+}
+
+// Recheck repeats a route's checks of its pods, since a copy can take hours. The sources are on one node.
+func (c *Cluster) Recheck(ask *berth.MoveOperation, sources []cluster.Kept, to cluster.Machine) error {
+	var moving []volume
+	for _, k := range sources {
+		moving = append(moving, volume{c.Claims[k.Claim.UID], k.Machine, k.Reservation})
+	}
+	if all := c.linked(moving); sources[0].Node.Name != to.Node.Name && len(all) > len(moving) {
+		return fmt.Errorf("claim %s is now used together with it; move it again, and both go", all[len(moving)].Claim)
+	}
+	if err := c.checkPods(moving, to, ask.ToNode != ""); err != nil || c.Unguarded == "" {
+		return err
+	}
+	return errors.New(c.Unguarded)
+}
+
+// search is what a route is wanted for.
+type search struct {
+	ask *berth.MoveOperation
+	// all has the volumes that are named, and those that have to be on one node with them.
+	named, all []volume
+	// apart keeps them as far from their snapshots as those ask.
+	apart bool
+}
+
+func (c *Cluster) firstRoute(targets []cluster.Machine, s search) (*Route, error) {
+	var refusals []error
+	for _, to := range targets {
+		route, err := c.routeTo(to, s)
+		if err == nil {
+			return route, nil
+		}
+		refusals = append(refusals, err)
+	}
+	return nil, bestRefusal(refusals)
+}
+
+// longWait is a wait for a pod to end or an agent to be upgraded, which may take hours.
+type longWait struct{ plan.Wait }
+
+func (w longWait) Unwrap() error { return w.Wait }
+
+// noRoom is the refusal of a node's disks.
+type noRoom struct{ error }
+
+// bestRefusal prefers a node that is worth waiting for, and then what stands in the way on one that has the room.
+func bestRefusal(refusals []error) error {
+	for _, err := range refusals {
+		if _, passing := errors.AsType[longWait](err); passing {
+			return err
+		}
+	}
+	for _, err := range refusals {
+		if _, full := errors.AsType[noRoom](err); !full {
+			return err
+		}
+	}
+	if len(refusals) == 1 {
+		return refusals[0]
+	}
+	// The first is the volumes' own node, and the second the emptiest of the others.
+	return fmt.Errorf("no node has room: %w", refusals[1])
+}
+
+func (c *Cluster) named(ask *berth.MoveOperation) (named []volume, err error) {
+	for _, back := range ask.Rollbacks {
+		if !slices.Contains(ask.Claims, back.Claim) {
+			return nil, fmt.Errorf("rollbacks names the claim %q, which is not among claims (%s); nothing was changed",
+				back.Claim, strings.Join(ask.Claims, ", "))
+		}
+	}
+	for _, name := range ask.Claims {
+		claim := c.claimNamed(ask.Namespace, name)
+		if claim == nil {
+			return nil, fmt.Errorf("there is no claim %s/%s", ask.Namespace, name)
+		}
+		v := c.volumeOf(claim)
+		switch {
+		case v.Reservation == nil:
+			return nil, fmt.Errorf("claim %s/%s has no volume of Berth's; see kubectl berth volumes", ask.Namespace, name)
+		case len(ask.Volumes) > 0 && !slices.Contains(ask.Volumes, v.ID):
+			return nil, fmt.Errorf("claim %s has moved since this was asked, and is on %s (%s)", v.Claim, v.Path, v.on.Node.Name)
+		case v.Ephemeral:
+			return nil, fmt.Errorf("claim %s is ephemeral, and goes when its pod stops", v.Claim)
+		case ask.Grow && claims.Bytes(claim) <= v.Bytes:
+			return nil, fmt.Errorf("claim %s has the size that it asks for", v.Claim)
+		case len(named) > 0 && named[0].on.Node.Name != v.on.Node.Name:
+			return nil, fmt.Errorf("claims %s and %s are on different nodes; move them one by one", named[0].Claim, v.Claim)
+		}
+		named = append(named, v)
+	}
+	return named, nil
+}
+
+func (c *Cluster) routeTo(to cluster.Machine, s search) (*Route, error) {
+	ask, named := s.ask, s.named
+	route := &Route{From: named[0].on, To: to}
+	if err := cmp.Or(operation.AwaitUpgrade(route.From), operation.AwaitUpgrade(to)); err != nil {
+		return nil, longWait{plan.Wait(err.Error())}
+	}
+	only, err := chosenDisk(to, ask.ToDisk)
+	if err != nil {
+		return nil, err
+	}
+	going := s.all
+	if to.Node.Name == route.From.Node.Name {
+		going = slices.DeleteFunc(slices.Clone(named), func(v volume) bool {
+			return only != nil && v.Disk == only.ID && rollbackOf(ask, v) == nil
+		})
+		if len(going) == 0 {
+			return nil, fmt.Errorf("claim %s is on %s (%s) already", named[0].Claim, only.Path, to.Node.Name)
+		}
+	}
+	if route.Legs, err = c.place(to, only, going, s); err != nil {
+		return nil, err
+	}
+	route.Pods = c.Users(refsOf(going)...)
+	for _, v := range going {
+		if err := cmp.Or(movable(v), c.allowed(v, to)); err != nil {
+			return nil, err
+		}
+	}
+	if err := cmp.Or(serves(route.From), serves(to)); err != nil {
+		return nil, err
+	}
+	return route, c.checkPods(going, to, ask.ToNode != "")
+}
+
+func chosenDisk(m cluster.Machine, name string) (*placement.Disk, error) {
+	if name == "" {
+		return nil, nil
+	}
+	ids, err := operation.FindDisks(m, name)
+	if err != nil {
+		return nil, err
+	}
+	// A disk that was swapped shares its path with the one that is there now.
+	present := slices.IndexFunc(ids, func(id string) bool { return m.Disk(id).State != berth.DiskMissing })
+	return &m.Node.Disks[m.Node.Index(ids[max(present, 0)])], nil
+}
+
+// place admits the volumes that go, beside those that stay.
+func (c *Cluster) place(to cluster.Machine, only *placement.Disk, going []volume, s search) (legs []Leg, err error) {
+	ask, all := s.ask, s.all
+	node, requests := to.Node.Clone(), make([]placement.Volume, len(all))
+	if s.apart {
+		closeCrowded(node, to, going)
+	}
+	rollbacks := map[int]Leg{}
+	for i, v := range all {
+		requests[i] = placement.Volume{Name: c.nameInPod(v), On: v.Disk, SeparateFrom: claims.SeparateFrom(v.claim)}
+		if !slices.Contains(going, v) {
+			continue
+		}
+		named := slices.Contains(ask.Claims, v.Claim.Name)
+		if requests[i], err = c.request(v, ask.Grow && named); err != nil {
+			return nil, err
+		}
+		if back := rollbackOf(ask, v); back != nil {
+			foreign := func(k cluster.Kept) bool { return k.Claim.Namespace != v.Claim.Namespace }
+			if slices.ContainsFunc(snapshots.Copies(c.Fleet, back.Handle), foreign) {
+				return nil, fmt.Errorf("claim %s cannot go back to snapshot %s, which is of another namespace",
+					v.Claim, back.Handle)
+			}
+			source := transfer.FromHandle(c.Fleet, back.Handle, "the snapshot", requests[i].Bytes)
+			if source.Refusal != nil {
+				return nil, fmt.Errorf("claim %s: %s", v.Claim, source.Refusal.Message)
+			}
+			c.relyOn(source.Place.Node)
+			if why := cmp.Or(to.CannotCopy(), v.on.CannotCopy()); why != "" {
+				return nil, fmt.Errorf("an agent on %s or %s %s", v.on.Node.Name, to.Node.Name, why)
+			}
+			rollbacks[i], requests[i].Near = Leg{Fill: source.Fill(), Rollback: back.Request}, v.Disk
+			// What the volume holds now is not copied, so it has no say in the size.
+			requests[i].Bytes, requests[i].Footprint = max(v.Bytes, source.Bytes), source.Footprint
+			if ask.Grow && named {
+				requests[i].Bytes = max(requests[i].Bytes, claims.Bytes(v.claim))
+			}
+		} else if own := node.Index(v.Disk); own >= 0 {
+			node.Disks[own].Closed = cmp.Or(node.Disks[own].Closed, "holds the volume now")
+		}
+		if only != nil && named {
+			if node.Judge(only, &requests[i]) != placement.Fits {
+				return nil, fmt.Errorf("claim %s needs %s, and %s on %s %s",
+					v.Claim, bytesize.Up(requests[i].BytesOn(only)), only.Path, node.Name, node.Describe(only, &requests[i]))
+			}
+			if requests[i].Match, err = placement.CompilePath(regexp.QuoteMeta(only.Path)); err != nil {
+				return nil, err
+			}
+		}
+	}
+	grants, err := placement.Place(node, requests)
+	if err != nil {
+		why := placement.Explain([]*placement.Node{node}, requests, err)
+		return nil, noRoom{fmt.Errorf("on %s, %s", node.Name, why.Message)}
+	}
+	for _, g := range grants {
+		leg := rollbacks[g.Volume]
+		leg.Source, leg.Disk, leg.Bytes = all[g.Volume].Reservation, g.Disk, g.Bytes
+		legs = append(legs, leg)
+	}
+	return legs, nil
+}
+
+// rollbackOf finds the snapshot that a volume is to go back to, or returns nil.
+func rollbackOf(ask *berth.MoveOperation, v volume) *berth.Rollback {
+	if i := slices.IndexFunc(ask.Rollbacks, func(r berth.Rollback) bool { return r.Claim == v.Claim.Name }); i >= 0 {
+		return &ask.Rollbacks[i]
+	}
+	return nil
+}
+
+// nameInPod is what separateFrom knows a volume by.
+func (c *Cluster) nameInPod(v volume) string {
+	for _, pod := range c.Users(v.Claim) {
+		for name, claim := range claims.Of(pod) {
+			if claim == v.Claim.Name {
+				return name
+			}
+		}
+	}
+	return cmp.Or(v.Claim.Volume, v.Claim.Name)
+}
+
+// request asks for the claim's own kind of disk, and for the larger of the volume's size and its use.
+func (c *Cluster) request(v volume, grow bool) (placement.Volume, error) {
+	pool, exists := c.Pools[v.Pool]
+	if !exists || pool.Closed() != "" {
+		return placement.Volume{}, fmt.Errorf("pool %q of claim %s is gone, or admits nothing", v.Pool, v.Claim)
+	}
+	request, err := pool.Request(v.claim, c.nameInPod(v))
+	if err != nil {
+		return request, fmt.Errorf("claim %s: %w", v.Claim, err)
+	}
+	if !grow {
+		request.Bytes = 0
+	}
+	request.Bytes, request.Revocable = max(request.Bytes, v.on.Needed(v.Reservation)), v.Revocable
+	request.Footprint = v.on.Footprint(v.Reservation)
+	return request, nil
+}
+
+// allowed says that a volume's class keeps it from going to another node.
+func (c *Cluster) allowed(v volume, to cluster.Machine) error {
+	class := c.Pools[v.Pool].ClassOf(v.claim)
+	if to.Object == nil || to.Node.Name == v.on.Node.Name || cluster.ClassAllows(class, to.Object.Labels) {
+		return nil
+	}
+	return fmt.Errorf("the allowedTopologies of StorageClass %q keep claim %s off %s", class.Name, v.Claim, to.Node.Name)
+}
+
+// movable says why a volume cannot be read from, or is not worth it.
+func movable(v volume) error {
+	disk := v.on.Disk(v.Disk)
+	switch {
+	case v.claim.DeletionTimestamp != nil, v.Revoked:
+		return fmt.Errorf("claim %s is being deleted", v.Claim)
+	case v.Populates != "":
+		return plan.Wait(fmt.Sprintf("claim %s is a populator's, and has not been handed over yet", v.Claim))
+	case v.PV == "" || v.claim.Status.Phase != corev1.ClaimBound:
+		return plan.Wait(fmt.Sprintf("claim %s is not bound yet", v.Claim))
+	case disk == nil || v.on.Report(v.ID).State == "":
+		return plan.Wait(fmt.Sprintf("the agent on %s has not reported on claim %s yet", v.on.Node.Name, v.Claim))
+	case disk.State == berth.DiskMissing, disk.State == berth.DiskHung:
+		return fmt.Errorf("the disk of claim %s (%s, %s) %s", v.Claim, v.on.Node.Name, v.Path, disk.Message)
+	case v.on.Report(v.ID).State == berth.VolumeLost:
+		return fmt.Errorf("the volume of claim %s is no longer on its disk", v.Claim)
+	default:
+		return nil
+	}
+}
+
+// serves says why a node cannot be an end of a move.
+func serves(m cluster.Machine) error {
+	switch name := m.Node.Name; {
+	case cluster.NodeLost(m.Object):
+		return fmt.Errorf("node %s is not ready or is gone", name)
+	case m.AgentDown:
+		return fmt.Errorf("the agent on %s is not running", name)
+	case !m.Ledger.Status.Can(berth.CapabilityCopy):
+		return fmt.Errorf("the agent on %s has no --copier-address, so it cannot move volumes", name)
+	default:
+		return nil
+	}
+}
