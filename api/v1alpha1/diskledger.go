@@ -123,6 +123,8 @@ const (
 type VolumeID string
 
 // Reservation is a promise of space on one disk.
+// +kubebuilder:validation:XValidation:rule="(!has(self.release) || self.state == 'Released') && (!has(self.awaitsPopulator) || self.state == 'Reserved') && (!has(self.fill) || self.state == 'Filling') && (!has(self.readers) || self.state == 'Committed')",message="a reservation has one role: release goes only with the state Released, awaitsPopulator with Reserved, fill with Filling, and readers with Committed"
+// +kubebuilder:validation:XValidation:rule="!has(self.move) || (!has(self.snapshot) && self.state != 'Reserved' && self.state != 'Released')",message="a reservation has one role: only a claim's volume that is Filling or Committed is in a move"
 type Reservation struct {
 	// The volume's ID.
 	ID VolumeID `json:"id"`

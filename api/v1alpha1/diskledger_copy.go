@@ -158,15 +158,10 @@ func (r *Reservation) Pinned() bool {
 
 // StopOf is the stop that one of the volume's readers follows.
 func (r *Reservation) StopOf(reader *Reader) *Stop {
-	if r.Leaving() && r.Move.To == reader.To {
+	if r.Is(RoleMoveSource) && r.Move.To == reader.To {
 		return &r.Move.Stop
 	}
 	return &reader.Stop
-}
-
-// Measuring reports whether a reservation is an import's that has no claim yet.
-func (r *Reservation) Measuring() bool {
-	return r.State == Reserved && r.Import != nil && r.Claim.UID == ""
 }
 
 // Peer is how to reach an agent's copier.

@@ -86,12 +86,6 @@ type SavedVolume struct {
 	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy `json:"reclaimPolicy"`
 }
 
-// Leaving reports whether a reservation is the source of a move.
-func (r *Reservation) Leaving() bool { return r.Move != nil && r.Move.From.Volume == r.ID }
-
-// Arriving reports whether a reservation is the target of a move.
-func (r *Reservation) Arriving() bool { return r.Move != nil && r.Move.To.Volume == r.ID }
-
 // LeftByMove reports whether a reservation is the copy that a move has left behind, whether it ended or
 // was undone. No claim may be bound to it, since a newer one exists.
 func (r *Reservation) LeftByMove() bool {

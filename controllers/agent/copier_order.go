@@ -72,7 +72,7 @@ func readingOrder(node string, r *berth.Reservation, reader *berth.Reader) order
 		terms: reader.CopyTerms, bytesPerSecond: reader.BytesPerSecond,
 		phase: stop.Phase, token: stop.Token, unwitnessed: len(stop.Writers) == 0 || stop.NotBefore != nil,
 	}
-	if reader.Handover && r.Leaving() {
+	if reader.Handover && r.Is(berth.RoleMoveSource) {
 		o.shadowBytes = r.Move.ShadowBytes
 	}
 	return o

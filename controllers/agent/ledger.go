@@ -44,7 +44,7 @@ func hasOrders(l *berth.DiskLedger) bool {
 		trashed[v.ID] = v.State == berth.VolumeTrashed
 	}
 	pending := func(r berth.Reservation) bool {
-		waitsInTrash := trashed[r.ID] && r.Release != nil && r.Release.Action == berth.ActionTrash
+		waitsInTrash := trashed[r.ID] && r.Is(berth.RoleTrash)
 		return isCopying(r) || (r.State != berth.Committed && !waitsInTrash)
 	}
 	return slices.ContainsFunc(l.Spec.Reservations, pending)

@@ -100,7 +100,7 @@ func (v *visit) offer(r berth.Reservation, vol *disk.Volume, status *berth.Volum
 		read.TotalBytes, read.Failure = max(read.TotalBytes, read.CoveredBytes), cmp.Or(failure, read.Failure)
 		status.Reads = append(status.Reads, read)
 	}
-	if r.Leaving() {
+	if r.Is(berth.RoleMoveSource) {
 		status.Copy = &berth.CopyStatus{To: r.Move.To.Volume}
 		status.Copy.Token, status.Copy.Failure = closure(&r.Move.Stop)
 	}
@@ -109,7 +109,7 @@ func (v *visit) offer(r berth.Reservation, vol *disk.Volume, status *berth.Volum
 
 // close keeps new pods off a source. Only a move's target continues the source's history.
 func (v *visit) close(r berth.Reservation, vol *disk.Volume) error {
-	if r.Leaving() && r.Move.Closes() && r.Move.Rollback == "" {
+	if r.Is(berth.RoleMoveSource) && r.Move.Closes() && r.Move.Rollback == "" {
 		return v.disk.Offer(vol)
 	}
 	return v.disk.SetContent(vol, disk.Held)

@@ -17,7 +17,7 @@ func lastLook(id berth.VolumeID) berth.VolumeID { return id + " again" }
 // measureImport checks the directory of an import, and says what size it needs. It changes nothing.
 func (v *visit) measureImport(ctx context.Context, r berth.Reservation, status *berth.VolumeStatus) error {
 	dir, limit, look := r.Import.Path, v.agent.meters.limit, r.ID
-	if !r.Measuring() {
+	if !r.Is(berth.RoleMeasuring) {
 		look = lastLook(r.ID)
 	}
 	m := v.measure(ctx, look, func(ctx context.Context, d *disk.Disk) (disk.Usage, error) {

@@ -96,7 +96,7 @@ func carryOver(s *site, last map[berth.VolumeID]berth.VolumeStatus) []berth.Volu
 	for _, r := range s.orders {
 		if v, reported := last[r.ID]; reported {
 			volumes[r.ID] = v
-		} else if r.State == berth.Reserved && !r.AwaitsPopulator {
+		} else if r.State == berth.Reserved && !r.Is(berth.RoleHeldRoom) {
 			volumes[r.ID] = berth.VolumeStatus{
 				ID: r.ID, Disk: r.Disk, Bytes: r.Bytes, State: berth.VolumeFailed, Message: "the disk " + s.status.Message,
 			}

@@ -78,7 +78,7 @@ func (r *reconciler) observeReservations(ctx context.Context, w *world) error {
 				return err
 			}
 		}
-		if res.Measuring() {
+		if res.Is(berth.RoleMeasuring) {
 			op, err := view.Find[berth.VolumeOperation](ctx, r.view, "", res.Import.Operation)
 			if err != nil {
 				return err

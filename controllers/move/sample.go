@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/route"
 	"berth.dev/berth/internal/kube/view"
@@ -102,7 +103,7 @@ func (r *reconciler) addArriving(ctx context.Context, o *observation, m cluster.
 		return nil
 	}
 	for _, res := range cluster.Pointers(m.Ledger.Spec.Reservations) {
-		if res.Arriving() {
+		if res.Is(berth.RoleMoveTarget) {
 			if err := r.addPodsOf(ctx, o, res.Claim.Namespace); err != nil {
 				return err
 			}

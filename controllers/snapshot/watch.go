@@ -75,7 +75,7 @@ func beingTaken(_ context.Context, before, after *berth.DiskLedger) (requests []
 	changed := sets.New(changedOn(before, after)...)
 	for _, l := range []*berth.DiskLedger{before, after} {
 		for _, r := range cluster.Pointers(ptr.Deref(l, berth.DiskLedger{}).Spec.Reservations) {
-			if r.Snapshot != nil && r.State == berth.Filling && changed.Has(string(r.ID)) {
+			if r.Is(berth.RoleNewSnapshot) && changed.Has(string(r.ID)) {
 				requests = append(requests, keys(r.Snapshot.Content)...)
 			}
 		}

@@ -129,11 +129,11 @@ func collectNode(m cluster.Machine, gauge func(*prometheus.Desc, int64, ...strin
 	}
 	var pending int64
 	for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
-		if r.State == berth.Committed && r.Snapshot != nil {
+		if r.Is(berth.RoleSnapshot) {
 			gauge(snapshotSize, r.Bytes, node, r.Pool, string(r.ID), r.Claim.Namespace, r.Snapshot.Name)
 		} else if r.State == berth.Committed {
 			gauge(volumeSize, r.Bytes, node, r.Pool, string(r.ID), r.Claim.Namespace, r.Claim.Name)
-		} else if r.Release != nil && r.Release.Action != berth.ActionTrash {
+		} else if r.Is(berth.RoleDiscarded) {
 			pending++
 		}
 	}

@@ -131,7 +131,7 @@ func (s *census) auditVolume(m cluster.Machine, r *berth.Reservation) string {
 		return "could not be filled: " + r.Fill.Failure
 	case state == "Trashed", r.Move != nil && r.Move.Phase == berth.MoveCopying:
 		return ""
-	case r.Move == nil && (r.Fill != nil || r.AwaitsPopulator || r.Measuring()):
+	case r.Is(berth.RoleClone, berth.RoleNewSnapshot, berth.RoleHeldRoom, berth.RoleMeasuring):
 		// These may take any time.
 		return ""
 	case r.Move != nil:

@@ -187,7 +187,13 @@ func (s *explainer) explainClaim(ctx context.Context, c *corev1.PersistentVolume
 		return explanation{}, err
 	}
 	if v.Reservation != nil {
-		return s.explainVolume(v), nil
+		e := s.explainVolume(v)
+		if !e.OK {
+			return e, nil
+		}
+		why, err := s.waitingRequest(ctx, c)
+		e.refuse(why)
+		return e, err
 	}
 	pods, err := s.podsIn(ctx, c.Namespace)
 	if err != nil {

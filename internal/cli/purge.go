@@ -80,7 +80,7 @@ func (s *session) trash(all *census, node string) (found []located, err error) {
 	}
 	for _, m := range all.fleet {
 		for _, r := range m.Ledger.Spec.Reservations {
-			trashed := r.Release != nil && r.Release.Action == berth.ActionTrash
+			trashed := r.Is(berth.RoleTrash)
 			if !trashed || !s.covers(r.Claim.Namespace) || (node != "" && node != m.Node.Name) {
 				continue
 			}

@@ -50,7 +50,7 @@ func (s *census) volumeRows() (rows []volumeRow) {
 				State: s.volumeState(m, r), Since: &r.Since, Snapshot: r.Snapshot,
 				Message: cmp.Or(s.moved(m, r), m.Misplaced(r), report.Message, unfinished(report), s.history(r, report)),
 			}
-			if r.Release != nil && r.Release.Action == berth.ActionTrash {
+			if r.Is(berth.RoleTrash) {
 				row.EraseAt = r.Release.EraseAt
 			}
 			rows = append(rows, row)
@@ -92,7 +92,7 @@ func (s *census) history(r *berth.Reservation, report berth.VolumeStatus) string
 		return "its claim was deleted, and it is kept until " + r.KeptFor + " has been made or is deleted too"
 	case s.mayBeLast(r, report):
 		return "may be the last copy of its data, and is kept past its time in the trash for as long as that is so"
-	case r.Leaving():
+	case r.Is(berth.RoleMoveSource):
 		return "is moving to " + r.Move.To.String()
 	case r.Fill != nil && r.Fill.Failure != "":
 		return "could not be filled: " + r.Fill.Failure
@@ -121,13 +121,13 @@ func passingState(m cluster.Machine, r *berth.Reservation) string {
 	switch {
 	case r.State == berth.Reserved:
 		return "Creating"
-	case r.Arriving(), r.State == berth.Filling:
+	case r.Is(berth.RoleMoveTarget), r.State == berth.Filling:
 		return "Filling"
-	case r.Leaving():
+	case r.Is(berth.RoleMoveSource):
 		return "Moving"
 	case r.State == berth.Committed:
 		return ""
-	case m.Report(r.ID).State == berth.VolumeTrashed && r.Release != nil && r.Release.Action == berth.ActionTrash:
+	case m.Report(r.ID).State == berth.VolumeTrashed && r.Is(berth.RoleTrash):
 		return "Trashed"
 	default:
 		return "Releasing"
@@ -141,7 +141,7 @@ func (s *census) volumeState(m cluster.Machine, r *berth.Reservation) string {
 		inUse = inUse || (!claims.Ended(pod) && claim != nil)
 	}
 	switch {
-	case r.State != berth.Committed || r.Move != nil:
+	case !r.Is(berth.RoleVolume, berth.RoleSnapshot):
 		return passingState(m, r)
 	case disk != nil && disk.State == berth.DiskMissing:
 		return "Missing"

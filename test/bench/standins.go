@@ -41,7 +41,7 @@ func addStandIns(mgr ctrl.Manager) {
 // targetsOf stands for the connections from a node's agent to those that it copies to.
 func targetsOf(_ context.Context, o client.Object) (requests []reconcile.Request) {
 	for _, r := range cluster.Pointers(o.(*berth.DiskLedger).Spec.Reservations) {
-		if r.Leaving() {
+		if r.Is(berth.RoleMoveSource) {
 			requests = append(requests, view.Key("", r.Move.To.Node))
 		}
 	}
@@ -90,7 +90,7 @@ func stateOf(r *berth.Reservation) berth.VolumeState {
 		return berth.VolumeGone
 	case lifecycle.Closed(r):
 		return berth.VolumeClosed
-	case r.Arriving() && r.Move.Phase != berth.MoveGiven:
+	case r.Is(berth.RoleMoveTarget) && r.Move.Phase != berth.MoveGiven:
 		return berth.VolumeFilling
 	default:
 		return berth.VolumeMade
@@ -109,7 +109,7 @@ func (a agents) copyOf(ctx context.Context, r *berth.Reservation) *berth.CopySta
 		return nil
 	}
 	status := &berth.CopyStatus{To: r.Move.To.Volume}
-	if r.Leaving() {
+	if r.Is(berth.RoleMoveSource) {
 		status.Token = r.Move.Token
 	} else if from, _ := view.Find[berth.DiskLedger](ctx, a, "", r.Move.From.Node); from != nil {
 		source := cmp.Or(inventory.Of(from).Reservation(r.Move.From.Volume), r)

@@ -76,7 +76,7 @@ func (c *checker) writeLast(pod types.UID) {
 
 // checkGive follows a change to a reservation. A target that has gone since was taken back.
 func (c *checker) checkGive(world string, before, after berth.Reservation) {
-	given := after.Leaving() && after.Move.Phase == berth.MoveGiven
+	given := after.Is(berth.RoleMoveSource) && after.Move.Phase == berth.MoveGiven
 	if !given || before.Move == nil || before.Move.Phase == berth.MoveGiven {
 		return
 	}

@@ -190,7 +190,7 @@ var _ = Describe("A move", func() {
 
 		It("ends when the target node is deleted", func() {
 			kubectl("delete", "node", target.Name)
-			says(op, berth.ReasonAborted, "is not ready or is gone. The data stays on /mnt/p on "+source.Name)
+			says(op, berth.ReasonAborted, "is gone. The data stays on /mnt/p on "+source.Name)
 			w.Soon(func(g Gomega) { g.Expect(target.VolumeDirs()).To(BeEmpty()) })
 			w.Pod("web-0")
 		})

@@ -35,6 +35,8 @@ const (
 	StopsCleanly = `trap "exit 0" TERM; sleep 9999 & wait`
 	// Rejected is an annotation.
 	Rejected = "example.com/rejected"
+	// SlowToStop is an annotation that keeps a pod running after it has been told to stop.
+	SlowToStop = "example.com/slow-to-stop"
 	// restartPause stands for a kubelet's back-off between the restarts of a container.
 	restartPause = 200 * time.Millisecond
 )
@@ -115,6 +117,7 @@ func (k *Kubelet) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result,
 		if pod.DeletionTimestamp != nil && (node != nil || pod.Spec.NodeName == "") {
 			err = k.client.Delete(ctx, pod, client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID})
 		}
+	case pod.DeletionTimestamp != nil && pod.Annotations[SlowToStop] != "":
 	case pod.DeletionTimestamp != nil && strings.HasSuffix(script, StopsCleanly):
 		err = k.end(ctx, pod, 0)
 	case pod.DeletionTimestamp != nil:

@@ -114,7 +114,7 @@ func (s *Scene) StateOf(r *berth.Reservation) berth.VolumeState {
 	switch {
 	case r.State == berth.Released:
 		return berth.VolumeTrashed
-	case r.Leaving() && r.Move.Phase != berth.MoveCopying:
+	case r.Is(berth.RoleMoveSource) && r.Move.Phase != berth.MoveCopying:
 		return berth.VolumeClosed
 	case r.State == berth.Filling && (r.Move == nil || r.Move.Phase != berth.MoveGiven):
 		return berth.VolumeFilling
@@ -129,7 +129,7 @@ func (s *Scene) copyOf(r *berth.Reservation) *berth.CopyStatus {
 	}
 	status := &berth.CopyStatus{To: r.Move.To.Volume}
 	switch {
-	case r.Leaving():
+	case r.Is(berth.RoleMoveSource):
 		status.Token = r.Move.Token
 	case r.Fill == nil:
 	case !r.Fill.Handover:
@@ -188,7 +188,7 @@ func (s *Scene) checkOneHome(g Gomega) {
 					g.Expect(pv.Annotations[berth.AnnotationLeaving]).NotTo(BeEmpty(), "the volume behind a claim is released")
 				case r.ID == at.ID:
 					g.Expect(r.State).To(Equal(berth.Committed))
-				case r.Claim.UID == pv.Spec.ClaimRef.UID && r.State == berth.Committed && !r.Arriving():
+				case r.Claim.UID == pv.Spec.ClaimRef.UID && r.State == berth.Committed && !r.Is(berth.RoleMoveTarget):
 					g.Expect(s.StateOf(r)).To(Equal(berth.VolumeClosed), "a second copy is open")
 				}
 			}

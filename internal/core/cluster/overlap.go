@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/plan"
 )
 
@@ -43,8 +44,10 @@ var overlaps = []struct {
 	},
 }
 
-func activeMove(r *berth.Reservation) bool  { return r.Move != nil && !waitingMove(r) }
-func waitingMove(r *berth.Reservation) bool { return r.Leaving() && r.Move.Waiting != "" }
+func activeMove(r *berth.Reservation) bool { return r.Move != nil && !waitingMove(r) }
+func waitingMove(r *berth.Reservation) bool {
+	return r.Is(berth.RoleMoveSource) && r.Move.Waiting != ""
+}
 
 // ErrMoving matches the refusal of a volume that is in a move already.
 var ErrMoving = errors.New("is being moved already; see kubectl get volumeoperations")
@@ -64,4 +67,16 @@ func Overlap(request Request, r *berth.Reservation) error {
 		}
 	}
 	return nil
+}
+
+// Overlap is that for what stands behind a claim, which has no volume for a moment at the end of a move.
+func (v Volume) Overlap(request Request) error {
+	switch {
+	case v.Reservation != nil:
+		return Overlap(request, v.Reservation)
+	case claims.Moving(v.Claim):
+		return Overlap(request, &berth.Reservation{Claim: claims.Ref(v.Claim), Move: &berth.Move{}})
+	default:
+		return nil
+	}
 }

@@ -29,7 +29,7 @@ func TestWhatMayOverlap(t *testing.T) {
 		"a move that has come": {berth.Reservation{Move: &berth.Move{}}, "waits refused waits"},
 	} {
 		var got []string
-		c.r.ID = "v"
+		c.r.ID, c.r.State = "v", berth.Committed
 		for _, request := range []cluster.Request{cluster.AskCopy, cluster.AskMove, cluster.AskRollback} {
 			err := cluster.Overlap(request, &c.r)
 			_, queued := errors.AsType[plan.Queued](err)

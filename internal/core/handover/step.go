@@ -57,7 +57,7 @@ func gather(w *route.World) (pairs []*pair) {
 			if i < 0 {
 				i, pairs = len(pairs), append(pairs, &pair{Passage: r.Move.Passage, ref: r.Claim, claim: w.Claims[r.Claim.UID]})
 			}
-			if r.Leaving() {
+			if r.Is(berth.RoleMoveSource) {
 				pairs[i].source = r
 			} else {
 				pairs[i].target = r

@@ -87,7 +87,7 @@ func (s *stepper) stop() {
 	}
 	s.evict(next)
 	s.shareWaiting(next.Waiting)
-	s.sayStop(next, stopper.HeldUp)
+	s.sayStop(stopper, next)
 	switch {
 	case !stopper.Closes() && !next.Closes():
 		// An earlier try at stopping the pods may have left its marks.
@@ -137,10 +137,13 @@ func (s *stepper) shareWaiting(why string) {
 	}
 }
 
-func (s *stepper) sayStop(next transfer.StopStep, heldUp string) {
-	switch {
+func (s *stepper) sayStop(stopper *transfer.Stopper, next transfer.StopStep) {
+	switch heldUp := stopper.HeldUp; {
+	case next.Delay != "" && !stopper.CaughtUp:
+		s.Say(berth.ReasonWaiting, "%s", next.Delay)
+		s.Poll()
 	case next.Delay != "":
-		s.Say(berth.ReasonWaiting, "the pods run on until they can be stopped: %s", next.Delay)
+		s.Say(berth.ReasonWaiting, "the copy is kept up to date, and the pods run on: %s", next.Delay)
 		s.Poll()
 	case next.Phase == berth.MoveCopying:
 		s.Say(berth.ReasonInProgress, "copying to %s%s", s.pairs[0].To, heldUp)

@@ -72,5 +72,5 @@ func (d *decider) growsByMoving(v cluster.Volume, spec *berth.TaskVolume) bool {
 	request.Bytes = max(request.Bytes, new(spec.Size.DeepCopy()).Value())
 	nodes := cluster.Candidates(d.machines(), d.filterFor(rev), "")
 	_, refusal := cluster.Fit(nodes, []placement.Volume{request})
-	return v.Reservation.Leaving() || (err == nil && refusal == nil)
+	return v.Reservation.Is(berth.RoleMoveSource) || (err == nil && refusal == nil)
 }

@@ -234,7 +234,7 @@ func (inv *Inventory) orphans() []berth.VolumeStatus {
 func (inv *Inventory) ForClaim(uid types.UID) (populated *berth.Reservation) {
 	for i := range inv.Ledger.Spec.Reservations {
 		switch r := &inv.Ledger.Spec.Reservations[i]; {
-		case uid == "", r.State == berth.Released, r.Arriving():
+		case uid == "", r.State == berth.Released, r.Is(berth.RoleMoveTarget):
 		case r.Claim.UID == uid:
 			return r
 		case r.Populates == uid:

@@ -56,7 +56,7 @@ func (p *planner) admit() {
 func (p *planner) noteSources() {
 	for _, r := range cluster.Pointers(p.spec.Reservations) {
 		c := p.Claims[r.Claim.UID]
-		if c == nil || r.Fill == nil || r.Fill.Data == "" || r.Move != nil || claims.BeganFrom(c) != "" {
+		if c == nil || !r.Is(berth.RoleClone) || r.Fill.Data == "" || claims.BeganFrom(c) != "" {
 			continue
 		}
 		if p.plan.Begun == nil {

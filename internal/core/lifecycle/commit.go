@@ -41,14 +41,11 @@ func Groups(spec *berth.DiskLedgerSpec, keep func(*berth.Reservation) bool) [][]
 
 // beingMade reports whether a reservation is a claim's new volume, which its agent is to make or to fill.
 func beingMade(r *berth.Reservation) bool {
-	if r.State == berth.Filling {
-		return r.Move == nil && r.Snapshot == nil
-	}
-	return r.State == berth.Reserved && !r.AwaitsPopulator && !r.Measuring()
+	return r.Is(berth.RoleNew, berth.RoleRestore, berth.RoleImport, berth.RoleClone)
 }
 
 // takesOver reports whether a reservation is for data that exists. It has no selected node, and never times out.
-func takesOver(r *berth.Reservation) bool { return r.RestoreFrom != "" || r.Import != nil }
+func takesOver(r *berth.Reservation) bool { return r.Is(berth.RoleRestore, berth.RoleImport) }
 
 // commit moves each pod's new volumes on as a whole: to Committed once the agent has made every
 // one, or to Released.
@@ -104,8 +101,9 @@ func (p *planner) withdrawn(r *berth.Reservation) bool {
 // goes to the trash, since its source may have died.
 func (p *planner) undo(group []*berth.Reservation, by Actor, cause berth.ReleaseCause, why string) {
 	for _, r := range group {
-		clone := r.Fill != nil && cause != berth.CauseAgentSilent
-		if p.apply(r, Undo, by); clone {
+		clone := r.Is(berth.RoleClone) && cause != berth.CauseAgentSilent
+		p.apply(r, Undo, by)
+		if clone {
 			p.recordRelease(r, berth.ActionTrash, berth.CauseCopyUndone)
 			c := p.Claims[r.Claim.UID]
 			deleted := c == nil || c.DeletionTimestamp != nil

@@ -78,47 +78,51 @@ const (
 
 // DutyFor says what the agent does for a reservation, given its folder.
 func DutyFor(r *berth.Reservation, f Folder) Duty {
-	switch r.State {
-	case berth.Reserved:
-		return reservedDuty(r, f)
-	case berth.Filling:
-		return fillingDuty(r, f)
-	case berth.Committed:
+	switch r.Role() {
+	case berth.RoleHeldRoom:
+		return DutyWait
+	case berth.RoleNew:
+		return reservedDuty(DutyCreate, f)
+	case berth.RoleRestore:
+		return reservedDuty(DutyTakeOver, f)
+	case berth.RoleMeasuring:
+		return reservedDuty(DutyMeasure, f)
+	case berth.RoleImport:
+		return reservedDuty(DutyImport, f)
+	case berth.RoleClone:
+		return copyDuty(DutyOpen, f)
+	case berth.RoleNewSnapshot:
+		return copyDuty(DutyReportWhole, f)
+	case berth.RoleMoveTarget:
+		if r.State == berth.Filling {
+			return targetDuty(r, f)
+		}
 		return committedDuty(r, f)
-	case berth.Released:
+	case berth.RoleVolume, berth.RoleSnapshot, berth.RoleMoveSource:
+		return committedDuty(r, f)
+	case berth.RoleTrash, berth.RoleDiscarded:
 		return releasedDuty(r, f)
 	default:
 		return DutyLeave
 	}
 }
 
-func reservedDuty(r *berth.Reservation, f Folder) Duty {
+// reservedDuty is the first duty, unless that has been done or has failed.
+func reservedDuty(first Duty, f Folder) Duty {
 	switch {
-	case r.AwaitsPopulator:
-		return DutyWait
 	case f.Reported == berth.VolumeFailed:
 		return DutyRepeatFailure
 	case f.Whole:
 		return DutyConfirm
 	case f.Reported == berth.VolumeMade:
 		return DutyReportVanished
-	case r.RestoreFrom != "":
-		return DutyTakeOver
-	case r.Measuring():
-		return DutyMeasure
-	case r.Import != nil:
-		return DutyImport
 	default:
-		return DutyCreate
+		return first
 	}
 }
 
-func fillingDuty(r *berth.Reservation, f Folder) Duty {
+func targetDuty(r *berth.Reservation, f Folder) Duty {
 	switch {
-	case r.Move == nil && r.Fill == nil:
-		return DutyLeave
-	case r.Move == nil:
-		return copyDuty(r, f)
 	case f.Whole && r.Move.Phase == berth.MoveGiven:
 		return DutyOpen
 	case f.Whole:
@@ -137,14 +141,12 @@ func fillingDuty(r *berth.Reservation, f Folder) Duty {
 	}
 }
 
-func copyDuty(r *berth.Reservation, f Folder) Duty {
+func copyDuty(whenWhole Duty, f Folder) Duty {
 	switch {
 	case f.Reported == berth.VolumeFailed:
 		return DutyRepeatFailure
-	case f.Whole && r.Snapshot != nil:
-		return DutyReportWhole
 	case f.Whole:
-		return DutyOpen
+		return whenWhole
 	case f.ReportedWhole:
 		return DutyReportVanished
 	default:
@@ -155,7 +157,7 @@ func copyDuty(r *berth.Reservation, f Folder) Duty {
 // Closed reports whether a move or a copy keeps new pods off a volume.
 func Closed(r *berth.Reservation) bool {
 	closes := func(reader berth.Reader) bool { return reader.Closes() }
-	return (r.Leaving() && r.Move.Closes()) || slices.ContainsFunc(r.Readers, closes)
+	return (r.Is(berth.RoleMoveSource) && r.Move.Closes()) || slices.ContainsFunc(r.Readers, closes)
 }
 
 func undone(r *berth.Reservation) bool {

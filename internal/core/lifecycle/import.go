@@ -10,9 +10,9 @@ import (
 // endImports gives back what an import has reserved, if that has ended before it made its claim.
 func (p *planner) endImports() {
 	for _, r := range cluster.Pointers(p.spec.Reservations) {
-		if r.Measuring() && p.Importing[r.Import.Operation] {
+		if r.Is(berth.RoleMeasuring) && p.Importing[r.Import.Operation] {
 			p.alarm.Due(p.alarm.Now.Add(lookAgain))
-		} else if r.Measuring() {
+		} else if r.Is(berth.RoleMeasuring) {
 			p.undo([]*berth.Reservation{r}, Manager, berth.CauseWithdrawn, "")
 		}
 	}

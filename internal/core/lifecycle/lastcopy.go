@@ -109,6 +109,6 @@ func diskWorks(k cluster.Kept) bool {
 // cancelled because its source has just died, when the last report still says that all is well.
 func reportedSince(k cluster.Kept, s Spare) bool {
 	feeds := func(reader berth.Reader) bool { return reader.To.Volume == s.ID }
-	stillTied := (k.Leaving() && k.Move.To.Volume == s.ID) || slices.ContainsFunc(k.Readers, feeds)
+	stillTied := (k.Is(berth.RoleMoveSource) && k.Move.To.Volume == s.ID) || slices.ContainsFunc(k.Readers, feeds)
 	return !stillTied && k.Ledger.Status.ObservedGeneration == k.Ledger.Generation
 }

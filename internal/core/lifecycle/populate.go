@@ -13,7 +13,7 @@ import (
 // the PersistentVolume over, adopt follows it.
 func (p *planner) populate() {
 	for _, r := range cluster.Pointers(p.spec.Reservations) {
-		if !r.AwaitsPopulator {
+		if !r.Is(berth.RoleHeldRoom) {
 			continue
 		}
 		i := slices.IndexFunc(p.Primes, func(prime cluster.Prime) bool {

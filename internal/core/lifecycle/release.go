@@ -73,9 +73,7 @@ func (p *planner) own(r *berth.Reservation) *corev1.PersistentVolume {
 
 // settled reports whether a claim's volume is Committed and in no move. A move pins both of its ends, and
 // what became of their claim meanwhile is seen to when it ends.
-func settled(r *berth.Reservation) bool {
-	return r.State == berth.Committed && r.Move == nil && r.Snapshot == nil
-}
+func settled(r *berth.Reservation) bool { return r.Is(berth.RoleVolume) }
 
 // follow takes each Committed and Released volume one step on.
 func (p *planner) follow() {

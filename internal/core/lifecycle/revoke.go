@@ -34,7 +34,7 @@ func (p *planner) revoke() {
 		if !r.Revocable || disk == nil || (disk.State != berth.DiskHealthy && disk.State != berth.DiskFull) {
 			continue
 		}
-		if r.Revoked || (r.Release != nil && r.Release.Action != berth.ActionTrash) {
+		if r.Revoked || (r.Is(berth.RoleDiscarded)) {
 			giveBack(r)
 		} else if r.State != berth.Reserved {
 			borrowers = append(borrowers, r)

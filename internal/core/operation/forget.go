@@ -61,7 +61,7 @@ func (w *World) CheckForget(m cluster.Machine, ids []berth.VolumeID) error {
 
 // claimOf is the claim of a volume, unless that is gone or being deleted.
 func (w *World) claimOf(m cluster.Machine, id berth.VolumeID) *corev1.PersistentVolumeClaim {
-	if r := m.Reservation(id); r != nil && r.State != berth.Released && !r.Arriving() {
+	if r := m.Reservation(id); r != nil && r.State != berth.Released && !r.Is(berth.RoleMoveTarget) {
 		if c := w.Claims[r.Claim.UID]; c != nil && c.DeletionTimestamp == nil {
 			return c
 		}

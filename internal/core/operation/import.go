@@ -51,10 +51,10 @@ func (s *stepper) takeIn(op *berth.VolumeOperation) (outcome string, err error) 
 		return "", i.reserve()
 	case r == nil || r.State == berth.Released || report.State == berth.VolumeFailed:
 		return "", i.failed(cmp.Or(report.Message, "its reservation has been released"))
-	case r.Measuring() && !r.Import.Admitted:
+	case r.Is(berth.RoleMeasuring) && !r.Import.Admitted:
 		status.Reserved = true
 		return "", i.admit(r, report.NeedsBytes)
-	case r.Measuring():
+	case r.Is(berth.RoleMeasuring):
 		status.Reserved = true
 		return "", i.claim(r)
 	default:

@@ -44,6 +44,12 @@ func InProgress(op *berth.VolumeOperation) bool {
 	return c != nil && c.Reason == berth.ReasonInProgress
 }
 
+// Waits reports whether an operation waits for what its message names.
+func Waits(op *berth.VolumeOperation) bool {
+	c := meta.FindStatusCondition(op.Status.Conditions, berth.ConditionComplete)
+	return c != nil && c.Reason == berth.ReasonWaiting
+}
+
 // Moves reports whether an operation is one that packages route and handover decide.
 func Moves(spec *berth.VolumeOperationSpec) bool {
 	return spec.Move != nil || spec.Drain != nil || spec.Relocate != nil

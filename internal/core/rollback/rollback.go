@@ -137,7 +137,7 @@ func (p *planner) decide() {
 		p.end(berth.PrefixDone + "rolled back")
 	case request == "" || claims.RolledBack(w.Claim.Annotations, request):
 	case own != nil && !operation.Finished(own):
-		p.say(berth.PrefixWaiting + Underway + operation.Message(own))
+		p.follow(own)
 	case own != nil && operation.Succeeded(own):
 		p.end(berth.PrefixDone + operation.Message(own))
 	case swapped:
@@ -175,6 +175,28 @@ func Status(c *corev1.PersistentVolumeClaim) string {
 	return ""
 }
 
+// follow repeats what a request's operation says.
+func (p *planner) follow(op *berth.VolumeOperation) {
+	if operation.Waits(op) {
+		p.wait(Underway + operation.Message(op))
+	} else {
+		p.say(berth.PrefixWaiting + Underway + operation.Message(op))
+	}
+}
+
+// wait says what a request waits for, and sends an event if that is new.
+func (p *planner) wait(why string) {
+	before := len(p.Actions)
+	p.say(berth.PrefixWaiting + why)
+	if len(p.Actions) > before {
+		p.Tell(notice.Notice{
+			Regarding: p.Claim, Related: p.Claim, Type: corev1.EventTypeNormal, Reason: berth.ReasonWaiting,
+			Message: fmt.Sprintf("rollback to %s: %s. To call it off, remove the annotation %s",
+				Request(p.Claim), why, berth.AnnotationRollbackTo),
+		})
+	}
+}
+
 func (p *planner) say(text string) {
 	if text = notice.Clip(text, 700); text != Status(p.Claim) {
 		status := map[string]string{berth.AnnotationRollbackStatus: Request(p.Claim) + " " + text}
@@ -209,9 +231,13 @@ const namePrefix = "rollback-"
 func (p *planner) begin() {
 	w, t := p.World, p.timeouts
 	ask, err := askFor(w)
-	if _, passing := errors.AsType[plan.Wait](err); passing && w.Waited < t.Begin {
+	limit := t.Begin
+	if _, queued := errors.AsType[plan.Queued](err); queued {
+		limit = t.Rollback
+	}
+	if _, passing := errors.AsType[plan.Wait](err); passing && w.Waited < limit {
 		p.WakeIn(p.timeouts.Poll)
-		p.say(berth.PrefixWaiting + err.Error())
+		p.wait(err.Error())
 		return
 	} else if err != nil {
 		p.end(berth.PrefixFailed + err.Error())
@@ -266,7 +292,7 @@ func check(m Member, names []string) error {
 	case m.Claim.Spec.VolumeName == "":
 		return fmt.Errorf("claim %s has no volume; a new claim is filled by its dataSource", m.Name)
 	case moving(m.Volume):
-		return plan.Wait(fmt.Sprintf("claim %s is being moved", m.Name))
+		return cmp.Or(m.Overlap(cluster.AskRollback), error(plan.Queued{Wait: "its move is ending"}))
 	case m.Reservation == nil:
 		return plan.Wait(fmt.Sprintf("claim %s has no volume of Berth's", m.Name))
 	}

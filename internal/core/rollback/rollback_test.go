@@ -87,7 +87,6 @@ func TestWhyARollbackDoesNotBegin(t *testing.T) {
 		"Waiting: .*not been taken yet":   func(m *Member) { m.Snapshot.Content.Status = nil },
 		"Waiting: .*is not complete yet":  func(m *Member) { uncommit(m.Snapshot) },
 		"Waiting: .*no volume of Berth's": func(m *Member) { m.Reservation = nil },
-		"Waiting: .*is being moved":       func(m *Member) { m.Reservation.Move = &berth.Move{} },
 		"Waiting: .*snapshot safety of":   func(m *Member) { m.Untaken = []string{"safety"} },
 		"Waiting: .*ResourceQuota q":      func(m *Member) { m.Allowances = cluster.Allowances{{Quota: "q", Trash: 1}} },
 		"Waiting: .*no new request":       func(m *Member) { m.Claim.Annotations[berth.AnnotationRollbacks] = "monday" },
@@ -273,4 +272,14 @@ func TestWhichSnapshotsARollbackWaitsFor(t *testing.T) {
 		all = append(all, s)
 	}
 	NewWithT(t).Expect(Untaken("data", all)).To(Equal([]string{"new", "waiting"}))
+}
+
+func TestARollbackWaitsForAMoveUntilItExpires(t *testing.T) {
+	g, w := NewWithT(t), asking()
+	w.Members[1].Reservation.Move, w.Waited = &berth.Move{}, timeouts.Rollback-time.Second
+	g.Expect(w.step().Notices).To(ConsistOf(HaveField("Message", ContainSubstring("is being moved"))))
+	g.Expect(Status(w.Claim)).To(HavePrefix(berth.PrefixWaiting))
+	w.Waited = timeouts.Rollback
+	w.step()
+	g.Expect(Status(w.Claim)).To(HavePrefix(berth.PrefixFailed))
 }

@@ -59,7 +59,7 @@ func (c *Cluster) outgrown(m cluster.Machine, r *berth.Reservation) bool {
 		return false
 	}
 	readable := m.Ledger.Scanned() && (disk.State == berth.DiskHealthy || disk.State == berth.DiskFull)
-	if !readable || r.State != berth.Committed || r.Move != nil || r.Ephemeral || claims.Bytes(claim) <= r.Bytes {
+	if !readable || !r.Is(berth.RoleVolume) || r.Ephemeral || claims.Bytes(claim) <= r.Bytes {
 		return false
 	}
 	_, err := m.Grow(r, claims.Bytes(claim))

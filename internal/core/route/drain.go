@@ -144,7 +144,7 @@ func (s *Stepper) startMoves(m cluster.Machine, disks []string, started []*berth
 // rests reports whether a move has begun, and holds no turn at its node.
 func rests(m cluster.Machine, op *berth.VolumeOperation) bool {
 	return slices.ContainsFunc(m.Ledger.Spec.Reservations, func(r berth.Reservation) bool {
-		return r.Leaving() && r.Move.Operation == op.UID && r.Move.Waiting != ""
+		return r.Is(berth.RoleMoveSource) && r.Move.Operation == op.UID && r.Move.Waiting != ""
 	})
 }
 
@@ -177,7 +177,7 @@ func outcome(m cluster.Machine, disks []string, name string, status *berth.Drain
 func leftBehind(m cluster.Machine, disks []string, name string) (reason, message string) {
 	var trash, orphans, static int64
 	for _, r := range m.Ledger.Spec.Reservations {
-		if slices.Contains(disks, r.Disk) && r.Release != nil && r.Release.Action == berth.ActionTrash {
+		if slices.Contains(disks, r.Disk) && r.Is(berth.RoleTrash) {
 			trash += r.Bytes
 		}
 	}

@@ -86,7 +86,7 @@ func (c *Cluster) planDrain(
 		case slices.Contains(skip, r.ID):
 		case enough(todo):
 			todo.cutShort = true
-		case r.Move != nil || r.State != berth.Committed:
+		case !r.Is(berth.RoleVolume, berth.RoleSnapshot):
 			todo.Waits = true
 		case r.Snapshot != nil:
 			own.planSnapshot(&todo, cluster.Kept{Machine: m, Reservation: r})

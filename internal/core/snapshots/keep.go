@@ -163,7 +163,7 @@ func (k *keeper) recover() {
 		return
 	}
 	for _, held := range k.copies {
-		trashed := held.Release != nil && held.Release.Action == berth.ActionTrash && held.InReach(held.ID)
+		trashed := held.Is(berth.RoleTrash) && held.InReach(held.ID)
 		report := held.Report(held.ID)
 		if trashed && kept && report.State == berth.VolumeTrashed && !report.Unfinished && k.sure() {
 			k.Change(held, lifecycle.Rebind, lifecycle.Manager).Release = nil

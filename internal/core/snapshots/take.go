@@ -4,13 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/placement"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/pools"
@@ -63,23 +66,61 @@ func Take(w *Taking, o plan.Options) *lifecycle.Drafts {
 		}
 	}
 	err := t.take()
+	_, queued := errors.AsType[plan.Queued](err)
 	_, passing := errors.AsType[plan.Wait](err)
 	switch {
-	case passing && !t.step.Alarm.Elapsed(t.contents[0].CreationTimestamp.Time, o.Timeouts.Begin):
+	case queued:
+		t.step.WakeIn(o.Timeouts.PollAfter(o.Now.Sub(t.contents[0].CreationTimestamp.Time)))
+		t.say(berth.PrefixWaiting, err)
+	case passing && !t.step.Alarm.Elapsed(t.couldBegin(), o.Timeouts.Begin):
 		t.step.WakeIn(o.Timeouts.Poll)
-		t.say(berth.PrefixWaiting + err.Error())
-	case err != nil:
-		t.say(berth.PrefixFailed + err.Error())
+		t.say(berth.PrefixWaiting, err)
+	default:
+		t.say(berth.PrefixFailed, err)
 	}
 	return &t.step
 }
 
-func (t *taker) say(text string) {
-	for _, c := range t.contents {
-		if Handle(c) == "" && !Failed(c) {
-			setStatus(&t.step.Plan, c, unready(c, text, t.Now))
+// couldBegin is from when the snapshots could have begun. One that has waited for a move has its time again.
+func (t *taker) couldBegin() time.Time {
+	since := t.contents[0].CreationTimestamp.Time
+	for _, m := range t.Members {
+		if r := m.Source.Reservation; r != nil && r.Since.After(since) {
+			since = r.Since.Time
 		}
 	}
+	return since
+}
+
+// say puts what the snapshots wait for, or why they have failed, in their status and in an event.
+func (t *taker) say(prefix string, err error) {
+	if err == nil {
+		return
+	}
+	n := notice.Notice{Type: corev1.EventTypeNormal, Reason: berth.ReasonWaiting, Message: err.Error()}
+	if prefix == berth.PrefixFailed {
+		n.Type, n.Reason = corev1.EventTypeWarning, berth.ReasonCopyFailed
+		n.Message += ". It is not tried again; delete it, and take another"
+	}
+	for _, c := range t.untaken() {
+		status := unready(c, prefix+err.Error(), t.Now)
+		if Trouble(status.Error) != Trouble(statusOf(c).Error) {
+			n.Regarding, n.Related = &c.Spec.VolumeSnapshotRef, c
+			t.step.Tell(n)
+		}
+		setStatus(&t.step.Plan, c, status)
+	}
+}
+
+// sayNothingWaits takes an earlier wait out of their status.
+func (t *taker) sayNothingWaits() {
+	for _, c := range t.untaken() {
+		setStatus(&t.step.Plan, c, unready(c, "", t.Now))
+	}
+}
+
+func (t *taker) untaken() []*Content {
+	return slices.DeleteFunc(slices.Clone(t.contents), func(c *Content) bool { return Handle(c) != "" || Failed(c) })
 }
 
 func (t *taker) take() error {
@@ -122,10 +163,8 @@ func (t *taker) whole(a attempt) bool {
 }
 
 func (t *taker) publish(a attempt) {
-	for _, c := range t.contents {
-		if Handle(c) == "" && !Failed(c) {
-			setStatus(&t.step.Plan, c, ready(c, a.of(c), t.Now))
-		}
+	for _, c := range t.untaken() {
+		setStatus(&t.step.Plan, c, ready(c, a.of(c), t.Now))
 	}
 }
 
@@ -184,8 +223,28 @@ func (t *taker) follow(a attempt) error {
 			undo(&t.step, k, t.Pools, t.Options)
 		}
 	}
-	t.say("")
+	if why := t.heldUp(a); why != "" && !again {
+		return plan.Queued{Wait: plan.Wait(why)}
+	}
+	t.sayNothingWaits()
 	return nil
+}
+
+// heldUp says what keeps an attempt from stopping its source's pods, or returns "".
+func (t *taker) heldUp(a attempt) string {
+	for _, k := range a {
+		if k.Fill == nil || k.Fill.Consistency != berth.ConsistencyStop {
+			continue
+		}
+		// That is on the source's ledger, which is not watched for this.
+		t.step.WakeIn(t.Timeouts.SlowPoll)
+		if from := cluster.Find(t.Fleet, k.Fill.From.Node); from.Inventory != nil {
+			if reader, _ := from.Reading(k.Reservation); reader != nil && reader.Waiting != "" {
+				return reader.Waiting
+			}
+		}
+	}
+	return ""
 }
 
 // undo puts a copy in the trash, and returns its release.
@@ -231,7 +290,7 @@ func (t *taker) reserve() error {
 		}
 		t.step.Add(to, r, lifecycle.Copy, lifecycle.Manager)
 	}
-	t.say("")
+	t.sayNothingWaits()
 	return nil
 }
 
@@ -252,6 +311,9 @@ func (t *taker) needs() (needs []Need, err error) {
 		if rolledBackSince(m.Content, v.PV) {
 			return nil, fmt.Errorf("claim %s was rolled back after this snapshot was asked for; "+
 				"kubectl berth volumes lists the data from before as %s", claim, *m.Content.Spec.Source.VolumeHandle)
+		}
+		if err := v.Overlap(cluster.AskCopy); err != nil {
+			return nil, err
 		}
 		r := v.Reservation
 		if r == nil {

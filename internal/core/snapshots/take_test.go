@@ -134,7 +134,6 @@ func TestWhyASnapshotIsNotTaken(t *testing.T) {
 		"Waiting: .*of the 1Mi that pool":  func(s *scene) { s.limit("1Mi") },
 		"Waiting: .*log, .* has not begun": func(s *scene) { s.Members[1].Content = nil },
 		"Waiting: .*is on no ledger":       func(s *scene) { s.Members[1].Source.Reservation = nil },
-		"Waiting: .*is being moved":        func(s *scene) { s.Members[1].Source.Reservation.Move = &berth.Move{} },
 		"Failed: claim log was deleted":    func(s *scene) { s.Members[1].Source.Claim = nil },
 		"Failed: .*admits nothing":         func(s *scene) { clear(s.Pools) },
 		"Failed: .*deleted before":         func(s *scene) { s.content(1).DeletionTimestamp = &metav1.Time{} },
@@ -197,4 +196,20 @@ func TestAMountDisksSnapshotFillsAClaimOfTheSizeThatWasAskedFor(t *testing.T) {
 	g.Expect(RestoreBytes(sample.Bound(m, "data"))).To(Equal(100 * bytesize.Mi))
 	m.Disk("d-a").Type = berth.DiskMount
 	g.Expect(RestoreBytes(sample.Bound(m, "data"))).To(Equal(10 * bytesize.Mi))
+}
+
+func TestASnapshotOfAMovingVolumeWaitsItsTurn(t *testing.T) {
+	s := newScene(t, nil, "data")
+	source := s.Members[0].Source.Reservation
+	source.Move = &berth.Move{}
+	s.Expect(Take(&s.Taking, s.Options).Notices).To(ConsistOf(HaveField("Reason", berth.ReasonWaiting)))
+	s.Now = start.Add(24 * time.Hour)
+	s.Expect(s.take().trouble()).To(MatchRegexp("^Waiting: claim .*data is being moved"))
+	s.Expect(Take(&s.Taking, s.Options).Notices).To(BeEmpty(), "it has been said")
+
+	// Its new agent has yet to report on it.
+	source.Move, source.Since.Time, s.Members[0].Source.AgentDown = nil, s.Now, true
+	s.Expect(s.take().trouble()).To(HavePrefix("Waiting: "))
+	s.Members[0].Source.AgentDown = false
+	s.Expect(s.take().held()).To(HaveLen(1))
 }

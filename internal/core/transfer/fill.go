@@ -73,7 +73,7 @@ func (p *planner) failTarget(t cluster.Kept, why string, retry *metav1.Time) {
 
 // tell speaks to a clone's owner. A snapshot, a move and a rollback each have a status of their own.
 func (p *planner) tell(r *berth.Reservation, eventType, reason, message string) {
-	if r.Snapshot == nil && r.Move == nil {
+	if r.Is(berth.RoleClone) {
 		p.Tell(notice.Notice{
 			Regarding: notice.Claim(r.Claim), Related: p.Ledger, Type: eventType, Reason: reason, Message: message,
 		})

@@ -87,7 +87,7 @@ func (p *planner) readingsOf(source *berth.Reservation, targets []cluster.Kept) 
 	var waiting []cluster.Kept
 	for _, t := range targets {
 		// A move that is being undone leaves its source's ledger first.
-		undone := t.Fill.Handover && (!source.Leaving() || source.Move.To != t.At())
+		undone := t.Fill.Handover && (!source.Is(berth.RoleMoveSource) || source.Move.To != t.At())
 		if t.Fill.From.Volume != source.ID || undone {
 			continue
 		}

@@ -874,6 +874,17 @@ spec:
                   - since
                   - state
                   type: object
+                  x-kubernetes-validations:
+                  - message: 'a reservation has one role: release goes only with the
+                      state Released, awaitsPopulator with Reserved, fill with Filling,
+                      and readers with Committed'
+                    rule: (!has(self.release) || self.state == 'Released') && (!has(self.awaitsPopulator)
+                      || self.state == 'Reserved') && (!has(self.fill) || self.state
+                      == 'Filling') && (!has(self.readers) || self.state == 'Committed')
+                  - message: 'a reservation has one role: only a claim''s volume that
+                      is Filling or Committed is in a move'
+                    rule: '!has(self.move) || (!has(self.snapshot) && self.state !=
+                      ''Reserved'' && self.state != ''Released'')'
                 type: array
                 x-kubernetes-list-type: atomic
               rules:
