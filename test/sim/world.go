@@ -124,11 +124,3 @@ func (w *World) DeleteAll() {
 		g.Expect(w.Client.DeleteAllOf(w.Ctx, &corev1.PersistentVolumeClaim{}, in)).To(gomega.Succeed())
 	})
 }
-
-// Close removes the world's pool and nodes, so that later tests' managers do not load them.
-func (w *World) Close() {
-	w.Delete(w.DiskPool)
-	for _, n := range w.Nodes {
-		w.Must(n.Remove())
-	}
-}
