@@ -122,7 +122,9 @@ func (l *Lab) AddSnapshots(ctx context.Context) error {
 		return err
 	}
 	// Its own limit of five requests a second would set the pace.
-	return l.daemon("snapshot-controller", "--kubeconfig=kubeconfig.inside", "--kube-api-qps=100", "--kube-api-burst=200")
+	// It would first wait 30 s for the CRDs of group snapshots.
+	return l.daemon("snapshot-controller", "--kubeconfig=kubeconfig.inside", "--kube-api-qps=100", "--kube-api-burst=200",
+		"--feature-gates=CSIVolumeGroupSnapshot=false")
 }
 
 // Rebuild loses etcd with no backup, and brings up an empty cluster on the same machines and disks.

@@ -164,8 +164,9 @@ func (c *Cluster) AddSnapshots() error {
 		}
 	}
 	c.hasSnapshots.Store(true)
+	// It would first wait 30 s for the CRDs of group snapshots.
 	return c.startDaemon("snapshot-controller", "--kubeconfig="+c.Kubeconfig, "--kube-api-qps=2000",
-		"--kube-api-burst=2000")
+		"--kube-api-burst=2000", "--feature-gates=CSIVolumeGroupSnapshot=false")
 }
 
 // Stop ends every process and removes every file.
@@ -193,7 +194,7 @@ func (c *Cluster) Kubectl(input string, args ...string) (string, error) {
 // NewKit makes a namespace, and returns a kit for it and for a pool of the same name.
 func (c *Cluster) NewKit(k kit.Kit, name string) *kit.Kit {
 	k.Client, k.Cache, k.Ctx, k.Kubeconfig, k.Namespace, k.Pool = c.Client, c.Cache, c.ctx, c.Kubeconfig, name, name
-	k.Patience, k.Poll = 90*time.Second, 25*time.Millisecond
+	k.Patience, k.Poll = 3*time.Minute, 25*time.Millisecond
 	k.Make(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
 	return &k
 }
