@@ -15,9 +15,13 @@ OLDEST  = 1.32.3
 CONCURRENT = ./controllers/... ./internal/kube/... ./internal/node/... ./internal/core/placement
 # The releases that make upgrade starts from.
 RELEASED = f7ef1d7019d3cca091b489634a9e7139b07b16b0 4a480bf83268bcc2528058ce49142684beae3113
+# A control plane takes 2 GB, and keeps about half of a core busy.
+PROCS  ?= $(if $(FOCUS),1,4)
+GINKGO  = GOGC=400 go tool ginkgo --procs $(PROCS) --timeout 45m $(if $(FOCUS),--focus '$(FOCUS)')
 SPECS   = $(if $(FOCUS),-ginkgo.focus '$(FOCUS)') $(if $(LABELS),-ginkgo.label-filter '$(LABELS)')
 
-.PHONY: help build image dist generate check-generated lint test cover race test-oldest soak faults mutants fuzz
+.PHONY: help build image dist generate check-generated lint soak faults mutants fuzz
+.PHONY: test test-tools integration units cover race test-oldest
 .PHONY: e2e autoscalers conformance upgrade released bench demo downloads lab-tools lab-up lab-snapshots lab-down
 
 help: ## List the targets
@@ -56,9 +60,20 @@ lint: ## Run golangci-lint, go vet, helm lint and actionlint
 	helm lint --strict charts/berth
 	actionlint
 
-test: cover ## Run the unit, property, API server and fault suites; needs no root
+# The fault suite comes last, since it keeps every core busy, and its time-outs are short.
+test: ## Run the unit, property, API server and fault suites; needs no root
+	@$(MAKE) --no-print-directory -j 2 integration units
+	GOGC=400 go test -timeout 45m ./test/faults
+
+test-tools:
 	@hack/fetch-tool $(ENVTEST) helm rsync snapshot-controller
-	GOGC=400 go test -p 1 -timeout 45m $$(go list ./... | grep -v /internal/core/)
+
+integration: test-tools ## Run the API server suite on PROCS control planes at once
+	$(GINKGO) ./test/integration
+
+units: test-tools
+	@$(MAKE) --no-print-directory cover
+	GOGC=400 go test -p 2 -timeout 45m $$(go list ./... | grep -vE '/internal/core/|/test/(integration|faults)$$')
 
 cover: ## Test internal/core, and fail if that covers under 90% of its statements
 	@mkdir -p dist
@@ -73,7 +88,7 @@ race: ## Test the packages whose goroutines share state, and a busy manager, for
 
 test-oldest: ## Run the API server suite on the oldest Kubernetes that Berth supports
 	@K8S_VERSION=$(OLDEST) hack/fetch-tool kubernetes && hack/fetch-tool kubernetes etcd helm $(if $(FOCUS),,snapshot-controller)
-	KUBEBUILDER_ASSETS=$(CURDIR)/.tools/kubernetes-$(OLDEST)/bin go test -count 1 -timeout 20m ./test/integration $(SPECS)
+	KUBEBUILDER_ASSETS=$(CURDIR)/.tools/kubernetes-$(OLDEST)/bin $(GINKGO) ./test/integration
 
 faults: ## Run 1,200 fault schedules, or SCHEDULES=all
 	@hack/fetch-tool $(ENVTEST) snapshot-controller

@@ -49,6 +49,8 @@ func original(on ...*sim.Node) {
 
 func slowCopies(perSecond string) {
 	editPool(func(p *berth.DiskPoolSpec) { p.Moves.MaxBytesPerSecond = new(resource.MustParse(perSecond)) })
+	// After any edit of the pool its disks admit nothing until their agents have looked again.
+	w.AwaitPool(Not(HaveField("Reason", berth.ReasonDiscovering)))
 }
 
 // awaitRead waits until a copy from one of a node's volumes has begun.

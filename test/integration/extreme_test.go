@@ -112,7 +112,8 @@ func deleteRunning(except string) {
 	}
 }
 
-var _ = It("Random and extreme specs leave a bystander running, and the manager small", func() {
+var _ = It("Random and extreme specs leave a bystander running, and the manager small", heavy, func() {
+	w.Patience = heavyPatience
 	program := filepath.Join(GinkgoT().TempDir(), "berth")
 	out, err := exec.Command("go", "-C", tools.Root(), "build", "-ldflags=-s -w", "-o", program, ".").CombinedOutput()
 	Expect(err).NotTo(HaveOccurred(), "%s", out)

@@ -80,7 +80,8 @@ var _ = Describe("Writes", func() {
 		Expect(burst).To(BeNumerically("<=", 3*50))
 	})
 
-	It("for one freed place do not grow with the number of tasks that wait", func() {
+	It("for one freed place do not grow with the number of tasks that wait", heavy, func() {
+		w.Patience = heavyPatience
 		w.Open(sim.Disks{"/mnt/p": 100})
 		holder, waiting := w.Task("holder").Volume("data", "100Mi").With(erasing).Run(), []*kit.Task{}
 		var counts []int

@@ -1,5 +1,6 @@
 // Package integration tests Berth on a real API server, scheduler and controller manager. Each spec
-// has a world of its own, and Berth has only the rights of its roles.
+// has a world of its own, and Berth has only the rights of its roles. Each of Ginkgo's processes has a
+// cluster of its own, so a spec may stop the manager or count all of its writes.
 package integration
 
 import (
@@ -8,10 +9,12 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/test/sim"
 	"berth.dev/berth/test/tools"
 )
@@ -23,6 +26,12 @@ var (
 	worlds  int
 	traffic = &recorder{used: map[string]bool{}}
 )
+
+// heavy specs make hundreds of objects. They start first, so that no process is left with one when the others are done.
+const heavy = SpecPriority(1)
+
+// heavyPatience is for their waits, each of which is for all of those objects.
+const heavyPatience = 10 * time.Minute
 
 func TestIntegration(t *testing.T) {
 	tools.Need("etcd", "kube-apiserver")
@@ -47,6 +56,7 @@ func newWorld() *sim.World {
 	DeferCleanup(func() {
 		manager.Start()
 		world.DeleteAll()
+		world.Must(cluster.Client.DeleteAllOf(world.Ctx, &berth.VolumeOperation{}))
 		world.Close()
 	})
 	return world

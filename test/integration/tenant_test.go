@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -112,10 +113,31 @@ var usedElsewhere = []string{
 	"berth-manager delete services", "berth-manager delete poddisruptionbudgets",
 }
 
+// requestsEntry names the part of Ginkgo's report in which each of the suite's processes lists what Berth asked for.
+const requestsEntry = "requests"
+
+var _ = AfterSuite(func() {
+	traffic.mu.Lock()
+	defer traffic.mu.Unlock()
+	AddReportEntry(requestsEntry, strings.Join(slices.Collect(maps.Keys(traffic.used)), "\n"), ReportEntryVisibilityNever)
+})
+
+func requestsIn(report Report) (used []string) {
+	for _, spec := range report.SpecReports {
+		for _, entry := range spec.ReportEntries {
+			if entry.Name == requestsEntry {
+				used = append(used, strings.Split(entry.StringRepresentation(), "\n")...)
+			}
+		}
+	}
+	return used
+}
+
 var _ = ReportAfterSuite("Every verb in the roles is one that the code uses", func(report Report) {
 	if !report.SuiteSucceeded || report.PreRunStats.SpecsThatWillRun < report.PreRunStats.TotalSpecs {
 		return
 	}
+	used := requestsIn(report)
 	var unused []string
 	for _, name := range []string{"manager", "agent"} {
 		text, err := os.ReadFile(tools.In("config", "rbac", name+".yaml"))
@@ -124,14 +146,14 @@ var _ = ReportAfterSuite("Every verb in the roles is one that the code uses", fu
 			var role rbacv1.ClusterRole
 			Expect(yaml.Unmarshal([]byte(document), &role)).To(Succeed())
 			for _, rule := range role.Rules {
-				unused = append(unused, traffic.unused(role.Name, rule)...)
+				unused = append(unused, unusedGrants(role.Name, rule, used)...)
 			}
 		}
 	}
 	Expect(unused).To(BeEmpty())
 })
 
-func (r *recorder) unused(role string, rule rbacv1.PolicyRule) (grants []string) {
+func unusedGrants(role string, rule rbacv1.PolicyRule, requests []string) (grants []string) {
 	for _, resource := range rule.Resources {
 		for _, verb := range rule.Verbs {
 			// An informer lists only where the API server cannot stream, and a recorder patches only a repeat.
@@ -140,7 +162,7 @@ func (r *recorder) unused(role string, rule rbacv1.PolicyRule) (grants []string)
 				stand = "create"
 			}
 			grant := role + " " + verb + " " + resource
-			used := r.used[grant] || r.used[role+" "+stand+" "+resource]
+			used := slices.Contains(requests, grant) || slices.Contains(requests, role+" "+stand+" "+resource)
 			if !used && !slices.Contains(usedElsewhere, resource) && !slices.Contains(usedElsewhere, grant) {
 				grants = append(grants, grant)
 			}
