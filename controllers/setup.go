@@ -63,13 +63,13 @@ func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error)
 		return nil, err
 	}
 	refusals := pool.NewRefusals()
-	recording := refusals.OfLedgers(mgr)
-	ledgers := write.NewQueues(recording.GetClient(), mgr.GetAPIReader(), v)
-	doer := write.Doer{Client: mgr.GetClient(), Ledgers: ledgers, Events: mgr.GetEventRecorder("berth")}
+	recording := refusals.OfLedgers(mgr.GetClient())
+	ledgers := write.NewQueues(recording, mgr.GetAPIReader(), v)
+	doer := write.Doer{Client: recording, Ledgers: ledgers, Events: mgr.GetEventRecorder("berth")}
 	return v, errors.Join(
 		mgr.Add(v.AgentChecker(min(o.Backoff, maxAgentCheck))),
 		pool.Setup(mgr, v, refusals, o.Backoff/5),
-		ledger.Setup(ctx, recording, v, ledgers, lifecycle.Timing{Create: o.CreateTimeout, Backoff: o.Backoff}),
+		ledger.Setup(ctx, mgr, v, doer, lifecycle.Timing{Create: o.CreateTimeout, Backoff: o.Backoff}),
 		operation.Setup(mgr, v, doer),
 		move.Setup(ctx, mgr, v, doer, o.Timeouts),
 		transfer.Setup(mgr, v, doer, o.Timeouts),

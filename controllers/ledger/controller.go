@@ -12,7 +12,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -24,6 +23,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
@@ -40,21 +40,17 @@ import (
 // +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
 
 type reconciler struct {
-	client  client.Client
-	ledgers *write.Queues
-	live    client.Reader
-	view    *view.View
-	events  events.EventRecorder
-	timing  lifecycle.Timing
+	write.Doer
+	live   client.Reader
+	view   *view.View
+	timing lifecycle.Timing
 	// reservedAt times admissions more finely than the ledger's whole seconds.
 	reservedAt sync.Map
 	forced     forcedPods
 }
 
 // Setup adds the controller to a manager.
-func Setup(
-	ctx context.Context, mgr ctrl.Manager, v *view.View, ledgers *write.Queues, timing lifecycle.Timing,
-) error {
+func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, doer write.Doer, timing lifecycle.Timing) error {
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &corev1.PersistentVolume{}, byStaticHost, staticHosts); err != nil {
 		return err
 	}
@@ -62,8 +58,8 @@ func Setup(
 		return err
 	}
 	r := &reconciler{
-		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, ledgers: ledgers, timing: timing,
-		events: mgr.GetEventRecorder("berth"), forced: forcedPods{byNode: map[string][]forcedPod{}},
+		Doer: doer, live: mgr.GetAPIReader(), view: v, timing: timing,
+		forced: forcedPods{byNode: map[string][]forcedPod{}},
 	}
 	later := builder.WithPredicates(view.AfterStart)
 	return ctrl.NewControllerManagedBy(mgr).Named("ledger").
@@ -131,7 +127,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return retry.Result(0, err)
 	}
 	if p.Remove {
-		return retry.Result(0, write.DeleteUnchanged(ctx, r.client, w.Ledger))
+		return retry.Result(0, write.DeleteUnchanged(ctx, r.Client, w.Ledger))
 	}
 	if !equality.Semantic.DeepEqual(p.Ledger.Spec, w.Ledger.Spec) {
 		if w, p, err = r.update(ctx, w, p); err != nil {
@@ -139,14 +135,14 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		}
 	}
 	r.announce(ctx, p)
-	return retry.Result(p.Alarm.After, errors.Join(r.publish(ctx, w, p), r.tidy(ctx, p)))
+	return retry.Result(p.Alarm.After, errors.Join(r.publish(ctx, w, p), r.DoEach(ctx, p.Actions)))
 }
 
 func (r *reconciler) create(ctx context.Context, w *world) error {
 	if !w.NeedsLedger() {
 		return nil
 	}
-	return r.client.Create(ctx, &berth.DiskLedger{ObjectMeta: metav1.ObjectMeta{Name: w.Name}})
+	return r.Client.Create(ctx, &berth.DiskLedger{ObjectMeta: metav1.ObjectMeta{Name: w.Name}})
 }
 
 // settle decides from the cache, then asks the API server about all that an adoption or a release rests
@@ -154,13 +150,13 @@ func (r *reconciler) create(ctx context.Context, w *world) error {
 func (r *reconciler) settle(ctx context.Context, w *world) (*lifecycle.Plan, error) {
 	for {
 		p, err := lifecycle.Decide(w.World, r.timing, time.Now(), volumes.NewID)
-		if err == nil && p.NeedsFleet {
+		if err == nil && p.Needs&plan.ReadFleet != 0 {
 			if w.Fleet, err = r.view.Fleet(ctx); err != nil {
 				return nil, err
 			}
 			continue
 		}
-		if err != nil || len(p.Unconfirmed) == 0 {
+		if err != nil || p.Needs == 0 {
 			return p, err
 		}
 		if err := r.confirm(ctx, w, p.Unconfirmed); err != nil || w.Ledger == nil {
@@ -172,7 +168,7 @@ func (r *reconciler) settle(ctx context.Context, w *world) (*lifecycle.Plan, err
 // update writes a plan's ledger. It returns the plan that was written, which may have been decided again.
 func (r *reconciler) update(ctx context.Context, w *world, p *lifecycle.Plan) (*world, *lifecycle.Plan, error) {
 	written, read := p.Ledger, w
-	err := r.ledgers.Update(ctx, written, func(later *berth.DiskLedger) *berth.DiskLedger {
+	err := r.Ledgers.Update(ctx, written, func(later *berth.DiskLedger) *berth.DiskLedger {
 		if w, p = r.redecide(ctx, read, later); p == nil {
 			return nil
 		}
@@ -193,7 +189,7 @@ func (r *reconciler) redecide(ctx context.Context, read *world, later *berth.Dis
 		return nil, nil
 	}
 	p, err := lifecycle.Decide(w.World, r.timing, time.Now(), volumes.NewID)
-	if err != nil || p.NeedsFleet || len(p.Unconfirmed) > 0 || equality.Semantic.DeepEqual(p.Ledger.Spec, later.Spec) {
+	if err != nil || p.Needs != 0 || equality.Semantic.DeepEqual(p.Ledger.Spec, later.Spec) {
 		return nil, nil
 	}
 	return w, p
@@ -210,6 +206,6 @@ func (r *reconciler) announce(ctx context.Context, p *lifecycle.Plan) {
 	}
 	for _, n := range p.Notices {
 		log.FromContext(ctx).Info(n.Message, "reason", n.Reason)
-		write.Event(r.events, n)
+		write.Event(r.Events, n)
 	}
 }

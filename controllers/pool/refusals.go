@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 
@@ -103,17 +102,8 @@ func (r *Refusals) of(pool string) (capacity []string, ledgers map[string]string
 	return capacity, maps.Clone(r.ledgers)
 }
 
-// OfLedgers returns a manager whose client records how its writes of ledgers went.
-func (r *Refusals) OfLedgers(mgr ctrl.Manager) ctrl.Manager { return recordingManager{mgr, r} }
-
-type recordingManager struct {
-	ctrl.Manager
-	refusals *Refusals
-}
-
-func (m recordingManager) GetClient() client.Client {
-	return recordingClient{m.Manager.GetClient(), m.refusals}
-}
+// OfLedgers returns a client that records how its writes of ledgers went.
+func (r *Refusals) OfLedgers(c client.Client) client.Client { return recordingClient{c, r} }
 
 type recordingClient struct {
 	client.Client

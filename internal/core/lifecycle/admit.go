@@ -13,6 +13,7 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // lookAgain is how soon a plan is made again for something that nothing here watches.
@@ -24,7 +25,7 @@ func (p *planner) admit() {
 	var inv *inventory.Inventory
 	for _, demand := range p.Demands {
 		if demand.Refusal != nil && (len(demand.Sources) > 0 || demand.Refusal.Reason == berth.ReasonQuotaExceeded) {
-			p.alarm.Due(p.alarm.Now.Add(lookAgain))
+			p.plan.WakeIn(lookAgain)
 		}
 		// selected-node outlives the pod that it was written for, so the present pod is checked too.
 		if demand.Refusal != nil || !demand.Chosen(p.Name) || !demand.Filter().Selects(p.Node) {
@@ -39,7 +40,7 @@ func (p *planner) admit() {
 			continue
 		}
 		if slices.ContainsFunc(grants, func(g placement.Grant) bool { return wouldStartEmpty(demand, g.Volume) }) {
-			p.alarm.Due(p.alarm.Now.Add(lookAgain))
+			p.plan.WakeIn(lookAgain)
 			continue
 		}
 		first := len(p.spec.Reservations)
@@ -59,10 +60,7 @@ func (p *planner) noteSources() {
 		if c == nil || !r.Is(berth.RoleClone) || r.Fill.Data == "" || claims.BeganFrom(c) != "" {
 			continue
 		}
-		if p.plan.Begun == nil {
-			p.plan.Begun = map[*corev1.PersistentVolumeClaim]string{}
-		}
-		p.plan.Begun[c] = r.Fill.Data
+		p.plan.Do(plan.Annotate{Object: c, Values: claims.SourceMark(c, r.Fill.Data)})
 	}
 }
 
@@ -107,13 +105,6 @@ func (p *planner) reservation(demand *cluster.Demand, g placement.Grant, disk *p
 	return r
 }
 
-// Resize brings a PersistentVolume and its claim's status up to the size granted.
-type Resize struct {
-	PV    *corev1.PersistentVolume
-	Claim *corev1.PersistentVolumeClaim
-	Bytes int64
-}
-
 // grow admits larger requests on the volumes' own disks. It comes before admit, since a volume
 // cannot go elsewhere and a new one can.
 func (p *planner) grow() {
@@ -132,7 +123,7 @@ func (p *planner) grow() {
 		}
 		behind := min(pv.Spec.Capacity.Storage().Value(), c.Status.Capacity.Storage().Value()) < r.Bytes
 		if behind || (claims.WaitsToGrow(c) && claims.Bytes(c) <= r.Bytes) {
-			p.plan.Resize = append(p.plan.Resize, Resize{pv, c, r.Bytes})
+			p.plan.Do(plan.Resize{PV: pv, Claim: c, Bytes: r.Bytes})
 		}
 	}
 }

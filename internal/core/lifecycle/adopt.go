@@ -11,6 +11,7 @@ import (
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -100,21 +101,21 @@ func (p *planner) sweep() {
 	for i := range p.spec.Reservations {
 		owners[p.spec.Reservations[i].ID] = &p.spec.Reservations[i]
 	}
-	for id, pvs := range p.byID {
-		for _, pv := range pvs {
+	for _, id := range slices.Sorted(maps.Keys(p.byID)) {
+		for _, pv := range p.byID[id] {
 			protected := slices.Contains(pv.Finalizers, berth.FinalizerRelease)
 			switch r := owners[id]; {
 			case r != nil && r.PV == pv.UID:
 				if r.State == berth.Committed && !protected && pv.DeletionTimestamp == nil {
-					p.plan.Protect = append(p.plan.Protect, pv)
+					p.plan.Do(plan.AddFinalizer{Object: pv, Name: berth.FinalizerRelease})
 				}
 			case pv.DeletionTimestamp != nil:
 				if protected && pv.Status.Phase != corev1.VolumeBound && p.confirmed(pv.Name, ClaimOf(pv)) {
-					p.plan.Unprotect = append(p.plan.Unprotect, pv)
+					p.plan.Do(plan.RemoveFinalizer{Object: pv, Name: berth.FinalizerRelease})
 				}
 			case r == nil && !p.dangling(id, pv), r != nil && !r.LeftByMove():
 			case p.confirmed(pv.Name, ClaimOf(pv)):
-				p.plan.Discard = append(p.plan.Discard, pv)
+				p.plan.Do(plan.DiscardPV{PV: pv})
 			}
 		}
 	}

@@ -11,7 +11,7 @@ import (
 func (p *planner) endImports() {
 	for _, r := range cluster.Pointers(p.spec.Reservations) {
 		if r.Is(berth.RoleMeasuring) && p.Importing[r.Import.Operation] {
-			p.alarm.Due(p.alarm.Now.Add(lookAgain))
+			p.plan.WakeIn(lookAgain)
 		} else if r.Is(berth.RoleMeasuring) {
 			p.undo([]*berth.Reservation{r}, Manager, berth.CauseWithdrawn, "")
 		}

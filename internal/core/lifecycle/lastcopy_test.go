@@ -11,6 +11,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/test/sample"
 )
 
@@ -163,7 +164,7 @@ func TestAnUnfinishedOrphanGoesOnlyWhenItsSourceIsBack(t *testing.T) {
 	s.Ledger.Status.Volumes = append(s.Ledger.Status.Volumes, berth.VolumeStatus{
 		ID: volumeID(9), Disk: theDisk.ID, State: berth.VolumeOrphan, Unfinished: true, CopiedFrom: sample.VolumeID("data"),
 	})
-	g.Expect(s.decide(g).NeedsFleet).To(BeTrue())
+	g.Expect(s.decide(g).Needs).To(Equal(plan.ReadFleet))
 	s.Fleet = newer(asItIs, sample.Lost)
 	g.Expect(s.decide(g).Ledger.Spec.Reservations).To(HaveLen(1))
 	s.Fleet = newer(asItIs)

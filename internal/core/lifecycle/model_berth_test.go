@@ -12,6 +12,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -83,38 +84,36 @@ func (m *model) confirm(w *lifecycle.World, lookups []lifecycle.Lookup) {
 }
 
 // writesOf lists a plan's effects in the controller's order.
-func (m *model) writesOf(read *berth.DiskLedger, plan *lifecycle.Plan) (writes []func() bool) {
-	l := plan.Ledger
+func (m *model) writesOf(read *berth.DiskLedger, p *lifecycle.Plan) (writes []func() bool) {
+	l := p.Ledger
 	if !reflect.DeepEqual(read.Spec.DeepCopy(), &l.Spec) {
 		writes = append(writes, func() bool { return m.updateSpec(l) })
 	}
 	for i := range l.Spec.Reservations {
-		if r := &l.Spec.Reservations[i]; slices.Contains(plan.Publish, r.ID) {
+		if r := &l.Spec.Reservations[i]; slices.Contains(p.Publish, r.ID) {
 			writes = append(writes, func() bool { return m.createPV(l, r) })
 		}
 	}
-	if len(plan.Publish) > 0 {
+	if len(p.Publish) > 0 {
 		writes = append(writes, func() bool { return m.updateSpec(l) })
 	}
 	patch := func(pv *corev1.PersistentVolume, change func(*corev1.PersistentVolume)) {
 		writes = append(writes, func() bool { return m.changePV(pv, change) })
 	}
-	for _, pv := range plan.Protect {
-		patch(pv, func(pv *corev1.PersistentVolume) { pv.Finalizers = []string{berth.FinalizerRelease} })
-	}
-	for _, pv := range plan.Unprotect {
-		patch(pv, func(pv *corev1.PersistentVolume) { pv.Finalizers = nil })
-	}
-	for _, pv := range plan.Discard {
-		patch(pv, func(pv *corev1.PersistentVolume) { pv.Finalizers, pv.DeletionTimestamp = nil, &metav1.Time{} })
-	}
-	for _, grown := range plan.Resize {
-		patch(grown.PV, func(pv *corev1.PersistentVolume) { pv.Spec.Capacity = storage(grown.Bytes) })
-		writes = append(writes, func() bool {
-			return m.changeClaim(grown.Claim, func(c *corev1.PersistentVolumeClaim) {
-				c.Status.Capacity = storage(grown.Bytes)
+	for _, action := range p.Actions {
+		switch a := action.(type) {
+		case plan.AddFinalizer:
+			patch(a.Object.(*corev1.PersistentVolume), func(pv *corev1.PersistentVolume) { pv.Finalizers = []string{a.Name} })
+		case plan.RemoveFinalizer:
+			patch(a.Object.(*corev1.PersistentVolume), func(pv *corev1.PersistentVolume) { pv.Finalizers = nil })
+		case plan.DiscardPV:
+			patch(a.PV, func(pv *corev1.PersistentVolume) { pv.Finalizers, pv.DeletionTimestamp = nil, &metav1.Time{} })
+		case plan.Resize:
+			patch(a.PV, func(pv *corev1.PersistentVolume) { pv.Spec.Capacity = storage(a.Bytes) })
+			writes = append(writes, func() bool {
+				return m.changeClaim(a.Claim, func(c *corev1.PersistentVolumeClaim) { c.Status.Capacity = storage(a.Bytes) })
 			})
-		})
+		}
 	}
 	return writes
 }

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -20,9 +21,9 @@ func leftByMove(s *scene) {
 func TestAPersistentVolumeToAMovedSourceIsDeleted(t *testing.T) {
 	g, s := NewWithT(t), newScene()
 	leftByMove(s)
-	plan := s.decide(g)
-	g.Expect(plan.Discard).To(ConsistOf(s.pv))
-	g.Expect(plan.Ledger.Spec.Reservations).To(ConsistOf(HaveField("State", berth.Released)))
+	p := s.decide(g)
+	g.Expect(p.Actions).To(ConsistOf(plan.DiscardPV{PV: s.pv}))
+	g.Expect(p.Ledger.Spec.Reservations).To(ConsistOf(HaveField("State", berth.Released)))
 }
 
 func TestAMovePinsItsSource(t *testing.T) {

@@ -25,23 +25,15 @@ type Timing struct {
 
 // Plan is a decision for one node. Its effects follow the update of the ledger, never precede it.
 type Plan struct {
+	// Its actions are on different volumes, so one that fails holds up no other, and no event.
+	plan.Plan
 	Ledger *berth.DiskLedger
 	// Remove says that the ledger has nothing left to record.
 	Remove bool
-	// Unconfirmed, if any, make the plan void until they have been read from the API server.
+	// Unconfirmed is what to read for plan.ReadLive.
 	Unconfirmed []Lookup
-	// NeedsFleet makes it void too, until World.Fleet has been read.
-	NeedsFleet bool
-	Notices    []notice.Notice
-	Alarm      plan.Alarm
-
 	// Publish lists the Committed volumes that need a PersistentVolume.
 	Publish []berth.VolumeID
-	// Protect, Unprotect and Discard add the finalizer, remove it, and delete.
-	Protect, Unprotect, Discard []*corev1.PersistentVolume
-	Resize                      []Resize
-	// Begun holds the clones that are to record what they are filled from.
-	Begun map[*corev1.PersistentVolumeClaim]string
 }
 
 // planner is a plan being made.
@@ -58,8 +50,6 @@ type planner struct {
 	byID     map[berth.VolumeID][]*corev1.PersistentVolume
 	// justCommitted are committed by this plan.
 	justCommitted map[berth.VolumeID]bool
-	// forbidden holds the changes that the table refused.
-	forbidden error
 }
 
 // Decide plans for a node that has a ledger. It fails only if a step goes against the table.
@@ -69,7 +59,7 @@ type planner struct {
 func Decide(w *World, timing Timing, now time.Time, newID func() berth.VolumeID) (*Plan, error) {
 	p := &planner{
 		World: w, timing: timing, newID: newID,
-		plan:          Plan{Ledger: w.Ledger.DeepCopy(), Alarm: plan.Alarm{Now: now}},
+		plan:          Plan{Plan: plan.Plan{Alarm: plan.Alarm{Now: now}}, Ledger: w.Ledger.DeepCopy()},
 		reported:      inventory.Of(w.Ledger),
 		byID:          w.located(),
 		justCommitted: map[berth.VolumeID]bool{},
@@ -96,13 +86,13 @@ func Decide(w *World, timing Timing, now time.Time, newID func() berth.VolumeID)
 
 	empty := len(p.spec.Reservations) == 0 && len(p.byID) == 0 && len(p.reported.Orphans) == 0
 	p.plan.Remove = empty && (w.Node == nil || len(p.spec.Rules) == 0)
-	return &p.plan, p.forbidden
+	return &p.plan, p.plan.Forbidden
 }
 
 // apply comes before every change to a reservation.
 func (p *planner) apply(r *berth.Reservation, event Event, by Actor) {
 	if err := Apply(r, event, by); err != nil {
-		p.forbidden = errors.Join(p.forbidden, err)
+		p.plan.Forbidden = errors.Join(p.plan.Forbidden, err)
 	}
 }
 
@@ -113,14 +103,23 @@ func (p *planner) now() metav1.Time { return metav1.NewTime(p.alarm.Now) }
 func (p *planner) confirmed(pv string, claim berth.ClaimRef) bool {
 	lookup := Lookup{pv, berth.ClaimRef{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}}
 	if !p.Confirmed[lookup] {
+		p.plan.Needs |= plan.ReadLive
 		p.plan.Unconfirmed = append(p.plan.Unconfirmed, lookup)
 	}
 	return p.Confirmed[lookup]
 }
 
+// hasFleet reports whether every node has been read, and otherwise asks for that.
+func (p *planner) hasFleet() bool {
+	if p.Fleet == nil {
+		p.plan.Needs |= plan.ReadFleet
+	}
+	return p.Fleet != nil
+}
+
 // tellClaim sends an event to a claim's owner.
 func (p *planner) tellClaim(r *berth.Reservation, eventType, reason, message string) {
-	p.plan.Notices = append(p.plan.Notices, notice.Notice{
+	p.plan.Tell(notice.Notice{
 		Regarding: notice.Claim(r.Claim), Related: p.plan.Ledger, Type: eventType, Reason: reason, Message: message,
 	})
 }

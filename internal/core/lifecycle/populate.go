@@ -31,7 +31,7 @@ func (p *planner) populate() {
 func (p *planner) standIn(r *berth.Reservation, prime cluster.Prime) {
 	bytes, err := inventory.Of(p.plan.Ledger).Grow(r, claims.Bytes(prime.Claim))
 	if err != nil || prime.Source.Refusal != nil {
-		p.alarm.Due(p.alarm.Now.Add(lookAgain))
+		p.plan.WakeIn(lookAgain)
 		return
 	}
 	if r.Fill = prime.Source.Fill(); r.Fill != nil {

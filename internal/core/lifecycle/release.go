@@ -11,6 +11,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/pools"
 	"berth.dev/berth/internal/core/volumes"
 )
@@ -41,7 +42,7 @@ func (p *planner) recordRelease(r *berth.Reservation, action berth.ReleaseAction
 	if r.Release.EraseAt != nil {
 		p.alarm.Due(r.Release.EraseAt.Time)
 	}
-	p.plan.Notices = append(p.plan.Notices, Released(p.plan.Ledger, r))
+	p.plan.Tell(Released(p.plan.Ledger, r))
 }
 
 // Released is the event for a volume whose release has just been recorded.
@@ -110,7 +111,7 @@ func (p *planner) followOwn(r *berth.Reservation, pv *corev1.PersistentVolume) {
 		p.release(r, berth.ActionErase, berth.CauseRevoked)
 	case r.Revoked:
 		// Nothing here watches for the pod to go.
-		p.alarm.Due(p.alarm.Now.Add(time.Second))
+		p.plan.WakeIn(time.Second)
 	case unclaimed && reclaimable && ClaimOf(pv).UID == r.Claim.UID:
 		if p.confirmed(pv.Name, r.Claim) && c == nil && !p.keptForCopy(r, pv) {
 			p.releaseDeleted(r, order)
@@ -122,7 +123,9 @@ func (p *planner) followOwn(r *berth.Reservation, pv *corev1.PersistentVolume) {
 		if c == nil {
 			p.disown(r, berth.CauseUnowned)
 		}
-		p.plan.Unprotect = append(p.plan.Unprotect, pv)
+		if slices.Contains(pv.Finalizers, berth.FinalizerRelease) {
+			p.plan.Do(plan.RemoveFinalizer{Object: pv, Name: berth.FinalizerRelease})
+		}
 	case c != nil:
 		p.mark(r, c)
 	}

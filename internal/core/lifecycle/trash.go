@@ -8,6 +8,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // The least times for which Berth keeps what it replaces, whatever the pool's eraseAfter.
@@ -28,7 +29,7 @@ const (
 
 // poll looks again at something that has been so since some time, less often the longer it lasts.
 func (p *planner) poll(since time.Time) {
-	p.alarm.Due(p.alarm.Now.Add(min(max(p.alarm.Now.Sub(since)/4, minPoll), maxPoll)))
+	p.plan.WakeIn(min(max(p.alarm.Now.Sub(since)/4, minPoll), maxPoll))
 }
 
 // followReleased takes a Released volume one step towards being off the books.
@@ -39,7 +40,7 @@ func (p *planner) followReleased(r *berth.Reservation) {
 	}
 	if pv := p.own(r); pv != nil {
 		// The reservation stays until its PersistentVolume is gone, so that nothing adopts that again.
-		p.plan.Discard = append(p.plan.Discard, pv)
+		p.plan.Do(plan.DiscardPV{PV: pv})
 		return
 	}
 	mayKeep := r.Release.Action == berth.ActionEraseIfEmpty || undone(r)
@@ -51,7 +52,7 @@ func (p *planner) followReleased(r *berth.Reservation) {
 		p.apply(r, Finish, Agent)
 	case state == berth.VolumeKept && mayKeep:
 		p.apply(r, Finish, Agent)
-		p.plan.Notices = append(p.plan.Notices, forAdmin(p.plan.Ledger, r, corev1.EventTypeWarning, berth.ReasonOrphaned,
+		p.plan.Tell(forAdmin(p.plan.Ledger, r, corev1.EventTypeWarning, berth.ReasonOrphaned,
 			"holds data that no claim has, and that may exist nowhere else. It is kept until kubectl berth restore or purge."))
 	}
 }
@@ -74,7 +75,7 @@ func (p *planner) shrink(r *berth.Reservation) {
 func (p *planner) expire(r *berth.Reservation) {
 	if p.Restoring[r.ID] {
 		// The restore may be waiting for room, or be deleted before it gets any.
-		p.alarm.Due(p.alarm.Now.Add(orphanPoll))
+		p.plan.WakeIn(orphanPoll)
 		return
 	}
 	due := r.Release.EraseAt != nil && p.alarm.Due(r.Release.EraseAt.Time)
@@ -99,8 +100,7 @@ func (p *planner) judge(r *berth.Reservation, due bool) {
 	if spare.Claimed && !due {
 		return
 	}
-	if p.Fleet == nil {
-		p.plan.NeedsFleet = true
+	if !p.hasFleet() {
 		return
 	}
 	switch verdict := Judge(spare, p.Fleet); {
@@ -147,7 +147,6 @@ func (p *planner) discardPartial() {
 
 // needless reports whether an unfinished copy that is an orphan may go after all, as when its source is back.
 func (p *planner) needless(s Spare) bool {
-	p.plan.NeedsFleet = p.Fleet == nil
-	p.alarm.Due(p.alarm.Now.Add(orphanPoll))
-	return !p.Restoring[s.ID] && Judge(s, p.Fleet).Erasable()
+	p.plan.WakeIn(orphanPoll)
+	return p.hasFleet() && !p.Restoring[s.ID] && Judge(s, p.Fleet).Erasable()
 }

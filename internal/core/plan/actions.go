@@ -7,7 +7,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 )
 
-// Action is one write. Each is made only if those before it in its plan were.
+// Action is one change to the cluster.
 type Action interface{ isAction() }
 
 type (

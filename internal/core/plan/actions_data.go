@@ -39,6 +39,14 @@ type (
 	RetainPV struct{ PV *corev1.PersistentVolume }
 	// DeletePV deletes one, and leaves its finalizers.
 	DeletePV struct{ PV *corev1.PersistentVolume }
+	// DiscardPV takes off berth.FinalizerRelease, which fails if the PersistentVolume has changed, and deletes it.
+	DiscardPV struct{ PV *corev1.PersistentVolume }
+	// Resize brings a PersistentVolume, and then its claim's status, up to the size granted.
+	Resize struct {
+		PV    *corev1.PersistentVolume
+		Claim *corev1.PersistentVolumeClaim
+		Bytes int64
+	}
 	// SetContentStatus fails if the content has changed.
 	SetContentStatus struct {
 		Content *snapshotv1.VolumeSnapshotContent
@@ -58,6 +66,8 @@ func (CreateClaim) isAction()      {}
 func (DeleteClaim) isAction()      {}
 func (RetainPV) isAction()         {}
 func (DeletePV) isAction()         {}
+func (DiscardPV) isAction()        {}
+func (Resize) isAction()           {}
 func (SetContentStatus) isAction() {}
 func (SetSnapshotError) isAction() {}
 

@@ -39,6 +39,14 @@ func (d Doer) Do(ctx context.Context, p *plan.Plan) error {
 	return nil
 }
 
+// DoEach makes writes that do not depend on each other, whichever of them fail.
+func (d Doer) DoEach(ctx context.Context, actions []plan.Action) (err error) {
+	for _, action := range actions {
+		err = errors.Join(err, d.do(ctx, action))
+	}
+	return err
+}
+
 // DoOrRedecide is Do for a plan that may begin with a change to a ledger, and that can be decided again with no
 // request. If the ledger has changed when its turn comes, the plan from redecide is carried out in its place. That
 // may be nil, if more would have to be read.

@@ -8,8 +8,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/snapshots"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 // ClaimRefused is the API server's "no" to a new claim.
@@ -36,6 +39,10 @@ func doToData(ctx context.Context, c client.Client, action plan.Action) error {
 		}))
 	case plan.DeletePV:
 		return Delete(ctx, c, a.PV)
+	case plan.DiscardPV:
+		return discard(ctx, c, a.PV)
+	case plan.Resize:
+		return resize(ctx, c, a)
 	case plan.SetContentStatus:
 		return PatchStatus(ctx, c, a.Content, func(content *snapshots.Content) { content.Status = &a.Status })
 	case plan.SetSnapshotError:
@@ -57,4 +64,30 @@ func createClaim(ctx context.Context, c client.Writer, claim *corev1.PersistentV
 		return ClaimRefused{err}
 	}
 	return err
+}
+
+func discard(ctx context.Context, c client.Client, pv *corev1.PersistentVolume) error {
+	if controllerutil.ContainsFinalizer(pv, berth.FinalizerRelease) {
+		if err := doToData(ctx, c, plan.RemoveFinalizer{Object: pv, Name: berth.FinalizerRelease}); err != nil {
+			return err
+		}
+	}
+	if pv.DeletionTimestamp != nil {
+		return nil
+	}
+	return Delete(ctx, c, pv)
+}
+
+// resize writes the claim's status too, because the kubelet does so only for a mounted volume, and late.
+func resize(ctx context.Context, c client.Client, grown plan.Resize) error {
+	size := corev1.ResourceList{corev1.ResourceStorage: volumes.Quantity(grown.Bytes)}
+	if grown.PV.Spec.Capacity.Storage().Value() < grown.Bytes {
+		err := Patch(ctx, c, grown.PV, func(pv *corev1.PersistentVolume) { pv.Spec.Capacity = size })
+		if err != nil {
+			return err
+		}
+	}
+	return PatchStatus(ctx, c, grown.Claim, func(claim *corev1.PersistentVolumeClaim) {
+		claims.MarkGrown(claim, *size.Storage())
+	})
 }
