@@ -39,7 +39,7 @@ func (r *reconciler) observe(ctx context.Context, key client.ObjectKey, now time
 	if !ours {
 		return nil, err
 	}
-	w := &steering.World{Claim: c, Diagnosis: diagnosis.Refused(refusal)}
+	w := &steering.World{Claim: c, Diagnosis: diagnosis.Advise(refusal)}
 	if node := claims.SelectedNode(c); node != "" {
 		if w.Chosen, err = r.view.Machine(ctx, node); err != nil {
 			return nil, err

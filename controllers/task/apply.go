@@ -17,7 +17,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -137,17 +136,17 @@ func finishChargedEviction(ctx context.Context, c client.Client, pod *corev1.Pod
 
 // refusalOf words any answer of the API server's that a person should see. It is nil for a lost race,
 // and for a request that got no answer.
-func refusalOf(err error, what string) *diagnosis.Cause {
+func refusalOf(err error, what string) *berth.Cause {
 	var answer apierrors.APIStatus
 	switch {
 	case !errors.As(err, &answer), apierrors.IsConflict(err):
 		return nil
 	case errors.Is(err, errTwoBudgets):
-		return diagnosis.Because(berth.ReasonNameConflict, "%v", err)
+		return berth.Because(berth.ReasonNameConflict, "%v", err)
 	case apierrors.IsAlreadyExists(err):
-		return diagnosis.Because(berth.ReasonNameConflict,
+		return berth.Because(berth.ReasonNameConflict,
 			"cannot %s: one of that name exists and is not this task's; remove it, or rename the task", what)
 	default:
-		return diagnosis.Because(berth.ReasonCreateRefused, "the API server refused to %s: %v", what, err)
+		return berth.Because(berth.ReasonCreateRefused, "the API server refused to %s: %v", what, err)
 	}
 }

@@ -16,7 +16,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -27,7 +26,7 @@ import (
 func (r *reconciler) keepCompanions(ctx context.Context, o *observation) error {
 	for _, step := range []struct {
 		what string
-		keep func(context.Context, *observation) (*diagnosis.Cause, error)
+		keep func(context.Context, *observation) (*berth.Cause, error)
 	}{
 		{"store the task's ControllerRevision", r.keepRevision},
 		{"make the task's Service", r.keepService},
@@ -91,7 +90,7 @@ func (r *reconciler) adopt(ctx context.Context, t *berth.StatefulTask, o client.
 
 // keepService gives the instances names that resolve before they are ready, so that peers can find
 // each other in order to become ready.
-func (r *reconciler) keepService(ctx context.Context, o *observation) (*diagnosis.Cause, error) {
+func (r *reconciler) keepService(ctx context.Context, o *observation) (*berth.Cause, error) {
 	t := o.Task
 	if subdomain := t.Spec.Template.Spec.Subdomain; subdomain != "" && subdomain != t.Name {
 		return nil, nil
@@ -113,7 +112,7 @@ func (r *reconciler) keepService(ctx context.Context, o *observation) (*diagnosi
 	case err != nil:
 		return nil, err
 	case have.Spec.ClusterIP != corev1.ClusterIPNone:
-		return diagnosis.Because(berth.ReasonNameConflict, "Service %s is not headless, so the instances have no DNS names; "+
+		return berth.Because(berth.ReasonNameConflict, "Service %s is not headless, so the instances have no DNS names; "+
 			"rename it, or name a headless Service of your own in template.spec.subdomain", t.Name), nil
 	case isTasks(have, t):
 		return nil, patchIfChanged(ctx, r.client, have, setPorts)
@@ -137,7 +136,7 @@ func patchIfChanged[T client.Object](ctx context.Context, c client.Writer, objec
 }
 
 // keepBudget writes minAvailable, which needs no help from the scale subresource.
-func (r *reconciler) keepBudget(ctx context.Context, o *observation) (*diagnosis.Cause, error) {
+func (r *reconciler) keepBudget(ctx context.Context, o *observation) (*berth.Cause, error) {
 	t := o.Task
 	if t.RunsToCompletion() {
 		return nil, nil
@@ -159,7 +158,7 @@ func (r *reconciler) keepBudget(ctx context.Context, o *observation) (*diagnosis
 	case err != nil:
 		return nil, err
 	case !isTasks(have, t):
-		return diagnosis.Because(berth.ReasonNameConflict,
+		return berth.Because(berth.ReasonNameConflict,
 			"PodDisruptionBudget %s is not the task's; delete it, and set maxUnavailable in the task", t.Name), nil
 	default:
 		return nil, patchIfChanged(ctx, r.client, have, setLimits)
@@ -167,13 +166,13 @@ func (r *reconciler) keepBudget(ctx context.Context, o *observation) (*diagnosis
 }
 
 // findRestartClass keeps a class that does not exist from stopping every pod's return.
-func (r *reconciler) findRestartClass(ctx context.Context, o *observation) (*diagnosis.Cause, error) {
+func (r *reconciler) findRestartClass(ctx context.Context, o *observation) (*berth.Cause, error) {
 	name := o.Task.Spec.Residency.RestartPriorityClassName
 	class, err := view.Find[schedulingv1.PriorityClass](ctx, r.view, "", name)
 	if class != nil {
 		o.RestartClass = name
 	} else if name != "" {
-		return diagnosis.Because(berth.ReasonCreateRefused,
+		return berth.Because(berth.ReasonCreateRefused,
 			"there is no PriorityClass %q, so pods return at their template's priority", name), err
 	}
 	return nil, err

@@ -17,7 +17,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/controllers/telemetry"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/kube/retry"
@@ -136,7 +135,7 @@ func (r *reconciler) report(ctx context.Context, t *berth.StatefulTask, p *insta
 }
 
 // warn tells in an event what the status cannot.
-func (r *reconciler) warn(t *berth.StatefulTask, why *diagnosis.Cause) {
+func (r *reconciler) warn(t *berth.StatefulTask, why *berth.Cause) {
 	write.Event(r.events, notice.Notice{
 		Regarding: t, Type: corev1.EventTypeWarning, Reason: why.Reason, Message: why.Message,
 	})
@@ -145,7 +144,7 @@ func (r *reconciler) warn(t *berth.StatefulTask, why *diagnosis.Cause) {
 // act carries out a plan, and keeps what the API server refused for the next status.
 func (r *reconciler) act(ctx context.Context, o *observation, p *instance.Plan) error {
 	var errs []error
-	var refused *diagnosis.Cause
+	var refused *berth.Cause
 	for _, list := range p.Actions {
 		for _, a := range list {
 			if what, err := apply(ctx, r.client, a); err != nil {

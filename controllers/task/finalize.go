@@ -13,7 +13,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/kube/write"
 )
@@ -54,7 +53,7 @@ func (r *reconciler) finalize(ctx context.Context, o *observation) (time.Duratio
 	}
 	err := r.applyWhenDeleted(ctx, o)
 	if err != nil {
-		r.warn(o.Task, diagnosis.Because(berth.ReasonStopping, "the task waits for its claims to be deleted: %v", err))
+		r.warn(o.Task, berth.Because(berth.ReasonStopping, "the task waits for its claims to be deleted: %v", err))
 	}
 	return time.Second, errors.Join(freeing, err)
 }

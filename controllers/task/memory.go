@@ -13,7 +13,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/instance"
 )
 
@@ -29,7 +28,7 @@ type memory struct {
 type taskMemory struct {
 	uid        types.UID
 	generation int64
-	refused    *diagnosis.Cause
+	refused    *berth.Cause
 	starts     map[int32]instance.Starts
 	// admitted is what admission made of its pods' demands, and is asked again after admittedUntil.
 	admitted      *cluster.NodeFilter
@@ -72,7 +71,7 @@ func (m *memory) started(key client.ObjectKey, pod *corev1.Pod, now time.Time) {
 
 // acted keeps a plan's refusal, and ends the back-off of the instances that have got somewhere. Work
 // that runs to completion has not until it has finished.
-func (m *memory) acted(key client.ObjectKey, p *instance.Plan, refused *diagnosis.Cause, runsToCompletion bool) {
+func (m *memory) acted(key client.ObjectKey, p *instance.Plan, refused *berth.Cause, runsToCompletion bool) {
 	m.change(key, func(t *taskMemory) {
 		t.refused = refused
 		for _, in := range p.Status.Instances {

@@ -16,7 +16,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/instance"
 )
 
@@ -106,7 +105,7 @@ func TestWhatIsRememberedOfATaskEndsWithItsSpec(t *testing.T) {
 	running.Status.Instances = []berth.InstanceStatus{{Index: 2, State: berth.InstanceRunning}}
 	startThen := func(runsToCompletion bool) {
 		m.started(o.key, pod, time.Now())
-		m.acted(o.key, running, &diagnosis.Cause{}, runsToCompletion)
+		m.acted(o.key, running, &berth.Cause{}, runsToCompletion)
 		m.recall(o)
 	}
 	m.recall(o)
@@ -136,7 +135,7 @@ func TestWhichErrorsAreRefusals(t *testing.T) {
 		},
 	} {
 		for _, err := range errs {
-			if got := cmp.Or(refusalOf(err, "create pod p"), &diagnosis.Cause{}).Reason; got != want {
+			if got := cmp.Or(refusalOf(err, "create pod p"), &berth.Cause{}).Reason; got != want {
 				t.Errorf("%v is %q, not %q", err, got, want)
 			}
 		}

@@ -16,7 +16,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -27,7 +26,7 @@ const admissionLife = time.Minute
 
 // keepRevision reads the stored revisions and stores the present one, once the API server has shown
 // that it would take its pods. No running pod is stopped for a template that cannot start.
-func (r *reconciler) keepRevision(ctx context.Context, o *observation) (*diagnosis.Cause, error) {
+func (r *reconciler) keepRevision(ctx context.Context, o *observation) (*berth.Cause, error) {
 	present := instance.RevisionOf(o.Task)
 	if err := r.readRevisions(ctx, o, present); err != nil {
 		return nil, err
@@ -92,7 +91,7 @@ func (r *reconciler) readRevisions(ctx context.Context, o *observation, present 
 }
 
 // tryPod asks the API server whether it would take a revision's pods, and remembers what it adds to them.
-func (r *reconciler) tryPod(ctx context.Context, o *observation, rev *instance.Revision) (*diagnosis.Cause, error) {
+func (r *reconciler) tryPod(ctx context.Context, o *observation, rev *instance.Revision) (*berth.Cause, error) {
 	pod, err := write.TryPod(ctx, r.client, rev.TrialPod(o.Task))
 	if pod != nil {
 		o.Admitted = cluster.FilterFor(&pod.Spec)
@@ -103,7 +102,7 @@ func (r *reconciler) tryPod(ctx context.Context, o *observation, rev *instance.R
 	})
 	switch {
 	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
-		return diagnosis.Because(berth.ReasonInvalidSpec, "the template makes no valid pod: %v", err), nil
+		return berth.Because(berth.ReasonInvalidSpec, "the template makes no valid pod: %v", err), nil
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota"):
 		// The pod that this one would replace still counts against a quota, so that proves nothing.
 		return nil, nil

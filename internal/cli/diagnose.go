@@ -96,7 +96,7 @@ func (s *explainer) explainTask(ctx context.Context, t *berth.StatefulTask) (exp
 	if e.OK {
 		e = explanation{Subject: e.Subject, OK: true, Reason: ready.Reason, Message: ready.Message}
 		if ready.Status != metav1.ConditionTrue {
-			e.refuse(diagnosis.Advise(&diagnosis.Cause{Reason: ready.Reason, Message: ready.Message}))
+			e.refuse(diagnosis.Advise(&berth.Cause{Reason: ready.Reason, Message: ready.Message}))
 		}
 		if err := s.refine(ctx, t, &e); err != nil {
 			return e, err
@@ -139,7 +139,7 @@ func (s *explainer) refine(ctx context.Context, t *berth.StatefulTask, e *explan
 }
 
 // outOfSight answers for a claim that a task needs, if its agent is down or its disk has moved.
-func (s *explainer) outOfSight(t *berth.StatefulTask, c *corev1.PersistentVolumeClaim) *diagnosis.Diagnosis {
+func (s *explainer) outOfSight(t *berth.StatefulTask, c *corev1.PersistentVolumeClaim) *berth.Cause {
 	needed := func(in berth.InstanceStatus) bool { return in.Index == claims.Ref(c).Index && !in.State.Finished() }
 	if claims.Superseded(c) || !slices.ContainsFunc(t.Status.Instances, needed) {
 		return nil
@@ -174,7 +174,7 @@ func (s *explainer) forecast(ctx context.Context, t *berth.StatefulTask) (explan
 		return explanation{}, err
 	}
 	e := explanation{Subject: "task/" + t.Name, Disks: s.judge(f.Nodes, f.Volumes)}
-	e.forecast("instance", f.Fitting, int64(f.Index), diagnosis.Refused(f.Refusal))
+	e.forecast("instance", f.Fitting, int64(f.Index), diagnosis.Advise(f.Refusal))
 	if f.Later > 0 && f.Refusal == nil {
 		e.Message += fmt.Sprintf(", and %d more as those finish", f.Later)
 	}
@@ -242,7 +242,7 @@ func (s *explainer) explainVolume(v cluster.Volume) explanation {
 // request is view.Request that also catches a mistyped pool.
 func (s *explainer) request(
 	ctx context.Context, c *corev1.PersistentVolumeClaim, volume string,
-) (request placement.Volume, refusal *placement.Refusal, ours bool, err error) {
+) (request placement.Volume, refusal *berth.Cause, ours bool, err error) {
 	request, refusal, ours, err = s.view.Request(ctx, c, volume, s.pools)
 	if err == nil && !ours {
 		refusal, err = s.missingClass(ctx, c)
@@ -251,7 +251,7 @@ func (s *explainer) request(
 }
 
 // missingClass catches a mistyped pool, which the manager never hears of.
-func (s *explainer) missingClass(ctx context.Context, c *corev1.PersistentVolumeClaim) (*placement.Refusal, error) {
+func (s *explainer) missingClass(ctx context.Context, c *corev1.PersistentVolumeClaim) (*berth.Cause, error) {
 	name := claims.Class(c)
 	if name == "" || c.Spec.VolumeName != "" {
 		return nil, nil
@@ -260,7 +260,7 @@ func (s *explainer) missingClass(ctx context.Context, c *corev1.PersistentVolume
 		return nil, err
 	}
 	message := fmt.Sprintf("claim %s names %q, and there is no such DiskPool or StorageClass", c.Name, name)
-	return &placement.Refusal{Reason: berth.ReasonPoolNotFound, Message: message}, nil
+	return &berth.Cause{Reason: berth.ReasonPoolNotFound, Message: message}, nil
 }
 
 func (s *explainer) explainPod(ctx context.Context, pod *corev1.Pod) (explanation, error) {
@@ -314,7 +314,7 @@ func (s *explainer) explainUnbound(ctx context.Context, e *explanation, d *clust
 		return nil
 	}
 	if e.OK {
-		e.refuse(diagnosis.Advise(diagnosis.Because(berth.ReasonProvisioning, "its volumes fit, and are being placed")))
+		e.refuse(diagnosis.Advise(berth.Because(berth.ReasonProvisioning, "its volumes fit, and are being placed")))
 	}
 	s.try(e, d)
 	return nil
@@ -328,5 +328,5 @@ func (s *explainer) try(e *explanation, d *cluster.Demand) {
 		_, refusal = cluster.Fit(nodes, d.Volumes)
 		e.Disks = s.judge(nodes, d.Volumes)
 	}
-	e.refuse(diagnosis.Refused(refusal))
+	e.refuse(diagnosis.Advise(refusal))
 }

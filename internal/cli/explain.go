@@ -47,14 +47,14 @@ var verdictColumns = []column[diskVerdict]{
 }
 
 // refuse makes the answer no, unless it is nil.
-func (e *explanation) refuse(answer *diagnosis.Diagnosis) {
+func (e *explanation) refuse(answer *berth.Cause) {
 	if answer != nil {
 		e.OK, e.Reason, e.Message, e.NextStep = false, answer.Reason, answer.Message, answer.NextStep
 	}
 }
 
 // forecast says how many instances or replicas would get volumes, and with an answer, which would not.
-func (e *explanation) forecast(noun string, fitting int, first int64, answer *diagnosis.Diagnosis) {
+func (e *explanation) forecast(noun string, fitting int, first int64, answer *berth.Cause) {
 	served := fmt.Sprintf("%d %ss would get new volumes", fitting, noun)
 	switch {
 	case answer != nil:

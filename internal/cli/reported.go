@@ -27,7 +27,7 @@ func (reported) explainTask(_ context.Context, t *berth.StatefulTask) (explanati
 	}
 	e.OK, e.Reason, e.Message, e.Details = true, ready.Reason, ready.Message, instanceDetails(t, ready, ready.Reason)
 	if ready.Status != metav1.ConditionTrue {
-		e.refuse(diagnosis.Advise(&diagnosis.Cause{Reason: ready.Reason, Message: ready.Message}))
+		e.refuse(diagnosis.Advise(&berth.Cause{Reason: ready.Reason, Message: ready.Message}))
 	}
 	return e, nil
 }

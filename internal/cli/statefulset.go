@@ -33,7 +33,7 @@ func (s *explainer) explainSet(ctx context.Context, set *appsv1.StatefulSet) ([]
 			s.warnf("Skipping a template: %s.", notOurs(c))
 		case refusal != nil:
 			e := explanation{Subject: "claim/" + c.Name}
-			e.refuse(diagnosis.Refused(refusal))
+			e.refuse(diagnosis.Advise(refusal))
 			refused = append(refused, e)
 		default:
 			requests = append(requests, request)

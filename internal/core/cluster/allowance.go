@@ -7,7 +7,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
-	"berth.dev/berth/internal/core/placement"
 )
 
 // Allowance is a bound on the part of a namespace's data that a ResourceQuota does not count. Trash and
@@ -102,10 +101,10 @@ func (all Allowances) Exceeded(more int64) error {
 }
 
 // ForClaim says why the namespace gets no new volume, or returns nil. Snapshots alone never keep it from one.
-func (all Allowances) ForClaim() *placement.Refusal {
+func (all Allowances) ForClaim() *berth.Cause {
 	for _, a := range all {
 		if a.Trash+a.Kept > a.Bytes {
-			return &placement.Refusal{Reason: berth.ReasonQuotaExceeded, Message: fmt.Sprintf(
+			return &berth.Cause{Reason: berth.ReasonQuotaExceeded, Message: fmt.Sprintf(
 				"the trash of namespace %s holds %s, more than the %s that ResourceQuota %s allows its claims; "+
 					"it gets a volume once trash has expired or is purged, or the quota is raised",
 				a.Namespace, bytesize.Up(a.Trash+a.Kept), bytesize.Down(a.Bytes), a.Quota)}

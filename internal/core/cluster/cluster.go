@@ -7,7 +7,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/inventory"
-	"berth.dev/berth/internal/core/placement"
 )
 
 // Pointers addresses a list's items.
@@ -49,7 +48,7 @@ type Volume struct {
 	Reservation *berth.Reservation
 	// Hindrance says why a claim gets no reservation on any node: it is a clone that cannot be filled, or its
 	// namespace has too much trash.
-	Hindrance *placement.Refusal
+	Hindrance *berth.Cause
 }
 
 // InReach reports whether a volume that the node's ledger has may still be there: the node is ready,

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -28,7 +27,7 @@ type Demand struct {
 	// Unbound are all of the pod's claims that have no volume, whoever provisions them.
 	Unbound []*corev1.PersistentVolumeClaim
 	// Refusal is set if no node could serve the pod.
-	Refusal *placement.Refusal
+	Refusal *berth.Cause
 	// Partial says that one of its claims is not there, which may only be the cache lagging.
 	Partial bool
 }
@@ -36,7 +35,7 @@ type Demand struct {
 // Refuse keeps the first reason why no node could serve the pod.
 func (d *Demand) Refuse(reason, format string, args ...any) {
 	if d.Refusal == nil {
-		d.Refusal = &placement.Refusal{Reason: reason, Message: fmt.Sprintf(format, args...)}
+		d.Refusal = berth.Because(reason, format, args...)
 	}
 }
 

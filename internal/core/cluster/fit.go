@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -33,7 +34,7 @@ func closed(node *placement.Node, why string) *placement.Node {
 }
 
 // Fit returns the nodes whose disks hold the volumes together, or why there is none.
-func Fit(nodes []*placement.Node, volumes []placement.Volume) ([]*placement.Node, *placement.Refusal) {
+func Fit(nodes []*placement.Node, volumes []placement.Volume) ([]*placement.Node, *berth.Cause) {
 	fit, err := placement.Fitting(nodes, volumes)
 	if err == nil {
 		return fit, nil

@@ -7,7 +7,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/inventory"
-	"berth.dev/berth/internal/core/placement"
 )
 
 // Source is what a claim's volume can be filled from now, or else why it cannot. It is zero for a claim
@@ -23,7 +22,7 @@ type Source struct {
 	Bytes int64
 	// Footprint is what a copy of it takes.
 	Footprint berth.Footprint
-	Refusal   *placement.Refusal
+	Refusal   *berth.Cause
 }
 
 // Fill is the order to copy from the source, or nil if there is none.

@@ -2,18 +2,8 @@
 package diagnosis
 
 import (
-	"fmt"
-
 	berth "berth.dev/berth/api/v1alpha1"
 )
-
-// Cause is a condition's reason, with its message.
-type Cause struct{ Reason, Message string }
-
-// Because makes a Cause.
-func Because(reason, format string, args ...any) *Cause {
-	return &Cause{Reason: reason, Message: fmt.Sprintf(format, args...)}
-}
 
 // Severity orders reasons. The worst among a task's instances speaks for the task.
 type Severity int

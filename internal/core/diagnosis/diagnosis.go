@@ -1,18 +1,10 @@
 package diagnosis
 
 import (
-	"strings"
+	"cmp"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/placement"
 )
-
-// Diagnosis is a Cause with what to do about it. A nil Diagnosis says that nothing waits.
-type Diagnosis struct {
-	Cause
-	// NextStep is empty where the message already holds the advice.
-	NextStep string
-}
 
 // nextSteps covers the reasons whose messages hold numbers and no advice.
 var nextSteps = map[string]string{
@@ -32,28 +24,10 @@ var nextSteps = map[string]string{
 	berth.ReasonStartTimeout: "Correct the image or whatever else the pod's events name.",
 }
 
-// Advise gives a cause the usual next step for its reason.
-func Advise(c *Cause) *Diagnosis {
+// Advise gives a cause, which may be nil, the usual next step for its reason unless it has one of its own.
+func Advise(c *berth.Cause) *berth.Cause {
 	if c == nil {
 		return nil
 	}
-	return &Diagnosis{Cause: *c, NextStep: nextSteps[c.Reason]}
+	return c.Then(cmp.Or(c.NextStep, nextSteps[c.Reason]))
 }
-
-// Refused is the answer for volumes that placement did not admit.
-func Refused(r *placement.Refusal) *Diagnosis {
-	if r == nil {
-		return nil
-	}
-	return Advise(&Cause{Reason: r.Reason, Message: r.Message})
-}
-
-// Text is the message with the next step, for an event.
-func (a *Diagnosis) Text() string {
-	if a.NextStep == "" {
-		return a.Message
-	}
-	return strings.TrimSuffix(a.Message, ".") + ". " + a.NextStep
-}
-
-func (c *Cause) then(nextStep string) *Diagnosis { return &Diagnosis{Cause: *c, NextStep: nextStep} }

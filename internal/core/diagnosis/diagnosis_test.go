@@ -17,7 +17,7 @@ import (
 )
 
 // wantAnswer checks a reason and some of the text. An empty reason is for no answer.
-func wantAnswer(t *testing.T, got *diagnosis.Diagnosis, reason, text string) {
+func wantAnswer(t *testing.T, got *berth.Cause, reason, text string) {
 	t.Helper()
 	switch {
 	case got == nil && reason == "":

@@ -11,25 +11,25 @@ import (
 )
 
 // Unfilled says why a claim's volume is not filled from its data source yet, or returns nil.
-func Unfilled(v cluster.Volume) *Cause {
+func Unfilled(v cluster.Volume) *berth.Cause {
 	kind, name := claims.Source(v.Claim)
 	switch r := v.Reservation; {
 	case v.Hindrance != nil:
-		return Because(v.Hindrance.Reason, "claim %s: %s", v.Claim.Name, v.Hindrance.Message)
+		return berth.Because(v.Hindrance.Reason, "claim %s: %s", v.Claim.Name, v.Hindrance.Message)
 	case r == nil || v.Claim.Spec.VolumeName != "":
 		return nil
 	case r.AwaitsPopulator:
-		return Because(berth.ReasonFilling, "claim %s has its room on %s, and waits for the populator of %s",
+		return berth.Because(berth.ReasonFilling, "claim %s has its room on %s, and waits for the populator of %s",
 			v.Claim.Name, v.NodeName, name)
 	case r.Populates == v.Claim.UID:
-		return Because(berth.ReasonFilling, "claim %s is being filled by its populator", v.Claim.Name)
+		return berth.Because(berth.ReasonFilling, "claim %s is being filled by its populator", v.Claim.Name)
 	case r.Fill == nil:
 		return nil
 	case r.Fill.RetryAt != nil:
-		return Because(berth.ReasonCopyFailed, "claim %s could not be filled from %s %s: %s. The next try is at %s",
+		return berth.Because(berth.ReasonCopyFailed, "claim %s could not be filled from %s %s: %s. The next try is at %s",
 			v.Claim.Name, kind, name, r.Fill.Failure, r.Fill.RetryAt.UTC().Format(time.RFC3339))
 	default:
-		return Because(berth.ReasonFilling, "claim %s is being filled from %s %s", v.Claim.Name, kind, name)
+		return berth.Because(berth.ReasonFilling, "claim %s is being filled from %s %s", v.Claim.Name, kind, name)
 	}
 }
 

@@ -7,15 +7,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/placement"
 	"berth.dev/berth/test/sample"
 )
 
 func TestWhyAVolumeIsNotFilledYet(t *testing.T) {
 	for says, change := range map[string]func(*cluster.Volume){
 		"PersistentVolumeClaim data": func(*cluster.Volume) {},
-		"claim clone: it is absent":  func(v *cluster.Volume) { v.Hindrance = &placement.Refusal{Message: "it is absent"} },
+		"claim clone: it is absent":  func(v *cluster.Volume) { v.Hindrance = &berth.Cause{Message: "it is absent"} },
 		"waits for the populator":    func(v *cluster.Volume) { v.Reservation.AwaitsPopulator = true },
 		"filled by its populator":    func(v *cluster.Volume) { v.Reservation.Populates = v.Claim.UID },
 		"The next try is at 1970-01": func(v *cluster.Volume) { v.Reservation.Fill.RetryAt = new(metav1.Unix(0, 0)) },

@@ -12,16 +12,12 @@ import (
 
 // Loss is why an instance cannot reach its data.
 type Loss struct {
-	Cause
-	// Advice is the next step, in whole sentences.
-	Advice string
+	berth.Cause
 	// OutOfSight says that nothing shows the data to be anywhere. Only then may a policy give it up.
 	OutOfSight bool
 }
 
 const waitOrReplace = "It resumes when its data is back; kubectl berth replace gives that up."
-
-func (l *Loss) String() string { return l.Message + ". " + l.Advice }
 
 // LossOf says why the volumes of one instance cannot be reached, or returns nil.
 func LossOf(all []cluster.Volume) *Loss {
@@ -31,19 +27,15 @@ func LossOf(all []cluster.Volume) *Loss {
 			continue
 		}
 		if v.Claim.Status.Phase == corev1.ClaimLost || (v.PV == nil && claims.FromBackup(v.Claim)) {
-			return &Loss{
-				Cause:  *Because(berth.ReasonVolumeLost, "claim %s has lost its PersistentVolume", v.Claim.Name),
-				Advice: "Look for its data with kubectl berth volumes; kubectl berth replace starts it empty.",
-			}
+			return &Loss{Cause: *berth.Because(berth.ReasonVolumeLost, "claim %s has lost its PersistentVolume", v.Claim.Name).
+				Then("Look for its data with kubectl berth volumes; kubectl berth replace starts it empty.")}
 		}
 		if v.NodeName == "" {
 			continue
 		}
 		if node = cmp.Or(node, v.NodeName); node != v.NodeName {
-			return &Loss{
-				Cause:  *Because(berth.ReasonVolumesApart, "its volumes are on both %s and %s", node, v.NodeName),
-				Advice: "Restore or replace those on one of them.",
-			}
+			return &Loss{Cause: *berth.Because(berth.ReasonVolumesApart, "its volumes are on both %s and %s", node, v.NodeName).
+				Then("Restore or replace those on one of them.")}
 		}
 		if loss := lossOnNode(v); loss != nil {
 			return loss
@@ -54,8 +46,8 @@ func LossOf(all []cluster.Volume) *Loss {
 
 func lossOnNode(v cluster.Volume) *Loss {
 	if cluster.NodeLost(v.Object) {
-		cause := Because(berth.ReasonNodeLost, "node %s, which has its data, is not ready or is gone", v.NodeName)
-		return &Loss{Cause: *cause, Advice: waitOrReplace, OutOfSight: true}
+		cause := berth.Because(berth.ReasonNodeLost, "node %s, which has its data, is not ready or is gone", v.NodeName)
+		return &Loss{Cause: *cause.Then(waitOrReplace), OutOfSight: true}
 	}
 	r := v.Reservation
 	if r == nil {
@@ -64,30 +56,31 @@ func lossOnNode(v cluster.Volume) *Loss {
 	name := v.Claim.Labels[berth.LabelVolume]
 	// What an agent last reported may have been mended since it stopped. One that is behind may see the disk
 	// at another path, and not say so.
-	loss := &Loss{Advice: waitOrReplace, OutOfSight: !v.AgentDown && !v.AgentBehind()}
+	reliable := !v.AgentDown && !v.AgentBehind()
+	var cause *berth.Cause
+	inSight := false
 	switch disk := v.Disk(r.Disk); {
 	case disk != nil && disk.State == berth.DiskMissing:
-		loss.Cause = *Because(berth.ReasonDiskMissing, "the disk of volume %q on %s %s", name, v.NodeName, disk.Message)
-		if len(disk.FoundAt) > 0 {
-			loss.Advice, loss.OutOfSight = "It resumes once that is done.", false
-		}
+		cause = berth.Because(berth.ReasonDiskMissing, "the disk of volume %q on %s %s", name, v.NodeName, disk.Message)
+		inSight = len(disk.FoundAt) > 0
 	case v.Misplaced(r) != "":
-		loss.Cause = *Because(berth.ReasonVolumeLost, "volume %q %s", name, v.Misplaced(r))
-		loss.Advice, loss.OutOfSight = "It resumes once that is done.", false
+		cause = berth.Because(berth.ReasonVolumeLost, "volume %q %s", name, v.Misplaced(r))
+		inSight = true
 	case v.Report(r.ID).State == berth.VolumeLost:
-		loss.Cause = *Because(berth.ReasonVolumeLost,
+		cause = berth.Because(berth.ReasonVolumeLost,
 			"volume %q (%s) is no longer on its disk (%s, %s)", name, r.ID, v.NodeName, r.Path)
 	default:
 		return nil
 	}
-	return loss
+	if inSight {
+		return &Loss{Cause: *cause.Then("It resumes once that is done.")}
+	}
+	return &Loss{Cause: *cause.Then(waitOrReplace), OutOfSight: reliable}
 }
 
 // WithoutData is the loss of an instance whose claim came from a backup with no volume.
 func WithoutData(claim string) *Loss {
-	return &Loss{
-		Cause: *Because(berth.ReasonClaimWithoutData, "claim %s came from a backup without its volume", claim),
-		Advice: "Attach the disk that has its data and run kubectl berth restore --to-task; " +
-			"kubectl berth replace starts it empty.",
-	}
+	return &Loss{Cause: *berth.Because(berth.ReasonClaimWithoutData, "claim %s came from a backup without its volume", claim).
+		Then("Attach the disk that has its data and run kubectl berth restore --to-task; " +
+			"kubectl berth replace starts it empty.")}
 }

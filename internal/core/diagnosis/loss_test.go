@@ -72,8 +72,8 @@ func TestWhatIsWrongWithATasksVolume(t *testing.T) {
 			loss := cmp.Or(diagnosis.LossOf([]cluster.Volume{v}), &diagnosis.Loss{})
 			g.Expect(loss.Reason).To(Equal(row.loss))
 			g.Expect(loss.OutOfSight).To(Equal(row.outOfSight))
-			g.Expect(cmp.Or(diagnosis.VolumeTrouble(v), &diagnosis.Cause{}).Reason).To(Equal(row.trouble))
-			g.Expect(cmp.Or(diagnosis.OverSize(v), &diagnosis.Cause{}).Reason).To(Equal(row.over))
+			g.Expect(cmp.Or(diagnosis.VolumeTrouble(v), &berth.Cause{}).Reason).To(Equal(row.trouble))
+			g.Expect(cmp.Or(diagnosis.OverSize(v), &berth.Cause{}).Reason).To(Equal(row.over))
 		})
 	}
 }
@@ -98,7 +98,7 @@ func TestDataInPlainSightIsNotGivenUp(t *testing.T) {
 	g.Expect(loss.OutOfSight).To(BeTrue())
 	loss.Search(lost, having(dataID))
 	g.Expect(loss.OutOfSight).To(BeFalse())
-	g.Expect(loss.String()).To(And(HaveSuffix("relocate n2"), Not(ContainSubstring("replace"))))
+	g.Expect(loss.Text()).To(And(HaveSuffix("relocate n2"), Not(ContainSubstring("replace"))))
 }
 
 func TestDataUnderAnotherIDIsNotGivenUp(t *testing.T) {

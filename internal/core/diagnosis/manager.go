@@ -30,9 +30,9 @@ func ManagerOutage(lease *coordinationv1.Lease, fleet []cluster.Machine, now tim
 }
 
 // ManagerDown is the answer to every question while the manager is down, given its ManagerOutage.
-func ManagerDown(outage string) *Diagnosis {
+func ManagerDown(outage string) *berth.Cause {
 	const message = "the manager %s, so every status may be old, and nothing is placed, restarted or released. " +
 		"Running pods keep their data"
-	return Because(berth.ReasonManagerDown, message, outage).
-		then("Find out why its pod does not run: kubectl get pods -A -l " + LabelName + "=" + Name)
+	return berth.Because(berth.ReasonManagerDown, message, outage).
+		Then("Find out why its pod does not run: kubectl get pods -A -l " + LabelName + "=" + Name)
 }

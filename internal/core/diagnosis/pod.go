@@ -2,7 +2,6 @@ package diagnosis
 
 import (
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -13,13 +12,13 @@ import (
 
 // Unscheduled says why the scheduler has found no node for a pod. Home is the node with the pod's
 // data, or nil. Neighbours are the pods of its namespace.
-func Unscheduled(d *cluster.Demand, home *corev1.Node, neighbours []*corev1.Pod) *Diagnosis {
+func Unscheduled(d *cluster.Demand, home *corev1.Node, neighbours []*corev1.Pod) *berth.Cause {
 	scheduled := podCondition(d.Pod, corev1.PodScheduled)
 	if scheduled.Status != corev1.ConditionFalse {
 		return nil
 	}
 	if d.Partial {
-		return Refused(d.Refusal)
+		return Advise(d.Refusal)
 	}
 	if answer := claimTaken(d, neighbours); answer != nil {
 		return answer
@@ -27,15 +26,15 @@ func Unscheduled(d *cluster.Demand, home *corev1.Node, neighbours []*corev1.Pod)
 	if answer := HomeBarred(d.Pod, home); answer != nil {
 		return answer
 	}
-	cause := &Cause{Reason: berth.ReasonUnschedulable, Message: scheduled.Message}
-	if home != nil && strings.Contains(scheduled.Message, "Insufficient ") {
-		return cause.then("Berth's disks are not the cause. Free what the scheduler names, such as CPU or memory, on " +
-			home.Name + ", which has the pod's data.")
+	cause := &berth.Cause{Reason: berth.ReasonUnschedulable, Message: scheduled.Message}
+	if home != nil {
+		return cause.Then("Berth's disks are not the cause. Give the pod what the scheduler names, such as CPU or " +
+			"memory, on " + home.Name + ", which has the pod's data.")
 	}
 	return Advise(cause)
 }
 
-func claimTaken(d *cluster.Demand, neighbours []*corev1.Pod) *Diagnosis {
+func claimTaken(d *cluster.Demand, neighbours []*corev1.Pod) *berth.Cause {
 	for _, c := range d.Claims {
 		if answer := Taken(c, d.Pod, neighbours); answer != nil {
 			return answer
@@ -45,15 +44,15 @@ func claimTaken(d *cluster.Demand, neighbours []*corev1.Pod) *Diagnosis {
 }
 
 // Taken says that another pod has a claim that only one may have, or returns nil.
-func Taken(c *corev1.PersistentVolumeClaim, pod *corev1.Pod, neighbours []*corev1.Pod) *Diagnosis {
+func Taken(c *corev1.PersistentVolumeClaim, pod *corev1.Pod, neighbours []*corev1.Pod) *berth.Cause {
 	if !slices.Contains(c.Spec.AccessModes, corev1.ReadWriteOncePod) {
 		return nil
 	}
 	for _, other := range neighbours {
 		if other.UID != pod.UID && other.Spec.NodeName != "" && !claims.Ended(other) && Uses(other, c.Name) {
 			const message = "claim %s is ReadWriteOncePod, and pod %s has it"
-			return Because(berth.ReasonUnschedulable, message, c.Name, other.Name).
-				then("Stop pod " + other.Name + ", or wait for it to end.")
+			return berth.Because(berth.ReasonUnschedulable, message, c.Name, other.Name).
+				Then("Stop pod " + other.Name + ", or wait for it to end.")
 		}
 	}
 	return nil
@@ -70,7 +69,7 @@ func Uses(pod *corev1.Pod, claim string) bool {
 }
 
 // HomeBarred says why the node with a pod's data does not take the pod, or returns nil.
-func HomeBarred(pod *corev1.Pod, home *corev1.Node) *Diagnosis {
+func HomeBarred(pod *corev1.Pod, home *corev1.Node) *berth.Cause {
 	if home == nil {
 		return nil
 	}
@@ -78,28 +77,28 @@ func HomeBarred(pod *corev1.Pod, home *corev1.Node) *Diagnosis {
 	filter := cluster.FilterFor(&pod.Spec)
 	switch why := filter.Barred(home); {
 	case !filter.Selects(home):
-		return Because(berth.ReasonUnschedulable, message, home.Name, "does not match its node selector or affinity").
-			then("Change the pod's selector or the node's labels.")
+		return berth.Because(berth.ReasonUnschedulable, message, home.Name, "does not match its node selector or affinity").
+			Then("Change the pod's selector or the node's labels.")
 	case why == "":
 		return nil
 	case cluster.NodeLost(home):
-		return Because(berth.ReasonNodeLost, message, home.Name, why).then("Bring the node back.")
+		return berth.Because(berth.ReasonNodeLost, message, home.Name, why).Then("Bring the node back.")
 	case home.Spec.Unschedulable:
-		return Because(berth.ReasonUnschedulable, message, home.Name, why).
-			then("Run kubectl uncordon " + home.Name + " when the node is fit for work.")
+		return berth.Because(berth.ReasonUnschedulable, message, home.Name, why).
+			Then("Run kubectl uncordon " + home.Name + " when the node is fit for work.")
 	default:
-		return Because(berth.ReasonUnschedulable, message, home.Name, why).
-			then("Remove the taint, or give the pod a toleration.")
+		return berth.Because(berth.ReasonUnschedulable, message, home.Name, why).
+			Then("Remove the taint, or give the pod a toleration.")
 	}
 }
 
 // Bypassed says that a pod names its own node, so that the scheduler never chooses one for its claims.
-func Bypassed(d *cluster.Demand) *Diagnosis {
+func Bypassed(d *cluster.Demand) *berth.Cause {
 	node := d.Pod.Spec.NodeName
 	if node == "" || d.Partial || d.Chosen(node) {
 		return nil
 	}
 	const message = "pod %s sets spec.nodeName, which bypasses the scheduler, so it gets no new volume"
-	return Because(berth.ReasonUnsupportedClaim, message, d.Pod.Name).
-		then("Create the pod again with a nodeSelector on " + corev1.LabelHostname + " in its place.")
+	return berth.Because(berth.ReasonUnsupportedClaim, message, d.Pod.Name).
+		Then("Create the pod again with a nodeSelector on " + corev1.LabelHostname + " in its place.")
 }

@@ -31,7 +31,7 @@ type Forecast struct {
 	// Fitting counts those that would get new volumes.
 	Fitting int
 	// Diagnosis, if set, is why Last would be the first to wait.
-	Diagnosis *Diagnosis
+	Diagnosis *berth.Cause
 	// Last is the last replica that was tried, and Nodes what it had to choose from.
 	Last  Replica
 	Nodes []*placement.Node
@@ -82,12 +82,12 @@ func bookReplica(r Replica, nodes []*placement.Node, apart *antiAffinity) bool {
 	return false
 }
 
-func whyNoNode(r Replica, nodes []*placement.Node) *Diagnosis {
+func whyNoNode(r Replica, nodes []*placement.Node) *berth.Cause {
 	if _, refusal := cluster.Fit(nodes, r.Volumes); refusal != nil {
-		return Refused(refusal)
+		return Advise(refusal)
 	}
-	return Because(berth.ReasonSpreadUnsatisfied, "the pods' anti-affinity rules out every node that has room").
-		then("Add a node, or make the anti-affinity a preference.")
+	return berth.Because(berth.ReasonSpreadUnsatisfied, "the pods' anti-affinity rules out every node that has room").
+		Then("Add a node, or make the anti-affinity a preference.")
 }
 
 // antiAffinity follows the required terms with which a template keeps its own pods apart.

@@ -54,13 +54,13 @@ func (l *Loss) Search(lost []cluster.Volume, fleet []cluster.Machine) {
 	const putBack = "Its data is on %s: put the disk back, or run %s"
 	switch {
 	case len(same.ids) > 0 && !slices.ContainsFunc(lost, func(v cluster.Volume) bool { return v.Reservation == nil }):
-		l.Advice = fmt.Sprintf(putBack, same.node, "kubectl berth relocate "+same.node)
+		l.NextStep = fmt.Sprintf(putBack, same.node, "kubectl berth relocate "+same.node)
 	case len(same.ids) > 0:
-		l.Advice = fmt.Sprintf(putBack, same.node, same.restore())
+		l.NextStep = fmt.Sprintf(putBack, same.node, same.restore())
 	case len(renamed.ids) > 0:
-		l.Advice = fmt.Sprintf(putBack, renamed.node, renamed.restore())
+		l.NextStep = fmt.Sprintf(putBack, renamed.node, renamed.restore())
 	case len(left.ids) > 0:
-		l.Advice = fmt.Sprintf("It resumes when its data is back. A move has left copies on %s, which lack all later "+
+		l.NextStep = fmt.Sprintf("It resumes when its data is back. A move has left copies on %s, which lack all later "+
 			"writes; kubectl berth volumes lists them, and restore --to-task takes the ones that you name", left.node)
 	default:
 		return

@@ -12,7 +12,7 @@ import (
 
 // SourceIgnored says that Kubernetes has bound a claim with a data source to a volume that was made for another
 // claim, or returns nil. It binds to any Available volume that fits, and no provisioner is asked.
-func SourceIgnored(c *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) *Cause {
+func SourceIgnored(c *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) *berth.Cause {
 	kind, name := claims.Source(c)
 	switch {
 	case kind == claims.NoSource, pv == nil, pv.Name == volumes.Name(c.UID):
@@ -26,7 +26,7 @@ func SourceIgnored(c *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume)
 		// Its populator has filled the volume under a claim of its own, and handed it over.
 		return nil
 	}
-	return Because(berth.ReasonSourceIgnored, "claim %s was not filled from %s %s: Kubernetes bound it to the existing "+
+	return berth.Because(berth.ReasonSourceIgnored, "claim %s was not filled from %s %s: Kubernetes bound it to the existing "+
 		"PersistentVolume %s, which has another claim's data. Stop its pod, set that volume to Retain, and make the claim "+
 		"again; or, to keep this data: kubectl annotate pvc -n %s %[1]s %[6]s=%[4]s",
 		c.Name, kind, name, pv.Name, c.Namespace, berth.AnnotationKeepVolume)

@@ -10,20 +10,20 @@ import (
 )
 
 // VolumeTrouble says what is wrong around a task's volume that is still within reach, or returns nil.
-func VolumeTrouble(v cluster.Volume) *Cause {
+func VolumeTrouble(v cluster.Volume) *berth.Cause {
 	if v.Reservation == nil {
 		return nil
 	}
 	name := v.Claim.Labels[berth.LabelVolume]
 	switch disk := v.Disk(v.Reservation.Disk); {
 	case v.AgentDown:
-		return Because(berth.ReasonAgentDown,
+		return berth.Because(berth.ReasonAgentDown,
 			"the agent on %s is down, so nothing is known of volume %q; the pod runs on", v.NodeName, name)
 	case disk != nil && disk.State != berth.DiskHealthy && disk.State != berth.DiskForeign:
-		return Because(berth.ReasonDiskUnhealthy,
+		return berth.Because(berth.ReasonDiskUnhealthy,
 			"the disk of volume %q (%s, %s) is %s: it %s", name, v.NodeName, disk.Path, disk.State, disk.Message)
 	case v.Claim.DeletionTimestamp != nil:
-		return Because(berth.ReasonClaimDeleted, "claim %s was deleted; it goes when the pod next stops, and the "+
+		return berth.Because(berth.ReasonClaimDeleted, "claim %s was deleted; it goes when the pod next stops, and the "+
 			"instance then starts on an empty volume. kubectl berth restore brings the data back while it is in the trash",
 			v.Claim.Name)
 	default:
@@ -32,19 +32,19 @@ func VolumeTrouble(v cluster.Volume) *Cause {
 }
 
 // Moving says that a move or a copy keeps pods off a volume, or returns nil.
-func Moving(v cluster.Volume) *Cause {
+func Moving(v cluster.Volume) *berth.Cause {
 	closed := v.Reservation != nil && v.Report(v.Reservation.ID).State == berth.VolumeClosed
 	if !closed && !claims.Moving(v.Claim) {
 		return nil
 	}
 	if closed && v.Reservation.Pinned() {
-		return Because(berth.ReasonFilling, "claim %s is closed for the last pass of a snapshot or a clone", v.Claim.Name)
+		return berth.Because(berth.ReasonFilling, "claim %s is closed for the last pass of a snapshot or a clone", v.Claim.Name)
 	}
-	return Because(berth.ReasonMoving, "claim %s is closed for the end of a move", v.Claim.Name)
+	return berth.Because(berth.ReasonMoving, "claim %s is closed for the end of a move", v.Claim.Name)
 }
 
 // OverSize says by how much a task's volume exceeds its size, or returns nil.
-func OverSize(v cluster.Volume) *Cause {
+func OverSize(v cluster.Volume) *berth.Cause {
 	if v.Reservation == nil {
 		return nil
 	}
@@ -52,7 +52,7 @@ func OverSize(v cluster.Volume) *Cause {
 	if !report.OverSize && report.State != berth.VolumeHeld {
 		return nil
 	}
-	cause := Because(berth.ReasonVolumeOverSize, "volume %q holds %s, more than its %s; raise its size",
+	cause := berth.Because(berth.ReasonVolumeOverSize, "volume %q holds %s, more than its %s; raise its size",
 		v.Claim.Labels[berth.LabelVolume], bytesize.Up(report.UsedBytes), bytesize.Down(report.Bytes))
 	if report.State == berth.VolumeHeld {
 		cause.Message += ", or let a pod start and delete files: kubectl annotate pvc " + v.Claim.Name + " " +
@@ -63,16 +63,16 @@ func OverSize(v cluster.Volume) *Cause {
 
 // StandsForData says why a claim with no volume must not get an empty one, or returns nil. The pod
 // is the one that waits for it, if any.
-func StandsForData(c *corev1.PersistentVolumeClaim, pod *corev1.Pod) *Cause {
+func StandsForData(c *corev1.PersistentVolumeClaim, pod *corev1.Pod) *berth.Cause {
 	switch {
 	case claims.Restored(c):
-		return Because(berth.ReasonProvisioning,
+		return berth.Because(berth.ReasonProvisioning,
 			"it waits for kubectl berth restore or import, and gets no empty volume; "+
 				"run that again if it was interrupted, or remove its annotation %s to start empty",
 			berth.AnnotationRestoredFrom)
 	case claims.FromBackup(c) && claims.Ref(c).Task != "" && !claims.BeingRefilled(pod) && !claims.GivenSource(c):
 		loss := WithoutData(c.Name)
-		return &Cause{Reason: loss.Reason, Message: loss.String()}
+		return &berth.Cause{Reason: loss.Reason, Message: loss.Text()}
 	default:
 		return nil
 	}

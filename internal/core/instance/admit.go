@@ -5,7 +5,6 @@ import (
 	"time"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -47,7 +46,7 @@ type orphan struct {
 }
 
 // orphanOf keeps an instance from starting empty while a disk holds its data, as after a lost cluster.
-func (d *decider) orphanOf(in *instance, rev *Revision) *diagnosis.Cause {
+func (d *decider) orphanOf(in *instance, rev *Revision) *berth.Cause {
 	if d.room.orphans == nil {
 		d.room.orphans = d.findOrphans()
 	}
@@ -56,7 +55,7 @@ func (d *decider) orphanOf(in *instance, rev *Revision) *diagnosis.Cause {
 	}
 	for _, o := range d.room.orphans[in.Index] {
 		if slices.ContainsFunc(d.missing(in, rev), func(v berth.TaskVolume) bool { return v.Name == o.Claim.Volume }) {
-			return diagnosis.Because(berth.ReasonOrphanFound, "%s has data of its volume %q. "+
+			return berth.Because(berth.ReasonOrphanFound, "%s has data of its volume %q. "+
 				"Run kubectl berth restore --to-task %s, or kubectl berth purge %s to start empty",
 				o.node, o.Claim.Volume, o.ID, o.ID)
 		}

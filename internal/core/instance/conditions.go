@@ -21,18 +21,18 @@ func (d *decider) setConditions() {
 		return in.unadmitted || (in.State == berth.InstanceWaiting && in.Revision == "")
 	}
 	d.setUnless(berth.ConditionAdmitted, d.worst(waitsForSpace),
-		diagnosis.Because(berth.ConditionAdmitted, "no instance waits for disk space"))
+		berth.Because(berth.ConditionAdmitted, "no instance waits for disk space"))
 	lacksVolumes := func(in *instance) bool {
 		return unfinished(in) && (len(in.used) == 0 || slices.ContainsFunc(in.used, unbound))
 	}
 	d.setUnless(berth.ConditionProvisioned, d.worst(lacksVolumes),
-		diagnosis.Because(berth.ReasonProvisioned, "every instance has its volumes"))
+		berth.Because(berth.ReasonProvisioned, "every instance has its volumes"))
 
 	ended := s.Succeeded + s.Failed
 	finished := d.Task.RunsToCompletion() && ended == replicas(d.Task) && ended > 0
-	well := diagnosis.Because(berth.ReasonReady, "%s instances are ready", s.Ready)
+	well := berth.Because(berth.ReasonReady, "%s instances are ready", s.Ready)
 	if finished {
-		well = diagnosis.Because(berth.ReasonCompleted, "%s instances have succeeded", s.Ready)
+		well = berth.Because(berth.ReasonCompleted, "%s instances have succeeded", s.Ready)
 	}
 	d.setReady(d.withRefusal(d.hindrance()), well, finished)
 
@@ -59,7 +59,7 @@ var failureReasons = []string{
 func hasFailed(in *instance) bool { return in.wanted && in.State == berth.InstanceFailed }
 
 // setReady sets Ready, and the two conditions by which tools tell "not yet" from "never".
-func (d *decider) setReady(why, well *diagnosis.Cause, finished bool) {
+func (d *decider) setReady(why, well *berth.Cause, finished bool) {
 	d.setUnless(berth.ConditionReady, why, well)
 	var active string
 	switch {
@@ -76,16 +76,16 @@ func (d *decider) setReady(why, well *diagnosis.Cause, finished bool) {
 		if kind == active {
 			d.set(kind, true, *why)
 		} else {
-			d.set(kind, false, diagnosis.Cause{Reason: cmp.Or(why, well).Reason})
+			d.set(kind, false, berth.Cause{Reason: cmp.Or(why, well).Reason})
 		}
 	}
 }
 
-func (d *decider) setUnless(kind string, why, otherwise *diagnosis.Cause) {
+func (d *decider) setUnless(kind string, why, otherwise *berth.Cause) {
 	d.set(kind, why == nil, *cmp.Or(why, otherwise))
 }
 
-func (d *decider) set(kind string, holds bool, why diagnosis.Cause) {
+func (d *decider) set(kind string, holds bool, why berth.Cause) {
 	status := metav1.ConditionFalse
 	if holds {
 		status = metav1.ConditionTrue
@@ -111,7 +111,7 @@ func rank(in *instance) int {
 }
 
 // worst speaks for the instances that pass a test, or is nil if none does.
-func (d *decider) worst(test func(*instance) bool) *diagnosis.Cause {
+func (d *decider) worst(test func(*instance) bool) *berth.Cause {
 	found := slices.DeleteFunc(slices.Clone(d.instances), func(in *instance) bool { return !test(in) })
 	if len(found) == 0 {
 		return nil
@@ -124,11 +124,11 @@ func (d *decider) worst(test func(*instance) bool) *diagnosis.Cause {
 	if total := len(d.instances); total > 1 {
 		message = fmt.Sprintf("instance %d (%d of %d are not there yet): %s", chosen.Index, len(found), total, message)
 	}
-	return &diagnosis.Cause{Reason: cmp.Or(chosen.Reason, berth.ReasonStarting), Message: message}
+	return &berth.Cause{Reason: cmp.Or(chosen.Reason, berth.ReasonStarting), Message: message}
 }
 
 // hindrance is why the task is not as its spec asks, or nil.
-func (d *decider) hindrance() *diagnosis.Cause {
+func (d *decider) hindrance() *berth.Cause {
 	if d.Problem != nil {
 		if d.Problem.Reason != berth.ReasonInvalidSpec {
 			d.lookAgain()
@@ -149,7 +149,7 @@ func (d *decider) hindrance() *diagnosis.Cause {
 		return !in.State.Finished() && !in.halted && in.Revision != d.Current && d.updatable(in)
 	}
 	if (why == nil || resting(why.Reason)) && slices.ContainsFunc(d.instances, outdated) {
-		return diagnosis.Because(berth.ReasonUpdating, "instances are restarting on the new template")
+		return berth.Because(berth.ReasonUpdating, "instances are restarting on the new template")
 	}
 	return why
 }
@@ -164,7 +164,7 @@ func (d *decider) lookAgain() {
 }
 
 // withRefusal makes sure that a refusal shows, also one that no instance's own status carries.
-func (d *decider) withRefusal(why *diagnosis.Cause) *diagnosis.Cause {
+func (d *decider) withRefusal(why *berth.Cause) *berth.Cause {
 	switch {
 	case d.Refused == nil || len(d.Actions) == 0:
 		return why
@@ -173,7 +173,7 @@ func (d *decider) withRefusal(why *diagnosis.Cause) *diagnosis.Cause {
 	case why.Reason == d.Refused.Reason || strings.Contains(why.Message, d.Refused.Message):
 		return why
 	default:
-		return diagnosis.Because(why.Reason, "%s. Also: %s", why.Message, d.Refused.Message)
+		return berth.Because(why.Reason, "%s. Also: %s", why.Message, d.Refused.Message)
 	}
 }
 
@@ -183,7 +183,7 @@ func unreadable(t *berth.StatefulTask, now time.Time) *Plan {
 	d.Alarm.Now = now
 	d.Status = *t.Status.DeepCopy()
 	d.Status.ObservedGeneration = t.Generation
-	d.setReady(diagnosis.Because(berth.ReasonInvalidSpec,
+	d.setReady(berth.Because(berth.ReasonInvalidSpec,
 		"the spec cannot be read, so its pods and claims are left as they are; correct it or delete the task: %s",
 		t.Unreadable), nil, false)
 	return &d.Plan

@@ -12,7 +12,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
 )
 
 const maxBackoff = 5 * time.Minute
@@ -34,7 +33,7 @@ type decider struct {
 	// growing holds the nodes on which a volume of this task is growing.
 	growing map[string]bool
 	// failsTask is why every unfinished instance fails with this plan, or nil.
-	failsTask *diagnosis.Cause
+	failsTask *berth.Cause
 	// releasing says that the claims of a finished instance have yet to go.
 	releasing bool
 	turns     turns

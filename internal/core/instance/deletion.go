@@ -9,7 +9,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/diagnosis"
 )
 
 // Ending reports whether the task is going or gone.
@@ -72,7 +71,7 @@ func WhenDeleted(w *World, how Deletion, now time.Time) (orders []Action, done b
 }
 
 // Inherited tells of the claims that whenDeleted leaves because the task did not make them, if any.
-func Inherited(w *World) *diagnosis.Cause {
+func Inherited(w *World) *berth.Cause {
 	var names []string
 	for _, v := range w.Volumes {
 		if !unplaced(v) && !terminating(v) && !claims.MadeBy(v.Claim, w.Task) {
@@ -83,6 +82,6 @@ func Inherited(w *World) *diagnosis.Cause {
 		return nil
 	}
 	slices.Sort(names)
-	return diagnosis.Because(berth.ReasonClaimsRetained,
+	return berth.Because(berth.ReasonClaimsRetained,
 		"the task did not make these claims, so they are retained: %s", strings.Join(names, ", "))
 }

@@ -7,7 +7,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -15,7 +14,7 @@ import (
 type fit struct {
 	want    Want
 	nodes   []*placement.Node
-	refusal *diagnosis.Cause
+	refusal *berth.Cause
 	// booked and waiting count the instances that got this room, and those that wait for it.
 	booked, waiting int
 	// exhausted says that the nodes have no more room for one.
@@ -76,7 +75,7 @@ func (d *decider) search(in *instance, rev *Revision, kept []cluster.Volume, ord
 		f.want = Want{}
 		return f
 	}
-	var refusal *placement.Refusal
+	var refusal *berth.Cause
 	f.nodes, refusal = cluster.Fit(d.candidates(&f.want, orders), f.want.volumes)
 	if refusal != nil {
 		f.refusal = d.explain(refusal, f.want.volumes)
@@ -99,12 +98,12 @@ func (d *decider) candidates(w *Want, orders []Order) []*placement.Node {
 	return nodes
 }
 
-func (d *decider) explain(refusal *placement.Refusal, volumes []placement.Volume) *diagnosis.Cause {
+func (d *decider) explain(refusal *berth.Cause, volumes []placement.Volume) *berth.Cause {
 	discovering := func(v placement.Volume) bool { return v.On == "" && d.Pools[v.Pool].Discovering() }
 	if refusal.Reason == berth.ReasonNoMatchingDisk && slices.ContainsFunc(volumes, discovering) {
-		return diagnosis.Because(berth.ReasonPoolNotReady, "%s The pool is still finding its disks.", refusal.Message)
+		return berth.Because(berth.ReasonPoolNotReady, "%s The pool is still finding its disks.", refusal.Message)
 	}
-	return &diagnosis.Cause{Reason: refusal.Reason, Message: refusal.Message}
+	return refusal
 }
 
 // applySpread drops the nodes whose domain is full. It counts where the other instances' data is,
@@ -130,7 +129,7 @@ func (d *decider) applySpread(in *instance, f *fit) {
 	withRoom := len(f.nodes)
 	f.nodes = slices.DeleteFunc(f.nodes, func(n *placement.Node) bool { return !f.want.spreads(d.machine(n.Name).Object) })
 	if withRoom > 0 && len(f.nodes) == 0 {
-		f.refusal = diagnosis.Because(berth.ReasonSpreadUnsatisfied, "%d nodes have room, but each lacks a spread key "+
+		f.refusal = berth.Because(berth.ReasonSpreadUnsatisfied, "%d nodes have room, but each lacks a spread key "+
 			"or is in a domain that has its max, stopped instances' data included. Add a node, or raise max.", withRoom)
 	}
 }

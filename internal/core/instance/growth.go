@@ -8,7 +8,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/placement"
 )
@@ -28,7 +27,7 @@ func (d *decider) growVolume(in *instance, v cluster.Volume, spec *berth.TaskVol
 	size, least := wish.Value(), min(requested(v), granted(v))
 	if size < least {
 		in.unadmitted = true
-		in.block(diagnosis.Because(berth.ReasonShrinkRefused,
+		in.block(berth.Because(berth.ReasonShrinkRefused,
 			"volume %q cannot shrink to %s; write a size of at least %s again",
 			spec.Name, bytesize.Down(size), bytesize.Up(least)))
 		return
@@ -36,7 +35,7 @@ func (d *decider) growVolume(in *instance, v cluster.Volume, spec *berth.TaskVol
 	_, err := v.Grow(v.Reservation, max(size, requested(v)))
 	if errors.Is(err, inventory.ErrAgentBehind) {
 		in.unadmitted = true
-		in.block(diagnosis.Because(berth.ReasonAgentBehind,
+		in.block(berth.Because(berth.ReasonAgentBehind,
 			"volume %q cannot grow to %s yet: %v", spec.Name, bytesize.Up(size), err))
 		return
 	}
@@ -46,7 +45,7 @@ func (d *decider) growVolume(in *instance, v cluster.Volume, spec *berth.TaskVol
 			advice = "Write a size that the disk can hold"
 		}
 		in.unadmitted, d.room.watchful = true, true
-		in.block(diagnosis.Because(berth.ReasonGrowing,
+		in.block(berth.Because(berth.ReasonGrowing,
 			"volume %q cannot grow to %s: %v. %s", spec.Name, bytesize.Up(size), err, advice))
 		return
 	}
@@ -54,7 +53,7 @@ func (d *decider) growVolume(in *instance, v cluster.Volume, spec *berth.TaskVol
 	if v.Claim.Status.Phase != corev1.ClaimBound || (size <= requested(v) && !underWay) {
 		return
 	}
-	in.block(diagnosis.Because(berth.ReasonGrowing, "volume %q is growing to %s", spec.Name, bytesize.Up(size)))
+	in.block(berth.Because(berth.ReasonGrowing, "volume %q is growing to %s", spec.Name, bytesize.Up(size)))
 	// One at a time on a node, so that two never count on the same room.
 	if size > requested(v) && !d.growing[v.NodeName] {
 		d.growing[v.NodeName] = true

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/diagnosis"
 )
 
 // halt keeps an instance that is stopped or suspended without a pod. Someone asked for that, so the
@@ -50,18 +49,18 @@ func (d *decider) setSuspended() {
 		return
 	}
 	runs := func(in *instance) bool { return !in.State.Finished() && in.State != berth.InstanceStopped }
-	d.setUnless(berth.ConditionSuspended, d.worst(runs), diagnosis.Because(berth.ReasonSuspended, "no instance runs"))
+	d.setUnless(berth.ConditionSuspended, d.worst(runs), berth.Because(berth.ReasonSuspended, "no instance runs"))
 }
 
 // strayStop names an index under stopped that stands for nothing, since it may be a slip for one that does.
-func (d *decider) strayStop() *diagnosis.Cause {
+func (d *decider) strayStop() *berth.Cause {
 	known := map[int32]bool{}
 	for _, in := range d.instances {
 		known[in.Index] = true
 	}
 	for _, index := range d.spec.Stopped {
 		if !known[index] && !slices.Contains(d.spec.Retired, index) {
-			return diagnosis.Because(berth.ReasonInvalidSpec, "stopped names %d, which is not an instance; remove it", index)
+			return berth.Because(berth.ReasonInvalidSpec, "stopped names %d, which is not an instance; remove it", index)
 		}
 	}
 	return nil

@@ -37,13 +37,13 @@ type instance struct {
 
 	loss *diagnosis.Loss
 	// renamed is set if the spec would put an empty volume where the instance has data.
-	renamed   *diagnosis.Cause
+	renamed   *berth.Cause
 	ready     bool
 	available bool
 	// settled says that this plan has nothing more to do for it.
 	settled bool
 	// blocked is what keeps it from its spec while it runs on; unadmitted, that this is disk space.
-	blocked    *diagnosis.Cause
+	blocked    *berth.Cause
 	unadmitted bool
 	actions    []Action
 }
@@ -54,7 +54,7 @@ func (in *instance) set(state berth.InstanceState, reason, message string) {
 	in.State, in.Reason, in.Message = state, reason, message
 }
 
-func (in *instance) waits(why *diagnosis.Cause) {
+func (in *instance) waits(why *berth.Cause) {
 	in.set(berth.InstanceWaiting, why.Reason, why.Message)
 }
 

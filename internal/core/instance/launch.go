@@ -79,7 +79,7 @@ func (d *decider) outdatedClaims(in *instance) bool {
 }
 
 // obstacle says why an instance gets no pod now, whatever room there is.
-func (d *decider) obstacle(in *instance, rev *Revision) *diagnosis.Cause {
+func (d *decider) obstacle(in *instance, rev *Revision) *berth.Cause {
 	for _, v := range in.used {
 		if why := unmountable(v); why != nil {
 			return why
@@ -94,15 +94,15 @@ func (d *decider) obstacle(in *instance, rev *Revision) *diagnosis.Cause {
 	return d.waitsForTurn(in)
 }
 
-func unmountable(v cluster.Volume) *diagnosis.Cause {
+func unmountable(v cluster.Volume) *berth.Cause {
 	switch name := v.Claim.Name; {
 	case terminating(v):
-		return diagnosis.Because(berth.ReasonStopping, "waiting for claim %s to go", name)
+		return berth.Because(berth.ReasonStopping, "waiting for claim %s to go", name)
 	case restored(v) && unbound(v):
-		return diagnosis.Because(berth.ReasonProvisioning, "waiting for claim %s to be restored. "+
+		return berth.Because(berth.ReasonProvisioning, "waiting for claim %s to be restored. "+
 			"If no restore is under way, run kubectl berth restore again, or delete the claim", name)
 	case v.Reservation != nil && v.Reservation.Revoked:
-		return diagnosis.Because(berth.ReasonStopping,
+		return berth.Because(berth.ReasonStopping,
 			"claim %s is revoked; the instance starts again on a fresh volume", name)
 	case v.Reservation != nil && v.Report(v.Reservation.ID).State == berth.VolumeHeld:
 		return diagnosis.OverSize(v)
@@ -112,7 +112,7 @@ func unmountable(v cluster.Volume) *diagnosis.Cause {
 }
 
 // stoppedForMove says that a move has closed one of an instance's volumes, or returns nil.
-func (in *instance) stoppedForMove() *diagnosis.Cause {
+func (in *instance) stoppedForMove() *berth.Cause {
 	for _, v := range in.used {
 		if why := diagnosis.Moving(v); why != nil {
 			return why
@@ -122,13 +122,13 @@ func (in *instance) stoppedForMove() *diagnosis.Cause {
 }
 
 // backingOff says why an instance's next pod has to wait. Every path that makes a pod asks it.
-func (d *decider) backingOff(in *instance) *diagnosis.Cause {
+func (d *decider) backingOff(in *instance) *berth.Cause {
 	if retry := in.Retry; retry != nil && !d.Alarm.Due(retry.After.Time) {
 		next := retry.After.UTC().Format(time.RFC3339)
 		if retry.Avoid == "" {
-			return diagnosis.Because(berth.ReasonBackOff, "its pod ended; the next try is at %s", next)
+			return berth.Because(berth.ReasonBackOff, "its pod ended; the next try is at %s", next)
 		}
-		return diagnosis.Because(berth.ReasonStartTimeout,
+		return berth.Because(berth.ReasonStartTimeout,
 			"no container started on %s in time, %d times in a row; see its pod's events. The next try is at %s",
 			retry.Avoid, retry.Timeouts, next)
 	}
@@ -136,7 +136,7 @@ func (d *decider) backingOff(in *instance) *diagnosis.Cause {
 	if starts := d.Starts[in.Index]; starts.Count >= quickStarts {
 		next := starts.Last.Add(plan.Backoff(starts.Count-quickStarts+1, min(d.Backoff, time.Second), maxBackoff))
 		if !d.Alarm.Due(next) {
-			return diagnosis.Because(berth.ReasonBackOff, "%d pods in a row did not last; see their events. "+
+			return berth.Because(berth.ReasonBackOff, "%d pods in a row did not last; see their events. "+
 				"The next try is at %s", starts.Count, next.UTC().Format(time.RFC3339))
 		}
 	}

@@ -13,7 +13,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
 )
 
 // rivals is the room that another task is taking for so many volumes of 10Mi.
@@ -106,12 +105,12 @@ func TestALaunch(t *testing.T) {
 		}, also: holdsNoRoom},
 		{name: "nor while the API server refuses", reason: berth.ReasonNameConflict, does: first, given: func(s *scene) {
 			twoForOnePlace(s)
-			s.Refused = diagnosis.Because(berth.ReasonNameConflict, "taken")
+			s.Refused = berth.Because(berth.ReasonNameConflict, "taken")
 		}, also: holdsNoRoom},
 		{name: "tries one instance while the API server refuses", reason: berth.ReasonCreateRefused, does: first,
 			given: func(s *scene) {
 				s.replicas(3)
-				s.Refused = diagnosis.Because(berth.ReasonCreateRefused, "over quota")
+				s.Refused = berth.Because(berth.ReasonCreateRefused, "over quota")
 			}},
 
 		{name: "is refused by every disk", given: func(s *scene) { s.size("1Gi") }, reason: berth.ReasonNoMatchingDisk},
@@ -128,7 +127,7 @@ func TestALaunch(t *testing.T) {
 		{name: "needs a valid expression", reason: berth.ReasonInvalidSpec, says: `volume "data"`,
 			given: func(s *scene) { s.spec.Volumes[0].DiskPath = &berth.DiskPathFilter{MatchRegex: "("} }},
 		{name: "needs a template", reason: berth.ReasonInvalidSpec,
-			given: func(s *scene) { s.Problem = diagnosis.Because(berth.ReasonInvalidSpec, "no valid pod") }},
+			given: func(s *scene) { s.Problem = berth.Because(berth.ReasonInvalidSpec, "no valid pod") }},
 		{name: "never starts empty beside an orphan", reason: berth.ReasonOrphanFound, given: func(s *scene) {
 			ref := &berth.ClaimRef{Namespace: "ns", Task: "db", Volume: "data"}
 			s.ledgers["n1"].Status.Volumes = []berth.VolumeStatus{{ID: "v-1", State: berth.VolumeOrphan, Claim: ref}}

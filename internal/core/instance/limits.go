@@ -8,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/diagnosis"
 )
 
 // finishedAt is when a status says that its task finished, or nil.
@@ -58,13 +57,13 @@ func (d *decider) keepStartTime() {
 	}
 }
 
-func (d *decider) taskFailure() *diagnosis.Cause {
+func (d *decider) taskFailure() *berth.Cause {
 	if d.failsTask != nil {
 		return d.failsTask
 	}
 	limit, start := d.spec.ActiveDeadlineSeconds, d.Status.StartTime
 	if limit != nil && start != nil && d.Alarm.Elapsed(start.Time, time.Duration(*limit)*time.Second) {
-		return diagnosis.Because(berth.ReasonDeadlineExceeded, "the task passed its activeDeadlineSeconds (%d)", *limit)
+		return berth.Because(berth.ReasonDeadlineExceeded, "the task passed its activeDeadlineSeconds (%d)", *limit)
 	}
 	var failed int32
 	failedNow := false
@@ -76,7 +75,7 @@ func (d *decider) taskFailure() *diagnosis.Cause {
 	}
 	// It takes a failure, so that an instance which is rerun gets to run.
 	if most := d.spec.MaxFailedIndexes; most != nil && failedNow && failed > *most {
-		return diagnosis.Because(berth.ReasonMaxFailedIndexesExceeded,
+		return berth.Because(berth.ReasonMaxFailedIndexesExceeded,
 			"%d instances failed, more than maxFailedIndexes (%d)", failed, *most)
 	}
 	return nil

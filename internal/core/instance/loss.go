@@ -36,7 +36,7 @@ func (d *decider) withoutData(v cluster.Volume) bool {
 
 // strand handles an instance that cannot reach its data. Its pod is never forced.
 func (d *decider) strand(in *instance, stopping *corev1.Pod) {
-	in.set(berth.InstanceStranded, in.loss.Reason, in.loss.String())
+	in.set(berth.InstanceStranded, in.loss.Reason, in.loss.Text())
 	if d.replaceLost(in) {
 		return
 	}

@@ -10,7 +10,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/diagnosis"
 )
 
 // noteOutcome records how the instance's pod ended, or is failing.
@@ -55,20 +54,20 @@ func (d *decider) noteRun(in *instance) {
 	}
 	switch limit := ptr.Deref(d.spec.BackoffLimit, 0); {
 	case action == berth.FailJob || action == berth.FailIndex:
-		in.fail(verdict, diagnosis.Because(berth.ReasonPodFailurePolicy,
+		in.fail(verdict, berth.Because(berth.ReasonPodFailurePolicy,
 			"its pod %s, which matches rule %d (%s) of podFailurePolicy", ending(pod), rule, action))
 		if action == berth.FailJob && in.wanted {
-			d.failsTask = diagnosis.Because(in.Reason, "instance %d failed the task: %s", in.Index, in.Message)
+			d.failsTask = berth.Because(in.Reason, "instance %d failed the task: %s", in.Index, in.Message)
 		}
 	case failedNow && in.failures() > limit:
 		// Lowering backoffLimit fails nothing by itself: it takes a failure.
-		in.fail(verdict, diagnosis.Because(berth.ReasonBackoffLimitExceeded,
+		in.fail(verdict, berth.Because(berth.ReasonBackoffLimitExceeded,
 			"it failed %d times, more than backoffLimit (%d); its last pod %s", in.failures(), limit, ending(pod)))
 	}
 }
 
 // fail ends an instance for good, on the verdict of its last pod.
-func (in *instance) fail(verdict Verdict, why *diagnosis.Cause) {
+func (in *instance) fail(verdict Verdict, why *berth.Cause) {
 	in.set(berth.InstanceFailed, why.Reason, why.Message)
 	in.CutShort = verdict == Interrupted || in.hasGreedyNeighbour()
 	if e, found := failure(in.pod); found {

@@ -13,7 +13,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/plan"
 )
 
@@ -44,9 +43,9 @@ type World struct {
 	Current   string
 
 	// Problem is a fault that concerns the whole task.
-	Problem *diagnosis.Cause
+	Problem *berth.Cause
 	// Refused is the API server's answer to the last plan's write that failed.
-	Refused *diagnosis.Cause
+	Refused *berth.Cause
 	// Starts holds each instance's latest pods, by index.
 	Starts map[int32]Starts
 	// SandboxDied holds the pods that were seen running without their sandbox.

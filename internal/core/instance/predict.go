@@ -9,7 +9,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -20,7 +19,7 @@ type Prediction struct {
 	// Later counts those that parallelism lets run in the room that others give back.
 	Later int
 	// Refusal, if set, is why the instance with that Index would be the first to wait.
-	Refusal *placement.Refusal
+	Refusal *berth.Cause
 	Index   int32
 	// Volumes and Nodes are what the last instance that was tried asked for, and had to choose from.
 	Volumes []placement.Volume
@@ -38,7 +37,7 @@ func supposing(w *World, now time.Time) (*decider, *Revision) {
 // Predict runs the controller's own admission on a task, which need not exist.
 func Predict(w *World, now time.Time) (p Prediction) {
 	if why := w.Task.Unreadable; why != "" {
-		return Prediction{Refusal: &placement.Refusal{Reason: berth.ReasonInvalidSpec, Message: why}}
+		return Prediction{Refusal: &berth.Cause{Reason: berth.ReasonInvalidSpec, Message: why}}
 	}
 	d, rev := supposing(w, now)
 	// Room comes back only if instances that succeed give it up.
@@ -62,9 +61,9 @@ func Predict(w *World, now time.Time) (p Prediction) {
 		if f.want.filter != nil {
 			p.Nodes = d.candidates(&f.want, nil)
 		}
-		for _, why := range []*diagnosis.Cause{in.renamed, d.orphanOf(in, rev), f.refusal} {
+		for _, why := range []*berth.Cause{in.renamed, d.orphanOf(in, rev), f.refusal} {
 			if why != nil {
-				p.Refusal = &placement.Refusal{Reason: why.Reason, Message: why.Message}
+				p.Refusal = why
 				return p
 			}
 		}
@@ -103,7 +102,7 @@ type Forfeit struct {
 
 // PredictReplacement lists all that replacing one volume of an instance would give up, or all of them
 // if volume is empty. It also says why the replacement would have to wait, if the world has the fleet.
-func PredictReplacement(w *World, index int32, volume string, now time.Time) ([]Forfeit, *diagnosis.Cause) {
+func PredictReplacement(w *World, index int32, volume string, now time.Time) ([]Forfeit, *berth.Cause) {
 	d, _ := supposing(w, now)
 	i := slices.IndexFunc(d.instances, func(in *instance) bool { return in.Index == index })
 	if i < 0 {

@@ -6,7 +6,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
 )
 
 // noteRename finds a volume that has left the spec while a new one has taken its path. The pod would
@@ -26,7 +25,7 @@ func (d *decider) noteRename(in *instance) {
 					continue
 				}
 				in.Node = old.NodeName
-				in.renamed = diagnosis.Because(berth.ReasonUpdateHeld,
+				in.renamed = berth.Because(berth.ReasonUpdateHeld,
 					"the empty volume %q would hide the data of %q at %s. Write the old name again; "+
 						"or, to start empty, run kubectl berth replace %s %d --volume %s",
 					fresh.Name, nameOf(old), path, d.Task.Name, in.Index, nameOf(old))

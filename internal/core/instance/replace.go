@@ -35,18 +35,18 @@ func (d *decider) replaceAsked() {
 
 func (d *decider) replace(in *instance) {
 	if in.halted {
-		in.blocked = diagnosis.Because(berth.ReasonReplacing, "it is stopped, and is replaced when it is started")
+		in.blocked = berth.Because(berth.ReasonReplacing, "it is stopped, and is replaced when it is started")
 		return
 	}
 	usesBudget := in.available && !d.Task.RunsToCompletion()
 	if usesBudget && d.down >= d.spec.MaxUnavailable {
-		in.blocked = diagnosis.Because(berth.ReasonReplacing,
+		in.blocked = berth.Because(berth.ReasonReplacing,
 			"its replacement waits for the other instances to be available%s", d.namingHalted())
 		return
 	}
 	orders, why := d.replacement(in)
 	if why != nil {
-		in.blocked = diagnosis.Because(berth.ReasonReplacementWaiting,
+		in.blocked = berth.Because(berth.ReasonReplacementWaiting,
 			"nothing stops until its replacement has room, and kubectl berth replace --cancel takes the request back. %s",
 			why.Message)
 		return
@@ -62,7 +62,7 @@ func (d *decider) replace(in *instance) {
 
 // replacement gives the orders for what was asked, or says why there is no room. The instance stays
 // on its node if it can, and moves only if every other volume may go too.
-func (d *decider) replacement(in *instance) ([]Order, *diagnosis.Cause) {
+func (d *decider) replacement(in *instance) ([]Order, *berth.Cause) {
 	next, old := in.nextIncarnation(), only(in.claims(), toReplace)
 	orders := d.ordersFor(in, old, replacementAsked, next)
 	why := d.bookReplacement(in, old, orders)
@@ -72,7 +72,7 @@ func (d *decider) replacement(in *instance) ([]Order, *diagnosis.Cause) {
 	}
 	along := d.ordersFor(in, others, movedAlong, next)
 	if len(along) < len(others) {
-		return nil, diagnosis.Because(why.Reason, "Its other volumes keep it on %s; replacing them too lets it move. %s",
+		return nil, berth.Because(why.Reason, "Its other volumes keep it on %s; replacing them too lets it move. %s",
 			in.Node, why.Message)
 	}
 	return append(orders, along...), d.bookReplacement(in, in.claims(), orders)
@@ -96,9 +96,9 @@ func (d *decider) waitsItsTurn(in *instance) bool { return d.replacing != nil &&
 
 // bookReplacement sets room aside for an instance without some of its claims, or says why there is
 // none. The orders are those whose erase may make the room.
-func (d *decider) bookReplacement(in *instance, old []cluster.Volume, orders []Order) *diagnosis.Cause {
+func (d *decider) bookReplacement(in *instance, old []cluster.Volume, orders []Order) *berth.Cause {
 	if d.waitsItsTurn(in) {
-		return diagnosis.Because(berth.ReasonQueued, "Instance %d gets its fresh volumes first.", d.replacing.Index)
+		return berth.Because(berth.ReasonQueued, "Instance %d gets its fresh volumes first.", d.replacing.Index)
 	}
 	f := d.fitReplacement(in, old, append(d.ordersFor(in, in.superseded, replacementPlaced, 0), orders...))
 	switch {
@@ -107,7 +107,7 @@ func (d *decider) bookReplacement(in *instance, old []cluster.Volume, orders []O
 		return f.refusal
 	case len(old) > 0 && !d.book(f):
 		d.wakeIn(time.Second)
-		return diagnosis.Because(berth.ReasonInsufficientCapacity, roomIsSpokenFor)
+		return berth.Because(berth.ReasonInsufficientCapacity, roomIsSpokenFor)
 	default:
 		return nil
 	}
@@ -121,11 +121,11 @@ func (d *decider) fitReplacement(in *instance, old []cluster.Volume, orders []Or
 		rev = own
 	}
 	if rev == nil {
-		return &fit{refusal: cmp.Or(d.Problem, diagnosis.Because(berth.ReasonInvalidSpec, "it has no template"))}
+		return &fit{refusal: cmp.Or(d.Problem, berth.Because(berth.ReasonInvalidSpec, "it has no template"))}
 	}
 	f := d.search(in, rev, kept, orders)
 	if why := d.neverRuns(f); why != "" {
-		f.refusal = diagnosis.Because(berth.ReasonUnschedulable, "Its pod cannot run where there is room: %s", why)
+		f.refusal = berth.Because(berth.ReasonUnschedulable, "Its pod cannot run where there is room: %s", why)
 	}
 	return f
 }

@@ -10,7 +10,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -18,7 +17,7 @@ import (
 const firstScan = 30 * time.Second
 
 // requests lists what a revision's volumes ask of the disks, given those that exist and are kept.
-func (d *decider) requests(rev *Revision, kept []cluster.Volume) ([]placement.Volume, *diagnosis.Cause) {
+func (d *decider) requests(rev *Revision, kept []cluster.Volume) ([]placement.Volume, *berth.Cause) {
 	var volumes []placement.Volume
 	for _, spec := range d.spec.Volumes {
 		if !rev.mounts(spec.Name) {
@@ -32,7 +31,7 @@ func (d *decider) requests(rev *Revision, kept []cluster.Volume) ([]placement.Vo
 		}
 		request, why := d.request(spec)
 		if why != nil {
-			return nil, diagnosis.Because(why.Reason, "volume %q: %s", spec.Name, why.Message)
+			return nil, berth.Because(why.Reason, "volume %q: %s", spec.Name, why.Message)
 		}
 		volumes = append(volumes, request)
 	}
@@ -43,7 +42,7 @@ func (d *decider) requests(rev *Revision, kept []cluster.Volume) ([]placement.Vo
 }
 
 // request reads a volume from the very claim that would be made for it, once for all instances.
-func (d *decider) request(spec berth.TaskVolume) (placement.Volume, *diagnosis.Cause) {
+func (d *decider) request(spec berth.TaskVolume) (placement.Volume, *berth.Cause) {
 	if request, known := d.room.requests[spec.Name]; known {
 		return request, nil
 	}
@@ -51,20 +50,20 @@ func (d *decider) request(spec berth.TaskVolume) (placement.Volume, *diagnosis.C
 	pool, exists := d.Pools[spec.Pool]
 	switch {
 	case !exists:
-		return none, diagnosis.Because(berth.ReasonPoolNotFound,
+		return none, berth.Because(berth.ReasonPoolNotFound,
 			"there is no DiskPool %q; see kubectl get diskpools", spec.Pool)
 	case pool.Closed() != "":
-		return none, diagnosis.Because(berth.ReasonPoolNotReady, "its pool %s", pool.Closed())
+		return none, berth.Because(berth.ReasonPoolNotReady, "its pool %s", pool.Closed())
 	case cluster.Handmade(pool.Class) && cluster.BindsAtOnce(pool.Class):
-		return none, diagnosis.Because(berth.ReasonPoolNotReady,
+		return none, berth.Because(berth.ReasonPoolNotReady,
 			"StorageClass %q binds at once, and a task needs WaitForFirstConsumer", spec.Pool)
 	case pool.Discovering() && !d.Alarm.Due(pool.CreationTimestamp.Add(firstScan)):
-		return none, diagnosis.Because(berth.ReasonPoolNotReady, "pool %q is still finding its disks", spec.Pool)
+		return none, berth.Because(berth.ReasonPoolNotReady, "pool %q is still finding its disks", spec.Pool)
 	}
 	claim := claims.New(d.Task.Namespace, claims.Instance{Task: d.Task.Name}, spec)
 	request, err := pool.Request(claim, spec.Name)
 	if err = cmp.Or(err, claims.CheckMetadata(spec.ClaimMetadata)); err != nil {
-		return none, &diagnosis.Cause{Reason: berth.ReasonInvalidSpec, Message: err.Error()}
+		return none, &berth.Cause{Reason: berth.ReasonInvalidSpec, Message: err.Error()}
 	}
 	d.room.requests[spec.Name] = request
 	return request, nil

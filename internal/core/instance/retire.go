@@ -9,7 +9,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/notice"
 )
 
@@ -131,7 +130,7 @@ func (d *decider) runHooks() {
 		case !in.retiring():
 			in.dropHook()
 		case in != turn:
-			in.block(diagnosis.Because(berth.ReasonRetiring, "its hook runs once instance %d has gone", turn.Index))
+			in.block(berth.Because(berth.ReasonRetiring, "its hook runs once instance %d has gone", turn.Index))
 		default:
 			in.block(d.runHook(in))
 		}
@@ -159,13 +158,13 @@ func (in *instance) dropHook() {
 }
 
 // runHook takes the hook one step on, and says how it stands. A failed pod stays for its log until the next run.
-func (d *decider) runHook(in *instance) *diagnosis.Cause {
+func (d *decider) runHook(in *instance) *berth.Cause {
 	r, name := in.Retirement, in.id(d.Task.Name).HookName()
 	rev := cmp.Or(d.Revisions[d.Current], d.Revisions[in.Revision])
 	now := "hook pod " + name + " runs before the instance goes"
 	switch hook := d.spec.Hooks.BeforeRetire; {
 	case in.hook != nil && d.onLostNode(in.hook):
-		return diagnosis.Because(berth.ReasonHookFailed, "hook pod %s is on the lost node %s, and may still run. "+
+		return berth.Because(berth.ReasonHookFailed, "hook pod %s is on the lost node %s, and may still run. "+
 			"Once that node is off, run kubectl delete pod %[1]s --force", name, in.hook.Spec.NodeName)
 	case d.hookIsCurrent(in):
 		now += waitingOn(in.hook)
@@ -181,7 +180,7 @@ func (d *decider) runHook(in *instance) *diagnosis.Cause {
 	case in.available && d.down >= d.spec.MaxUnavailable:
 		now = "its hook waits for the other instances to be available" + d.namingHalted()
 	case rev == nil:
-		return cmp.Or(d.Problem, diagnosis.Because(berth.ReasonInvalidSpec, "its hook has no template"))
+		return cmp.Or(d.Problem, berth.Because(berth.ReasonInvalidSpec, "its hook has no template"))
 	default:
 		// Apart from the instance's own writes, so that one of those that fails cannot hold it up.
 		d.Actions = append(d.Actions, []Action{CreateHook{d.hookPod(in, rev)}})
@@ -190,8 +189,8 @@ func (d *decider) runHook(in *instance) *diagnosis.Cause {
 		}
 	}
 	if r.Failures == 0 {
-		return diagnosis.Because(berth.ReasonRetiring, "%s", now)
+		return berth.Because(berth.ReasonRetiring, "%s", now)
 	}
-	return diagnosis.Because(berth.ReasonHookFailed,
+	return berth.Because(berth.ReasonHookFailed,
 		"it stays with its data, since its hook has failed %d times; %s. The last pod %s", r.Failures, now, r.LastFailure)
 }

@@ -42,11 +42,11 @@ func (d *decider) roll() {
 	for _, in := range outdated {
 		inTurn := !stuck && (!d.goesLast(in) || !othersFirst)
 		if why := d.cannotRun(in, next); why != "" {
-			in.block(diagnosis.Because(berth.ReasonUpdateHeld, "it stays on the old template, since %s", why))
+			in.block(berth.Because(berth.ReasonUpdateHeld, "it stays on the old template, since %s", why))
 		} else if d.restartsFreely(in) || (inTurn && d.mayGoDown(in)) {
 			d.update(in)
 		} else if halted := d.namingHalted(); halted != "" && d.down >= d.spec.MaxUnavailable && !in.halted {
-			in.block(diagnosis.Because(berth.ReasonUpdating,
+			in.block(berth.Because(berth.ReasonUpdating,
 				"the rollout waits, since maxUnavailable (%d) is used up%s", d.spec.MaxUnavailable, halted))
 		}
 	}
@@ -74,7 +74,7 @@ func (d *decider) spareLast(in *instance) {
 }
 
 // block keeps the first thing that holds an instance from its spec.
-func (in *instance) block(why *diagnosis.Cause) {
+func (in *instance) block(why *berth.Cause) {
 	if in.blocked == nil || diagnosis.SeverityOf(why.Reason) > diagnosis.SeverityOf(in.blocked.Reason) {
 		in.blocked = why
 	}

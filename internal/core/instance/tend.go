@@ -122,7 +122,7 @@ func (d *decider) syncMetadata(in *instance, v cluster.Volume) {
 		return
 	}
 	if err := claims.CheckMetadata(spec.ClaimMetadata); err != nil {
-		in.block(diagnosis.Because(berth.ReasonInvalidSpec, "volume %q: %v", spec.Name, err))
+		in.block(berth.Because(berth.ReasonInvalidSpec, "volume %q: %v", spec.Name, err))
 		return
 	}
 	in.do(MarkClaim{v.Claim, spec.ClaimMetadata})
@@ -135,7 +135,7 @@ func (d *decider) whyUnscheduled(in *instance, scheduler string) string {
 			return answer.Text() + " A backup pod can share a volume whose accessMode is ReadWriteOnce."
 		}
 		if answer := diagnosis.HomeBarred(in.pod, v.Object); answer != nil {
-			return answer.Message + ". " + answer.NextStep
+			return answer.Text()
 		}
 	}
 	return "its data is on " + in.Node + ": " + scheduler

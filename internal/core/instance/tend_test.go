@@ -10,7 +10,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
 )
 
 // running is a ready instance, after a change.
@@ -71,10 +70,10 @@ func TestARunningInstance(t *testing.T) {
 		{name: "shows a refused write", reason: berth.ReasonCreateRefused, does: does("grow db-0.data to 20Mi"),
 			given: changing(func(s *scene) {
 				s.size("20Mi")
-				s.Refused = diagnosis.Because(berth.ReasonCreateRefused, "over quota")
+				s.Refused = berth.Because(berth.ReasonCreateRefused, "over quota")
 			})},
 		{name: "shows the task's problem, and looks again", reason: berth.ReasonCreateRefused,
-			given: changing(func(s *scene) { s.Problem = diagnosis.Because(berth.ReasonCreateRefused, "no Service") }),
+			given: changing(func(s *scene) { s.Problem = berth.Because(berth.ReasonCreateRefused, "no Service") }),
 			also:  func(g Gomega, p *Plan) { g.Expect(p.Alarm.After).To(Equal(time.Second)) }},
 		{name: "is not touched under a spec that cannot be read", reason: berth.ReasonInvalidSpec, says: "too large",
 			given: changing(func(s *scene) {

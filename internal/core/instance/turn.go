@@ -5,7 +5,6 @@ import (
 	"time"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/diagnosis"
 )
 
 // maxLaunches keeps one large task from holding a worker for long.
@@ -57,25 +56,25 @@ func (t *turns) note(in *instance) {
 }
 
 // waitsForTurn says which other instances an instance has to wait for, or returns nil.
-func (d *decider) waitsForTurn(in *instance) *diagnosis.Cause {
+func (d *decider) waitsForTurn(in *instance) *berth.Cause {
 	switch t := d.turns; {
 	case d.spec.PodManagementPolicy == berth.OrderedReady && t.firstUnavailable < in.Index:
 		if t.firstIsHalted {
-			return diagnosis.Because(berth.ReasonQueued,
+			return berth.Because(berth.ReasonQueued,
 				"under OrderedReady it waits for instance %d, which is stopped", t.firstUnavailable)
 		}
-		return diagnosis.Because(berth.ReasonQueued, "it starts when the instances before it are ready")
+		return berth.Because(berth.ReasonQueued, "it starts when the instances before it are ready")
 	case len(d.spec.Spread) > 0 && in.Node == "" && t.nodeUnknown:
 		// With one unplaced instance at a time, the counts that spread rests on are exact.
-		return diagnosis.Because(berth.ReasonQueued, "under spread, instances are placed one at a time")
+		return berth.Because(berth.ReasonQueued, "under spread, instances are placed one at a time")
 	case d.spec.Parallelism != nil && t.active+t.launches >= int(*d.spec.Parallelism):
-		return diagnosis.Because(berth.ReasonQueued, "it starts when a running instance finishes")
+		return berth.Because(berth.ReasonQueued, "it starts when a running instance finishes")
 	case d.Refused != nil && d.Refused.Reason == berth.ReasonCreateRefused && t.launches > 0:
 		// One instance is enough to find out whether the API server still refuses.
 		return d.Refused
 	case t.launches >= maxLaunches:
 		d.wakeIn(time.Second)
-		return diagnosis.Because(berth.ReasonQueued, "it starts in a moment")
+		return berth.Because(berth.ReasonQueued, "it starts in a moment")
 	default:
 		return nil
 	}

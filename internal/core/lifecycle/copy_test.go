@@ -10,7 +10,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
-	"berth.dev/berth/internal/core/placement"
 )
 
 var aSource = cluster.Source{Place: berth.VolumePlace{Node: "other", Volume: "v-source"}}
@@ -73,7 +72,7 @@ func TestAPopulatorsOwnClaimTakesTheRoomThatWasHeld(t *testing.T) {
 		"empty":            {60, cluster.Source{}, berth.Reserved, "prime-" + uid},
 		"itself a clone":   {60, aSource, berth.Filling, "prime-" + uid},
 		"too large":        {61, cluster.Source{}, berth.Reserved, uid},
-		"lacking a source": {60, cluster.Source{Refusal: &placement.Refusal{}}, berth.Reserved, uid},
+		"lacking a source": {60, cluster.Source{Refusal: &berth.Cause{}}, berth.Reserved, uid},
 	} {
 		g, s := NewWithT(t), newScene()
 		wanted, prime := newClaim(uid, 60), newClaim("prime-"+uid, c.bytes)

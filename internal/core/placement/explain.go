@@ -11,13 +11,10 @@ import (
 	"berth.dev/berth/internal/core/bytesize"
 )
 
-// Refusal is why volumes were not admitted: a condition's reason and message.
-type Refusal struct{ Reason, Message string }
-
 // Explain says why the volumes fit on none of the nodes, given the error from Fitting or Place.
-func Explain(nodes []*Node, volumes []Volume, cause error) Refusal {
+func Explain(nodes []*Node, volumes []Volume, cause error) berth.Cause {
 	var names []string
-	var first *Refusal
+	var first *berth.Cause
 	for i := range volumes {
 		v := &volumes[i]
 		if v.On != "" {
@@ -39,7 +36,7 @@ func Explain(nodes []*Node, volumes []Volume, cause error) Refusal {
 	}
 	list := strings.Join(names, ", ")
 	if errors.Is(cause, ErrTooComplex) {
-		return Refusal{berth.ReasonTooComplex, "the search for disks for volumes " + list + " ran past its limit. " +
+		return berth.Cause{Reason: berth.ReasonTooComplex, Message: "the search for disks for volumes " + list + " ran past its limit. " +
 			"Narrow each volume's choice with a diskSelector, or ask for fewer."}
 	}
 	reason, step := berth.ReasonInsufficientCapacity, "Free some space or add a disk."
@@ -48,7 +45,7 @@ func Explain(nodes []*Node, volumes []Volume, cause error) Refusal {
 		step = "Not even empty disks would do: add disks, or change sizes or separateFrom."
 	}
 	const together = "volumes %s each fit alone, but no node holds them together and as separate as asked. %s"
-	return Refusal{reason, fmt.Sprintf(together, list, step)}
+	return berth.Cause{Reason: reason, Message: fmt.Sprintf(together, list, step)}
 }
 
 func emptied(nodes []*Node) []*Node {
@@ -144,7 +141,7 @@ func surveyDisks(nodes []*Node, v *Volume) survey {
 	return s
 }
 
-func (s *survey) refusal(v *Volume) Refusal {
+func (s *survey) refusal(v *Volume) berth.Cause {
 	types := make([]string, len(v.Types))
 	for i, t := range v.Types {
 		types[i] = string(t)
@@ -193,7 +190,7 @@ func (s *survey) refusal(v *Volume) Refusal {
 	case s.verdicts[Closed] > 0:
 		reason = berth.ReasonDiskUnavailable
 	}
-	return Refusal{reason, b.String()}
+	return berth.Cause{Reason: reason, Message: b.String()}
 }
 
 func count(b *strings.Builder, n int, one, many string) {

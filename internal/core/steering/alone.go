@@ -35,7 +35,7 @@ func (p *Plan) bindNow(w *World, grace time.Duration) {
 	}
 	fit, refusal := w.fitAlone()
 	if refusal != nil {
-		p.tell(diagnosis.Refused(refusal))
+		p.tell(diagnosis.Advise(refusal))
 		p.Alarm.Due(p.Alarm.Now.Add(grace))
 		return
 	}
@@ -44,7 +44,7 @@ func (p *Plan) bindNow(w *World, grace time.Duration) {
 }
 
 // fitAlone looks first for room for all of the pod's volumes, beside those that have a node already.
-func (w *World) fitAlone() ([]*placement.Node, *placement.Refusal) {
+func (w *World) fitAlone() ([]*placement.Node, *berth.Cause) {
 	if w.Alone.Refusal != nil {
 		return nil, w.Alone.Refusal
 	}
@@ -111,7 +111,7 @@ func (p *Plan) withoutPod(w *World, grace time.Duration) {
 		if refusal == nil && !w.admissible(w.Alone) {
 			_, refusal = cluster.Fit(cluster.Candidates(w.Fleet, w.Alone.Filter().Tolerant(), node), w.Alone.Volumes)
 		}
-		p.tell(diagnosis.Refused(refusal))
+		p.tell(diagnosis.Advise(refusal))
 	case !p.Alarm.Due(p.Memory.since.Add(grace)):
 		// Its pod may not have reached the cache yet.
 	case w.ChosenByTool && !claims.MayBeRefilled(w.Claim):

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
@@ -54,7 +55,7 @@ type Plan struct {
 	// Stalled, if set, is why a bound claim does not grow, for its status.
 	Stalled string
 	// Tell is set if there is something new to tell.
-	Tell   *diagnosis.Diagnosis
+	Tell   *berth.Cause
 	Memory Memory
 	Alarm  plan.Alarm
 }
@@ -109,7 +110,7 @@ func Decide(w *World, m Memory, grace time.Duration, now time.Time) Plan {
 	return p
 }
 
-func (p *Plan) tell(answer *diagnosis.Diagnosis) {
+func (p *Plan) tell(answer *berth.Cause) {
 	if answer == nil {
 		return
 	}
@@ -148,7 +149,7 @@ func (p *Plan) awaitRoom(w *World, node string, grace time.Duration) {
 	if refusal == nil {
 		_, refusal = cluster.Fit(cluster.Candidates(w.Fleet, w.Demand.Filter(), node), w.Demand.Volumes)
 	}
-	if answer := diagnosis.Refused(refusal); answer != nil {
+	if answer := diagnosis.Advise(refusal); answer != nil {
 		answer.NextStep = "Its populator keeps it on " + node + ": make room there, or create its claims again."
 		p.tell(answer)
 	}
@@ -174,7 +175,7 @@ func (p *Plan) unchosen(w *World, grace time.Duration) {
 	} else if w.Fleet != nil {
 		// The scheduler says only that there is not enough free storage.
 		_, refusal := w.fit()
-		p.tell(diagnosis.Refused(refusal))
+		p.tell(diagnosis.Advise(refusal))
 	}
 }
 
@@ -182,7 +183,7 @@ func (p *Plan) unchosen(w *World, grace time.Duration) {
 func (p *Plan) refused(w *World, grace time.Duration) {
 	pod, m := w.Demand.Pod, &p.Memory
 	fit, refusal := w.fit()
-	p.tell(diagnosis.Refused(refusal))
+	p.tell(diagnosis.Advise(refusal))
 	if pod.Spec.NodeName != "" || !p.Alarm.Due(m.since.Add(m.wait(len(fit) > 0, grace))) {
 		// Room elsewhere is looked for meanwhile, which writes nothing.
 		p.Alarm.Due(p.Alarm.Now.Add(grace))

@@ -8,9 +8,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -18,7 +18,7 @@ import (
 type World struct {
 	Claim *corev1.PersistentVolumeClaim
 	// Diagnosis is set if the claim cannot be served whatever its pod.
-	Diagnosis *diagnosis.Diagnosis
+	Diagnosis *berth.Cause
 	// BeyondDisk says that a bound claim asks for more than its whole disk.
 	BeyondDisk bool
 	// Demand is nil if no pod waits for the claim.
@@ -85,7 +85,7 @@ func (w *World) leads() bool {
 	return false
 }
 
-func (w *World) fit() ([]*placement.Node, *placement.Refusal) {
+func (w *World) fit() ([]*placement.Node, *berth.Cause) {
 	d := w.Demand
 	if d.Refusal != nil {
 		return nil, d.Refusal

@@ -1,8 +1,6 @@
 package transfer
 
 import (
-	"fmt"
-
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -10,12 +8,11 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
-	"berth.dev/berth/internal/core/placement"
 	"berth.dev/berth/internal/core/snapshots"
 )
 
 func refused(reason, format string, args ...any) cluster.Source {
-	return cluster.Source{Refusal: &placement.Refusal{Reason: reason, Message: fmt.Sprintf(format, args...)}}
+	return cluster.Source{Refusal: berth.Because(reason, format, args...)}
 }
 
 // FromClaim gives the source of a clone of a claim. The volume has no claim if that does not exist.

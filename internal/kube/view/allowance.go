@@ -7,9 +7,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/placement"
 )
 
 // Allowances reads what bounds a namespace's trash and snapshots on the pool that a function chooses.
@@ -42,7 +42,7 @@ func PoolNamed(name string) func(map[string]cluster.Pool) (cluster.Pool, bool) {
 }
 
 // overQuota says why a claim that has no reservation gets none while its namespace has so much trash.
-func (v *View) overQuota(ctx context.Context, c *corev1.PersistentVolumeClaim) (*placement.Refusal, error) {
+func (v *View) overQuota(ctx context.Context, c *corev1.PersistentVolumeClaim) (*berth.Cause, error) {
 	if claims.Restored(c) {
 		// It takes its data out of the trash.
 		return nil, nil

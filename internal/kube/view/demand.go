@@ -91,7 +91,7 @@ func (v *View) addClaim(
 }
 
 // unlessReserved is overQuota for a claim that may have its reservation already, which it then keeps.
-func (v *View) unlessReserved(ctx context.Context, c *corev1.PersistentVolumeClaim) (*placement.Refusal, error) {
+func (v *View) unlessReserved(ctx context.Context, c *corev1.PersistentVolumeClaim) (*berth.Cause, error) {
 	refusal, err := v.overQuota(ctx, c)
 	if refusal == nil || err != nil {
 		return nil, err
@@ -106,7 +106,7 @@ func (v *View) unlessReserved(ctx context.Context, c *corev1.PersistentVolumeCla
 // addSource says what fills a claim that has a data source and no reservation, or why nothing can.
 func (v *View) addSource(
 	ctx context.Context, d *cluster.Demand, c *corev1.PersistentVolumeClaim, request *placement.Volume,
-) (*placement.Refusal, error) {
+) (*berth.Cause, error) {
 	if kind, _ := claims.Source(c); kind == claims.NoSource {
 		return nil, nil
 	}
@@ -121,7 +121,7 @@ func (v *View) addSource(
 	d.Sources[c.Name], request.Near, request.Footprint = source, source.Near(), source.Footprint
 	if source.Refusal == nil && chosen.Inventory != nil && chosen.Ledger.Scanned() && chosen.CannotCopy() != "" {
 		why := fmt.Sprintf("the agent on %s %s", chosen.Node.Name, chosen.CannotCopy())
-		return &placement.Refusal{Reason: berth.ReasonSourceNotReady, Message: why}, err
+		return &berth.Cause{Reason: berth.ReasonSourceNotReady, Message: why}, err
 	}
 	return source.Refusal, err
 }
@@ -130,13 +130,13 @@ func (v *View) addSource(
 // serve it.
 func (v *View) Request(
 	ctx context.Context, c *corev1.PersistentVolumeClaim, volume string, pools map[string]cluster.Pool,
-) (request placement.Volume, refusal *placement.Refusal, ours bool, err error) {
+) (request placement.Volume, refusal *berth.Cause, ours bool, err error) {
 	return v.request(ctx, c, volume, pools, nil)
 }
 
 func (v *View) request(
 	ctx context.Context, c *corev1.PersistentVolumeClaim, volume string, pools map[string]cluster.Pool, pod *corev1.Pod,
-) (request placement.Volume, refusal *placement.Refusal, ours bool, err error) {
+) (request placement.Volume, refusal *berth.Cause, ours bool, err error) {
 	if claims.Class(c) == "" {
 		return request, nil, false, nil
 	}
@@ -147,31 +147,31 @@ func (v *View) request(
 	request.Name = volume
 	name := cluster.PoolOfClass(class)
 	pool, exists := pools[name]
-	var why *diagnosis.Cause
+	var why *berth.Cause
 	switch unsupported := cluster.CheckClass(class); {
 	case unsupported != nil:
-		why = diagnosis.Because(berth.ReasonUnsupportedClaim, "%v", unsupported)
+		why = berth.Because(berth.ReasonUnsupportedClaim, "%v", unsupported)
 	case cluster.Handmade(class) && cluster.BindsAtOnce(class) && len(claims.SeparateFrom(c)) > 0:
-		why = diagnosis.Because(berth.ReasonUnsupportedClaim,
+		why = berth.Because(berth.ReasonUnsupportedClaim,
 			"%s needs a StorageClass with WaitForFirstConsumer", berth.AnnotationSeparateFrom)
 	case !exists && !cluster.Handmade(class):
-		why = diagnosis.Because(berth.ReasonPoolNotFound,
+		why = berth.Because(berth.ReasonPoolNotFound,
 			"there is no DiskPool %q, and the StorageClass has no parameter %s to name another", name, berth.ParameterPool)
 	case !exists:
-		why = diagnosis.Because(berth.ReasonPoolNotFound, "there is no DiskPool %q", name)
+		why = berth.Because(berth.ReasonPoolNotFound, "there is no DiskPool %q", name)
 	case pool.Closed() == "" && pool.ClassOf(c) == nil:
 		// The class came after the pools were read. Without it, the claim would get the pool's reclaim policy.
-		why = diagnosis.Because(berth.ReasonPoolNotReady, "StorageClass %q has only just been made", class.Name)
+		why = berth.Because(berth.ReasonPoolNotReady, "StorageClass %q has only just been made", class.Name)
 	case pool.Closed() != "":
-		why = diagnosis.Because(berth.ReasonPoolNotReady, "pool %q %s", name, pool.Closed())
+		why = berth.Because(berth.ReasonPoolNotReady, "pool %q %s", name, pool.Closed())
 	default:
 		why = diagnosis.StandsForData(c, pod)
 	}
 	if why != nil {
-		return request, &placement.Refusal{Reason: why.Reason, Message: why.Message}, true, nil
+		return request, why, true, nil
 	}
 	if request, err = pool.Request(c, volume); err != nil {
-		refusal = &placement.Refusal{Reason: berth.ReasonUnsupportedClaim, Message: err.Error()}
+		refusal = &berth.Cause{Reason: berth.ReasonUnsupportedClaim, Message: err.Error()}
 	}
 	return request, refusal, true, nil
 }
