@@ -149,8 +149,8 @@ type InstanceStatus struct {
 	// Whether it ended while its kubelet was not watching, as in a shutdown. Its volumes are then retained.
 	// +optional
 	Unwitnessed bool `json:"unwitnessed,omitempty"`
-	// Whether it was failed from outside its work, as by a deadline, or may have been. Its volumes then go to
-	// the trash at worst.
+	// Whether it was failed from outside its work, as by a deadline, or may have been. For its volumes,
+	// Delete then acts as Trash.
 	// +optional
 	CutShort bool `json:"cutShort,omitempty"`
 	// How its hook stands, while it is being retired.

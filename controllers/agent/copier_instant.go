@@ -18,7 +18,7 @@ const (
 )
 
 var (
-	errNeverQuiet = errors.New("it was written to during every look, so no copy is of one instant; " +
+	errNeverQuiet = errors.New("the pod kept writing, so no consistent copy could be made; " +
 		"use consistency Stop, or PerFile with the application in its backup mode")
 	errNeverStill = errors.New("it was still written to after its pods were stopped; find that process on the node")
 	errNeverWhole = errors.New("files were replaced or locked during every pass; use consistency Stop")

@@ -162,7 +162,7 @@ func (v *visit) keep(ctx context.Context, r berth.Reservation, vol *disk.Volume,
 	protecting := v.enforces(berth.EnforcementProtect) && mustHoldToSize(r, last, use, v.agent.meters.unpromised(v.fs.ID))
 	if protecting || v.enforces(berth.EnforcementEvict) {
 		var closed bool
-		closed, status.TrimLimitBytes = evict(r, last, use)
+		closed, status.TrimLimitBytes = closeIfOver(r, last, use)
 		if closed {
 			content = disk.Held
 		}

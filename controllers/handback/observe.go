@@ -48,7 +48,7 @@ func (r *reconciler) observe(ctx context.Context, key client.ObjectKey, now time
 		if err != nil {
 			return nil, err
 		}
-		w.Prime = claims.StandsIn(c, selecting)
+		w.PopulatorClaim = claims.StandsIn(c, selecting)
 	}
 	if err = r.observeDemands(ctx, w, pools); err == nil && w.NeedsFleet(now, r.grace) {
 		w.Fleet, err = r.view.Fleet(ctx)

@@ -108,7 +108,7 @@ func (r *reconciler) observeDemands(ctx context.Context, w *world) error {
 			if err != nil {
 				return err
 			}
-			w.Primes = append(w.Primes, cluster.Prime{Claim: c, Source: source})
+			w.PopulatorClaims = append(w.PopulatorClaims, cluster.PopulatorClaim{Claim: c, Source: source})
 			continue
 		}
 		pod, err := r.view.Consumer(ctx, c)

@@ -55,18 +55,16 @@ func (r *reconciler) sparesOfLeavers(ctx context.Context, before, after *berth.D
 	if before == nil {
 		return nil
 	}
-	leaves := func(res *berth.Reservation) bool { return res.State == berth.Released }
-	if after == nil || after.Generation != before.Generation {
-		standing := sets.New[berth.VolumeID]()
-		for i := 0; after != nil && i < len(after.Spec.Reservations); i++ {
-			if res := &after.Spec.Reservations[i]; res.State != berth.Released {
+	standing := sets.New[berth.VolumeID]()
+	if after != nil {
+		for _, res := range cluster.Pointers(after.Spec.Reservations) {
+			if res.State != berth.Released {
 				standing.Insert(res.ID)
 			}
 		}
-		leaves = func(res *berth.Reservation) bool { return !standing.Has(res.ID) }
 	}
 	for _, res := range cluster.Pointers(before.Spec.Reservations) {
-		if leaves(res) {
+		if !standing.Has(res.ID) {
 			requests, _ := r.withSpares(ctx, res.DataKey()) // Reading a synced cache does not fail.
 			all = append(all, requests...)
 		}

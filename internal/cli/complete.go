@@ -110,7 +110,7 @@ func looseVolumes(ctx context.Context, s *session, _ []string) (ids []string) {
 	w := all.world()
 	for _, m := range all.fleet {
 		for _, v := range m.Ledger.Status.Volumes {
-			if _, err := w.Loose(m, v.ID); err == nil {
+			if _, err := w.Unclaimed(m, v.ID); err == nil {
 				ids = append(ids, string(v.ID))
 			}
 		}

@@ -64,7 +64,7 @@ func (s *session) restore(ctx context.Context, ids []string, o restoreOptions) e
 		ToTask: o.toTask, Claim: o.claim, MaxBytes: o.size.Value(),
 	}}
 	for _, v := range found {
-		l, err := w.Loose(v.on, v.id)
+		l, err := w.Unclaimed(v.on, v.id)
 		if err != nil {
 			return err
 		}

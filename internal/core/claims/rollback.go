@@ -10,8 +10,9 @@ import (
 // maxRollbacks is how many values of berth.AnnotationRollbackTo are remembered.
 const maxRollbacks = 32
 
-// RolledBack reports whether a claim's annotations, or its PersistentVolume's, list a request as acted on.
-func RolledBack(annotations map[string]string, request string) bool {
+// RollbackHandled reports whether a claim's annotations, or its PersistentVolume's, list a request as acted on,
+// whether the rollback succeeded or failed.
+func RollbackHandled(annotations map[string]string, request string) bool {
 	return slices.Contains(strings.Split(annotations[berth.AnnotationRollbacks], "\n"), request)
 }
 

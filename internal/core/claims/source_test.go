@@ -62,6 +62,6 @@ func TestTheLatestRollbacksAreRemembered(t *testing.T) {
 		marks[berth.AnnotationRollbacks] = WithRollback(marks, fmt.Sprint("day", i))
 	}
 	g.Expect(strings.Fields(WithRollback(marks, "day7"))).To(HaveLen(maxRollbacks))
-	g.Expect([]bool{RolledBack(marks, "day0"), RolledBack(marks, "day1"), RolledBack(marks, "day")}).
+	g.Expect([]bool{RollbackHandled(marks, "day0"), RollbackHandled(marks, "day1"), RollbackHandled(marks, "day")}).
 		To(Equal([]bool{false, true, false}))
 }

@@ -41,8 +41,8 @@ func (s Source) Near() string {
 	return ""
 }
 
-// Prime is a populator's own claim, which has the volume of another while it is filled.
-type Prime struct {
+// PopulatorClaim is a populator's own claim, which has the volume of another while it is filled.
+type PopulatorClaim struct {
 	Claim  *corev1.PersistentVolumeClaim
 	Source Source
 }

@@ -29,11 +29,11 @@ func (o Order) Cause() berth.ReleaseCause { return o.cause }
 
 func (Order) needsLiveRead() bool { return true }
 
-// ground is why a claim is brought to the gate. A new retention event is a new ground.
-type ground int
+// reason is why a claim is brought to the gate. A new retention event is a new reason.
+type reason int
 
 const (
-	neverPlaced ground = iota
+	neverPlaced reason = iota
 	neverStarted
 	instanceFailed
 	instanceSucceeded
@@ -48,9 +48,9 @@ const (
 	retiredAndRetained
 )
 
-// supersedes reports whether a ground only marks the claim as replaced. The others delete it.
-func (g ground) supersedes() bool {
-	switch g {
+// supersedes reports whether a reason only marks the claim as replaced. The others delete it.
+func (why reason) supersedes() bool {
+	switch why {
 	case replacementAsked, movedAlong, dataLost, displacedByRestore, retiredButWanted, retiredAndRetained:
 		return true
 	default:
@@ -58,7 +58,7 @@ func (g ground) supersedes() bool {
 	}
 }
 
-// evidence is what the gate checks a ground against.
+// evidence is what the gate checks a reason against.
 type evidence struct {
 	task *berth.StatefulTask
 	// status is the instance's, as the plan writes it before any order is carried out.
@@ -88,24 +88,24 @@ const (
 const orderPatience = 30 * time.Second
 
 // gate rules on giving up a claim. Data goes only if this very task made it, its policy says so,
-// and the evidence bears out the ground.
-func gate(v cluster.Volume, g ground, e evidence) (Order, ruling) {
-	if !proven(v, g, e) {
+// and the evidence bears out the reason.
+func gate(v cluster.Volume, why reason, e evidence) (Order, ruling) {
+	if !proven(v, why, e) {
 		return Order{}, keep
 	}
-	cause, policy := releaseFor(v, g, e.task.Spec.Retention)
-	if cause != "" && (policy == berth.Trash || trashAtWorst(v, g, e)) {
+	cause, policy := releaseFor(v, why, e.task.Spec.Retention)
+	if cause != "" && (policy == berth.Trash || neverErasedAtOnce(v, why, e)) {
 		cause = berth.CauseClaimDeleted
 	}
 	mayGo := unplaced(v) || (policy.Releases() && claims.MadeBy(v.Claim, e.task))
-	if g.supersedes() {
+	if why.supersedes() {
 		// The claim's fate is fixed now, so that a later change of policy erases nothing.
 		if !mayGo {
 			cause = ""
 		}
 		return Order{volume: v, cause: cause, successor: e.successor}, giveUp
 	}
-	impatient := g == taskDeleted && e.now.Sub(e.task.DeletionTimestamp.Time) > orderPatience
+	impatient := why == taskDeleted && e.now.Sub(e.task.DeletionTimestamp.Time) > orderPatience
 	switch {
 	case terminating(v) || !mayGo:
 		return Order{}, keep
@@ -116,18 +116,18 @@ func gate(v cluster.Volume, g ground, e evidence) (Order, ruling) {
 	}
 }
 
-// trashAtWorst reports whether something speaks against erasing at once, whatever the policy.
-func trashAtWorst(v cluster.Volume, g ground, e evidence) bool {
+// neverErasedAtOnce reports whether something speaks against erasing at once, whatever the policy.
+func neverErasedAtOnce(v cluster.Volume, why reason, e evidence) bool {
 	switch {
-	case g == neverStarted:
+	case why == neverStarted:
 		return false
 	case copied(v):
 		// The task did not make all that is in it, and its source may be gone by now.
 		return true
-	case g == instanceFailed:
+	case why == instanceFailed:
 		// The work did not fail by itself, or an earlier run's results may be in it.
 		return e.status.CutShort || holdsEarlierRun(v)
-	case g == taskDeleted && e.task.Spec.TTLSecondsAfterFinished != nil:
+	case why == taskDeleted && e.task.Spec.TTLSecondsAfterFinished != nil:
 		// Perhaps nobody has looked at work that was not seen to finish.
 		return e.status.CutShort || e.status.Unwitnessed
 	default:
@@ -135,9 +135,9 @@ func trashAtWorst(v cluster.Volume, g ground, e evidence) bool {
 	}
 }
 
-// proven reports whether the evidence leaves no doubt of the ground.
-func proven(v cluster.Volume, g ground, e evidence) bool {
-	switch g {
+// proven reports whether the evidence leaves no doubt of the reason.
+func proven(v cluster.Volume, why reason, e evidence) bool {
+	switch why {
 	case neverPlaced:
 		return unplaced(v)
 	case neverStarted:
@@ -176,9 +176,9 @@ func lostLongEnough(e evidence) bool {
 	return e.now.Sub(loss.Since.Time) >= residency.ReplaceAfter.Duration
 }
 
-// releaseFor gives a ground's cause of release, and the policy that governs it.
-func releaseFor(v cluster.Volume, g ground, r berth.Retention) (berth.ReleaseCause, berth.RetentionPolicy) {
-	switch g {
+// releaseFor gives a reason's cause of release, and the policy that governs it.
+func releaseFor(v cluster.Volume, why reason, r berth.Retention) (berth.ReleaseCause, berth.RetentionPolicy) {
+	switch why {
 	case neverStarted:
 		return berth.CauseStartTimeout, berth.Delete
 	case instanceFailed:
@@ -235,15 +235,15 @@ func (o Order) freesRoom() bool {
 }
 
 // ruleOn brings one of an instance's claims to the gate.
-func (d *decider) ruleOn(in *instance, v cluster.Volume, g ground, successor int32) (Order, ruling) {
-	return gate(v, g, evidence{
+func (d *decider) ruleOn(in *instance, v cluster.Volume, why reason, successor int32) (Order, ruling) {
+	return gate(v, why, evidence{
 		task: d.Task, status: in.InstanceStatus, loss: in.loss, successor: successor, displacedBy: in.live[nameOf(v)],
 		liveNodes: d.Has&ReadLiveNodes != 0, now: d.Alarm.Now,
 	})
 }
 
 // discard deletes a claim if the gate allows it.
-func (d *decider) discard(in *instance, v cluster.Volume, g ground) ruling {
+func (d *decider) discard(in *instance, v cluster.Volume, why reason) ruling {
 	order, answer := d.ruleOn(in, v, g, 0)
 	if answer == giveUp {
 		in.do(order)

@@ -21,8 +21,8 @@ import (
 	"berth.dev/berth/internal/core/diagnosis"
 )
 
-// grounds gives, for each ground, what proves it and the release that then follows under Delete.
-var grounds = map[ground]struct {
+// reasons gives, for each reason, what proves it and the release that then follows under Delete.
+var reasons = map[reason]struct {
 	prove func(*scene, *cluster.Volume, *evidence)
 	cause berth.ReleaseCause
 }{
@@ -60,7 +60,7 @@ var grounds = map[ground]struct {
 }
 
 // atTheGate brings a running instance's claim to the gate with every policy Delete.
-func atTheGate(t *testing.T, g ground, changes ...func(*scene, *cluster.Volume, *evidence)) (Order, ruling) {
+func atTheGate(t *testing.T, g reason, changes ...func(*scene, *cluster.Volume, *evidence)) (Order, ruling) {
 	s := newScene(t)
 	s.erasing()
 	_, v := s.run(0)
@@ -72,8 +72,8 @@ func atTheGate(t *testing.T, g ground, changes ...func(*scene, *cluster.Volume, 
 }
 
 func TestTheGateGivesUpDataOnlyOnProof(t *testing.T) {
-	for _, g := range slices.Sorted(maps.Keys(grounds)) {
-		row := grounds[g]
+	for _, g := range slices.Sorted(maps.Keys(reasons)) {
+		row := reasons[g]
 		t.Run(fmt.Sprint(g, row.cause), func(t *testing.T) {
 			expect := NewWithT(t).Expect
 			order, answer := atTheGate(t, g, row.prove)
@@ -98,7 +98,7 @@ func TestTheGateErasesOnlyWhatTheTaskMade(t *testing.T) {
 			c.CreationTimestamp = ago(48 * time.Hour)
 		},
 	} {
-		for g, row := range grounds {
+		for g, row := range reasons {
 			order, _ := atTheGate(t, g, row.prove, func(_ *scene, v *cluster.Volume, _ *evidence) { change(v.Claim) })
 			if order.Cause() != "" {
 				t.Errorf("another's data was given up: a claim that is %s, for %s", origin, order.Cause())
@@ -112,7 +112,7 @@ func TestTheGateInDoubt(t *testing.T) {
 	unrecorded := func(s *scene, _ *cluster.Volume, _ *evidence) { s.ledgers["n1"].Spec.Reservations[0].PV = "" }
 	for _, row := range []struct {
 		name   string
-		ground ground
+		reason reason
 		change change
 		want   ruling
 	}{
@@ -147,7 +147,7 @@ func TestTheGateInDoubt(t *testing.T) {
 			e.now = now.Add(time.Minute)
 		}, giveUp},
 	} {
-		if _, answer := atTheGate(t, row.ground, grounds[row.ground].prove, row.change); answer != row.want {
+		if _, answer := atTheGate(t, row.reason, reasons[row.reason].prove, row.change); answer != row.want {
 			t.Errorf("data was given up in doubt, or kept without it: %s is ruled %d, not %d", row.name, answer, row.want)
 		}
 	}

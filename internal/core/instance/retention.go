@@ -34,8 +34,8 @@ func (d *decider) finish(in *instance) {
 	}
 }
 
-// endOf gives the ground and the policy for a finished instance's claims.
-func (d *decider) endOf(in *instance) (ground, berth.RetentionPolicy) {
+// endOf gives the reason and the policy for a finished instance's claims.
+func (d *decider) endOf(in *instance) (reason, berth.RetentionPolicy) {
 	if in.State == berth.InstanceFailed {
 		return instanceFailed, d.spec.Retention.WhenFailed
 	}
@@ -102,7 +102,7 @@ func (d *decider) dropSuperseded(in *instance) {
 }
 
 // ordersFor brings claims to the gate, and returns the orders that it gives.
-func (d *decider) ordersFor(in *instance, volumes []cluster.Volume, g ground, successor int32) (orders []Order) {
+func (d *decider) ordersFor(in *instance, volumes []cluster.Volume, why reason, successor int32) (orders []Order) {
 	for _, v := range volumes {
 		if order, answer := d.ruleOn(in, v, g, successor); answer == giveUp {
 			orders = append(orders, order)

@@ -42,19 +42,43 @@ func (p *planner) bound(pv *corev1.PersistentVolume) bool {
 	return pv.Status.Phase == corev1.VolumeBound && p.Claims[ClaimOf(pv).UID] != nil
 }
 
+// readopt gives a reservation to the claim that its folder has been bound to again, by hand or from a backup.
 func (p *planner) readopt(r *berth.Reservation, pv *corev1.PersistentVolume) {
-	own := p.own(r)
-	switch {
-	case r.Move != nil, r.LeftByMove(), r.Snapshot != nil, r.State == berth.Filling:
-	case r.State == berth.Reserved, pv == own && ClaimOf(pv).UID == r.Claim.UID:
-	case own != nil && own != pv && p.bound(own):
-	case r.State == berth.Released && (r.Release == nil || r.Release.Action == berth.ActionErase):
-	case p.confirmed(pv.Name, ClaimOf(pv)):
-		p.apply(r, Rebind, Manager)
-		r.Release, r.PV, r.Populates, r.Claim = nil, pv.UID, "", claims.Ref(p.Claims[ClaimOf(pv).UID])
-		p.warnOfIgnoredSource(r, pv)
-		p.warnIfCutDown(r, pv)
+	if !p.mayRebind(r, pv) || !p.confirmed(pv.Name, ClaimOf(pv)) {
+		return
 	}
+	p.apply(r, Rebind, Manager)
+	r.Release, r.PV, r.Populates, r.Claim = nil, pv.UID, "", claims.Ref(p.Claims[ClaimOf(pv).UID])
+	p.warnOfIgnoredSource(r, pv)
+	p.warnIfCutDown(r, pv)
+}
+
+// mayRebind reports whether a bound PersistentVolume that names a reservation's folder may take it over.
+func (p *planner) mayRebind(r *berth.Reservation, pv *corev1.PersistentVolume) bool {
+	switch own := p.own(r); {
+	case r.Move != nil, r.LeftByMove():
+		// A move swaps PersistentVolumes, so one of them can be bound to an end that is not the claim's home.
+		return false
+	case r.Snapshot != nil:
+		// A pod would write to it.
+		return false
+	case r.State == berth.Reserved, r.State == berth.Filling:
+		// The folder is not complete, and gets its own PersistentVolume once it is.
+		return false
+	case pv == own:
+		// It stays as it is, unless someone has bound it to another claim.
+		return ClaimOf(pv).UID != r.Claim.UID && !beingErased(r)
+	case own != nil && p.bound(own):
+		// A second PersistentVolume names the folder of a claim that still has it.
+		return false
+	default:
+		return !beingErased(r)
+	}
+}
+
+// beingErased reports whether the agent may have begun to erase a volume, which no pod may then be given.
+func beingErased(r *berth.Reservation) bool {
+	return r.State == berth.Released && (r.Release == nil || r.Release.Action == berth.ActionErase)
 }
 
 // warnIfCutDown speaks for trash that is bound again. Its claim shows a size that is no longer promised.

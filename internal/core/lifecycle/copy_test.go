@@ -82,7 +82,7 @@ func TestAPopulatorsOwnClaimTakesTheRoomThatWasHeld(t *testing.T) {
 		held.Since.Time = epoch.Add(-time.Hour)
 		g.Expect(lifecycle.DutyFor(held, lifecycle.Folder{})).To(Equal(lifecycle.DutyWait))
 
-		s.Primes = []cluster.Prime{{Claim: prime, Source: c.source}}
+		s.PopulatorClaims = []cluster.PopulatorClaim{{Claim: prime, Source: c.source}}
 		g.Expect(s.decide(g).Ledger.Spec.Reservations[1]).
 			To(And(HaveField("State", c.state), HaveField("Claim.Name", c.holder)), name)
 		delete(s.Claims, uid)

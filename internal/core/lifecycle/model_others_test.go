@@ -158,7 +158,7 @@ func (m *model) loseLedger() {
 	m.createLedger(spec)
 }
 
-// operate plays a VolumeOperation on any volume, loose or not, until it ends or has to wait.
+// operate plays a VolumeOperation on any volume, unclaimed or not, until it ends or has to wait.
 func (m *model) operate() {
 	f := pick(m, m.folders)
 	if f == nil {

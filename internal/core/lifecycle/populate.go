@@ -16,29 +16,29 @@ func (p *planner) populate() {
 		if !r.Is(berth.RoleHeldRoom) {
 			continue
 		}
-		i := slices.IndexFunc(p.Primes, func(prime cluster.Prime) bool {
+		i := slices.IndexFunc(p.PopulatorClaims, func(own cluster.PopulatorClaim) bool {
 			c := p.Claims[r.Claim.UID]
-			return c != nil && claims.Populates(prime.Claim) == c.UID && claims.Class(prime.Claim) == claims.Class(c)
+			return c != nil && claims.Populates(own.Claim) == c.UID && claims.Class(own.Claim) == claims.Class(c)
 		})
 		if p.withdrawn(r) {
 			p.undo([]*berth.Reservation{r}, Manager, berth.CauseWithdrawn, "")
 		} else if i >= 0 {
-			p.standIn(r, p.Primes[i])
+			p.standIn(r, p.PopulatorClaims[i])
 		}
 	}
 }
 
-func (p *planner) standIn(r *berth.Reservation, prime cluster.Prime) {
-	bytes, err := inventory.Of(p.plan.Ledger).Grow(r, claims.Bytes(prime.Claim))
-	if err != nil || prime.Source.Refusal != nil {
+func (p *planner) standIn(r *berth.Reservation, own cluster.PopulatorClaim) {
+	bytes, err := inventory.Of(p.plan.Ledger).Grow(r, claims.Bytes(own.Claim))
+	if err != nil || own.Source.Refusal != nil {
 		p.plan.WakeIn(lookAgain)
 		return
 	}
-	if r.Fill = prime.Source.Fill(); r.Fill != nil {
+	if r.Fill = own.Source.Fill(); r.Fill != nil {
 		p.apply(r, Copy, Manager)
 	} else {
 		p.apply(r, Populate, Manager)
 	}
-	r.Populates, r.Claim, r.AwaitsPopulator = r.Claim.UID, claims.Ref(prime.Claim), false
+	r.Populates, r.Claim, r.AwaitsPopulator = r.Claim.UID, claims.Ref(own.Claim), false
 	r.Bytes, r.Since = bytes, p.now()
 }

@@ -27,8 +27,8 @@ type World struct {
 	Static []*corev1.PersistentVolume
 	// Demands are in the order in which they are served.
 	Demands []*cluster.Demand
-	// Primes are the populators' own claims that wait on the node.
-	Primes []cluster.Prime
+	// PopulatorClaims are the populators' own claims that wait on the node.
+	PopulatorClaims []cluster.PopulatorClaim
 	// Importing holds the names of the imports on the ledger that have not finished.
 	Importing map[string]bool
 	// InUse holds the revoked volumes that a pod still has.

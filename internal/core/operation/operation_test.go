@@ -96,8 +96,8 @@ func TestAnOperationThatIsAppliedAgainAfterItsExpiryDoesNothing(t *testing.T) {
 }
 
 func TestPurgeOrdersTheErase(t *testing.T) {
-	for _, loose := range (changes{trashed, orphaned}) {
-		g, s, op := NewWithT(t), newScene(loose), &berth.VolumeOperation{Spec: purge}
+	for _, unclaimed := range (changes{trashed, orphaned}) {
+		g, s, op := NewWithT(t), newScene(unclaimed), &berth.VolumeOperation{Spec: purge}
 		g.Expect(s.run(op).Status).To(Equal(metav1.ConditionTrue))
 		g.Expect(op.Status).To(And(HaveField("Action", "Purge"), HaveField("Target", string(id)+" on a")))
 		g.Expect(s.ledger.Spec.Reservations).To(ConsistOf(And(

@@ -10,8 +10,8 @@ import (
 )
 
 // Purgeable finds trash, an orphan or a retained snapshot. A retained volume still has its PersistentVolume.
-func (w *World) Purgeable(m cluster.Machine, id berth.VolumeID) (Loose, error) {
-	l, err := w.Loose(m, id)
+func (w *World) Purgeable(m cluster.Machine, id berth.VolumeID) (Unclaimed, error) {
+	l, err := w.Unclaimed(m, id)
 	if err == nil && l.State == berth.Committed && l.Snapshot == nil {
 		err = fmt.Errorf("%s is not in the trash: reclaimPolicy Retain keeps it; "+
 			"delete its PersistentVolume first, which makes it an orphan", id)
@@ -25,7 +25,7 @@ func (s *stepper) purge(spec *berth.NodeVolumes) (outcome string, err error) {
 	if err != nil {
 		return "", err
 	}
-	var doomed []Loose
+	var doomed []Unclaimed
 	for _, id := range spec.Volumes {
 		// Before the start, an ID that nothing has may be a mistyped one.
 		if Leaving(m, id) && (s.started() || m.Reservation(id) != nil) {

@@ -110,7 +110,7 @@ func (s *stepper) checkRoom(spec *berth.RestoreOperation) error {
 	grown := map[berth.NodeName]*berth.DiskLedger{}
 	for _, source := range spec.Volumes {
 		l, err := s.restorable(source)
-		// One that is not loose has its new reservation already, or is refused by the caller.
+		// One that is not unclaimed has its new reservation already, or is refused by the caller.
 		if err != nil {
 			continue
 		}

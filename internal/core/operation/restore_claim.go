@@ -12,8 +12,8 @@ import (
 	"berth.dev/berth/internal/core/volumes"
 )
 
-// restoredClaim makes a loose volume's claim again. Its task, if it has one, has the last word.
-func (w *World) restoredClaim(ref berth.ClaimRef, l Loose, size int64) *corev1.PersistentVolumeClaim {
+// restoredClaim makes an unclaimed volume's claim again. Its task, if it has one, has the last word.
+func (w *World) restoredClaim(ref berth.ClaimRef, l Unclaimed, size int64) *corev1.PersistentVolumeClaim {
 	if ref.Task != "" && l.WholeDisk {
 		// What the task asked for is unknown, and it can only raise a request.
 		size = bytesize.Mi

@@ -49,13 +49,13 @@ func (w *World) PlanRestore(spec *berth.RestoreOperation) ([]Destination, error)
 	return planned, nil
 }
 
-// restorable finds a loose volume, with the namespace that it is going to in place of its old one.
-func (w *World) restorable(source berth.VolumeSource) (Loose, error) {
+// restorable finds an unclaimed volume, with the namespace that it is going to in place of its old one.
+func (w *World) restorable(source berth.VolumeSource) (Unclaimed, error) {
 	m, err := w.writable(source.Node)
 	if err != nil {
-		return Loose{}, err
+		return Unclaimed{}, err
 	}
-	l, err := w.Loose(m, source.ID)
+	l, err := w.Unclaimed(m, source.ID)
 	l.Claim.Namespace = cmp.Or(source.Namespace, l.Claim.Namespace)
 	switch {
 	case err != nil:
@@ -69,7 +69,7 @@ func (w *World) restorable(source berth.VolumeSource) (Loose, error) {
 	}
 }
 
-func (w *World) destination(l Loose, spec *berth.RestoreOperation) (to Destination, err error) {
+func (w *World) destination(l Unclaimed, spec *berth.RestoreOperation) (to Destination, err error) {
 	if c := w.waitingFor(l); c != nil {
 		return Destination{Claim: claims.Ref(c)}, nil
 	}
@@ -94,7 +94,7 @@ func nameTaken(c berth.ClaimRef) error {
 
 // waitingFor finds the claim that an earlier restore made. Anyone can write the annotation on a claim
 // of their own, so only one in the namespace that the volume is going to counts.
-func (w *World) waitingFor(l Loose) (found *corev1.PersistentVolumeClaim) {
+func (w *World) waitingFor(l Unclaimed) (found *corev1.PersistentVolumeClaim) {
 	for _, c := range w.Claims {
 		if c.Namespace == l.Claim.Namespace && waitsFor(c, l.ID) && (found == nil || c.Name < found.Name) {
 			found = c
@@ -110,7 +110,7 @@ func waitsFor(c *corev1.PersistentVolumeClaim, id berth.VolumeID) bool {
 
 // intoTask names a claim for the instance that had the volume. If that has a claim for it already,
 // the restored one belongs to the next incarnation.
-func (w *World) intoTask(l Loose) (to Destination, err error) {
+func (w *World) intoTask(l Unclaimed) (to Destination, err error) {
 	was := l.Claim
 	if was.Task == "" {
 		return to, fmt.Errorf("%s was not a task's volume; restore it without --to-task", l.ID)

@@ -90,7 +90,7 @@ func (w *World) answers(op *berth.VolumeOperation) bool {
 // NeedsMembers reports whether the request is yet to begin. Members are costly to read, and count only then.
 func (w *World) NeedsMembers() bool {
 	request := Request(w.Claim)
-	return request != "" && !claims.RolledBack(w.Claim.Annotations, request) &&
+	return request != "" && !claims.RollbackHandled(w.Claim.Annotations, request) &&
 		!slices.ContainsFunc(w.Operations, w.answers)
 }
 
@@ -118,7 +118,7 @@ func Decide(w *World, t plan.Timeouts) *plan.Plan {
 func (p *planner) decide() {
 	w, request := p.World, Request(p.Claim)
 	// A partner may have made the operation just as this claim gave up.
-	failed := strings.HasPrefix(Status(w.Claim), berth.PrefixFailed) && claims.RolledBack(w.Claim.Annotations, request)
+	failed := strings.HasPrefix(Status(w.Claim), berth.PrefixFailed) && claims.RollbackHandled(w.Claim.Annotations, request)
 	var own *berth.VolumeOperation
 	for _, op := range w.Operations {
 		if w.answers(op) && !failed {
@@ -132,7 +132,7 @@ func (p *planner) decide() {
 		p.Do(plan.Annotate{Object: w.Claim, Values: map[string]string{berth.AnnotationRollbackStatus: ""}})
 	}
 	begun := strings.HasPrefix(Status(w.Claim), berth.PrefixWaiting+Underway)
-	switch swapped := w.PV != nil && claims.RolledBack(w.PV.Annotations, request); {
+	switch swapped := w.PV != nil && claims.RollbackHandled(w.PV.Annotations, request); {
 	case failed && swapped:
 		p.end(berth.PrefixDone + "rolled back")
 	case request == "" || claims.RolledBack(w.Claim.Annotations, request):
@@ -274,11 +274,11 @@ func askFor(w *World) (*berth.MoveOperation, error) {
 
 // answered reports whether a request has been acted on. A sync may wipe the claim's list, but not the volume's.
 func answered(m Member, request string) bool {
-	if claims.RolledBack(m.Claim.Annotations, request) {
+	if claims.RollbackHandled(m.Claim.Annotations, request) {
 		return true
 	}
 	return m.PV != nil &&
-		(claims.RolledBack(m.PV.Annotations, request) || claims.RolledBack(m.PV.Annotations, failedMark+request))
+		(claims.RollbackHandled(m.PV.Annotations, request) || claims.RollbackHandled(m.PV.Annotations, failedMark+request))
 }
 
 func check(m Member, names []string) error {

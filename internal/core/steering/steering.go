@@ -90,7 +90,7 @@ func Decide(w *World, m Memory, grace time.Duration, now time.Time) Plan {
 		p.unchosen(w, grace)
 	case w.admissible(w.Demand):
 		// Should the ledger controller disagree, its write brings this claim back here.
-	case w.Prime:
+	case w.PopulatorClaim:
 		// A populator copies the selected node once.
 	case w.Demand != nil && w.Demand.Populating():
 		p.awaitRoom(w, node, grace)

@@ -29,8 +29,8 @@ type World struct {
 	Alone *cluster.Demand
 	// ChosenByTool is read for a claim with no pod: see claims.ChosenByTool.
 	ChosenByTool bool
-	// Prime says that the claim is a populator's own, for a claim that waits on the same node.
-	Prime bool
+	// PopulatorClaim says that the claim is a populator's own, for a claim that waits on the same node.
+	PopulatorClaim bool
 	// Chosen is the claim's selected node, as far as it exists.
 	Chosen cluster.Machine
 	// Fleet is read only if NeedsFleet says so.
@@ -42,7 +42,7 @@ func (w *World) NeedsFleet(now time.Time, grace time.Duration) bool {
 	if w.Alone != nil && (w.Immediate || claims.Alone(w.Claim)) {
 		return !claims.Alone(w.Claim) || !w.admissible(w.Alone)
 	}
-	if w.Demand == nil || !w.leads() || w.Prime {
+	if w.Demand == nil || !w.leads() || w.PopulatorClaim {
 		return false
 	}
 	if node := claims.SelectedNode(w.Claim); node != "" {

@@ -12,7 +12,7 @@ import (
 
 func holding(bytes int64) *volumeUse { return &volumeUse{Usage: disk.Usage{Bytes: bytes}} }
 
-func TestEvict(t *testing.T) {
+func TestWhenAVolumeIsClosedForItsSize(t *testing.T) {
 	var (
 		within   = berth.VolumeStatus{State: berth.VolumeMade, Bytes: 10 * mi}
 		closed   = berth.VolumeStatus{State: berth.VolumeHeld, Bytes: 10 * mi, UsedBytes: 20 * mi, OverSize: true}
@@ -46,7 +46,7 @@ func TestEvict(t *testing.T) {
 		"unmeasured, asked to trim":    {10 * mi, true, closed, nil, true, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
-			closed, limit := evict(berth.Reservation{Bytes: c.size, Trim: c.trim}, c.last, c.use)
+			closed, limit := closeIfOver(berth.Reservation{Bytes: c.size, Trim: c.trim}, c.last, c.use)
 			NewWithT(t).Expect(closed).To(Equal(c.closed))
 			NewWithT(t).Expect(limit).To(Equal(c.limit))
 		})

@@ -13,9 +13,9 @@ import (
 	"berth.dev/berth/internal/core/notice"
 )
 
-// Loose is a volume that no claim has: trash, an orphan, or one that reclaimPolicy Retain has kept.
+// Unclaimed is a volume that no claim has: trash, an orphan, or one that reclaimPolicy Retain has kept.
 // An orphan's reservation is made up from the agent's report, and is Unlisted.
-type Loose struct {
+type Unclaimed struct {
 	berth.Reservation
 	// WholeDisk says that it is on a Mount disk.
 	WholeDisk bool
@@ -29,8 +29,8 @@ type Loose struct {
 	Outdated string
 }
 
-// Loose finds a loose volume on one node, or says what the volume is instead.
-func (w *World) Loose(m cluster.Machine, id berth.VolumeID) (l Loose, err error) {
+// Unclaimed finds an unclaimed volume on one node, or says what the volume is instead.
+func (w *World) Unclaimed(m cluster.Machine, id berth.VolumeID) (l Unclaimed, err error) {
 	orphan := slices.IndexFunc(m.Orphans, func(v berth.VolumeStatus) bool { return v.ID == id })
 	switch r := m.Reservation(id); {
 	case r != nil && r.Pinned():
@@ -73,7 +73,7 @@ func (w *World) Loose(m cluster.Machine, id berth.VolumeID) (l Loose, err error)
 const UnfinishedCopy = "is a copy that was never finished: its files are not of one instant, and some may be missing"
 
 // sizeUnder is what a restore gives it.
-func (l Loose) sizeUnder(spec *berth.RestoreOperation) int64 {
+func (l Unclaimed) sizeUnder(spec *berth.RestoreOperation) int64 {
 	if spec.MaxBytes > 0 {
 		return max(l.Bytes, min(l.Size, spec.MaxBytes), 1)
 	}
