@@ -29,8 +29,7 @@ func (s *session) submit(
 	op := &berth.VolumeOperation{ObjectMeta: metav1.ObjectMeta{GenerateName: verb + "-"}, Spec: spec}
 	err := s.Create(ctx, op)
 	if meta.IsNoMatchError(err) {
-		return nil, errors.New("this cluster has no VolumeOperations, so its Berth is older than this plugin; " +
-			"upgrade the chart, or use the plugin of that release")
+		return nil, errors.New("this cluster has no VolumeOperations; install the chart of this plugin's release")
 	}
 	return op, err
 }

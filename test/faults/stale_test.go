@@ -11,7 +11,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/volumes"
-	"berth.dev/berth/test/kit"
 	"berth.dev/berth/test/sim"
 )
 
@@ -46,7 +45,7 @@ func TestAStaleLeader(t *testing.T) {
 	disk := w.AwaitDisk(w.Nodes[0].Name, "/mnt/p")
 
 	frozen.Store(true)
-	kit.Edit(w.Kit, kit.Await[berth.DiskLedger](w.Kit, "/"+w.Nodes[0].Name), func(l *berth.DiskLedger) {
+	w.EditLedger(w.Nodes[0], func(l *berth.DiskLedger) {
 		l.Spec.Reservations = append(l.Spec.Reservations, berth.Reservation{
 			ID: volumes.NewID(), State: berth.Committed, Since: metav1.Now(), Pool: w.Pool, Disk: disk.ID, Path: disk.Path,
 			Bytes: 60 * sim.Mi, Claim: berth.ClaimRef{Namespace: w.Namespace, Name: "other", UID: "other"},

@@ -24,7 +24,7 @@ func killDisk(n *sim.Node) (revive func()) {
 
 // endTrashTime makes all that is in a node's trash due.
 func endTrashTime(n *sim.Node) {
-	kit.Edit(w.Kit, ledgerOf(n), func(l *berth.DiskLedger) {
+	w.EditLedger(n, func(l *berth.DiskLedger) {
 		for _, r := range l.Spec.Reservations {
 			if r.Release != nil && r.Release.EraseAt != nil {
 				r.Release.EraseAt = &metav1.Time{Time: time.Now().Add(-time.Second)}

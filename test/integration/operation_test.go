@@ -6,7 +6,6 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -96,39 +95,28 @@ var _ = Describe("A VolumeOperation", func() {
 	})
 })
 
-var _ = Describe("A client that writes a ledger whole", func() {
-	It("may do so until the ledger has a field that it would drop", func() {
+var _ = Describe("A ledger", func() {
+	It("has a spec that only the manager changes, and can be labelled, deleted and restored", func() {
 		n := w.Open(sim.Disks{"/mnt/p": 100}).Nodes[0]
-		used("data", "10Mi")
-		kit.Edit(w.Kit, ledgerOf(n), func(l *berth.DiskLedger) { l.Spec.Cordons = []string{"d-1"} })
+		id := used("data", "10Mi")
+		ledger := "diskledger/" + n.Name
+		for _, patch := range []string{`{"spec":{"cordons":["d-1"]}}`, `{"spec":null}`} {
+			out, err := cluster.Kubectl("", "patch", ledger, "--type=merge", "-p", patch)
+			Expect(fmt.Sprint(out, err)).To(ContainSubstring("only Berth's manager changes"))
+		}
+		kit.Edit(w.Kit, ledgerOf(n), func(l *berth.DiskLedger) { l.Annotations = map[string]string{"example.com/a": "b"} })
+		kubectl("label", ledger, "example.com/note=kept")
 
-		kit.Edit(w.Kit, w.Claim("data"), func(c *corev1.PersistentVolumeClaim) {
-			c.Annotations[berth.AnnotationTrim] = "true"
-		})
+		By("letting the garbage collector take its own finalizer off")
+		backup := ledgerOf(n)
+		manager.Stop()
+		kubectl("delete", ledger, "--cascade=foreground", "--timeout=1m")
+		backup.ResourceVersion, backup.UID = "", ""
+		w.Make(backup)
+		manager.Start()
 		ledgerOf(n, func(g Gomega, l *berth.DiskLedger) {
-			g.Expect(l.Spec.Reservations).To(ConsistOf(HaveField("Trim", true)))
-			l.Spec.Reservations[0].Trim = false
-			g.Expect(w.Client.Update(w.Ctx, l)).To(MatchError(ContainSubstring("upgrade the plugin")))
-			g.Expect(w.Client.Status().Update(w.Ctx, l)).To(MatchError(ContainSubstring("upgrade the plugin")))
-		})
-		kubectl("label", "diskledger", n.Name, "example.com/note=kept")
-	})
-
-	It("may not drop a rule's newer fields, or the limits of a disk that has lost its rule", func() {
-		w.DiskPool.Spec.Disks[0].RequireMountPoint = new(true)
-		w.DiskPool.Spec.Enforcement = berth.EnforcementEvict
-		n := w.Open(sim.Disks{"/mnt/p": 100}).Nodes[0]
-		used("data", "10Mi")
-		ledgerOf(n, func(g Gomega, l *berth.DiskLedger) {
-			l.Spec.Rules[0].RequireMountPoint = false
-			g.Expect(w.Client.Update(w.Ctx, l)).To(MatchError(ContainSubstring("upgrade the plugin")))
-		})
-
-		editPool(func(p *berth.DiskPoolSpec) { p.Disks = p.Disks[1:] })
-		w.AwaitDisk(n.Name, "/mnt/p", HaveField("Rule", ""))
-		ledgerOf(n, func(g Gomega, l *berth.DiskLedger) {
-			l.Status.Features, l.Status.Disks[0].Enforcement = nil, ""
-			g.Expect(w.Client.Status().Update(w.Ctx, l)).To(MatchError(ContainSubstring("upgrade the plugin")))
+			g.Expect(l.Scanned()).To(BeTrue())
+			g.Expect(l.Spec.Reservations).To(ConsistOf(HaveField("ID", BeEquivalentTo(id))))
 		})
 	})
 })

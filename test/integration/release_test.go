@@ -117,7 +117,7 @@ var _ = Describe("Release", func() {
 	It("trashes a volume whose claim was deleted before a crashed manager had recorded its PersistentVolume", func() {
 		id := used("c", "10Mi")
 		manager.Stop()
-		kit.Edit(w.Kit, ledgerOf(w.Nodes[0]), func(l *berth.DiskLedger) { l.Spec.Reservations[0].PV = "" })
+		w.EditLedger(w.Nodes[0], func(l *berth.DiskLedger) { l.Spec.Reservations[0].PV = "" })
 		w.Remove(w.Claim("c"))
 		manager.Start()
 		w.AwaitVolume(id, berth.VolumeTrashed)

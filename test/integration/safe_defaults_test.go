@@ -123,7 +123,7 @@ var _ = Describe("Data that is kept", func() {
 			g.Expect(cluster.Kubectl("", "get", "volumeoperations", "-o", "yaml")).To(ContainSubstring(gone))
 		})
 		w.Must(os.RemoveAll(n.Dir + "/mnt/p/.berth/trash/" + gone))
-		kit.Edit(w.Kit, ledgerOf(n), func(l *berth.DiskLedger) {
+		w.EditLedger(n, func(l *berth.DiskLedger) {
 			l.Spec.Reservations = slices.DeleteFunc(l.Spec.Reservations, func(r berth.Reservation) bool {
 				return string(r.ID) == gone
 			})

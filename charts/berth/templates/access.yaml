@@ -68,8 +68,8 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {name: berth-agent, labels: {{ include "berth.labels" (list $) }}}
 spec: {policyName: berth-agent, validationActions: [Deny]}
 ---
-# A plugin from before VolumeOperations writes ledgers whole, without the fields that it does not know.
-# Its forget writes the status first, and is stopped there, before it has deleted anything.
+# A ledger's spec orders erases and promises space, and only the manager checks a change to it. Anyone with the
+# right may still label a ledger, delete it, or create it from a backup.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: berth-ledger, labels: {{ include "berth.labels" (list $) }}}
@@ -77,35 +77,13 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [berth.dev], apiVersions: ["*"], operations: [UPDATE], resources: [diskledgers, diskledgers/status]}
+      - {apiGroups: [berth.dev], apiVersions: ["*"], operations: [UPDATE], resources: [diskledgers]}
   matchConditions:
-    - name: is-not-berth
-      expression: >-
-        !(request.userInfo.username in ['system:serviceaccount:{{ .Release.Namespace }}:berth-manager',
-        'system:serviceaccount:{{ .Release.Namespace }}:berth-agent'])
-  variables:
-    - name: had
-      expression: >-
-        oldObject.?spec.?staticVolumes.hasValue() || oldObject.?spec.?forgotten.hasValue() ||
-        oldObject.?spec.?reservations.orValue([]).exists(r, has(r.trim) || has(r.move) || has(r.fill) || has(r.readers) ||
-        has(r.snapshot) || has(r.__import__) || has(r.awaitsPopulator) || has(r.populates)) ||
-        oldObject.?spec.?rules.orValue([]).exists(r, has(r.noHeadroom) || has(r.requireMountPoint) || has(r.allowFilesystems))
-    - name: has
-      expression: >-
-        object.?spec.?staticVolumes.hasValue() || object.?spec.?forgotten.hasValue() ||
-        object.?spec.?reservations.orValue([]).exists(r, has(r.trim) || has(r.move) || has(r.fill) || has(r.readers) ||
-        has(r.snapshot) || has(r.__import__) || has(r.awaitsPopulator) || has(r.populates)) ||
-        object.?spec.?rules.orValue([]).exists(r, has(r.noHeadroom) || has(r.requireMountPoint) || has(r.allowFilesystems))
-    # The agent reports the rest of a status anew, but not the limits of a disk that has lost its rule.
-    - name: dropsLimits
-      expression: >-
-        !object.?status.?features.hasValue() && oldObject.?status.?disks.orValue([]).exists(d,
-        !has(d.rule) && (has(d.enforcement) || has(d.maxBytes) || has(d.headroomPercent)))
+    - name: is-not-the-manager
+      expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:berth-manager'
   validations:
-    - expression: >-
-        request.?subResource.orValue('') == 'status' ? !variables.had && !variables.dropsLimits :
-        !variables.had || variables.has
-      message: this ledger has fields that an older kubectl berth would drop; upgrade the plugin
+    - expression: object.?spec == oldObject.?spec
+      message: only Berth's manager changes a DiskLedger's spec; ask with a VolumeOperation, or an up-to-date kubectl berth
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
