@@ -38,7 +38,7 @@ agent:
   volumeSELinuxLabel: ""
   extraArgs: []
   resources:
-    requests: {cpu: 10m, memory: 40Mi}
+    requests: {cpu: 10m, memory: 64Mi}
   priorityClassName: system-node-critical
   nodeSelector: {}
   # Every taint, so that volumes can be released on a node that is cordoned, full or being drained.

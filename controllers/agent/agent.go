@@ -54,8 +54,6 @@ type Options struct {
 	// Listener takes the connections of other agents, which reach it at Address. Without it no volume moves.
 	Listener net.Listener
 	Address  string
-	// BeforePass, if set, hears whether the ledger holds an order that is still to be carried out.
-	BeforePass func(hasOrders bool)
 }
 
 // Agent reconciles one node's ledger.
@@ -147,9 +145,6 @@ func (a *Agent) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, e
 	next := ctrl.Result{RequeueAfter: a.pace(ledger)}
 	if !ledger.Authentic() {
 		return next, nil
-	}
-	if a.BeforePass != nil {
-		a.BeforePass(hasOrders(ledger))
 	}
 	status, err := a.pass(ctx, ledger)
 	if err != nil {

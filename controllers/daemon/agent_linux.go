@@ -6,24 +6,24 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"berth.dev/berth/controllers/agent"
 	"berth.dev/berth/internal/core/volumes"
-	"berth.dev/berth/internal/kube/connect"
+	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/node/disk"
 )
 
 const minManagerTimeout = 20 * time.Second
 
-func platformCommands(kube *connect.Flags) []*cobra.Command {
+func platformCommands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
 	s := serving{kube: kube}
 	var o agent.Options
 	var root, bind, label string
@@ -35,16 +35,12 @@ func platformCommands(kube *connect.Flags) []*cobra.Command {
 				return err
 			}
 			var err error
-			if o.Namespace, _, err = kube.Namespace(); err != nil {
+			if o.Namespace, _, err = kube.ToRawKubeConfigLoader().Namespace(); err != nil {
 				return err
 			}
 			lock, err := lockNode(filepath.Join(root, folders[0]))
 			if err != nil {
 				return err
-			}
-			if os.Getenv("GOGC") == "" {
-				debug.SetGCPercent(workingGCPercent)
-				o.BeforePass = new(agentHeap).follow
 			}
 			o.Host = disk.NewHost(root, volumes.Home, folders)
 			o.Host.SELinuxLabel = label
@@ -53,7 +49,7 @@ func platformCommands(kube *connect.Flags) []*cobra.Command {
 					return errors.Join(err, lock.Close())
 				}
 			}
-			options := ctrl.Options{Scheme: smallScheme(), MapperProvider: smallMapper, Cache: agent.CacheOptions(o.Node)}
+			options := ctrl.Options{Scheme: view.Scheme(), Cache: agent.CacheOptions(o.Node)}
 			err = s.run(cmd.Context(), "agent", options, func(mgr ctrl.Manager) error { return setupAgent(mgr, o) })
 			return errors.Join(err, lock.Close())
 		},

@@ -4,8 +4,7 @@ package daemon
 
 import (
 	"github.com/spf13/cobra"
-
-	"berth.dev/berth/internal/kube/connect"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
 )
 
-func platformCommands(*connect.Flags) []*cobra.Command { return nil }
+func platformCommands(*genericclioptions.ConfigFlags) []*cobra.Command { return nil }

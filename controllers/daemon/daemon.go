@@ -5,22 +5,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"net/http"
 	"os"
-	"runtime"
+	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/metrics/filters"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"berth.dev/berth/internal/cli"
-	"berth.dev/berth/internal/kube/connect"
 )
 
 // serving holds the flags that both daemons have.
 type serving struct {
-	kube                  *connect.Flags
+	kube                  *genericclioptions.ConfigFlags
 	metrics, health, prof string
 	verbose               bool
 }
@@ -37,22 +41,24 @@ func (s *serving) bind(flags *pflag.FlagSet) {
 
 // run starts a manager with the given options, after setup has added its controllers.
 func (s *serving) run(ctx context.Context, name string, options ctrl.Options, setup func(ctrl.Manager) error) error {
-	logger := newLogger(os.Stderr, s.verbose)
+	level := slog.LevelInfo
+	if s.verbose {
+		level = slog.LevelDebug
+	}
+	logger := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 	ctrl.SetLogger(logger)
 	klog.SetLogger(logger)
 
-	config, err := s.kube.Config()
+	config, err := s.kube.ToRESTConfig()
 	if err != nil {
 		return fmt.Errorf("finding the cluster: %w", err)
 	}
 	// The API server's own priority and fairness does the limiting.
 	config.QPS, config.UserAgent = -1, "berth-"+name
 	options.HealthProbeBindAddress, options.PprofBindAddress = s.health, s.prof
-	if s.prof == "0" {
-		// Nobody could read the samples.
-		runtime.MemProfileRate = 0
+	options.Metrics = metricsserver.Options{
+		BindAddress: s.metrics, SecureServing: true, FilterProvider: filters.WithAuthenticationAndAuthorization,
 	}
-	options.Metrics = metricsserver.Options{BindAddress: s.metrics, SecureServing: true, FilterProvider: reviewCallers}
 	mgr, err := ctrl.NewManager(config, options)
 	if err != nil {
 		return err
@@ -63,6 +69,17 @@ func (s *serving) run(ctx context.Context, name string, options ctrl.Options, se
 	}
 	logger.Info("Starting the "+name, "version", cli.Version())
 	return start(ctx, mgr)
+}
+
+func cacheSynced(mgr ctrl.Manager) healthz.Checker {
+	return func(req *http.Request) error {
+		ctx, cancel := context.WithTimeout(req.Context(), 500*time.Millisecond)
+		defer cancel()
+		if !mgr.GetCache().WaitForCacheSync(ctx) {
+			return errors.New("the cache has not synced")
+		}
+		return nil
+	}
 }
 
 // start returns at once if it is told to stop before the cache has synced. Nothing has been done by

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -19,7 +20,6 @@ import (
 	"berth.dev/berth/controllers"
 	"berth.dev/berth/controllers/telemetry"
 	"berth.dev/berth/internal/core/plan"
-	"berth.dev/berth/internal/kube/connect"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
 )
@@ -29,11 +29,11 @@ import (
 const gcPercent = 60
 
 // Commands returns the daemons that this platform can run.
-func Commands(kube *connect.Flags) []*cobra.Command {
+func Commands(kube *genericclioptions.ConfigFlags) []*cobra.Command {
 	return append([]*cobra.Command{manager(kube)}, platformCommands(kube)...)
 }
 
-func manager(kube *connect.Flags) *cobra.Command {
+func manager(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	s := serving{kube: kube}
 	o := controllers.Options{Timeouts: plan.DefaultTimeouts}
 	var elect bool
@@ -46,7 +46,7 @@ func manager(kube *connect.Flags) *cobra.Command {
 			if err := checkLabels(o.Labels); err != nil {
 				return err
 			}
-			if o.Namespace, _, err = kube.Namespace(); err != nil {
+			if o.Namespace, _, err = kube.ToRawKubeConfigLoader().Namespace(); err != nil {
 				return err
 			}
 			cache, err := view.CacheOptions(o.Namespace)

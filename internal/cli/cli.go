@@ -10,8 +10,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-
-	"berth.dev/berth/internal/kube/connect"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
 )
 
 // Exit codes.
@@ -32,12 +31,12 @@ type Streams struct {
 }
 
 // Daemons returns the commands that run in the cluster.
-type Daemons func(*connect.Flags) []*cobra.Command
+type Daemons func(*genericclioptions.ConfigFlags) []*cobra.Command
 
 // app is what the commands share.
 type app struct {
 	Streams
-	kube *connect.Flags
+	kube *genericclioptions.ConfigFlags
 }
 
 // Main runs a command line and returns its exit code. Under kubectl's names for a plugin and its
@@ -46,7 +45,9 @@ func Main(ctx context.Context, args []string, streams Streams, daemons Daemons) 
 	root := &cobra.Command{
 		Use: "berth", Short: "Stateful workloads on local disks", SilenceUsage: true, SilenceErrors: true,
 	}
-	a := &app{streams, connect.Bind(root.PersistentFlags())}
+	// The kubeconfig is read once, since it may be a pipe.
+	a := &app{streams, genericclioptions.NewConfigFlags(true)}
+	a.kube.AddFlags(root.PersistentFlags())
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Say which build this is", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { a.printf("%s\n", Version()) },

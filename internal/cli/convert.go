@@ -22,7 +22,7 @@ func (a *app) convert() *cobra.Command {
 			if len(files) == 0 {
 				files = []string{"-"}
 			}
-			o.Namespace = a.kube.NamespaceFlag()
+			o.Namespace = *a.kube.Namespace
 			c, err := marathon.New(o)
 			if err != nil {
 				return err

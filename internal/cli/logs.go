@@ -95,7 +95,7 @@ func instanceNamed(t *berth.StatefulTask, args []string) (berth.InstanceStatus, 
 }
 
 func (s *session) streamLog(ctx context.Context, pod *corev1.Pod, o logOptions) error {
-	config, err := s.kube.Config()
+	config, err := s.kube.ToRESTConfig()
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ type session struct {
 }
 
 func (a *app) connect() (*session, error) {
-	config, err := a.kube.Config()
+	config, err := a.kube.ToRESTConfig()
 	if err != nil {
 		return nil, err
 	}
@@ -34,7 +34,7 @@ func (a *app) connect() (*session, error) {
 		return nil, err
 	}
 	s.view = view.New(s.Client)
-	s.namespace, s.named, err = a.kube.Namespace()
+	s.namespace, s.named, err = a.kube.ToRawKubeConfigLoader().Namespace()
 	return s, err
 }
 

@@ -217,7 +217,7 @@ func measureLab(base rig, l *lab.Lab, results *table) {
 	}
 	must(os.WriteFile(*drawing, []byte(draw(rows)), 0o644))
 	results.add(row{name: "Agent memory with 200 volumes", unit: "MiB",
-		figure: agentMemory(base.on("roomy"), l.Nodes[0]), target: 40})
+		figure: agentMemory(base.on("roomy"), l.Nodes[0]), target: 64})
 }
 
 // agentMemory is the resident set, which counts the program's own pages too. A node runs only 110

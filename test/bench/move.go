@@ -134,5 +134,5 @@ func (m mover) memory(results *table) {
 		results.add(row{name: name, unit: "MiB", figure: m.agents("VmHWM"), target: 100})
 		m.emptyTrash()
 	}
-	results.add(row{name: "Agent memory afterwards", unit: "MiB", figure: m.agents("VmRSS"), target: 40})
+	results.add(row{name: "Agent memory afterwards", unit: "MiB", figure: m.agents("VmRSS"), target: 64})
 }

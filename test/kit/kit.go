@@ -18,13 +18,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/cli"
 	"berth.dev/berth/internal/core/inventory"
-	"berth.dev/berth/internal/kube/connect"
 )
 
 // Scheme knows Kubernetes' kinds and Berth's.
@@ -236,7 +236,7 @@ func (k *Kit) Plugin(input string, args ...string) (string, int) {
 		k.Ctx,
 		args,
 		cli.Streams{In: strings.NewReader(input), Out: &out, Err: &out},
-		func(*connect.Flags) []*cobra.Command { return nil },
+		func(*genericclioptions.ConfigFlags) []*cobra.Command { return nil },
 	)
 	return out.String(), code
 }
