@@ -100,8 +100,9 @@ func unreadySince(pod *corev1.Pod) time.Time {
 
 // AgentsDown words the outage of the agents on some nodes. It says nothing of their data.
 func AgentsDown(nodes ...string) *berth.Cause {
-	return berth.Because(berth.ReasonAgentDown, "the agent on %s is not running, so what is known of the disks there may be "+
-		"old, and no volume there is made, grown or erased. Pods keep their data. See kubectl get pods -A -l %s=%s",
+	return berth.Because(berth.ReasonAgentDown, "the agent on %s is not running, so what is known of the disks "+
+		"there may be old, and no volume there is made, grown or erased. Pods keep their data. "+
+		"See kubectl get pods -A -l %s=%s",
 		FirstFew(nodes), LabelName, Name)
 }
 

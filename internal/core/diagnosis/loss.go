@@ -80,7 +80,7 @@ func lossOnNode(v cluster.Volume) *Loss {
 
 // WithoutData is the loss of an instance whose claim came from a backup with no volume.
 func WithoutData(claim string) *Loss {
-	return &Loss{Cause: *berth.Because(berth.ReasonClaimWithoutData, "claim %s came from a backup without its volume", claim).
-		Then("Attach the disk that has its data and run kubectl berth restore --to-task; " +
-			"kubectl berth replace starts it empty.")}
+	cause := berth.Because(berth.ReasonClaimWithoutData, "claim %s came from a backup without its volume", claim)
+	return &Loss{Cause: *cause.Then("Attach the disk that has its data and run kubectl berth restore --to-task; " +
+		"kubectl berth replace starts it empty.")}
 }

@@ -26,8 +26,9 @@ func SourceIgnored(c *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume)
 		// Its populator has filled the volume under a claim of its own, and handed it over.
 		return nil
 	}
-	return berth.Because(berth.ReasonSourceIgnored, "claim %s was not filled from %s %s: Kubernetes bound it to the existing "+
-		"PersistentVolume %s, which has another claim's data. Stop its pod, set that volume to Retain, and make the claim "+
-		"again; or, to keep this data: kubectl annotate pvc -n %s %[1]s %[6]s=%[4]s",
+	return berth.Because(berth.ReasonSourceIgnored,
+		"claim %s was not filled from %s %s: Kubernetes bound it to the existing "+
+			"PersistentVolume %s, which has another claim's data. Stop its pod, set that volume to Retain, and make the claim "+
+			"again; or, to keep this data: kubectl annotate pvc -n %s %[1]s %[6]s=%[4]s",
 		c.Name, kind, name, pv.Name, c.Namespace, berth.AnnotationKeepVolume)
 }

@@ -38,7 +38,8 @@ func Moving(v cluster.Volume) *berth.Cause {
 		return nil
 	}
 	if closed && v.Reservation.Pinned() {
-		return berth.Because(berth.ReasonFilling, "claim %s is closed for the last pass of a snapshot or a clone", v.Claim.Name)
+		return berth.Because(berth.ReasonFilling,
+			"claim %s is closed for the last pass of a snapshot or a clone", v.Claim.Name)
 	}
 	return berth.Because(berth.ReasonMoving, "claim %s is closed for the end of a move", v.Claim.Name)
 }

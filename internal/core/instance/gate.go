@@ -244,7 +244,7 @@ func (d *decider) ruleOn(in *instance, v cluster.Volume, why reason, successor i
 
 // discard deletes a claim if the gate allows it.
 func (d *decider) discard(in *instance, v cluster.Volume, why reason) ruling {
-	order, answer := d.ruleOn(in, v, g, 0)
+	order, answer := d.ruleOn(in, v, why, 0)
 	if answer == giveUp {
 		in.do(order)
 	}

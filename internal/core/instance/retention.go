@@ -104,7 +104,7 @@ func (d *decider) dropSuperseded(in *instance) {
 // ordersFor brings claims to the gate, and returns the orders that it gives.
 func (d *decider) ordersFor(in *instance, volumes []cluster.Volume, why reason, successor int32) (orders []Order) {
 	for _, v := range volumes {
-		if order, answer := d.ruleOn(in, v, g, successor); answer == giveUp {
+		if order, answer := d.ruleOn(in, v, why, successor); answer == giveUp {
 			orders = append(orders, order)
 		}
 	}

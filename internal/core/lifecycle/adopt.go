@@ -65,20 +65,18 @@ func (p *planner) mayRebind(r *berth.Reservation, pv *corev1.PersistentVolume) b
 	case r.State == berth.Reserved, r.State == berth.Filling:
 		// The folder is not complete, and gets its own PersistentVolume once it is.
 		return false
+	case r.State == berth.Released && (r.Release == nil || r.Release.Action == berth.ActionErase):
+		// The agent may have begun to erase it.
+		return false
 	case pv == own:
 		// It stays as it is, unless someone has bound it to another claim.
-		return ClaimOf(pv).UID != r.Claim.UID && !beingErased(r)
+		return ClaimOf(pv).UID != r.Claim.UID
 	case own != nil && p.bound(own):
 		// A second PersistentVolume names the folder of a claim that still has it.
 		return false
 	default:
-		return !beingErased(r)
+		return true
 	}
-}
-
-// beingErased reports whether the agent may have begun to erase a volume, which no pod may then be given.
-func beingErased(r *berth.Reservation) bool {
-	return r.State == berth.Released && (r.Release == nil || r.Release.Action == berth.ActionErase)
 }
 
 // warnIfCutDown speaks for trash that is bound again. Its claim shows a size that is no longer promised.

@@ -222,8 +222,8 @@ func (i *importer) newClaim(r *berth.Reservation) *corev1.PersistentVolumeClaim 
 // a provisioner that discovers disks would otherwise offer the disk again.
 func (i *importer) finish(r *berth.Reservation) (outcome string, err error) {
 	if c := i.Claims[r.Claim.UID]; r.State != berth.Committed || (c != nil && c.Status.Phase != corev1.ClaimBound) {
-		return "", plan.Wait(fmt.Sprintf("claim %s is not bound yet; the import goes on when the agent on %s answers", r.Claim,
-			i.Node))
+		return "", plan.Wait(fmt.Sprintf("claim %s is not bound yet; the import goes on when the agent on %s answers",
+			r.Claim, i.Node))
 	}
 	outcome = fmt.Sprintf("claim %s has the files, as a volume of %s", r.Claim, bytesize.Down(r.Bytes))
 	pv := i.oldVolume()

@@ -36,8 +36,8 @@ func Explain(nodes []*Node, volumes []Volume, cause error) berth.Cause {
 	}
 	list := strings.Join(names, ", ")
 	if errors.Is(cause, ErrTooComplex) {
-		return berth.Cause{Reason: berth.ReasonTooComplex, Message: "the search for disks for volumes " + list + " ran past its limit. " +
-			"Narrow each volume's choice with a diskSelector, or ask for fewer."}
+		return berth.Cause{Reason: berth.ReasonTooComplex, Message: "the search for disks for volumes " + list +
+			" ran past its limit. Narrow each volume's choice with a diskSelector, or ask for fewer."}
 	}
 	reason, step := berth.ReasonInsufficientCapacity, "Free some space or add a disk."
 	if _, err := Fitting(emptied(nodes), volumes); errors.Is(err, ErrNoFit) {

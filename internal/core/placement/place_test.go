@@ -157,8 +157,9 @@ func TestReasonsTellNotYetFromNever(t *testing.T) {
 	g.Expect(refuse(g, n, sized(60)).Reason).To(Equal(berth.ReasonInsufficientCapacity))
 	g.Expect(refuse(g, n, sized(30, 30)).Reason).To(Equal(berth.ReasonInsufficientCapacity))
 	n.Disks[0].Closed = "is ReadOnly"
-	g.Expect(refuse(g, n, sized(10))).To(Equal(berth.Cause{Reason: berth.ReasonDiskUnavailable, Message: `volume "v0" needs 10Mi of type Root or Path; no such disk is open. ` +
-		`1 such disk admits nothing: /a on node1 is ReadOnly.`}))
+	g.Expect(refuse(g, n, sized(10))).To(Equal(berth.Cause{Reason: berth.ReasonDiskUnavailable,
+		Message: `volume "v0" needs 10Mi of type Root or Path; no such disk is open. ` +
+			`1 such disk admits nothing: /a on node1 is ReadOnly.`}))
 }
 
 func TestEachVerdictIsWorded(t *testing.T) {

@@ -118,7 +118,8 @@ func Decide(w *World, t plan.Timeouts) *plan.Plan {
 func (p *planner) decide() {
 	w, request := p.World, Request(p.Claim)
 	// A partner may have made the operation just as this claim gave up.
-	failed := strings.HasPrefix(Status(w.Claim), berth.PrefixFailed) && claims.RollbackHandled(w.Claim.Annotations, request)
+	failed := strings.HasPrefix(Status(w.Claim), berth.PrefixFailed) &&
+		claims.RollbackHandled(w.Claim.Annotations, request)
 	var own *berth.VolumeOperation
 	for _, op := range w.Operations {
 		if w.answers(op) && !failed {
