@@ -1,5 +1,9 @@
 package v1alpha1
 
+import (
+	"strings"
+)
+
 // Parameters of a VolumeSnapshotClass whose driver is Provisioner.
 const (
 	// ParameterConsistency is a Consistency; Quiet by default.
@@ -67,7 +71,20 @@ const (
 	PrefixFailed = "Failed: "
 	// PrefixDone: the rollback is complete.
 	PrefixDone = "Done: "
+	// PrefixUnderway: the rollback has begun. To a user's script it is one more wait.
+	PrefixUnderway = PrefixWaiting + "it is under way. "
 )
+
+// CutStanding splits such a text into its prefix, which is "" if it has none, and the words for people. Neither
+// place has a field for a reason, so this is the one function that reads them.
+func CutStanding(text string) (prefix, words string) {
+	for _, prefix := range []string{PrefixUnderway, PrefixWaiting, PrefixFailed, PrefixDone} {
+		if words, found := strings.CutPrefix(text, prefix); found {
+			return prefix, words
+		}
+	}
+	return "", text
+}
 
 // Reasons that have to do with copies.
 const (

@@ -104,7 +104,8 @@ func (r *reconciler) tryPod(ctx context.Context, o *observation, rev *instance.R
 	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
 		return berth.Because(berth.ReasonInvalidSpec, "the template makes no valid pod: %v", err), nil
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota"):
-		// The pod that this one would replace still counts against a quota, so that proves nothing.
+		// The pod that this one would replace still counts against a quota, so that proves nothing. Only
+		// its words tell this refusal from a policy's: the API server gives it no cause.
 		return nil, nil
 	}
 	if why := refusalOf(err, "create the task's pods"); why != nil {

@@ -15,14 +15,13 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/rollback"
 	"berth.dev/berth/internal/core/snapshots"
 )
 
 // waitingRequest says what a rollback, a move or a snapshot of a claim waits for, or returns nil.
-func (s *explainer) waitingRequest(ctx context.Context, c *corev1.PersistentVolumeClaim) (*diagnosis.Diagnosis, error) {
+func (s *explainer) waitingRequest(ctx context.Context, c *corev1.PersistentVolumeClaim) (*berth.Cause, error) {
 	var (
 		operations berth.VolumeOperationList
 		taken      snapshotv1.VolumeSnapshotList
@@ -54,8 +53,8 @@ func (s *explainer) waitingRequest(ctx context.Context, c *corev1.PersistentVolu
 	return nil, nil
 }
 
-func waiting(cancel, format string, args ...any) *diagnosis.Diagnosis {
-	d := &diagnosis.Diagnosis{NextStep: "It goes on by itself once that has passed. " + cancel + " to call it off."}
+func waiting(cancel, format string, args ...any) *berth.Cause {
+	d := &berth.Cause{NextStep: "It goes on by itself once that has passed. " + cancel + " to call it off."}
 	d.Reason, d.Message = berth.ReasonWaiting, fmt.Sprintf(format, args...)
 	return d
 }

@@ -136,24 +136,22 @@ func (s *session) awaitRollback(ctx context.Context, c *corev1.PersistentVolumeC
 			return false, err
 		}
 		status := rollback.Status(&now)
-		why, failed := strings.CutPrefix(status, berth.PrefixFailed)
-		outcome, done := strings.CutPrefix(status, berth.PrefixDone)
+		standing, words := berth.CutStanding(status)
 		switch {
 		case rollback.Request(&now) != request:
 			return false, errors.New("something has changed its annotation " + berth.AnnotationRollbackTo +
 				", which cancels a rollback that has not stopped its pod yet")
-		case failed:
-			return false, errors.New(why)
-		case done:
-			s.printf("claim %s is %s\n", c.Name, safe(outcome))
+		case standing == berth.PrefixFailed:
+			return false, errors.New(words)
+		case standing == berth.PrefixDone:
+			s.printf("claim %s is %s\n", c.Name, safe(words))
 		case status == "" && time.Since(began) > patience:
 			return false, errors.New("the manager has not taken the request up; check its pod, and that the volume is Berth's")
 		case status != "" && status != told:
-			s.warnf("claim %s: %s", c.Name,
-				strings.TrimPrefix(strings.TrimPrefix(status, berth.PrefixWaiting), rollback.Underway))
+			s.warnf("claim %s: %s", c.Name, words)
 			told = status
 		}
-		return done, nil
+		return standing == berth.PrefixDone, nil
 	})
 	if ctx.Err() != nil {
 		return fmt.Errorf("the rollback of claim %s goes on by itself; to stop it: kubectl annotate pvc %[1]s %s-",

@@ -134,13 +134,13 @@ func (s *session) awaitSnapshot(ctx context.Context, snapshot *snapshots.Snapsho
 		if now.Status != nil {
 			trouble = snapshots.Trouble(now.Status.Error)
 		}
-		switch why, failed := strings.CutPrefix(trouble, berth.PrefixFailed); {
-		case failed:
+		switch standing, why := berth.CutStanding(trouble); {
+		case standing == berth.PrefixFailed:
 			return false, errors.New(why)
 		case snapshots.Untaken(&now) && time.Since(began) > patience:
 			return false, errors.New("it has no content yet; is the upstream snapshot controller running? " +
 				"kubectl describe volumesnapshot shows what Berth says of it")
-		case strings.HasPrefix(trouble, berth.PrefixWaiting) && trouble != told:
+		case standing == berth.PrefixWaiting && trouble != told:
 			s.warnf("volumesnapshot/%s: %s", snapshot.Name, trouble)
 			told = trouble
 		}

@@ -47,7 +47,7 @@ func (s *stepper) purge(spec *berth.NodeVolumes) (outcome string, err error) {
 	return "the agent has the order to erase them", nil
 }
 
-func (s *stepper) orderErase(m cluster.Machine, l Loose) {
+func (s *stepper) orderErase(m cluster.Machine, l Unclaimed) {
 	held := cluster.Kept{Machine: m, Reservation: &l.Reservation}
 	switch l.State {
 	case lifecycle.Unlisted:

@@ -138,7 +138,7 @@ func (s *stepper) checkRoom(spec *berth.RestoreOperation) error {
 }
 
 // handOver gives a volume the size that checkRoom has admitted. Borrowed space stays borrowed.
-func (s *stepper) handOver(m cluster.Machine, l Loose, size int64, c *corev1.PersistentVolumeClaim) {
+func (s *stepper) handOver(m cluster.Machine, l Unclaimed, size int64, c *corev1.PersistentVolumeClaim) {
 	if old := entry(s.step.Draft(m), l.ID); old != nil {
 		s.step.Change(cluster.Kept{Machine: m, Reservation: old}, lifecycle.HandOver, lifecycle.Person)
 		lifecycle.Prune(&s.step.Draft(m).Spec)

@@ -118,8 +118,8 @@ func Decide(w *World, t plan.Timeouts) *plan.Plan {
 func (p *planner) decide() {
 	w, request := p.World, Request(p.Claim)
 	// A partner may have made the operation just as this claim gave up.
-	failed := strings.HasPrefix(Status(w.Claim), berth.PrefixFailed) &&
-		claims.RollbackHandled(w.Claim.Annotations, request)
+	standing, _ := berth.CutStanding(Status(w.Claim))
+	failed := standing == berth.PrefixFailed && claims.RollbackHandled(w.Claim.Annotations, request)
 	var own *berth.VolumeOperation
 	for _, op := range w.Operations {
 		if w.answers(op) && !failed {
@@ -132,11 +132,11 @@ func (p *planner) decide() {
 		// It is that of an earlier request, which may be made again.
 		p.Do(plan.Annotate{Object: w.Claim, Values: map[string]string{berth.AnnotationRollbackStatus: ""}})
 	}
-	begun := strings.HasPrefix(Status(w.Claim), berth.PrefixWaiting+Underway)
+	begun := standing == berth.PrefixUnderway
 	switch swapped := w.PV != nil && claims.RollbackHandled(w.PV.Annotations, request); {
 	case failed && swapped:
 		p.end(berth.PrefixDone + "rolled back")
-	case request == "" || claims.RolledBack(w.Claim.Annotations, request):
+	case request == "" || claims.RollbackHandled(w.Claim.Annotations, request):
 	case own != nil && !operation.Finished(own):
 		p.follow(own)
 	case own != nil && operation.Succeeded(own):
@@ -145,7 +145,7 @@ func (p *planner) decide() {
 		p.end(berth.PrefixDone + "rolled back")
 	case own != nil:
 		p.end(berth.PrefixFailed + operation.Message(own))
-	case w.PV != nil && claims.RolledBack(w.PV.Annotations, failedMark+request):
+	case w.PV != nil && claims.RollbackHandled(w.PV.Annotations, failedMark+request):
 		p.end(berth.PrefixFailed + "it has failed before; to try again, add " + berth.RollbackSuffix + " and any text")
 	case begun && moving(w.Volume):
 		p.WakeIn(p.timeouts.Poll)
@@ -165,9 +165,6 @@ func moving(v cluster.Volume) bool {
 // failedMark begins a PersistentVolume's line for a request that failed. A sync may wipe the claim's own list.
 const failedMark = "!"
 
-// Underway follows berth.PrefixWaiting once a request has its operation.
-const Underway = "it is under way. "
-
 // Status is how a claim's present request stands, or "".
 func Status(c *corev1.PersistentVolumeClaim) string {
 	if text, own := strings.CutPrefix(c.Annotations[berth.AnnotationRollbackStatus], Request(c)+" "); own {
@@ -179,16 +176,16 @@ func Status(c *corev1.PersistentVolumeClaim) string {
 // follow repeats what a request's operation says.
 func (p *planner) follow(op *berth.VolumeOperation) {
 	if operation.Waits(op) {
-		p.wait(Underway + operation.Message(op))
+		p.wait(berth.PrefixUnderway, operation.Message(op))
 	} else {
-		p.say(berth.PrefixWaiting + Underway + operation.Message(op))
+		p.say(berth.PrefixUnderway + operation.Message(op))
 	}
 }
 
 // wait says what a request waits for, and sends an event if that is new.
-func (p *planner) wait(why string) {
+func (p *planner) wait(prefix, why string) {
 	before := len(p.Actions)
-	p.say(berth.PrefixWaiting + why)
+	p.say(prefix + why)
 	if len(p.Actions) > before {
 		p.Tell(notice.Notice{
 			Regarding: p.Claim, Related: p.Claim, Type: corev1.EventTypeNormal, Reason: berth.ReasonWaiting,
@@ -210,7 +207,7 @@ func (p *planner) end(text string) {
 	n := notice.Notice{
 		Regarding: p.Claim, Type: corev1.EventTypeNormal, Reason: berth.ReasonRolledBack, Message: request + ": " + text,
 	}
-	if strings.HasPrefix(text, berth.PrefixFailed) {
+	if standing, _ := berth.CutStanding(text); standing == berth.PrefixFailed {
 		n.Type, n.Reason = corev1.EventTypeWarning, berth.ReasonRollbackFailed
 		if p.PV != nil {
 			failures := claims.WithRollback(p.PV.Annotations, failedMark+request)
@@ -238,7 +235,7 @@ func (p *planner) begin() {
 	}
 	if _, passing := errors.AsType[plan.Wait](err); passing && w.Waited < limit {
 		p.WakeIn(p.timeouts.Poll)
-		p.wait(err.Error())
+		p.wait(berth.PrefixWaiting, err.Error())
 		return
 	} else if err != nil {
 		p.end(berth.PrefixFailed + err.Error())

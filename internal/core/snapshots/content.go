@@ -5,7 +5,6 @@ package snapshots
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
@@ -75,7 +74,8 @@ func Trouble(e *snapshotv1.VolumeSnapshotError) string {
 func Failed(c *Content) bool { return Handle(c) == "" && failed(statusOf(c).Error) }
 
 func failed(e *snapshotv1.VolumeSnapshotError) bool {
-	return strings.HasPrefix(Trouble(e), berth.PrefixFailed)
+	standing, _ := berth.CutStanding(Trouble(e))
+	return standing == berth.PrefixFailed
 }
 
 // Ready reports whether a snapshot says that it can be used.

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -34,7 +35,8 @@ func DropFinalizers(ctx context.Context, c client.Writer, object client.Object) 
 
 // unlessReplaced drops the error of a patch whose object is gone, or has given its name to another.
 func unlessReplaced(err error) error {
-	if apierrors.IsInvalid(err) && strings.Contains(err.Error(), "metadata.uid") {
+	cause, invalid := apierrors.StatusCause(err, metav1.CauseTypeFieldValueInvalid)
+	if invalid && cause.Field == "metadata.uid" {
 		return nil
 	}
 	return client.IgnoreNotFound(err)
