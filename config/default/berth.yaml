@@ -94,8 +94,8 @@ spec:
       message: an agent may report only on its own node
 ---
 # Source: berth/templates/access.yaml
-# A plugin from before VolumeOperations writes ledgers whole, without the fields that it does not know.
-# Its forget writes the status first, and is stopped there, before it has deleted anything.
+# A ledger's spec orders erases and promises space, and only the manager checks a change to it. Anyone with the
+# right may still label a ledger, delete it, or create it from a backup.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: berth-ledger, labels: {}}
@@ -103,35 +103,13 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [berth.dev], apiVersions: ["*"], operations: [UPDATE], resources: [diskledgers, diskledgers/status]}
+      - {apiGroups: [berth.dev], apiVersions: ["*"], operations: [UPDATE], resources: [diskledgers]}
   matchConditions:
-    - name: is-not-berth
-      expression: >-
-        !(request.userInfo.username in ['system:serviceaccount:berth-system:berth-manager',
-        'system:serviceaccount:berth-system:berth-agent'])
-  variables:
-    - name: had
-      expression: >-
-        oldObject.?spec.?staticVolumes.hasValue() || oldObject.?spec.?forgotten.hasValue() ||
-        oldObject.?spec.?reservations.orValue([]).exists(r, has(r.trim) || has(r.move) || has(r.fill) || has(r.readers) ||
-        has(r.snapshot) || has(r.__import__) || has(r.awaitsPopulator) || has(r.populates)) ||
-        oldObject.?spec.?rules.orValue([]).exists(r, has(r.noHeadroom) || has(r.requireMountPoint) || has(r.allowFilesystems))
-    - name: has
-      expression: >-
-        object.?spec.?staticVolumes.hasValue() || object.?spec.?forgotten.hasValue() ||
-        object.?spec.?reservations.orValue([]).exists(r, has(r.trim) || has(r.move) || has(r.fill) || has(r.readers) ||
-        has(r.snapshot) || has(r.__import__) || has(r.awaitsPopulator) || has(r.populates)) ||
-        object.?spec.?rules.orValue([]).exists(r, has(r.noHeadroom) || has(r.requireMountPoint) || has(r.allowFilesystems))
-    # The agent reports the rest of a status anew, but not the limits of a disk that has lost its rule.
-    - name: dropsLimits
-      expression: >-
-        !object.?status.?features.hasValue() && oldObject.?status.?disks.orValue([]).exists(d,
-        !has(d.rule) && (has(d.enforcement) || has(d.maxBytes) || has(d.headroomPercent)))
+    - name: is-not-the-manager
+      expression: request.userInfo.username != 'system:serviceaccount:berth-system:berth-manager'
   validations:
-    - expression: >-
-        request.?subResource.orValue('') == 'status' ? !variables.had && !variables.dropsLimits :
-        !variables.had || variables.has
-      message: this ledger has fields that an older kubectl berth would drop; upgrade the plugin
+    - expression: object.?spec == oldObject.?spec
+      message: only Berth's manager changes a DiskLedger's spec; ask with a VolumeOperation, or an up-to-date kubectl berth
 ---
 # Source: berth/templates/access.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -255,7 +233,7 @@ spec:
           resources:
             requests:
               cpu: 10m
-              memory: 40Mi
+              memory: 64Mi
           # An agent whose loop is stuck shows as not ready, even where it cannot be restarted.
           readinessProbe: {httpGet: {path: /readyz, port: health}, periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 4}
           args:

@@ -13,7 +13,7 @@ agent:
   resources:
     requests:
       cpu: 10m
-      memory: 40Mi
+      memory: 64Mi
   seLinuxOptions: {}
   tolerations:
   - operator: Exists

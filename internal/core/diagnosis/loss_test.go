@@ -128,7 +128,7 @@ func TestDataUnderAnotherIDIsNotGivenUp(t *testing.T) {
 		}
 		loss := diagnosis.LossOf([]cluster.Volume{v})
 		loss.Search([]cluster.Volume{v}, []cluster.Machine{{Inventory: inventory.Of(l), Object: &corev1.Node{}}})
-		g.Expect(loss).To(And(HaveField("OutOfSight", c.says == ""), HaveField("Advice", ContainSubstring(c.says))), name)
+		g.Expect(loss).To(And(HaveField("OutOfSight", c.says == ""), HaveField("NextStep", ContainSubstring(c.says))), name)
 	}
 }
 

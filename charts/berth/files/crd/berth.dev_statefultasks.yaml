@@ -5957,8 +5957,8 @@ spec:
                   properties:
                     cutShort:
                       description: |-
-                        Whether it was failed from outside its work, as by a deadline, or may have been. Its volumes then go to
-                        the trash at worst.
+                        Whether it was failed from outside its work, as by a deadline, or may have been. For its volumes,
+                        Delete then acts as Trash.
                       type: boolean
                     exits:
                       description: The containers that have exited and been restarted
