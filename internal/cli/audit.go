@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -37,23 +36,27 @@ var findingColumns = []column[finding]{
 func (s *census) audit() []finding {
 	var findings []finding
 	reserved, published := map[berth.VolumeID]bool{}, map[string]bool{}
-	for _, m := range s.fleet {
+	for _, m := range s.Fleet {
 		findings = append(findings, s.auditNode(m)...)
 		for _, r := range m.Ledger.Spec.Reservations {
 			reserved[r.ID] = true
 		}
 	}
-	for id, pvs := range s.pvs {
+	for id, pvs := range s.PVs {
 		for _, pv := range pvs {
 			published[pv.Name] = true
+			node := pv.Annotations[berth.AnnotationNode]
 			if !reserved[id] {
-				node := pv.Annotations[berth.AnnotationNode]
 				findings = append(findings, finding{node, "persistentvolume/" + pv.Name, "has no reservation"})
+			}
+			if c := s.Claims[lifecycle.ClaimOf(pv).UID]; c != nil {
+				if why := diagnosis.SourceIgnored(c, pv); why != nil {
+					findings = append(findings, finding{node, "claim/" + c.Namespace + "/" + c.Name, why.Message})
+				}
 			}
 		}
 	}
-	findings = append(findings, s.auditSources()...)
-	for _, c := range s.claims {
+	for _, c := range s.Claims {
 		ours := c.Annotations[volume.AnnStorageProvisioner] == berth.Provisioner && c.Spec.VolumeName != ""
 		exists := published[c.Spec.VolumeName] || s.others.Has(c.Spec.VolumeName)
 		if ours && (!exists || c.Status.Phase == corev1.ClaimLost) {
@@ -63,21 +66,6 @@ func (s *census) audit() []finding {
 	slices.SortFunc(findings, func(a, b finding) int {
 		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.Problem, b.Problem))
 	})
-	return findings
-}
-
-// auditSources finds the claims that have other data than their data source's.
-func (s *census) auditSources() (findings []finding) {
-	for _, pv := range slices.Concat(slices.Collect(maps.Values(s.pvs))...) {
-		c := s.claims[lifecycle.ClaimOf(pv).UID]
-		if c == nil {
-			continue
-		}
-		if why := diagnosis.SourceIgnored(c, pv); why != nil {
-			node := pv.Annotations[berth.AnnotationNode]
-			findings = append(findings, finding{node, "claim/" + c.Namespace + "/" + c.Name, why.Message})
-		}
-	}
 	return findings
 }
 
@@ -125,7 +113,7 @@ func auditAgent(m cluster.Machine) string {
 }
 
 func (s *census) auditVolume(m cluster.Machine, r *berth.Reservation) string {
-	own := slices.IndexFunc(s.pvs[r.ID], func(pv *corev1.PersistentVolume) bool { return pv.UID == r.PV })
+	own := slices.IndexFunc(s.PVs[r.ID], func(pv *corev1.PersistentVolume) bool { return pv.UID == r.PV })
 	switch state := s.volumeState(m, r); {
 	case r.Fill != nil && r.Fill.Failure != "":
 		return "could not be filled: " + r.Fill.Failure
@@ -149,10 +137,10 @@ func (s *census) auditVolume(m cluster.Machine, r *berth.Reservation) string {
 		return ""
 	case own < 0:
 		return "has no PersistentVolume of its own"
-	case len(s.pvs[r.ID]) > 1:
+	case len(s.PVs[r.ID]) > 1:
 		return "has more than one PersistentVolume"
 	}
-	pv, c := s.pvs[r.ID][own], s.claims[r.Claim.UID]
+	pv, c := s.PVs[r.ID][own], s.Claims[r.Claim.UID]
 	switch at, _ := volumes.Locate(pv); {
 	case at.Node != m.Node.Name || at.Disk != r.Disk || at.Path != r.Path:
 		return "is not where its PersistentVolume says"
@@ -188,7 +176,7 @@ func (s *session) lastingFindings(ctx context.Context, patience time.Duration) (
 			return false, err
 		}
 		isNew := func(now finding) bool { return !first && !slices.Contains(lasting, now) }
-		lasting, fleet = slices.DeleteFunc(all.audit(), isNew), all.fleet
+		lasting, fleet = slices.DeleteFunc(all.audit(), isNew), all.Fleet
 		first = false
 		if len(lasting) == 0 || time.Now().After(deadline) {
 			return true, nil

@@ -11,6 +11,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/test/sample"
 )
 
@@ -35,7 +36,7 @@ func TestAuditOfNodes(t *testing.T) {
 		}},
 	} {
 		fleet := sample.Fleet(sample.Machine("a", 100, c.a...), sample.Machine("b", 100, c.b...))
-		got := (&census{fleet: fleet, sightings: diagnosis.Sight(fleet)}).audit()
+		got := (&census{World: operation.World{Fleet: fleet}, sightings: diagnosis.Sight(fleet)}).audit()
 		if len(got) != len(c.want) {
 			t.Errorf("%s: got %v, want %q", name, got, c.want)
 			continue
@@ -51,7 +52,7 @@ func TestAuditOfNodes(t *testing.T) {
 func TestAClaimOnAStaticVolumeHasLostNothing(t *testing.T) {
 	c := sample.Claim("data", 1)
 	c.Annotations[volume.AnnStorageProvisioner], c.Spec.VolumeName = berth.Provisioner, "theirs"
-	s := &census{claims: map[types.UID]*corev1.PersistentVolumeClaim{c.UID: c}}
+	s := &census{World: operation.World{Claims: map[types.UID]*corev1.PersistentVolumeClaim{c.UID: c}}}
 	if got := s.audit(); len(got) != 1 {
 		t.Errorf("without the PersistentVolume, got %v", got)
 	}

@@ -8,27 +8,24 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/lifecycle"
+	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/volumes"
 )
 
 // census is every object that has a say in where volumes are.
 type census struct {
-	fleet     []cluster.Machine
-	pvs       map[berth.VolumeID][]*corev1.PersistentVolume
+	// World has no tasks until readTasks has added them.
+	operation.World
 	sightings diagnosis.Sightings
 	// others names the PersistentVolumes that Berth did not make.
 	others sets.Set[string]
-	// static are those of them that are on a node's disk.
-	static []*corev1.PersistentVolume
-	claims map[types.UID]*corev1.PersistentVolumeClaim
-	// users holds the pods that name each claim, by namespace and name.
-	users map[string][]*corev1.Pod
 }
 
 func (s *session) census(ctx context.Context) (*census, error) {
@@ -42,32 +39,46 @@ func (s *session) census(ctx context.Context) (*census, error) {
 	if err := errors.Join(s.List(ctx, &pvs), s.List(ctx, &all), s.List(ctx, &pods)); err != nil {
 		return nil, err
 	}
-	found := &census{
-		fleet: fleet, sightings: diagnosis.Sight(fleet),
-		pvs:    map[berth.VolumeID][]*corev1.PersistentVolume{},
-		others: sets.New[string](),
-		claims: map[types.UID]*corev1.PersistentVolumeClaim{},
-		users:  map[string][]*corev1.Pod{},
-	}
+	found := &census{sightings: diagnosis.Sight(fleet), others: sets.New[string](), World: operation.World{
+		Fleet:  fleet,
+		PVs:    map[berth.VolumeID][]*corev1.PersistentVolume{},
+		Claims: map[types.UID]*corev1.PersistentVolumeClaim{},
+		Users:  map[string][]*corev1.Pod{},
+		Tasks:  map[types.NamespacedName]*berth.StatefulTask{},
+	}}
 	for _, pv := range cluster.Pointers(pvs.Items) {
 		if at, ours := volumes.Locate(pv); ours {
-			found.pvs[at.ID] = append(found.pvs[at.ID], pv)
+			found.PVs[at.ID] = append(found.PVs[at.ID], pv)
 		} else if !volumes.Provisioned(pv) {
 			found.others.Insert(pv.Name)
 		}
 		if lifecycle.StaticPath(pv) != "" {
-			found.static = append(found.static, pv)
+			found.Static = append(found.Static, pv)
 		}
 	}
 	for _, c := range cluster.Pointers(all.Items) {
-		found.claims[c.UID] = c
+		found.Claims[c.UID] = c
 	}
 	for _, pod := range cluster.Pointers(pods.Items) {
 		for _, name := range claims.Of(pod) {
-			found.users[pod.Namespace+"/"+name] = append(found.users[pod.Namespace+"/"+name], pod)
+			found.Users[pod.Namespace+"/"+name] = append(found.Users[pod.Namespace+"/"+name], pod)
 		}
 	}
 	return found, nil
+}
+
+// readTasks adds the tasks that an operation concerns.
+func (s *session) readTasks(ctx context.Context, all *census, spec berth.VolumeOperationSpec) error {
+	for _, namespace := range all.Namespaces(&berth.VolumeOperation{Spec: spec}) {
+		var tasks berth.StatefulTaskList
+		if err := s.List(ctx, &tasks, client.InNamespace(namespace)); err != nil {
+			return err
+		}
+		for _, t := range cluster.Pointers(tasks.Items) {
+			all.Tasks[client.ObjectKeyFromObject(t)] = t
+		}
+	}
+	return nil
 }
 
 // moved is Sightings.Moved for a volume that has a claim to lose. Where the agent is down, the
@@ -81,7 +92,7 @@ func (s *census) moved(m cluster.Machine, r *berth.Reservation) string {
 
 // reservedElsewhere says that an orphan is a claim's volume on another node's ledger, or returns "".
 func (s *census) reservedElsewhere(orphan berth.VolumeStatus) string {
-	for _, m := range s.fleet {
+	for _, m := range s.Fleet {
 		r := m.Reservation(orphan.ID)
 		if r == nil || r.State != berth.Committed {
 			continue

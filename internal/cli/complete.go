@@ -107,10 +107,9 @@ func looseVolumes(ctx context.Context, s *session, _ []string) (ids []string) {
 	if err != nil {
 		return nil
 	}
-	w := all.world()
-	for _, m := range all.fleet {
+	for _, m := range all.Fleet {
 		for _, v := range m.Ledger.Status.Volumes {
-			if _, err := w.Unclaimed(m, v.ID); err == nil {
+			if _, err := all.Unclaimed(m, v.ID); err == nil {
 				ids = append(ids, string(v.ID))
 			}
 		}

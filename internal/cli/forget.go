@@ -38,8 +38,7 @@ func (s *session) forget(ctx context.Context, node string, disk *string, yes boo
 	if err != nil {
 		return err
 	}
-	w := all.world()
-	m, err := w.Machine(node)
+	m, err := all.Machine(node)
 	if err != nil {
 		return err
 	}
@@ -48,10 +47,10 @@ func (s *session) forget(ctx context.Context, node string, disk *string, yes boo
 		return err
 	}
 	every := &berth.NodeVolumes{Node: berth.NodeName(node), Volumes: ids}
-	if err := s.readTasks(ctx, w, berth.VolumeOperationSpec{Forget: every}); err != nil {
+	if err := s.readTasks(ctx, all, berth.VolumeOperationSpec{Forget: every}); err != nil {
 		return err
 	}
-	if err := unlessPassing(w.CheckForget(m, ids)); err != nil {
+	if err := unlessPassing(all.CheckForget(m, ids)); err != nil {
 		return err
 	}
 	rows := slices.DeleteFunc(all.volumeRows(), func(r volumeRow) bool {
@@ -82,7 +81,7 @@ func (s *session) offerSpares(all *census, lost cluster.Machine, ids []berth.Vol
 			forgotten.Insert(r.DataKey())
 		}
 	}
-	for _, m := range all.fleet {
+	for _, m := range all.Fleet {
 		var spares []berth.VolumeID
 		for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
 			if r.AwaitsVerdict() && forgotten.Has(r.DataKey()) {

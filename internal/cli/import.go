@@ -91,33 +91,32 @@ func (s *session) checkImport(ctx context.Context, ask *berth.ImportOperation) e
 	if err != nil {
 		return err
 	}
-	w := all.world()
-	if w.Pools, err = s.view.Pools(ctx); err != nil {
+	if all.Pools, err = s.view.Pools(ctx); err != nil {
 		return err
 	}
 	if ask.FromClaim != "" {
-		if err := s.locateClaim(ctx, w, ask); err != nil {
+		if err := s.locateClaim(ctx, all, ask); err != nil {
 			return err
 		}
 	}
-	if w.OnNode, err = view.PodsOn(ctx, s, string(ask.Node)); err != nil {
+	if all.OnNode, err = view.PodsOn(ctx, s, string(ask.Node)); err != nil {
 		return err
 	}
-	_, err = w.PlanImport(ask)
+	_, err = all.PlanImport(ask)
 	return unlessPassing(err)
 }
 
-func (s *session) locateClaim(ctx context.Context, w *operation.World, ask *berth.ImportOperation) error {
+func (s *session) locateClaim(ctx context.Context, all *census, ask *berth.ImportOperation) error {
 	var c corev1.PersistentVolumeClaim
 	if err := s.Get(ctx, client.ObjectKey{Namespace: ask.Namespace, Name: ask.FromClaim}, &c); err != nil {
 		return err
 	}
-	pv := w.StaticOf(&c)
+	pv := all.StaticOf(&c)
 	if pv == nil {
 		return fmt.Errorf("claim %s %w", c.Name, operation.ErrNotLocal)
 	}
 	var nodes []berth.NodeName
-	for _, m := range w.Fleet {
+	for _, m := range all.Fleet {
 		if m.Object != nil && volume.CheckNodeAffinity(pv, m.Object.Labels) == nil {
 			nodes = append(nodes, berth.NodeName(m.Node.Name))
 		}

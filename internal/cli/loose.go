@@ -7,35 +7,11 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/operation"
 )
-
-// world is a census as an operation's checks see it, with no tasks yet.
-func (s *census) world() *operation.World {
-	return &operation.World{
-		Fleet: s.fleet, PVs: s.pvs, Claims: s.claims, Users: s.users, Static: s.static,
-		Tasks: map[types.NamespacedName]*berth.StatefulTask{},
-	}
-}
-
-// readTasks adds the tasks that an operation concerns.
-func (s *session) readTasks(ctx context.Context, w *operation.World, spec berth.VolumeOperationSpec) error {
-	for _, namespace := range w.Namespaces(&berth.VolumeOperation{Spec: spec}) {
-		var tasks berth.StatefulTaskList
-		if err := s.List(ctx, &tasks, client.InNamespace(namespace)); err != nil {
-			return err
-		}
-		for _, t := range cluster.Pointers(tasks.Items) {
-			w.Tasks[client.ObjectKeyFromObject(t)] = t
-		}
-	}
-	return nil
-}
 
 // located is one copy of a volume.
 type located struct {
@@ -61,10 +37,9 @@ func (c *chooser) bind(cmd *cobra.Command, a *app) {
 
 // locate finds every volume before anything is done with one.
 func (c chooser) locate(a *app, all *census, ids []string) (found []located, err error) {
-	w := all.world()
 	for _, text := range slices.Compact(slices.Sorted(slices.Values(ids))) {
 		id := berth.VolumeID(text)
-		holders := w.Holders(id)
+		holders := all.Holders(id)
 		if len(holders) == 0 {
 			return nil, operation.NotFound(id)
 		}

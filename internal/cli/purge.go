@@ -46,9 +46,9 @@ func (s *session) purge(ctx context.Context, ids []string, which chooser) error 
 		return err
 	}
 	var skipped []error
-	w, byNode := all.world(), map[string][]berth.VolumeID{}
+	byNode := map[string][]berth.VolumeID{}
 	for _, v := range found {
-		switch _, err := w.Purgeable(v.on, v.id); {
+		switch _, err := all.Purgeable(v.on, v.id); {
 		case err == nil:
 			byNode[v.on.Node.Name] = append(byNode[v.on.Node.Name], v.id)
 		case len(ids) > 0:
@@ -74,11 +74,11 @@ func (s *session) purge(ctx context.Context, ids []string, which chooser) error 
 // trash leaves orphans out. One may be all that is left of a lost cluster, so each must be named.
 func (s *session) trash(all *census, node string) (found []located, err error) {
 	if node != "" {
-		if _, err := all.world().Machine(node); err != nil {
+		if _, err := all.Machine(node); err != nil {
 			return nil, err
 		}
 	}
-	for _, m := range all.fleet {
+	for _, m := range all.Fleet {
 		for _, r := range m.Ledger.Spec.Reservations {
 			trashed := r.Is(berth.RoleTrash)
 			if !trashed || !s.covers(r.Claim.Namespace) || (node != "" && node != m.Node.Name) {
@@ -132,15 +132,14 @@ func (s *session) eraseRest(ctx context.Context, asked *berth.NodeVolumes, refus
 	if err != nil {
 		return errors.Join(refusal, err)
 	}
-	w := all.world()
-	m, err := w.Machine(string(asked.Node))
+	m, err := all.Machine(string(asked.Node))
 	if err != nil {
 		return refusal
 	}
 	var rest []berth.VolumeID
 	var skipped []error
 	for _, id := range asked.Volumes {
-		switch _, err := w.Purgeable(m, id); {
+		switch _, err := all.Purgeable(m, id); {
 		case err == nil:
 			rest = append(rest, id)
 		case operation.Leaving(m, id):

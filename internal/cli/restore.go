@@ -59,12 +59,11 @@ func (s *session) restore(ctx context.Context, ids []string, o restoreOptions) e
 	if err != nil {
 		return err
 	}
-	w := all.world()
 	spec := berth.VolumeOperationSpec{Restore: &berth.RestoreOperation{
 		ToTask: o.toTask, Claim: o.claim, MaxBytes: o.size.Value(),
 	}}
 	for _, v := range found {
-		l, err := w.Unclaimed(v.on, v.id)
+		l, err := all.Unclaimed(v.on, v.id)
 		if err != nil {
 			return err
 		}
@@ -80,10 +79,10 @@ func (s *session) restore(ctx context.Context, ids []string, o restoreOptions) e
 		}
 		spec.Restore.Volumes = append(spec.Restore.Volumes, source)
 	}
-	if err := s.readTasks(ctx, w, spec); err != nil {
+	if err := s.readTasks(ctx, all, spec); err != nil {
 		return err
 	}
-	if err := s.confirmRestore(w, spec.Restore, o.yes); err != nil {
+	if err := s.confirmRestore(all, spec.Restore, o.yes); err != nil {
 		return err
 	}
 	op, err := s.submit(ctx, "restore", spec)
@@ -100,8 +99,8 @@ func (s *session) restore(ctx context.Context, ids []string, o restoreOptions) e
 }
 
 // confirmRestore checks a restore, and asks if it takes the place of an instance's present volume.
-func (s *session) confirmRestore(w *operation.World, spec *berth.RestoreOperation, yes bool) error {
-	planned, err := w.PlanRestore(spec)
+func (s *session) confirmRestore(all *census, spec *berth.RestoreOperation, yes bool) error {
+	planned, err := all.PlanRestore(spec)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/utils/ptr"
@@ -41,7 +42,7 @@ type volumeRow struct {
 }
 
 func (s *census) volumeRows() (rows []volumeRow) {
-	for _, m := range s.fleet {
+	for _, m := range s.Fleet {
 		for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
 			report := m.Report(r.ID)
 			row := volumeRow{
@@ -60,7 +61,7 @@ func (s *census) volumeRows() (rows []volumeRow) {
 				ID: o.ID, Claim: ptr.Deref(o.Claim, berth.ClaimRef{}), Node: m.Node.Name,
 				Bytes: o.Bytes, UsedBytes: o.UsedBytes, State: orphaned, Snapshot: o.Snapshot,
 			}
-			row.Message = cmp.Or(o.Message, unfinished(o), s.reservedElsewhere(o), operation.NewerCopy(s.fleet, o, row.Claim))
+			row.Message = cmp.Or(o.Message, unfinished(o), s.reservedElsewhere(o), operation.NewerCopy(s.Fleet, o, row.Claim))
 			if d := m.Disk(o.Disk); d != nil {
 				row.Disk, row.HostPath = d.Path, hostPath(d.Path, o, o.ID)
 			}
@@ -79,10 +80,7 @@ func unfinished(report berth.VolumeStatus) string {
 
 // mayBeLast reports whether trash is a copy that Berth has set aside, and would not erase now.
 func (s *census) mayBeLast(r *berth.Reservation, report berth.VolumeStatus) bool {
-	if !r.AwaitsVerdict() {
-		return false
-	}
-	return !lifecycle.HasNewer(lifecycle.SpareOf(r, report, true), s.fleet)
+	return r.AwaitsVerdict() && !lifecycle.HasNewer(lifecycle.SpareOf(r, report, true), s.Fleet)
 }
 
 // history says what a move or a copy has to do with a volume.
@@ -103,7 +101,7 @@ func (s *census) history(r *berth.Reservation, report berth.VolumeStatus) string
 	case r.Snapshot != nil:
 		return fmt.Sprintf("is of claim %s, and has the handle %s", r.Snapshot.Claim, r.Snapshot.Handle)
 	case r.State == berth.Released:
-		return operation.NewerCopy(s.fleet, report, r.Claim)
+		return operation.NewerCopy(s.Fleet, report, r.Claim)
 	default:
 		return ""
 	}
@@ -135,11 +133,8 @@ func passingState(m cluster.Machine, r *berth.Reservation) string {
 }
 
 func (s *census) volumeState(m cluster.Machine, r *berth.Reservation) string {
-	report, disk, claim := m.Report(r.ID), m.Disk(r.Disk), s.claims[r.Claim.UID]
-	inUse := false
-	for _, pod := range s.users[r.Claim.String()] {
-		inUse = inUse || (!claims.Ended(pod) && claim != nil)
-	}
+	report, disk, claim := m.Report(r.ID), m.Disk(r.Disk), s.Claims[r.Claim.UID]
+	running := func(pod *corev1.Pod) bool { return !claims.Ended(pod) }
 	switch {
 	case !r.Is(berth.RoleVolume, berth.RoleSnapshot):
 		return passingState(m, r)
@@ -155,7 +150,7 @@ func (s *census) volumeState(m cluster.Machine, r *berth.Reservation) string {
 		return "ClaimDeleted"
 	case report.OverSize:
 		return "OverSize"
-	case inUse:
+	case claim != nil && slices.ContainsFunc(s.Users[r.Claim.String()], running):
 		return "InUse"
 	default:
 		return "Retained"
