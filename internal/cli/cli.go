@@ -36,6 +36,8 @@ type Daemons func(*genericclioptions.ConfigFlags) []*cobra.Command
 // app is what the commands share.
 type app struct {
 	Streams
+	// yes is the --yes flag of whichever command runs.
+	yes  bool
 	kube *genericclioptions.ConfigFlags
 }
 
@@ -46,7 +48,7 @@ func Main(ctx context.Context, args []string, streams Streams, daemons Daemons) 
 		Use: "berth", Short: "Stateful workloads on local disks", SilenceUsage: true, SilenceErrors: true,
 	}
 	// The kubeconfig is read once, since it may be a pipe.
-	a := &app{streams, genericclioptions.NewConfigFlags(true)}
+	a := &app{Streams: streams, kube: genericclioptions.NewConfigFlags(true)}
 	a.kube.AddFlags(root.PersistentFlags())
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Say which build this is", Args: cobra.NoArgs,

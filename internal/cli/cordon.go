@@ -18,7 +18,7 @@ func (a *app) cordon(on bool) *cobra.Command {
 		Example: "  kubectl berth " + verb + " node1 /mnt/data1",
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
 			cordon := &berth.CordonOperation{Node: berth.NodeName(args[0]), Disk: args[1], Lift: !on}
-			if err := s.perform(ctx, verb, berth.VolumeOperationSpec{Cordon: cordon}); err != nil {
+			if _, err := s.perform(ctx, verb, berth.VolumeOperationSpec{Cordon: cordon}, patience); err != nil {
 				return err
 			}
 			a.printf("%s on %s is %sed\n", safe(args[1]), safe(args[0]), verb)

@@ -25,15 +25,14 @@ func (a *app) drain() *cobra.Command {
 		Use: "drain NODE [DISK]", Short: "Cordon a node's disks, or one, and move every volume off them",
 		Example: "  kubectl berth drain node1\n  kubectl berth drain node1 /mnt/nvme1 --dry-run",
 		Args:    cobra.RangeArgs(1, 2), ValidArgsFunction: a.completing(nodesThenDisks),
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			return s.drain(ctx, nodeDisks(args), o)
-		}),
+		RunE: a.connected(o.drain),
 	}
 	o.bind(cmd)
 	return cmd
 }
 
-func (s *session) drain(ctx context.Context, ask *berth.NodeDisks, o moveOptions) error {
+func (o *moveOptions) drain(ctx context.Context, s *session, args []string) error {
+	ask := nodeDisks(args)
 	c, err := s.forMove(ctx, "")
 	if err != nil {
 		return err
@@ -63,5 +62,5 @@ func (s *session) drain(ctx context.Context, ask *berth.NodeDisks, o moveOptions
 	if o.dryRun && len(plan.Stuck) > 0 {
 		return errNo
 	}
-	return s.start(ctx, "drain", berth.VolumeOperationSpec{Drain: ask}, o)
+	return o.start(ctx, s, "drain", berth.VolumeOperationSpec{Drain: ask})
 }

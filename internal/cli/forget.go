@@ -13,7 +13,6 @@ import (
 )
 
 func (a *app) forget() *cobra.Command {
-	var yes bool
 	cmd := &cobra.Command{
 		Use: "forget NODE [DISK]", Short: "Drop the records of a node or disk that is gone for good",
 		Long: "Delete the claims, PersistentVolumes and reservations of a node that is not ready, " +
@@ -22,18 +21,18 @@ func (a *app) forget() *cobra.Command {
 		Example:           "  kubectl berth forget node3\n  kubectl berth forget node2 /mnt/nvme2",
 		Args:              cobra.RangeArgs(1, 2),
 		ValidArgsFunction: a.completing(nodesThenDisks),
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			if len(args) == 1 {
-				return s.forget(ctx, args[0], nil, yes)
-			}
-			return s.forget(ctx, args[0], &args[1], yes)
-		}),
+		RunE:              a.connected(forget),
 	}
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask")
 	return cmd
 }
 
-func (s *session) forget(ctx context.Context, node string, disk *string, yes bool) error {
+func forget(ctx context.Context, s *session, args []string) error {
+	node := args[0]
+	var disk *string
+	if len(args) > 1 {
+		disk = &args[1]
+	}
 	all, err := s.census(ctx)
 	if err != nil {
 		return err
@@ -60,12 +59,12 @@ func (s *session) forget(ctx context.Context, node string, disk *string, yes boo
 		return err
 	}
 	s.offerSpares(all, m, ids)
-	if err := s.confirm(yes, "Delete these volumes' claims and records, and the pods that hold them?"); err != nil {
+	if err := s.confirm("Delete these volumes' claims and records, and the pods that hold them?"); err != nil {
 		return err
 	}
 	for batch := range slices.Chunk(ids, berth.MaxVolumesPerOperation) {
 		spec := berth.VolumeOperationSpec{Forget: &berth.NodeVolumes{Node: every.Node, Volumes: batch}}
-		if err := s.perform(ctx, "forget", spec); err != nil {
+		if _, err := s.perform(ctx, "forget", spec, patience); err != nil {
 			return err
 		}
 	}

@@ -22,7 +22,6 @@ import (
 
 type importOptions struct {
 	claim, fromClaim, size string
-	yes                    bool
 	timeout                time.Duration
 }
 
@@ -36,7 +35,7 @@ func (a *app) importing() *cobra.Command {
 		Example: "  kubectl berth import node1 /mnt/hdd1/photos --claim photos\n" +
 			"  kubectl berth import --from-claim data-web-0",
 		Args: cobra.MaximumNArgs(2), ValidArgsFunction: a.completing(nodesThenDisks),
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) error { return s.importing(ctx, args, o) }),
+		RunE: a.connected(o.run),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&o.claim, "claim", "", "the new claim's name; by default that of --from-claim")
@@ -44,12 +43,12 @@ func (a *app) importing() *cobra.Command {
 		"a claim of local-path-provisioner, or of a static local PersistentVolume")
 	flags.StringVar(&o.size, "size", "",
 		"the volume's size; by default the old claim's, and a tenth more than the files at least")
-	flags.BoolVarP(&o.yes, "yes", "y", false, "do not ask")
+	flags.BoolVarP(&a.yes, "yes", "y", false, "do not ask")
 	flags.DurationVar(&o.timeout, "timeout", 10*patience, "how long to wait for the claim to be bound")
 	return cmd
 }
 
-func (s *session) importing(ctx context.Context, args []string, o importOptions) (err error) {
+func (o *importOptions) run(ctx context.Context, s *session, args []string) (err error) {
 	ask := &berth.ImportOperation{Namespace: s.namespace, Claim: cmp.Or(o.claim, o.fromClaim), FromClaim: o.fromClaim}
 	switch {
 	case len(args) == 2 && o.claim != "" && o.fromClaim == "":
@@ -72,13 +71,10 @@ func (s *session) importing(ctx context.Context, args []string, o importOptions)
 	if ask.FromClaim != "" {
 		s.printf("Claim %s is deleted first, and its files are retained.\n", ask.FromClaim)
 	}
-	if err := s.confirm(o.yes, "Go on?"); err != nil {
+	if err := s.confirm("Go on?"); err != nil {
 		return err
 	}
-	op, err := s.submit(ctx, "import", berth.VolumeOperationSpec{Import: ask})
-	if err == nil {
-		err = s.await(ctx, op, o.timeout)
-	}
+	op, err := s.perform(ctx, "import", berth.VolumeOperationSpec{Import: ask}, o.timeout)
 	if err == nil {
 		s.printf("%s\n", safe(operation.Message(op)))
 	}

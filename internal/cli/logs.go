@@ -32,7 +32,7 @@ func (a *app) logs() *cobra.Command {
 		Use: "logs TASK [INDEX]", Short: "Print an instance's log, or the last lines of one that failed",
 		Example: "  kubectl berth logs db 0 -f\n  kubectl berth logs etcd 3 --hook",
 		Args:    cobra.RangeArgs(1, 2), ValidArgsFunction: a.completing(tasksThenIndexes),
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) error { return s.logs(ctx, args, o) }),
+		RunE: a.onTask(o.run),
 	}
 	cmd.Flags().StringVarP(&o.Container, "container", "c", "", "the container; by default the first")
 	cmd.Flags().BoolVarP(&o.Follow, "follow", "f", false, "go on printing")
@@ -42,12 +42,8 @@ func (a *app) logs() *cobra.Command {
 	return cmd
 }
 
-func (s *session) logs(ctx context.Context, args []string, o logOptions) error {
-	t, err := s.task(ctx, args[0])
-	if err != nil {
-		return err
-	}
-	in, err := instanceNamed(t, args[1:])
+func (o *logOptions) run(ctx context.Context, s *session, t *berth.StatefulTask, args []string) error {
+	in, err := instanceNamed(t, args)
 	if err != nil {
 		return err
 	}
@@ -60,7 +56,7 @@ func (s *session) logs(ctx context.Context, args []string, o logOptions) error {
 	case err != nil:
 		return err
 	case pod != nil && (pod.DeletionTimestamp == nil || in.Log == ""):
-		return s.streamLog(ctx, pod, o)
+		return o.stream(ctx, s, pod)
 	case in.Log == "" || o.hook:
 		return fmt.Errorf("there is no pod %s; instance %d is %s, and its status holds no log", name, in.Index, in.State)
 	}
@@ -94,7 +90,7 @@ func instanceNamed(t *berth.StatefulTask, args []string) (berth.InstanceStatus, 
 	}
 }
 
-func (s *session) streamLog(ctx context.Context, pod *corev1.Pod, o logOptions) error {
+func (o *logOptions) stream(ctx context.Context, s *session, pod *corev1.Pod) error {
 	config, err := s.kube.ToRESTConfig()
 	if err != nil {
 		return err

@@ -22,9 +22,8 @@ type located struct {
 // chooser finds the node of each volume that a command names. A disk that was copied or moved has the
 // same IDs on two nodes.
 type chooser struct {
-	// node is the --node flag, and yes says that nobody is there to ask.
+	// node is the --node flag.
 	node string
-	yes  bool
 	// inReach passes over copies whose node or disk is away, if another is there.
 	inReach bool
 }
@@ -39,11 +38,7 @@ func (c *chooser) bind(cmd *cobra.Command, a *app) {
 func (c chooser) locate(a *app, all *census, ids []string) (found []located, err error) {
 	for _, text := range slices.Compact(slices.Sorted(slices.Values(ids))) {
 		id := berth.VolumeID(text)
-		holders := all.Holders(id)
-		if len(holders) == 0 {
-			return nil, operation.NotFound(id)
-		}
-		m, err := c.choose(a, all, id, holders)
+		m, err := c.choose(a, all, id)
 		if err != nil {
 			return nil, err
 		}
@@ -52,12 +47,14 @@ func (c chooser) locate(a *app, all *census, ids []string) (found []located, err
 	return found, nil
 }
 
-func (c chooser) choose(a *app, all *census, id berth.VolumeID, holders []cluster.Machine) (cluster.Machine, error) {
-	node := c.node
-	if node == "" && len(holders) == 1 {
+func (c chooser) choose(a *app, all *census, id berth.VolumeID) (cluster.Machine, error) {
+	node, holders := c.node, all.Holders(id)
+	switch {
+	case len(holders) == 0:
+		return cluster.Machine{}, operation.NotFound(id)
+	case node == "" && len(holders) == 1:
 		return holders[0], nil
-	}
-	if node == "" {
+	case node == "":
 		var err error
 		if node, err = c.ask(a, all, id, holders); err != nil {
 			return cluster.Machine{}, err
@@ -82,7 +79,7 @@ func (c chooser) ask(a *app, all *census, id berth.VolumeID, holders []cluster.M
 		a.printf("Only the one on %s is in reach, and that is used.\n", near[0].Node.Name)
 		return near[0].Node.Name, nil
 	}
-	if c.yes {
+	if a.yes {
 		return "", errors.New("say which is meant with --node")
 	}
 	a.printf("Which node's is meant? ")

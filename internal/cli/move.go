@@ -19,8 +19,11 @@ import (
 	"berth.dev/berth/internal/kube/write"
 )
 
-// moveOptions are the flags that move, drain and relocate share.
-type moveOptions struct{ dryRun, wait bool }
+// moveOptions are the flags of move. Drain and relocate share those that bind adds.
+type moveOptions struct {
+	dryRun, wait   bool
+	toNode, toDisk string
+}
 
 func (o *moveOptions) bind(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "say what would happen, and change nothing; exit 1 if it cannot work")
@@ -29,21 +32,17 @@ func (o *moveOptions) bind(cmd *cobra.Command) {
 
 func (a *app) move() *cobra.Command {
 	var o moveOptions
-	var toNode, toDisk string
 	cmd := &cobra.Command{
 		Use:   "move (claim/NAME | pod/NAME | TASK INDEX)",
 		Short: "Move volumes to another disk or node, and stop their pod only for the end of the copy",
 		Example: "  kubectl berth move db 0\n  kubectl berth move pod/web-0 --to-node node2\n" +
 			"  kubectl berth move claim/data-web-0 --to-disk /mnt/nvme3 --dry-run",
 		Args: cobra.RangeArgs(1, 2), ValidArgsFunction: a.completing(movables),
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			ask := &berth.MoveOperation{Namespace: s.namespace, ToNode: berth.NodeName(toNode), ToDisk: toDisk}
-			return s.move(ctx, args, ask, o)
-		}),
+		RunE: a.connected(o.move),
 	}
 	o.bind(cmd)
-	cmd.Flags().StringVar(&toNode, "to-node", "", "the node to go to; by default Berth chooses")
-	cmd.Flags().StringVar(&toDisk, "to-disk", "", "the path or ID of the disk to go to, on --to-node or on the same node")
+	cmd.Flags().StringVar(&o.toNode, "to-node", "", "the node to go to; by default Berth chooses")
+	cmd.Flags().StringVar(&o.toDisk, "to-disk", "", "the path or ID of the disk to go to, on --to-node or on the same node")
 	nodes := func(ctx context.Context, s *session, _ []string) []string { return nodesThenDisks(ctx, s, nil) }
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("to-node", a.completing(nodes)))
 	return cmd
@@ -73,7 +72,8 @@ func (s *session) forMove(ctx context.Context, namespace string) (*route.Cluster
 	return c, s.excuse(err)
 }
 
-func (s *session) move(ctx context.Context, args []string, ask *berth.MoveOperation, o moveOptions) error {
+func (o *moveOptions) move(ctx context.Context, s *session, args []string) error {
+	ask := &berth.MoveOperation{Namespace: s.namespace, ToNode: berth.NodeName(o.toNode), ToDisk: o.toDisk}
 	c, err := s.forMove(ctx, s.namespace)
 	if err != nil {
 		return err
@@ -96,7 +96,7 @@ func (s *session) move(ctx context.Context, args []string, ask *berth.MoveOperat
 			}
 		}
 	}
-	return s.start(ctx, "move", berth.VolumeOperationSpec{Move: ask}, o)
+	return o.start(ctx, s, "move", berth.VolumeOperationSpec{Move: ask})
 }
 
 func (s *session) describeRoute(way *route.Route) {
@@ -150,10 +150,8 @@ func claimsOfInstance(c *route.Cluster, task, index string) (names []string, err
 func claimsOfPod(c *route.Cluster, pod *corev1.Pod) (names []string, err error) {
 	for _, claim := range c.Claims {
 		ours := slices.ContainsFunc(c.Fleet, func(m cluster.Machine) bool { return m.ForClaim(claim.UID) != nil })
-		for _, name := range claims.Of(pod) {
-			if name == claim.Name && ours && !claims.Ephemeral(pod, claim) {
-				names = append(names, name)
-			}
+		if ours && claims.Uses(pod, claims.Ref(claim)) && !claims.Ephemeral(pod, claim) {
+			names = append(names, claim.Name)
 		}
 	}
 	if len(names) == 0 {

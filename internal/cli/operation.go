@@ -71,18 +71,19 @@ func (s *session) await(
 }
 
 // perform submits an operation and waits for it.
-func (s *session) perform(ctx context.Context, verb string, spec berth.VolumeOperationSpec) error {
+func (s *session) perform(
+	ctx context.Context, verb string, spec berth.VolumeOperationSpec, timeout time.Duration,
+) (*berth.VolumeOperation, error) {
 	op, err := s.submit(ctx, verb, spec)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return s.await(ctx, op, patience)
+	return op, s.await(ctx, op, timeout)
 }
 
 // unlessPassing drops an obstacle that the manager waits out.
 func unlessPassing(err error) error {
-	var passing plan.Wait
-	if errors.As(err, &passing) {
+	if _, passing := errors.AsType[plan.Wait](err); passing {
 		return nil
 	}
 	return err

@@ -18,7 +18,7 @@ import (
 )
 
 // start submits a move, a drain or a relocation, and follows it.
-func (s *session) start(ctx context.Context, verb string, spec berth.VolumeOperationSpec, o moveOptions) error {
+func (o *moveOptions) start(ctx context.Context, s *session, verb string, spec berth.VolumeOperationSpec) error {
 	if o.dryRun {
 		return nil
 	}

@@ -27,7 +27,7 @@ func (a *app) purge() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&trash, "trash", false, "all the trash, or that of --namespace or --node; no orphan")
-	cmd.Flags().BoolVarP(&which.yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask")
 	which.bind(cmd, a)
 	return cmd
 }
@@ -65,7 +65,7 @@ func (s *session) purge(ctx context.Context, ids []string, which chooser) error 
 	if err := show(s.app, "", rows, volumeColumns, "The trash is empty."); err != nil || len(found) == 0 {
 		return err
 	}
-	if err := s.confirm(which.yes, "Erase this data for good?"); err != nil {
+	if err := s.confirm("Erase this data for good?"); err != nil {
 		return err
 	}
 	return errors.Join(append(skipped, s.erase(ctx, byNode))...)

@@ -10,23 +10,21 @@ import (
 
 func (a *app) relocate() *cobra.Command {
 	var o moveOptions
-	var yes bool
 	cmd := &cobra.Command{
 		Use: "relocate NODE [DISK]", Short: "Follow disks that are now in NODE, or at another of its paths",
 		Long: "Point claims at the place where their disk is now. NODE and DISK name that new place.\n" +
 			"Nothing is copied, and the claims stay as they are.",
 		Example: "  kubectl berth relocate node2\n  kubectl berth relocate node1 /mnt/data3",
 		Args:    cobra.RangeArgs(1, 2), ValidArgsFunction: a.completing(nodesThenDisks),
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			return s.relocate(ctx, nodeDisks(args), o, yes)
-		}),
+		RunE: a.connected(o.relocate),
 	}
 	o.bind(cmd)
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask")
 	return cmd
 }
 
-func (s *session) relocate(ctx context.Context, ask *berth.NodeDisks, o moveOptions, yes bool) error {
+func (o *moveOptions) relocate(ctx context.Context, s *session, args []string) error {
+	ask := nodeDisks(args)
 	c, err := s.forMove(ctx, "")
 	if err != nil {
 		return err
@@ -43,9 +41,11 @@ func (s *session) relocate(ctx context.Context, ask *berth.NodeDisks, o moveOpti
 			s.printf("%s: was %s, and is now %s\n", stray.Claim, safe(stray.From.String()), safe(stray.To.String()))
 		}
 	}
-	const question = "Is this the very disk, and not a copy of one that may come back?"
-	if err := s.confirm(yes || o.dryRun, question); err != nil {
+	if o.dryRun {
+		return nil
+	}
+	if err := s.confirm("Is this the very disk, and not a copy of one that may come back?"); err != nil {
 		return err
 	}
-	return s.start(ctx, "relocate", berth.VolumeOperationSpec{Relocate: ask}, o)
+	return o.start(ctx, s, "relocate", berth.VolumeOperationSpec{Relocate: ask})
 }

@@ -22,8 +22,8 @@ import (
 )
 
 type replaceOptions struct {
-	yes, cancel bool
-	volume      string
+	cancel bool
+	volume string
 }
 
 func (a *app) replace() *cobra.Command {
@@ -35,27 +35,23 @@ func (a *app) replace() *cobra.Command {
 		ValidArgsFunction: a.completing(tasksThenIndexes),
 		Example: "  kubectl berth replace db 0\n  kubectl berth replace db 0 --volume data\n" +
 			"  kubectl berth replace db 0 --cancel",
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			var t berth.StatefulTask
-			if err := s.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: args[0]}, &t); err != nil {
-				return err
-			}
-			index, isNumber := claims.Number(args[1])
+		RunE: a.onTask(func(ctx context.Context, s *session, t *berth.StatefulTask, args []string) error {
+			index, isNumber := claims.Number(args[0])
 			isIt := func(in berth.InstanceStatus) bool { return in.Index == index && !in.State.Finished() }
 			if !isNumber || !slices.ContainsFunc(t.Status.Instances, isIt) {
-				return fmt.Errorf("%s has no unfinished instance %q; write an index, such as 0", t.Name, args[1])
+				return fmt.Errorf("%s has no unfinished instance %q; write an index, such as 0", t.Name, args[0])
 			}
 			if o.cancel {
-				return retry.RetryOnConflict(retry.DefaultRetry, func() error { return s.cancelReplacement(ctx, &t, index) })
+				return retry.RetryOnConflict(retry.DefaultRetry, func() error { return s.cancelReplacement(ctx, t, index) })
 			}
-			return s.requestReplacement(ctx, &t, index, o)
+			return s.requestReplacement(ctx, t, index, o)
 		}),
 	}
 	cmd.Flags().StringVar(&o.volume, "volume", "",
 		"replace only this volume; the others are kept if their node can hold it")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("volume", a.completing(volumesOfTask)))
 	cmd.Flags().BoolVar(&o.cancel, "cancel", false, "take back a replacement that has not started")
-	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask")
 	cmd.MarkFlagsMutuallyExclusive("cancel", "volume")
 	return cmd
 }
@@ -81,7 +77,7 @@ func (s *session) requestReplacement(ctx context.Context, t *berth.StatefulTask,
 	if waits != nil {
 		s.printf("There is no room for the replacement now, so nothing stops until there is. %s\n", waits.Message)
 	}
-	if err := s.confirm(o.yes, "Stop the instance and go on?"); err != nil {
+	if err := s.confirm("Stop the instance and go on?"); err != nil {
 		return err
 	}
 	for _, f := range forfeits {

@@ -31,23 +31,21 @@ func (a *app) restore() *cobra.Command {
 			"  kubectl berth restore v-0123456789abcdef0123 --claim old-data",
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: a.completing(looseVolumes),
-		RunE: a.connected(func(ctx context.Context, s *session, ids []string) error {
-			return s.restore(ctx, ids, o)
-		}),
+		RunE:              a.connected(o.run),
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&o.toTask, "to-task", false, "give each volume back to the instance that had it")
 	flags.StringVar(&o.claim, "claim", "",
 		"the new claim's name; by default its old one, or restored-ID for a task's volume")
 	flags.Var(&o.size, "size", "give each volume at most this size, where its disk lacks the room for its old one")
-	flags.BoolVarP(&o.yes, "yes", "y", false, "do not ask before taking the place of an instance's present volume")
+	flags.BoolVarP(&a.yes, "yes", "y", false, "do not ask before taking the place of an instance's present volume")
 	flags.DurationVar(&o.timeout, "timeout", patience, "how long to wait for the claims to be bound")
 	o.bind(cmd, a)
 	cmd.MarkFlagsMutuallyExclusive("to-task", "claim")
 	return cmd
 }
 
-func (s *session) restore(ctx context.Context, ids []string, o restoreOptions) error {
+func (o *restoreOptions) run(ctx context.Context, s *session, ids []string) error {
 	if o.claim != "" && len(ids) > 1 {
 		return errors.New("--claim names one claim, so restore one volume at a time")
 	}
@@ -82,14 +80,11 @@ func (s *session) restore(ctx context.Context, ids []string, o restoreOptions) e
 	if err := s.readTasks(ctx, all, spec); err != nil {
 		return err
 	}
-	if err := s.confirmRestore(all, spec.Restore, o.yes); err != nil {
+	if err := s.confirmRestore(all, spec.Restore); err != nil {
 		return err
 	}
-	op, err := s.submit(ctx, "restore", spec)
+	op, err := s.perform(ctx, "restore", spec, o.timeout)
 	if err != nil {
-		return err
-	}
-	if err := s.await(ctx, op, o.timeout); err != nil {
 		return err
 	}
 	for i, c := range op.Status.Claims {
@@ -99,7 +94,7 @@ func (s *session) restore(ctx context.Context, ids []string, o restoreOptions) e
 }
 
 // confirmRestore checks a restore, and asks if it takes the place of an instance's present volume.
-func (s *session) confirmRestore(all *census, spec *berth.RestoreOperation, yes bool) error {
+func (s *session) confirmRestore(all *census, spec *berth.RestoreOperation) error {
 	planned, err := all.PlanRestore(spec)
 	if err != nil {
 		return err
@@ -115,5 +110,8 @@ func (s *session) confirmRestore(all *census, spec *berth.RestoreOperation, yes 
 			s.printf("%s takes the place of claim %s, which is %s.\n", spec.Volumes[i].ID, present, fate)
 		}
 	}
-	return s.confirm(yes || !displaces, "Stop those instances and go on?")
+	if !displaces {
+		return nil
+	}
+	return s.confirm("Stop those instances and go on?")
 }

@@ -13,26 +13,22 @@ import (
 )
 
 func (a *app) retire() *cobra.Command {
-	var yes, keepReplicas bool
+	var keepReplicas bool
 	cmd := &cobra.Command{
 		Use: "retire TASK INDEX...", Short: "Remove instances from anywhere in a task",
 		Long: "Add instances to spec.retired, and lower replicas to match. " +
 			"hooks.beforeRetire runs for each, and then retention.whenScaled applies.",
 		Example: "  kubectl berth retire etcd 1 3",
 		Args:    cobra.MinimumNArgs(2), ValidArgsFunction: a.completing(tasksThenInstances),
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			shown, err := s.task(ctx, args[0])
-			if err != nil {
-				return err
-			}
-			indexes, err := parseIndexes(args[1:], shown.Spec.Indexes(), "an instance")
+		RunE: a.onTask(func(ctx context.Context, s *session, shown *berth.StatefulTask, args []string) error {
+			indexes, err := parseIndexes(args, shown.Spec.Indexes(), "an instance")
 			if err != nil {
 				return err
 			}
 			if err := s.describeRetirement(ctx, shown, indexes); err != nil {
 				return err
 			}
-			if err := s.confirm(yes, fmt.Sprintf("Retire %s of %s?", listOf(indexes), shown.Name)); err != nil {
+			if err := s.confirm(fmt.Sprintf("Retire %s of %s?", listOf(indexes), shown.Name)); err != nil {
 				return err
 			}
 			err = s.editTask(ctx, shown.Name, func(t *berth.StatefulTask) error {
@@ -52,7 +48,7 @@ func (a *app) retire() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&keepReplicas, "keep-replicas", false, "start as many new instances, at the next indexes")
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask")
 	return cmd
 }
 

@@ -22,8 +22,8 @@ import (
 )
 
 type rollbackOptions struct {
-	to, from  string
-	yes, wait bool
+	to, from string
+	wait     bool
 }
 
 func (a *app) rollback() *cobra.Command {
@@ -34,11 +34,11 @@ func (a *app) rollback() *cobra.Command {
 			"For a task, NAME is the one that kubectl berth snapshot was given, and an instance's volumes go back together.",
 		Example: "  kubectl berth rollback db --to nightly\n  kubectl berth rollback claim/data-web-0 --to before-upgrade",
 		Args:    cobra.RangeArgs(1, 2), ValidArgsFunction: a.completing(movables),
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) error { return s.rollback(ctx, args, o) }),
+		RunE: a.connected(o.run),
 	}
 	cmd.Flags().StringVar(&o.to, "to", "", "the VolumeSnapshot, or for a task the name that its snapshots begin with")
 	cmd.Flags().StringVar(&o.from, "from", "", "claim/NAME or TASK, to take its snapshots and not the subject's own")
-	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask")
 	cmd.Flags().BoolVar(&o.wait, "wait", true, "follow it to its end")
 	cobra.CheckErr(cmd.MarkFlagRequired("to"))
 	return cmd
@@ -59,7 +59,7 @@ func (o rollbackOptions) origin(c *corev1.PersistentVolumeClaim) (string, error)
 	}
 }
 
-func (s *session) rollback(ctx context.Context, args []string, o rollbackOptions) error {
+func (o *rollbackOptions) run(ctx context.Context, s *session, args []string) error {
 	sets, err := s.claimSets(ctx, args)
 	if err != nil {
 		return err
@@ -76,7 +76,7 @@ func (s *session) rollback(ctx context.Context, args []string, o rollbackOptions
 		}
 	}
 	const question = "Restart the pods on that data? What they have now goes to the trash, for a day at least."
-	if err := s.confirm(o.yes, question); err != nil {
+	if err := s.confirm(question); err != nil {
 		return err
 	}
 	suffix := rollback.Stamp(time.Now())

@@ -119,11 +119,7 @@ func (a *app) history() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "history TASK", Short: "List the templates that a task has had",
 		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completing(tasksOnly),
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			t, err := s.task(ctx, args[0])
-			if err != nil {
-				return err
-			}
+		RunE: a.onTask(func(ctx context.Context, s *session, t *berth.StatefulTask, _ []string) error {
 			all, err := s.versions(ctx, t)
 			if err != nil {
 				return err

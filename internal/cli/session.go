@@ -41,8 +41,11 @@ func (a *app) connect() (*session, error) {
 // covers reports whether a command that spans namespaces includes this one.
 func (s *session) covers(namespace string) bool { return !s.named || namespace == s.namespace }
 
+// runFunc is what cobra runs for a command.
+type runFunc = func(*cobra.Command, []string) error
+
 // connected makes a command of a function that needs a cluster.
-func (a *app) connected(run func(context.Context, *session, []string) error) func(*cobra.Command, []string) error {
+func (a *app) connected(run func(context.Context, *session, []string) error) runFunc {
 	return func(cmd *cobra.Command, args []string) error {
 		s, err := a.connect()
 		if err == nil {
@@ -56,8 +59,8 @@ func (a *app) connected(run func(context.Context, *session, []string) error) fun
 }
 
 // confirm asks before something that cannot be undone. Anything but a yes is a no.
-func (a *app) confirm(yes bool, question string) error {
-	if yes {
+func (a *app) confirm(question string) error {
+	if a.yes {
 		return nil
 	}
 	a.printf("%s [y/N] ", question)

@@ -36,7 +36,7 @@ func (a *app) snapshot() *cobra.Command {
 			"An instance's volumes are taken at one instant, and named NAME-VOLUME-INDEX.",
 		Example: "  kubectl berth snapshot db --name nightly\n  kubectl berth snapshot claim/data-web-0 --class stop",
 		Args:    cobra.RangeArgs(1, 2), ValidArgsFunction: a.completing(movables),
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) error { return s.snapshot(ctx, args, o) }),
+		RunE: a.connected(o.run),
 	}
 	cmd.Flags().StringVar(&o.name, "name", "", "the name; by default the claim's or the task's, and the time")
 	cmd.Flags().StringVar(&o.class, "class", "", "the VolumeSnapshotClass; by default Berth's default or only one")
@@ -44,7 +44,7 @@ func (a *app) snapshot() *cobra.Command {
 	return cmd
 }
 
-func (s *session) snapshot(ctx context.Context, args []string, o snapshotOptions) error {
+func (o *snapshotOptions) run(ctx context.Context, s *session, args []string) error {
 	sets, err := s.claimSets(ctx, args)
 	if err != nil {
 		return err

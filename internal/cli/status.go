@@ -65,11 +65,7 @@ func (a *app) status() *cobra.Command {
 			"With --watch, exit 0 once the task is as its spec asks, and 1 if it stalls or the time is up.",
 		Example: "  kubectl berth status db\n  kubectl berth status db --watch --timeout 10m",
 		Args:    cobra.ExactArgs(1), ValidArgsFunction: a.completing(tasksOnly),
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			t, err := s.task(ctx, args[0])
-			if err != nil {
-				return err
-			}
+		RunE: a.onTask(func(ctx context.Context, s *session, t *berth.StatefulTask, _ []string) error {
 			if watch {
 				return s.watchTask(ctx, t, timeout, f)
 			}

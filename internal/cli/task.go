@@ -19,6 +19,17 @@ func (s *session) task(ctx context.Context, name string) (*berth.StatefulTask, e
 	return t, s.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: name}, t)
 }
 
+// onTask makes a command of a function that needs the task which the first argument names. It gets the others.
+func (a *app) onTask(run func(context.Context, *session, *berth.StatefulTask, []string) error) runFunc {
+	return a.connected(func(ctx context.Context, s *session, args []string) error {
+		t, err := s.task(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return run(ctx, s, t, args[1:])
+	})
+}
+
 // editTask changes the latest version of a task. The change may be made more than once.
 func (s *session) editTask(ctx context.Context, name string, change func(*berth.StatefulTask) error) error {
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
