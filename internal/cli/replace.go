@@ -11,13 +11,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/retry"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/instance"
-	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
 )
 
@@ -96,16 +94,12 @@ func (s *session) worldOf(ctx context.Context, t *berth.StatefulTask) (*instance
 	if !apierrors.IsForbidden(err) {
 		return w, err
 	}
-	list, err := s.taskClaims(ctx, t)
+	list, err := s.taskClaims(ctx, t.Name)
 	w = &instance.World{Task: t}
 	for _, c := range list {
 		w.Volumes = append(w.Volumes, cluster.Volume{Claim: c})
 	}
 	return w, err
-}
-
-func (s *session) taskClaims(ctx context.Context, t *berth.StatefulTask) ([]*corev1.PersistentVolumeClaim, error) {
-	return view.TaskClaims(ctx, s, client.ObjectKeyFromObject(t), client.MatchingLabels{berth.LabelTask: t.Name})
 }
 
 func describeForfeit(t *berth.StatefulTask, f instance.Forfeit) string {
@@ -127,7 +121,7 @@ func describeForfeit(t *berth.StatefulTask, f instance.Forfeit) string {
 }
 
 func (s *session) cancelReplacement(ctx context.Context, t *berth.StatefulTask, index int32) error {
-	list, err := s.taskClaims(ctx, t)
+	list, err := s.taskClaims(ctx, t.Name)
 	if err != nil {
 		return err
 	}

@@ -56,7 +56,7 @@ func (s *session) describeRetirement(ctx context.Context, t *berth.StatefulTask,
 	if t.Spec.Hooks.BeforeRetire != nil {
 		s.printf("hooks.beforeRetire runs for each instance first, and nothing goes until it succeeds.\n")
 	}
-	all, err := s.taskClaims(ctx, t)
+	all, err := s.taskClaims(ctx, t.Name)
 	for _, c := range all {
 		if !slices.Contains(indexes, claims.Ref(c).Index) || claims.Superseded(c) {
 			continue

@@ -45,7 +45,7 @@ func (a *app) rollback() *cobra.Command {
 }
 
 // origin names the other claim whose snapshot one may take, or is empty.
-func (o rollbackOptions) origin(c *corev1.PersistentVolumeClaim) (string, error) {
+func (o *rollbackOptions) origin(c *corev1.PersistentVolumeClaim) (string, error) {
 	ref := claims.Ref(c)
 	switch kind, name, found := strings.Cut(o.from, "/"); {
 	case o.from == "":
@@ -60,19 +60,17 @@ func (o rollbackOptions) origin(c *corev1.PersistentVolumeClaim) (string, error)
 }
 
 func (o *rollbackOptions) run(ctx context.Context, s *session, args []string) error {
-	sets, err := s.claimSets(ctx, args)
+	pairs, err := s.pairs(ctx, args, o.to)
 	if err != nil {
 		return err
 	}
-	origins := map[string]string{}
-	for _, set := range sets {
-		for _, c := range set.claims {
-			if origins[c.Name], err = o.origin(c); err != nil {
-				return err
-			}
-			if err := s.describeRollback(ctx, c, set.snapshotName(o.to, c), origins[c.Name]); err != nil {
-				return err
-			}
+	origins := make([]string, len(pairs))
+	for i, p := range pairs {
+		if origins[i], err = o.origin(p.claim); err != nil {
+			return err
+		}
+		if err := s.describeRollback(ctx, p.claim, p.snapshot, origins[i]); err != nil {
+			return err
 		}
 	}
 	const question = "Restart the pods on that data? What they have now goes to the trash, for a day at least."
@@ -80,27 +78,22 @@ func (o *rollbackOptions) run(ctx context.Context, s *session, args []string) er
 		return err
 	}
 	suffix := rollback.Stamp(time.Now())
-	for _, set := range sets {
-		with := set.list(func(c *corev1.PersistentVolumeClaim) string { return c.Name })
-		for _, c := range set.claims {
-			marks := map[string]string{
-				berth.AnnotationRollbackTo: set.snapshotName(o.to, c) + suffix, berth.AnnotationRollbackWith: with,
-				berth.AnnotationRollbackFrom: origins[c.Name],
-			}
-			if err := write.Annotate(ctx, s, c, marks); err != nil {
-				return err
-			}
+	for i, p := range pairs {
+		marks := map[string]string{
+			berth.AnnotationRollbackTo: p.snapshot + suffix, berth.AnnotationRollbackWith: p.withClaims,
+			berth.AnnotationRollbackFrom: origins[i],
+		}
+		if err := write.Annotate(ctx, s, p.claim, marks); err != nil {
+			return err
 		}
 	}
 	var failures []error
-	for _, set := range sets {
-		for _, c := range set.claims {
-			if o.wait {
-				failures = append(failures, s.awaitRollback(ctx, c, set.snapshotName(o.to, c)+suffix))
-			} else {
-				s.printf("claim %s is being rolled back; its annotation %s says how that ends\n", c.Name,
-					berth.AnnotationRollbackStatus)
-			}
+	for _, p := range pairs {
+		if o.wait {
+			failures = append(failures, s.awaitRollback(ctx, p.claim, p.snapshot+suffix))
+		} else {
+			s.printf("claim %s is being rolled back; its annotation %s says how that ends\n", p.claim.Name,
+				berth.AnnotationRollbackStatus)
 		}
 	}
 	return errors.Join(failures...)

@@ -9,7 +9,6 @@ import (
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -45,24 +44,22 @@ func (a *app) snapshot() *cobra.Command {
 }
 
 func (o *snapshotOptions) run(ctx context.Context, s *session, args []string) error {
-	sets, err := s.claimSets(ctx, args)
+	if o.name == "" {
+		o.name = fmt.Sprintf("%.150s-%s", args[0][strings.Index(args[0], "/")+1:], time.Now().UTC().Format("20060102-150405"))
+	}
+	pairs, err := s.pairs(ctx, args, o.name)
 	if err != nil {
 		return err
 	}
 	if o.class, err = s.snapshotClass(ctx, o.class); err != nil {
 		return err
 	}
-	if o.name == "" {
-		o.name = fmt.Sprintf("%.150s-%s", args[0][strings.Index(args[0], "/")+1:], time.Now().UTC().Format("20060102-150405"))
-	}
 	var all []*snapshots.Snapshot
-	for _, set := range sets {
-		for _, c := range set.claims {
-			if other := c.Annotations[volume.AnnStorageProvisioner]; other != "" && other != berth.Provisioner {
-				return fmt.Errorf("claim %s is of the provisioner %s, and not Berth's", c.Name, other)
-			}
-			all = append(all, newSnapshot(set, c, o))
+	for _, p := range pairs {
+		if other := p.claim.Annotations[volume.AnnStorageProvisioner]; other != "" && other != berth.Provisioner {
+			return fmt.Errorf("claim %s is of the provisioner %s, and not Berth's", p.claim.Name, other)
 		}
+		all = append(all, newSnapshot(p, o.class))
 	}
 	// A dry run first, so that a name that is taken does not leave half of a set.
 	for _, options := range [][]client.CreateOption{{client.DryRunAll}, nil} {
@@ -105,15 +102,15 @@ func (s *session) snapshotClass(ctx context.Context, name string) (string, error
 	return class.Name, nil
 }
 
-func newSnapshot(set claimSet, c *corev1.PersistentVolumeClaim, o snapshotOptions) *snapshots.Snapshot {
-	name := func(c *corev1.PersistentVolumeClaim) string { return set.snapshotName(o.name, c) }
-	snapshot := &snapshots.Snapshot{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: name(c)}}
+func newSnapshot(p pair, class string) *snapshots.Snapshot {
+	c := p.claim
+	snapshot := &snapshots.Snapshot{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: p.snapshot}}
 	snapshot.Spec.Source.PersistentVolumeClaimName = &c.Name
-	if o.class != "" {
-		snapshot.Spec.VolumeSnapshotClassName = &o.class
+	if class != "" {
+		snapshot.Spec.VolumeSnapshotClassName = &class
 	}
-	if with := set.list(name); with != "" {
-		snapshot.Annotations = map[string]string{berth.AnnotationTakenWith: with}
+	if p.withSnapshots != "" {
+		snapshot.Annotations = map[string]string{berth.AnnotationTakenWith: p.withSnapshots}
 	}
 	if ref := claims.Ref(c); ref.Task != "" {
 		snapshot.Labels = map[string]string{

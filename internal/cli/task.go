@@ -6,17 +6,24 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
 )
 
 func (s *session) task(ctx context.Context, name string) (*berth.StatefulTask, error) {
 	t := &berth.StatefulTask{}
 	return t, s.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: name}, t)
+}
+
+func (s *session) taskClaims(ctx context.Context, task string) ([]*corev1.PersistentVolumeClaim, error) {
+	key := client.ObjectKey{Namespace: s.namespace, Name: task}
+	return view.TaskClaims(ctx, s, key, client.MatchingLabels{berth.LabelTask: task})
 }
 
 // onTask makes a command of a function that needs the task which the first argument names. It gets the others.
