@@ -114,15 +114,25 @@ func checkQuantities(parsed any, target reflect.Type) error {
 			return fmt.Errorf(": %.32q is not a usable quantity; write one such as 500m or 2Gi", parsed)
 		}
 	case []any:
-		if target.Kind() == reflect.Slice {
-			return checkItems(parsed, target.Elem())
+		if target.Kind() != reflect.Slice {
+			return nil
+		}
+		for i, item := range parsed {
+			if err := checkQuantities(item, target.Elem()); err != nil {
+				return fmt.Errorf("[%d]%w", i, err)
+			}
 		}
 	case map[string]any:
-		if target.Kind() == reflect.Map {
-			return checkEntries(parsed, target.Elem())
-		}
 		if target.Kind() == reflect.Struct {
 			return checkFields(parsed, target)
+		}
+		if target.Kind() != reflect.Map {
+			return nil
+		}
+		for _, key := range slices.Sorted(maps.Keys(parsed)) {
+			if err := checkQuantities(parsed[key], target.Elem()); err != nil {
+				return fmt.Errorf(".%.64s%w", key, err)
+			}
 		}
 	}
 	return nil
@@ -130,24 +140,6 @@ func checkQuantities(parsed any, target reflect.Type) error {
 
 func validQuantity(text string) bool {
 	return len(text) <= MaxQuantityLength && quantityPattern.MatchString(text)
-}
-
-func checkItems(items []any, target reflect.Type) error {
-	for i, item := range items {
-		if err := checkQuantities(item, target); err != nil {
-			return fmt.Errorf("[%d]%w", i, err)
-		}
-	}
-	return nil
-}
-
-func checkEntries(entries map[string]any, target reflect.Type) error {
-	for _, key := range slices.Sorted(maps.Keys(entries)) {
-		if err := checkQuantities(entries[key], target); err != nil {
-			return fmt.Errorf(".%.64s%w", key, err)
-		}
-	}
-	return nil
 }
 
 func checkFields(object map[string]any, target reflect.Type) error {

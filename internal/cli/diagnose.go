@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -17,8 +18,10 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/core/placement"
 	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
 )
 
 // explainer reads what diagnosis needs to answer one run of explain.
@@ -168,11 +171,19 @@ func instanceDetails(t *berth.StatefulTask, ready *metav1.Condition, shown strin
 	return details
 }
 
+// forecast runs the controller's own admission on a task, which need not exist, and stores nothing.
 func (s *explainer) forecast(ctx context.Context, t *berth.StatefulTask) (explanation, error) {
-	f, err := s.predict(ctx, t)
+	w, err := s.view.Task(ctx, t)
 	if err != nil {
 		return explanation{}, err
 	}
+	trial := instance.RevisionOf(t).TrialPod(t)
+	trial.OwnerReferences = nil
+	// Someone who may not create pods gets an answer from the template alone.
+	if pod, _ := write.TryPod(ctx, s, trial); pod != nil {
+		w.Admitted = cluster.FilterFor(&pod.Spec)
+	}
+	f := instance.Predict(w, time.Now())
 	e := explanation{Subject: "task/" + t.Name, Disks: s.judge(f.Nodes, f.Volumes)}
 	e.forecast("instance", f.Fitting, int64(f.Index), diagnosis.Advise(f.Refusal))
 	if f.Later > 0 && f.Refusal == nil {
@@ -200,7 +211,7 @@ func (s *explainer) explainClaim(ctx context.Context, c *corev1.PersistentVolume
 		return explanation{}, err
 	}
 	for _, pod := range pods {
-		if c.UID != "" && !claims.Ended(pod) && diagnosis.Uses(pod, c.Name) {
+		if c.UID != "" && !claims.Ended(pod) && claims.Uses(pod, claims.Ref(c)) {
 			return s.explainPod(ctx, pod)
 		}
 	}
@@ -291,8 +302,7 @@ func (s *explainer) explainPod(ctx context.Context, pod *corev1.Pod) (explanatio
 		e.refuse(diagnosis.Unscheduled(d, home, neighbours))
 	}
 	if len(d.Unbound) > 0 {
-		err := s.explainUnbound(ctx, &e, d)
-		return e, err
+		return s.explainUnbound(ctx, e, d)
 	}
 	if e.OK && pod.Status.Phase == corev1.PodPending {
 		e.Details = []string{"it is Pending for another cause, which kubectl describe pod shows"}
@@ -301,23 +311,23 @@ func (s *explainer) explainPod(ctx context.Context, pod *corev1.Pod) (explanatio
 }
 
 // explainUnbound goes on for a pod that has claims without volumes.
-func (s *explainer) explainUnbound(ctx context.Context, e *explanation, d *cluster.Demand) error {
+func (s *explainer) explainUnbound(ctx context.Context, e explanation, d *cluster.Demand) (explanation, error) {
 	for _, c := range d.Unbound {
 		refusal, err := s.missingClass(ctx, c)
 		if err != nil {
-			return err
+			return e, err
 		}
 		d.Refusal = cmp.Or(d.Refusal, refusal)
 	}
 	if answer := diagnosis.Bypassed(d); answer != nil {
 		e.refuse(answer)
-		return nil
+		return e, nil
 	}
 	if e.OK {
 		e.refuse(diagnosis.Advise(berth.Because(berth.ReasonProvisioning, "its volumes fit, and are being placed")))
 	}
-	s.try(e, d)
-	return nil
+	s.try(&e, d)
+	return e, nil
 }
 
 // try runs the manager's own placement on a demand.

@@ -114,8 +114,8 @@ func diskState(m cluster.Machine, disk int, copied bool) string {
 
 func bar(reserved, capacity int64) string {
 	const width = 10
-	filled := min(width, (reserved*width+capacity-1)/max(capacity, 1))
-	return "[" + strings.Repeat("#", int(max(filled, 0))) + strings.Repeat(".", int(width-max(filled, 0))) + "]"
+	filled := int(max(0, min(width, (reserved*width+capacity-1)/max(capacity, 1))))
+	return "[" + strings.Repeat("#", filled) + strings.Repeat(".", width-filled) + "]"
 }
 
 func (a *app) disks() *cobra.Command {

@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -70,23 +72,18 @@ func show[T any](a *app, f format, items []T, columns []column[T], none string) 
 		a.warnf("%s", none)
 		return nil
 	}
-	lines := make([]strings.Builder, len(items)+1)
-	for _, c := range columns {
-		if c.wide && f != "wide" {
-			continue
-		}
-		lines[0].WriteString(c.title + "\t")
-		for i, item := range items {
-			cell := safe(c.cell(item))
-			if cell == "" {
-				cell = "-"
-			}
-			lines[i+1].WriteString(cell + "\t")
-		}
-	}
+	columns = slices.DeleteFunc(slices.Clone(columns), func(c column[T]) bool { return c.wide && f != "wide" })
 	table := tabwriter.NewWriter(a.Out, 0, 0, 2, ' ', 0)
-	for i := range lines {
-		_, _ = fmt.Fprintln(table, strings.TrimSuffix(lines[i].String(), "\t"))
+	line := func(text func(column[T]) string) {
+		cells := make([]string, len(columns))
+		for i, c := range columns {
+			cells[i] = cmp.Or(safe(text(c)), "-")
+		}
+		_, _ = fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	line(func(c column[T]) string { return c.title })
+	for _, item := range items {
+		line(func(c column[T]) string { return c.cell(item) })
 	}
 	return table.Flush()
 }

@@ -125,13 +125,11 @@ func (w *workload) appVolumes(c *corev1.Container, volumes []appVolume) {
 			// Marathon's way to give a persistent volume an absolute path.
 			w.mount(c, name, v.ContainerPath, v.Mode == "RO")
 		case path.IsAbs(v.HostPath):
-			source := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: path.Clean(v.HostPath)}}
-			w.mount(c, w.podVolume(v.HostPath, source), v.ContainerPath, v.Mode == "RO")
+			w.mount(c, w.podVolume(v.HostPath, path.Clean(v.HostPath)), v.ContainerPath, v.Mode == "RO")
 		default:
 			w.note("container.volumes[%d].hostPath %q names no persistent volume, so %s does not persist",
 				i, v.HostPath, v.ContainerPath)
-			source := corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
-			w.mount(c, w.podVolume(v.HostPath, source), v.ContainerPath, v.Mode == "RO")
+			w.mount(c, w.podVolume(v.HostPath, ""), v.ContainerPath, v.Mode == "RO")
 		}
 	}
 }

@@ -40,7 +40,7 @@ func (w *workload) container(name, image string, forcePull bool, r resources) *c
 		{Name: "MARATHON_APP_ID", Value: literal(w.id)}, {Name: "MESOS_SANDBOX", Value: sandbox},
 		{Name: "MESOS_TASK_ID", ValueFrom: from("metadata.name")}, {Name: "HOST", ValueFrom: from("status.podIP")},
 	}
-	w.mount(c, w.podVolume("sandbox", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}), sandbox, false)
+	w.mount(c, w.podVolume("sandbox", ""), sandbox, false)
 	return c
 }
 

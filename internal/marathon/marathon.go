@@ -123,9 +123,7 @@ func idOf(fields map[string]json.RawMessage, group string) string {
 }
 
 func (c *Converter) walkGroup(document json.RawMessage, fields map[string]json.RawMessage, group string, depth int) {
-	if id := idOf(fields, group); id != "" {
-		group = id
-	}
+	group = cmp.Or(idOf(fields, group), group)
 	twice, _ := strictjson.UnmarshalStrict(document, &map[string]json.RawMessage{}, strictjson.DisallowDuplicateFields)
 	if len(twice) > 0 {
 		c.problems = append(c.problems, fmt.Errorf("%s: %w", group, twice[0]))

@@ -12,13 +12,10 @@ import (
 func (w *workload) fromPod(p *pod) {
 	volumes := map[string]string{}
 	for _, v := range p.Volumes {
-		switch {
-		case v.Persistent != nil:
+		if v.Persistent != nil {
 			volumes[v.Name] = w.persistent(v.Name, v.Persistent)
-		case v.Host != "":
-			volumes[v.Name] = w.podVolume(v.Name, corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: v.Host}})
-		default:
-			volumes[v.Name] = w.podVolume(v.Name, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
+		} else {
+			volumes[v.Name] = w.podVolume(v.Name, v.Host)
 		}
 	}
 	if len(p.Containers) == 0 {

@@ -28,7 +28,12 @@ func (w *workload) volumeName(from string) string {
 	return name
 }
 
-func (w *workload) podVolume(from string, source corev1.VolumeSource) string {
+// podVolume adds a volume for a path on the host, or with no path an empty one.
+func (w *workload) podVolume(from, hostPath string) string {
+	source := corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
+	if hostPath != "" {
+		source = corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: hostPath}}
+	}
 	name := w.volumeName(from)
 	w.pod().Volumes = append(w.pod().Volumes, corev1.Volume{Name: name, VolumeSource: source})
 	return name

@@ -2,6 +2,7 @@ package claims
 
 import (
 	"bytes"
+	"maps"
 	"slices"
 	"strings"
 
@@ -26,16 +27,9 @@ func PodFor(c *corev1.PersistentVolumeClaim, consumer *corev1.Pod) *corev1.Pod {
 			Spec:       corev1.PodSpec{Volumes: []corev1.Volume{{Name: c.Name, VolumeSource: source}}},
 		}
 	}
-	var own []string
-	for name, claim := range Of(consumer) {
-		if claim == c.Name {
-			own = append(own, name)
-		}
-	}
+	claimOf := maps.Collect(Of(consumer))
 	pod := consumer.DeepCopy()
-	pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return !slices.Contains(own, v.Name)
-	})
+	pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return claimOf[v.Name] != c.Name })
 	return pod
 }
 

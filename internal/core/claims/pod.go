@@ -54,13 +54,9 @@ func Started(pod *corev1.Pod) bool {
 	hasRun := func(s corev1.ContainerStatus) bool {
 		return s.State.Running != nil || s.State.Terminated != nil || s.LastTerminationState.Terminated != nil
 	}
-	if slices.ContainsFunc(pod.Status.InitContainerStatuses, hasRun) {
-		return true
-	}
-	if slices.ContainsFunc(pod.Status.ContainerStatuses, hasRun) {
-		return true
-	}
-	return pod.Status.Phase == corev1.PodRunning || pod.Status.Phase == corev1.PodSucceeded
+	return pod.Status.Phase == corev1.PodRunning || pod.Status.Phase == corev1.PodSucceeded ||
+		slices.ContainsFunc(pod.Status.InitContainerStatuses, hasRun) ||
+		slices.ContainsFunc(pod.Status.ContainerStatuses, hasRun)
 }
 
 // Owner is the user that should own a volume: that of the first container to mount it, else the pod's.

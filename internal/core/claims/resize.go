@@ -43,11 +43,11 @@ func MarkGrown(c *corev1.PersistentVolumeClaim, size resource.Quantity) {
 
 // WaitsToGrow reports whether MarkWaitingToGrow has been at a claim last.
 func WaitsToGrow(c *corev1.PersistentVolumeClaim) bool {
-	return hasCondition(c, corev1.PersistentVolumeClaimControllerResizeError)
+	return conditionIndex(c, corev1.PersistentVolumeClaimControllerResizeError) >= 0
 }
 
-func hasCondition(c *corev1.PersistentVolumeClaim, kind corev1.PersistentVolumeClaimConditionType) bool {
-	return slices.ContainsFunc(c.Status.Conditions, func(had corev1.PersistentVolumeClaimCondition) bool {
+func conditionIndex(c *corev1.PersistentVolumeClaim, kind corev1.PersistentVolumeClaimConditionType) int {
+	return slices.IndexFunc(c.Status.Conditions, func(had corev1.PersistentVolumeClaimCondition) bool {
 		return had.Type == kind
 	})
 }
@@ -55,14 +55,11 @@ func hasCondition(c *corev1.PersistentVolumeClaim, kind corev1.PersistentVolumeC
 func setCondition(
 	c *corev1.PersistentVolumeClaim, kind corev1.PersistentVolumeClaimConditionType, message string, now time.Time,
 ) {
-	if !hasCondition(c, kind) {
-		c.Status.Conditions = append(c.Status.Conditions, corev1.PersistentVolumeClaimCondition{
-			Type: kind, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(now),
-		})
+	if i := conditionIndex(c, kind); i >= 0 {
+		c.Status.Conditions[i].Message = message
+		return
 	}
-	for i := range c.Status.Conditions {
-		if c.Status.Conditions[i].Type == kind {
-			c.Status.Conditions[i].Message = message
-		}
-	}
+	c.Status.Conditions = append(c.Status.Conditions, corev1.PersistentVolumeClaimCondition{
+		Type: kind, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(now), Message: message,
+	})
 }

@@ -17,13 +17,7 @@ func OfClaim(v cluster.Volume, seen Sightings) *berth.Cause {
 		const message = "it was deleted, and goes when its pod stops; its volume %s is on %s (%s)"
 		return Advise(berth.Because(berth.ReasonClaimDeleted, message, r.ID, r.Path, v.NodeName))
 	}
-	if why := cmp.Or(SourceIgnored(v.Claim, v.PV), Moving(v)); why != nil {
-		return Advise(why)
-	}
-	if answer := Unreachable(v, seen); answer != nil {
-		return answer
-	}
-	if why := Unfilled(v); why != nil {
+	if why := cmp.Or(SourceIgnored(v.Claim, v.PV), Moving(v), Unreachable(v, seen), Unfilled(v)); why != nil {
 		return Advise(why)
 	}
 	if r.State == berth.Reserved {

@@ -20,8 +20,10 @@ func Unscheduled(d *cluster.Demand, home *corev1.Node, neighbours []*corev1.Pod)
 	if d.Partial {
 		return Advise(d.Refusal)
 	}
-	if answer := claimTaken(d, neighbours); answer != nil {
-		return answer
+	for _, c := range d.Claims {
+		if answer := Taken(c, d.Pod, neighbours); answer != nil {
+			return answer
+		}
 	}
 	if answer := HomeBarred(d.Pod, home); answer != nil {
 		return answer
@@ -34,38 +36,19 @@ func Unscheduled(d *cluster.Demand, home *corev1.Node, neighbours []*corev1.Pod)
 	return Advise(cause)
 }
 
-func claimTaken(d *cluster.Demand, neighbours []*corev1.Pod) *berth.Cause {
-	for _, c := range d.Claims {
-		if answer := Taken(c, d.Pod, neighbours); answer != nil {
-			return answer
-		}
-	}
-	return nil
-}
-
 // Taken says that another pod has a claim that only one may have, or returns nil.
 func Taken(c *corev1.PersistentVolumeClaim, pod *corev1.Pod, neighbours []*corev1.Pod) *berth.Cause {
 	if !slices.Contains(c.Spec.AccessModes, corev1.ReadWriteOncePod) {
 		return nil
 	}
 	for _, other := range neighbours {
-		if other.UID != pod.UID && other.Spec.NodeName != "" && !claims.Ended(other) && Uses(other, c.Name) {
+		if other.UID != pod.UID && other.Spec.NodeName != "" && !claims.Ended(other) && claims.Uses(other, claims.Ref(c)) {
 			const message = "claim %s is ReadWriteOncePod, and pod %s has it"
 			return berth.Because(berth.ReasonUnschedulable, message, c.Name, other.Name).
 				Then("Stop pod " + other.Name + ", or wait for it to end.")
 		}
 	}
 	return nil
-}
-
-// Uses reports whether a pod has a volume from that claim.
-func Uses(pod *corev1.Pod, claim string) bool {
-	for _, name := range claims.Of(pod) {
-		if name == claim {
-			return true
-		}
-	}
-	return false
 }
 
 // HomeBarred says why the node with a pod's data does not take the pod, or returns nil.

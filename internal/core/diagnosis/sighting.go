@@ -56,26 +56,17 @@ func (s Sightings) Copied(node string, d *berth.DiskStatus) string {
 	return fmt.Sprintf("has the same ID as %s, so one is a copy; unmount the one that you do not want", FirstFew(others))
 }
 
-// elsewhere returns where a volume is, if its disk is seen only on other nodes. Once it has been
-// restored there it has another ID, and is not found.
-func (s Sightings) elsewhere(node string, r *berth.Reservation) (Sighting, bool) {
-	seen := s[r.Disk]
-	atHome := slices.ContainsFunc(seen, func(at Sighting) bool { return at.node == node })
-	i := slices.IndexFunc(seen, func(at Sighting) bool { return at.inventory.Report(r.ID).ID == r.ID })
-	if atHome || i < 0 {
-		return Sighting{}, false
-	}
-	return seen[i], true
-}
-
 // Moved says that a volume's disk is now seen only on another node, which is also how a renamed node
 // looks. The words follow the volume's name, and are "" if it has not moved.
 func (s Sightings) Moved(home *berth.DiskLedger, r *berth.Reservation) string {
-	at, moved := s.elsewhere(home.Name, r)
-	if !moved {
+	seen := s[r.Disk]
+	atHome := slices.ContainsFunc(seen, func(at Sighting) bool { return at.node == home.Name })
+	// Once it has been restored there it has another ID, and is not found.
+	i := slices.IndexFunc(seen, func(at Sighting) bool { return at.inventory.Report(r.ID).ID == r.ID })
+	if atHome || i < 0 {
 		return ""
 	}
 	const message = "is on a disk that was on %s and is now %s; " +
 		"put the disk or the node's name back, or run kubectl berth relocate %s"
-	return fmt.Sprintf(message, home.Name, at, at.node)
+	return fmt.Sprintf(message, home.Name, seen[i], seen[i].node)
 }

@@ -122,12 +122,7 @@ func (n *Node) Book(disk int, bytes int64, revocable bool) {
 
 // Index finds a disk by ID, or returns -1.
 func (n *Node) Index(id string) int {
-	for i := range n.Disks {
-		if n.Disks[i].ID == id {
-			return i
-		}
-	}
-	return -1
+	return slices.IndexFunc(n.Disks, func(d Disk) bool { return d.ID == id })
 }
 
 // Room is what a disk has left, within what its filesystem has left.

@@ -82,13 +82,11 @@ type search struct {
 
 func (s *search) run(n *Node, volumes []Volume, budget int) error {
 	s.steps = budget
-	if len(volumes) > berth.MaxVolumesPerPod {
-		return ErrTooComplex
-	}
-	if !s.prepare(n, volumes) {
-		return ErrNoFit
-	}
 	switch {
+	case len(volumes) > berth.MaxVolumesPerPod:
+		return ErrTooComplex
+	case !s.prepare(n, volumes):
+		return ErrNoFit
 	case s.descend(0):
 		return nil
 	case s.steps < 0:
@@ -163,28 +161,20 @@ func (s *search) order() {
 // prefer orders disks: carved before whole, those that cost no borrower its volume, those where a copy takes
 // less, the one that is near, off the root filesystem, and then the tightest fit or the most room.
 func (s *search) prefer(a, b *Disk, v *Volume) int {
-	if order := falseFirst(a.Type == berth.DiskMount, b.Type == berth.DiskMount); order != 0 {
-		return order
-	}
 	needsA, needsB := v.BytesOn(a), v.BytesOn(b)
-	if order := falseFirst(s.node.Room(a).Revocable < needsA, s.node.Room(b).Revocable < needsB); order != 0 {
-		return order
-	}
-	if needsA != needsB {
-		return cmp.Compare(needsA, needsB)
-	}
-	if order := falseFirst(a.ID != v.Near, b.ID != v.Near); order != 0 {
-		return order
-	}
-	if order := falseFirst(a.Type == berth.DiskRoot, b.Type == berth.DiskRoot); order != 0 {
-		return order
-	}
-	tighter := cmp.Compare(s.node.Offer(a).forVolume(v), s.node.Offer(b).forVolume(v))
+	fit := cmp.Compare(s.node.Offer(a).forVolume(v), s.node.Offer(b).forVolume(v))
 	// A Mount disk is given whole, so a larger one leaves no more room for others.
 	if v.Spread && a.Type != berth.DiskMount {
-		return -tighter
+		fit = -fit
 	}
-	return tighter
+	return cmp.Or(
+		falseFirst(a.Type == berth.DiskMount, b.Type == berth.DiskMount),
+		falseFirst(s.node.Room(a).Revocable < needsA, s.node.Room(b).Revocable < needsB),
+		cmp.Compare(needsA, needsB),
+		falseFirst(a.ID != v.Near, b.ID != v.Near),
+		falseFirst(a.Type == berth.DiskRoot, b.Type == berth.DiskRoot),
+		fit,
+	)
 }
 
 func falseFirst(a, b bool) int {
