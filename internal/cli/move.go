@@ -42,7 +42,8 @@ func (a *app) move() *cobra.Command {
 	}
 	o.bind(cmd)
 	cmd.Flags().StringVar(&o.toNode, "to-node", "", "the node to go to; by default Berth chooses")
-	cmd.Flags().StringVar(&o.toDisk, "to-disk", "", "the path or ID of the disk to go to, on --to-node or on the same node")
+	cmd.Flags().StringVar(&o.toDisk, "to-disk", "",
+		"the path or ID of the disk to go to, on --to-node or on the same node")
 	nodes := func(ctx context.Context, s *session, _ []string) []string { return nodesThenDisks(ctx, s, nil) }
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("to-node", a.completing(nodes)))
 	return cmd

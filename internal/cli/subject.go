@@ -57,6 +57,9 @@ func (s *session) taskPairs(ctx context.Context, args []string, name string) (pa
 	if err != nil {
 		return nil, err
 	}
+	slices.SortStableFunc(all, func(a, b *corev1.PersistentVolumeClaim) int {
+		return cmp.Compare(claims.Ref(a).Index, claims.Ref(b).Index)
+	})
 	claimsOf, snapshotsOf := map[int32][]string{}, map[int32][]string{}
 	for _, c := range all {
 		ref := claims.Ref(c)
@@ -71,12 +74,10 @@ func (s *session) taskPairs(ctx context.Context, args []string, name string) (pa
 		return nil, fmt.Errorf("namespace %s has no task and instance %q with volumes; for a claim, write claim/NAME",
 			s.namespace, strings.Join(args, " "))
 	}
-	index := func(p pair) int32 { return claims.Ref(p.claim).Index }
 	for _, p := range cluster.Pointers(pairs) {
-		if i := index(*p); len(claimsOf[i]) > 1 {
+		if i := claims.Ref(p.claim).Index; len(claimsOf[i]) > 1 {
 			p.withClaims, p.withSnapshots = strings.Join(claimsOf[i], ","), strings.Join(snapshotsOf[i], ",")
 		}
 	}
-	slices.SortStableFunc(pairs, func(a, b pair) int { return cmp.Compare(index(a), index(b)) })
 	return pairs, nil
 }

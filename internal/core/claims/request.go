@@ -3,6 +3,7 @@
 package claims
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -84,10 +85,7 @@ func list(text string) []string {
 func Request(c *corev1.PersistentVolumeClaim, name string, pool *berth.DiskPool) (v placement.Volume, err error) {
 	v = placement.Volume{Name: name, Pool: pool.Name, Bytes: Bytes(c), SeparateFrom: SeparateFrom(c)}
 	v.Spread = pool.Spec.Placement == berth.PlacementSpread
-	if err := supported(c); err != nil {
-		return v, err
-	}
-	if err := checkAnnotations(c); err != nil {
+	if err := cmp.Or(supported(c), checkAnnotations(c)); err != nil {
 		return v, err
 	}
 	if v.Selector, err = diskSelector(c.Spec.Selector); err != nil {
