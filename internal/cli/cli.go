@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"runtime"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -102,4 +103,32 @@ func (a *app) warnf(format string, args ...any) {
 	for line := range strings.Lines(fmt.Sprintf(format, args...)) {
 		_, _ = fmt.Fprintln(a.Err, safe(strings.TrimSuffix(line, "\n")))
 	}
+}
+
+// addCommands lists the plugin's commands by job, which is how its help shows them.
+func (a *app) addCommands(root *cobra.Command) {
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(showingUsage(cmd))
+		}
+	}
+	group("Look", a.status(), a.logs(), a.explain(), a.volumes(), a.disks(), a.audit())
+	group("Run tasks", a.restart(), a.history(), a.undo(), a.stop(), a.resume(), a.retire(), a.rerun(), a.replace())
+	group("Copy and move data", a.snapshot(), a.rollback(), a.move(), a.importing())
+	group("Bring back or erase data", a.restore(), a.purge())
+	group("Look after disks and nodes", a.cordon(true), a.cordon(false), a.drain(), a.relocate(), a.forget())
+	root.AddCommand(showingUsage(a.convert()))
+}
+
+// Set by the linker.
+var (
+	release = "dev"
+	commit  = "unknown"
+)
+
+// Version describes the build.
+func Version() string {
+	return fmt.Sprintf("berth %s (commit %s, %s, %s/%s)", release, commit, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }

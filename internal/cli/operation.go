@@ -4,17 +4,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"os"
+	"strings"
 	"time"
 
+	"golang.org/x/term"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/plan"
+	"berth.dev/berth/internal/kube/view"
 )
 
 // patience is how long a command waits for the manager.
@@ -87,4 +94,121 @@ func unlessPassing(err error) error {
 		return nil
 	}
 	return err
+}
+
+// start submits a move, a drain or a relocation, and follows it.
+func (o *moveOptions) start(ctx context.Context, s *session, verb string, spec berth.VolumeOperationSpec) error {
+	if o.dryRun {
+		return nil
+	}
+	op, err := s.submit(ctx, verb, spec)
+	if err != nil {
+		return err
+	}
+	if !o.wait {
+		s.printf("volumeoperation/%[1]s is created; kubectl delete volumeoperation %[1]s cancels it\n", op.Name)
+		return nil
+	}
+	p := &progress{session: s, op: op, told: map[string]bool{}}
+	if f, isFile := s.Out.(*os.File); isFile {
+		p.columns, _, _ = term.GetSize(int(f.Fd())) // Anything but a terminal has none.
+	}
+	err = s.await(ctx, op, math.MaxInt64, func() { p.show(ctx, time.Now()) })
+	if p.draw("", "", time.Now()); err == nil {
+		s.printf("%s\n", safe(operation.Message(op)))
+	}
+	return err
+}
+
+// progress keeps a line up to date on a terminal. Elsewhere it writes one now and then.
+type progress struct {
+	*session
+	op      *berth.VolumeOperation
+	columns int
+	// stage is what the last line was about, and drawn when that was written.
+	stage string
+	drawn time.Time
+	speed speedometer
+	// told holds the moves of a drain whose ends have been shown, and listed when those were last read.
+	told   map[string]bool
+	listed time.Time
+}
+
+func (p *progress) show(ctx context.Context, now time.Time) {
+	message := operation.Message(p.op)
+	switch status := p.op.Status.Move; {
+	case p.op.Spec.Drain != nil:
+		p.showMoves(ctx, now)
+	case operation.Finished(p.op):
+	case message == "":
+		if now.Sub(p.op.CreationTimestamp.Time) > renewal {
+			p.draw("unseen", "the manager has not taken it up yet; check its pod", now)
+		}
+	case status != nil && status.Phase == berth.MoveCopying && status.Pass == 1 && status.CopiedBytes > 0:
+		p.draw(message, p.speed.line(status.CopiedBytes, status.TotalBytes, now), now)
+	default:
+		p.draw(message, message, now)
+	}
+}
+
+// showMoves says how each of a drain's moves ended, and how far the others are.
+func (p *progress) showMoves(ctx context.Context, now time.Time) {
+	if now.Sub(p.listed) < time.Second && !operation.Finished(p.op) {
+		return
+	}
+	p.listed = now
+	moves, _ := view.MovesOf(ctx, p.session, p.op) // The drain's own status has the outcome.
+	var running []string
+	for _, op := range moves {
+		switch status := op.Status.Move; {
+		case p.told[op.Name]:
+		case operation.Finished(op):
+			p.told[op.Name] = true
+			p.draw("", "", now)
+			p.printf("%s: %s\n", safe(op.Status.Target), safe(operation.Message(op)))
+		case status != nil && status.Pass == 1:
+			running = append(running, op.Status.Target+" "+bar(status.CopiedBytes, status.TotalBytes))
+		case op.Status.Target != "":
+			running = append(running, op.Status.Target+": "+operation.Message(op))
+		}
+	}
+	if len(running) > 0 {
+		p.draw("moves", strings.Join(running, "; "), now)
+	}
+}
+
+// quiet is the time between two lines about one stage, where they cannot replace each other.
+const quiet = 10 * time.Second
+
+func (p *progress) draw(stage, line string, now time.Time) {
+	switch text := []rune(safe(line)); {
+	case p.columns > 0:
+		p.printf("\r\x1b[K%s", string(text[:min(len(text), p.columns-1)]))
+	case line != "" && (stage != p.stage || (stage != line && now.Sub(p.drawn) >= quiet)):
+		p.printf("%s\n", string(text))
+		p.stage, p.drawn = stage, now
+	}
+}
+
+// speedometer gives the rate since the first figure that it saw.
+type speedometer struct {
+	firstBytes, lastBytes int64
+	first, last           time.Time
+}
+
+func (s *speedometer) line(copied, total int64, now time.Time) string {
+	if s.first.IsZero() || copied < s.lastBytes {
+		s.firstBytes, s.first = copied, now
+	}
+	if copied != s.lastBytes {
+		s.lastBytes, s.last = copied, now
+	}
+	line := fmt.Sprintf("%s %3d%%  %s of %s", bar(copied, total), copied*100/max(total, 1),
+		bytesize.Down(copied), bytesize.Down(total))
+	if copied == s.firstBytes {
+		return line
+	}
+	rate := float64(copied-s.firstBytes) / s.last.Sub(s.first).Seconds()
+	left := time.Duration(min(float64(total-copied)/rate, 1e9) * float64(time.Second))
+	return fmt.Sprintf("%s  %s/s  %s left", line, bytesize.Down(int64(rate)), duration.HumanDuration(left))
 }
