@@ -4,6 +4,7 @@ package enforce
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -97,12 +98,22 @@ func (r *reconciler) stop(ctx context.Context, res *berth.Reservation, grace int
 	}
 	pods, err := r.view.Users(ctx, c.Namespace, c.Name)
 	errs := []error{err}
+	why := fmt.Sprintf("the volume of claim %s holds more than its size; the claim's events say what to do", c.Name)
+	if res.Revoked {
+		why = fmt.Sprintf("the space that claim %s has borrowed is needed", c.Name)
+	}
 	for _, pod := range pods {
+		var options []client.DeleteOption
 		switch actionFor(pod, res.Revoked, grace) {
+		case leavePod:
+			continue
 		case hurryPod:
-			errs = append(errs, write.Delete(ctx, r.client, pod, client.GracePeriodSeconds(grace)))
-		case deletePod:
-			errs = append(errs, write.Delete(ctx, r.client, pod))
+			options = append(options, client.GracePeriodSeconds(grace))
+		}
+		if err := write.Delete(ctx, r.client, pod, options...); err != nil {
+			errs = append(errs, err)
+		} else {
+			write.Event(r.events, notice.Stopped(pod, why))
 		}
 	}
 	return errors.Join(errs...)

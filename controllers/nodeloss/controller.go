@@ -22,6 +22,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/nodeloss"
+	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -182,7 +183,11 @@ func (r *reconciler) giveUp(ctx context.Context, group []nodeloss.Volume) error 
 func (r *reconciler) stop(ctx context.Context, pods []*corev1.Pod) error {
 	var errs []error
 	for _, pod := range pods {
-		errs = append(errs, write.Delete(ctx, r.client, pod))
+		if err := write.Delete(ctx, r.client, pod); err != nil {
+			errs = append(errs, err)
+		} else {
+			write.Event(r.events, notice.Stopped(pod, "its volume's node is lost, and the pool's onNodeLoss has given it up"))
+		}
 	}
 	return errors.Join(errs...)
 }

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -108,10 +109,12 @@ func carryOut(ctx context.Context, c client.Client, order instance.Order) error 
 // errTwoBudgets wraps the error that Kubernetes gives when several disruption budgets cover a pod.
 var errTwoBudgets = errors.New("cannot be evicted")
 
+// errBudgetSpent is no fault: the plan has set its alarm, and tries again.
+var errBudgetSpent = errors.New("the disruption budget allows no eviction now")
+
 func evict(ctx context.Context, c client.Client, pod *corev1.Pod) error {
 	switch err := write.Evict(ctx, c, pod); {
 	case apierrors.IsTooManyRequests(err):
-		// The budget is spent; the plan has set its alarm.
 		return finishChargedEviction(ctx, c, pod)
 	case apierrors.IsInternalError(err):
 		return fmt.Errorf("pod %s %w: %w", pod.Name, errTwoBudgets, err)
@@ -125,11 +128,11 @@ func evict(ctx context.Context, c client.Client, pod *corev1.Pod) error {
 func finishChargedEviction(ctx context.Context, c client.Client, pod *corev1.Pod) error {
 	budget, err := view.Find[policyv1.PodDisruptionBudget](ctx, c, pod.Namespace, pod.Labels[berth.LabelTask])
 	if budget == nil {
-		return err
+		return cmp.Or(err, errBudgetSpent)
 	}
 	at, charged := budget.Status.DisruptedPods[pod.Name]
 	if !charged || at.Before(&pod.CreationTimestamp) || time.Since(at.Time) > time.Minute {
-		return nil
+		return errBudgetSpent
 	}
 	return write.Delete(ctx, c, pod)
 }

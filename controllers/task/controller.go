@@ -147,9 +147,15 @@ func (r *reconciler) act(ctx context.Context, o *observation, p *instance.Plan) 
 	var refused *berth.Cause
 	for _, list := range p.Actions {
 		for _, a := range list {
-			if what, err := apply(ctx, r.client, a); err != nil {
+			what, err := apply(ctx, r.client, a)
+			if errors.Is(err, errBudgetSpent) {
+				continue
+			} else if err != nil {
 				refused, errs = cmp.Or(refused, refusalOf(err, what)), append(errs, err)
 				break
+			}
+			if n := instance.StopNotice(o.Task, p.Status, a); n != nil {
+				write.Event(r.events, *n)
 			}
 			if create, isCreate := a.(instance.CreatePod); isCreate {
 				r.memory.started(o.key, create.Pod, time.Now())

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/notice"
 )
@@ -37,6 +38,28 @@ func Notices(t *berth.StatefulTask, before berth.StatefulTaskStatus) (notices []
 		tell(ready.Reason, ready.Message)
 	}
 	return notices
+}
+
+// StopNotice is the event for the running pod that an action stops, or nil.
+func StopNotice(t *berth.StatefulTask, status berth.StatefulTaskStatus, action Action) *notice.Notice {
+	var pod *corev1.Pod
+	switch a := action.(type) {
+	case DeletePod:
+		pod = a.Pod
+	case EvictPod:
+		pod = a.Pod
+	}
+	if pod == nil || claims.Ended(pod) || claims.Stopping(pod) {
+		return nil
+	}
+	why := fmt.Sprintf("StatefulTask %s no longer needs it", t.Name)
+	id, _ := claims.InstanceOf(pod.Labels)
+	for _, in := range status.Instances {
+		if in.Index == id.Index && in.Reason != "" {
+			why = fmt.Sprintf("its instance of StatefulTask %s is %s (%s): %s", t.Name, in.State, in.Reason, in.Message)
+		}
+	}
+	return new(notice.Stopped(pod, why))
 }
 
 func worthTelling(reason string) bool {
