@@ -78,7 +78,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error)
 		uninstall.Setup(mgr, v),
 		capacity.Setup(ctx, mgr, v, o.Namespace, refusals.OfCapacity),
 		handback.Setup(mgr, v, o.Backoff),
-		task.Setup(mgr, v, o.Backoff),
+		task.Setup(mgr, v, doer, o.Backoff),
 		boundmark.Setup(mgr),
 		veleromark.Setup(mgr),
 		untrack.Setup(mgr, o.Labels, o.Backoff),

@@ -71,7 +71,7 @@ func keep[T any, P interface {
 			return have, r.adopt(ctx, t, have)
 		}
 	}
-	return want, r.client.Create(ctx, want)
+	return want, r.doer.Client.Create(ctx, want)
 }
 
 // adopt takes over what an earlier task of the same name left.
@@ -85,7 +85,7 @@ func (r *reconciler) adopt(ctx context.Context, t *berth.StatefulTask, o client.
 		return err
 	}
 	own := func(o client.Object) { o.SetOwnerReferences(instance.OwnedBy(t)) }
-	return client.IgnoreNotFound(write.Patch(ctx, r.client, o, own))
+	return client.IgnoreNotFound(write.Patch(ctx, r.doer.Client, o, own))
 }
 
 // keepService gives the instances names that resolve before they are ready, so that peers can find
@@ -115,7 +115,7 @@ func (r *reconciler) keepService(ctx context.Context, o *observation) (*berth.Ca
 		return berth.Because(berth.ReasonNameConflict, "Service %s is not headless, so the instances have no DNS names; "+
 			"rename it, or name a headless Service of your own in template.spec.subdomain", t.Name), nil
 	case isTasks(have, t):
-		return nil, patchIfChanged(ctx, r.client, have, setPorts)
+		return nil, patchIfChanged(ctx, r.doer.Client, have, setPorts)
 	default:
 		return nil, nil
 	}
@@ -161,7 +161,7 @@ func (r *reconciler) keepBudget(ctx context.Context, o *observation) (*berth.Cau
 		return berth.Because(berth.ReasonNameConflict,
 			"PodDisruptionBudget %s is not the task's; delete it, and set maxUnavailable in the task", t.Name), nil
 	default:
-		return nil, patchIfChanged(ctx, r.client, have, setLimits)
+		return nil, patchIfChanged(ctx, r.doer.Client, have, setLimits)
 	}
 }
 

@@ -3,7 +3,6 @@
 package task
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -37,21 +35,19 @@ import (
 // +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,resourceNames=statefultasks.berth.dev,verbs=get
 
 type reconciler struct {
-	client  client.Client
+	doer    write.Doer
 	live    client.Reader
 	view    *view.View
-	events  events.EventRecorder
 	backoff time.Duration
 	queue   *queue
 	fleet   *fleet
-	memory  *memory
+	memory  memory
 }
 
 // Setup adds the controller to a manager. Backoff is an instance's first wait after a failure.
-func Setup(mgr ctrl.Manager, v *view.View, backoff time.Duration) error {
+func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer, backoff time.Duration) error {
 	r := &reconciler{
-		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"),
-		backoff: backoff, queue: newQueue(), fleet: &fleet{view: v}, memory: newMemory(),
+		doer: doer, live: mgr.GetAPIReader(), view: v, backoff: backoff, queue: newQueue(), fleet: &fleet{view: v},
 	}
 	b := ctrl.NewControllerManagedBy(mgr).Named("task").WithOptions(retry.Controller(8, time.Minute))
 	return r.watch(b).Complete(r)
@@ -65,7 +61,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	}
 	if o.Ending() {
 		r.queue.leave(key)
-		r.memory.forget(key)
+		r.memory.tasks.Delete(key)
 		return retry.Result(r.finalize(ctx, o))
 	}
 	if o.Task.Unreadable != "" {
@@ -86,7 +82,8 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if err := r.report(ctx, o.Task, p); err != nil {
 		return retry.Result(0, client.IgnoreNotFound(err))
 	}
-	return retry.Result(p.Alarm.After, errors.Join(r.act(ctx, o, p), r.keepHistory(ctx, o, p)))
+	history := instance.KeepHistory(o.Task, &p.Status, o.Pods, o.stored)
+	return retry.Result(p.Alarm.After, errors.Join(r.act(ctx, o, p), r.doer.DoEach(ctx, history)))
 }
 
 // settle decides from the cache, and again after each reading that the plan asks for. It returns nil
@@ -118,7 +115,7 @@ func (r *reconciler) report(ctx context.Context, t *berth.StatefulTask, p *insta
 	}
 	updated := t.DeepCopy()
 	updated.Status = *p.Status.DeepCopy()
-	if err := r.client.Status().Update(ctx, updated); err != nil {
+	if err := r.doer.Client.Status().Update(ctx, updated); err != nil {
 		if why := refusalOf(err, "write the task's status"); why != nil {
 			r.warn(t, why)
 		}
@@ -126,7 +123,7 @@ func (r *reconciler) report(ctx context.Context, t *berth.StatefulTask, p *insta
 	}
 	r.view.Remember(updated)
 	for _, n := range instance.Notices(updated, t.Status) {
-		write.Event(r.events, n)
+		write.Event(r.doer.Events, n)
 	}
 	if reason := instance.NewRefusal(t.Status, p.Status); reason != "" {
 		telemetry.Refused(reason)
@@ -136,37 +133,7 @@ func (r *reconciler) report(ctx context.Context, t *berth.StatefulTask, p *insta
 
 // warn tells in an event what the status cannot.
 func (r *reconciler) warn(t *berth.StatefulTask, why *berth.Cause) {
-	write.Event(r.events, notice.Notice{
+	write.Event(r.doer.Events, notice.Notice{
 		Regarding: t, Type: corev1.EventTypeWarning, Reason: why.Reason, Message: why.Message,
 	})
-}
-
-// act carries out a plan, and keeps what the API server refused for the next status.
-func (r *reconciler) act(ctx context.Context, o *observation, p *instance.Plan) error {
-	var errs []error
-	var refused *berth.Cause
-	for _, list := range p.Actions {
-		for _, a := range list {
-			what, err := apply(ctx, r.client, a)
-			if errors.Is(err, errBudgetSpent) {
-				continue
-			} else if err != nil {
-				refused, errs = cmp.Or(refused, refusalOf(err, what)), append(errs, err)
-				break
-			}
-			if n := instance.StopNotice(o.Task, p.Status, a); n != nil {
-				write.Event(r.events, *n)
-			}
-			if create, isCreate := a.(instance.CreatePod); isCreate {
-				r.memory.started(o.key, create.Pod, time.Now())
-			}
-		}
-	}
-	r.memory.acted(o.key, p, refused, o.Task.RunsToCompletion())
-	if refused == nil {
-		return errors.Join(errs...)
-	}
-	r.queue.yield(o.key)
-	// On its own, so that a conflict beside it cannot take away its back-off.
-	return errors.New(refused.Message)
 }

@@ -14,7 +14,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/instance"
-	"berth.dev/berth/internal/kube/write"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // keepFinalizer holds a task only if something must happen when it is deleted.
@@ -23,20 +23,15 @@ func (r *reconciler) keepFinalizer(ctx context.Context, o *observation) (changed
 	if want == controllerutil.ContainsFinalizer(o.Task, berth.FinalizerRetention) {
 		return false, nil
 	}
-	err = r.setFinalizer(ctx, o.Task, want)
+	var change plan.Action = plan.RemoveFinalizer{Object: o.Task, Name: berth.FinalizerRetention}
+	if want {
+		change = plan.AddFinalizer{Object: o.Task, Name: berth.FinalizerRetention}
+	}
+	err = client.IgnoreNotFound(r.doer.DoOne(ctx, change))
 	if o.Problem = refusalOf(err, "change the task's finalizers"); o.Problem != nil {
 		return false, nil
 	}
 	return true, err
-}
-
-func (r *reconciler) setFinalizer(ctx context.Context, t *berth.StatefulTask, on bool) error {
-	return client.IgnoreNotFound(write.Patch(ctx, r.client, t, func(t *berth.StatefulTask) {
-		controllerutil.RemoveFinalizer(t, berth.FinalizerRetention)
-		if on {
-			controllerutil.AddFinalizer(t, berth.FinalizerRetention)
-		}
-	}))
 }
 
 // finalize cleans up after a task that is going or gone.
@@ -44,10 +39,10 @@ func (r *reconciler) finalize(ctx context.Context, o *observation) (time.Duratio
 	if len(instance.Leftovers(&o.World)) == 0 && !o.Finalizing() {
 		return 0, nil
 	}
-	if err := r.read(ctx, o, instance.ReadLive); err != nil || !o.Ending() {
+	if err := r.read(ctx, o, plan.ReadLive); err != nil || !o.Ending() {
 		return time.Second, err
 	}
-	freeing := r.applyAll(ctx, instance.Leftovers(&o.World))
+	freeing := r.doer.DoEach(ctx, instance.Leftovers(&o.World))
 	if !o.Finalizing() {
 		return 0, freeing
 	}
@@ -58,27 +53,19 @@ func (r *reconciler) finalize(ctx context.Context, o *observation) (time.Duratio
 	return time.Second, errors.Join(freeing, err)
 }
 
-func (r *reconciler) applyAll(ctx context.Context, actions []instance.Action) error {
-	errs := make([]error, len(actions))
-	for i, a := range actions {
-		_, errs[i] = apply(ctx, r.client, a)
-	}
-	return errors.Join(errs...)
-}
-
 func (r *reconciler) applyWhenDeleted(ctx context.Context, o *observation) error {
 	how, err := r.readDeletion(ctx, o.key)
 	if err != nil {
 		return err
 	}
 	orders, done := instance.WhenDeleted(&o.World, how, time.Now())
-	if err := r.applyAll(ctx, orders); err != nil || !done {
+	if err := r.doer.DoEach(ctx, orders); err != nil || !done {
 		return err
 	}
 	if kept := instance.Inherited(&o.World); kept != nil {
 		r.warn(o.Task, kept)
 	}
-	return r.setFinalizer(ctx, o.Task, false)
+	return r.doer.DoOne(ctx, plan.RemoveFinalizer{Object: o.Task, Name: berth.FinalizerRetention})
 }
 
 func (r *reconciler) readDeletion(ctx context.Context, key client.ObjectKey) (how instance.Deletion, err error) {

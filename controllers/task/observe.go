@@ -15,6 +15,7 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/kube/view"
 )
 
@@ -24,6 +25,8 @@ type observation struct {
 	key      client.ObjectKey
 	priority int32
 	stored   []*appsv1.ControllerRevision
+	// memory is nil for a task that is ending.
+	memory *taskMemory
 	// wakes is how often room had appeared before anything here was read.
 	wakes uint64
 }
@@ -51,19 +54,20 @@ func (r *reconciler) observe(ctx context.Context, key client.ObjectKey) (*observ
 }
 
 // read makes the costly readings that a plan has asked for.
-func (r *reconciler) read(ctx context.Context, o *observation, needs instance.Readings) (err error) {
+func (r *reconciler) read(ctx context.Context, o *observation, needs plan.Readings) (err error) {
 	o.Has |= needs
-	if needs&instance.ReadFleet != 0 {
+	if needs&plan.ReadFleet != 0 {
 		if o.Fleet, err = r.fleet.get(ctx); err != nil {
 			return err
 		}
 	}
 	if needs&instance.ReadAdmitted != 0 {
-		if err := r.readAdmitted(ctx, o); err != nil {
+		// A refusal is left to show when a real pod is made.
+		if _, err := r.tryPod(ctx, o, o.Revisions[o.Current]); err != nil {
 			return err
 		}
 	}
-	if needs&instance.ReadLive != 0 {
+	if needs&plan.ReadLive != 0 {
 		if err := r.readObjects(ctx, o, r.live, client.MatchingLabels{berth.LabelTask: o.key.Name}); err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/instance"
+	"berth.dev/berth/internal/core/plan"
 )
 
 const (
@@ -62,15 +63,15 @@ func newQueue() *queue { return &queue{tickets: map[client.ObjectKey]*ticket{}} 
 
 // decide makes a task's plan and files its wants. If another task took room meanwhile, it decides
 // again, so that two do not count on the same.
-func (q *queue) decide(o *observation, plan func(*instance.World, time.Time) *instance.Plan) *instance.Plan {
+func (q *queue) decide(o *observation, decide func(*instance.World, time.Time) *instance.Plan) *instance.Plan {
 	for attempt := 1; ; attempt++ {
 		own := &ticket{key: o.key, priority: o.priority, created: o.Task.CreationTimestamp.Time}
 		var takings uint64
-		if o.Has&instance.ReadFleet != 0 {
+		if o.Has&plan.ReadFleet != 0 {
 			o.Rivals, takings = q.rivalsOf(own)
 		}
-		p := plan(&o.World, time.Now())
-		if p.Needs&(instance.ReadFleet|instance.ReadAdmitted) != 0 {
+		p := decide(&o.World, time.Now())
+		if p.Needs&(plan.ReadFleet|instance.ReadAdmitted) != 0 {
 			return p
 		}
 		own.inFlight, own.waiting = p.InFlight, p.Waiting
@@ -78,7 +79,7 @@ func (q *queue) decide(o *observation, plan func(*instance.World, time.Time) *in
 			continue
 		}
 		if len(p.Waiting) > 0 && q.wakes.Load() != o.wakes {
-			p.Alarm.Due(p.Alarm.Now.Add(200 * time.Millisecond))
+			p.WakeIn(200 * time.Millisecond)
 		}
 		return p
 	}

@@ -17,6 +17,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/instance"
+	"berth.dev/berth/internal/core/plan"
 )
 
 func ticketOf(name string, priority int32, second int64) *ticket {
@@ -77,7 +78,7 @@ func TestATaskThatIsSlowToDecideHoldsUpNoOther(t *testing.T) {
 	}
 	for _, name := range []string{"slow", "next"} {
 		o := &observation{key: client.ObjectKey{Name: name}}
-		o.Task, o.Has = &berth.StatefulTask{}, instance.ReadFleet
+		o.Task, o.Has = &berth.StatefulTask{}, plan.ReadFleet
 		o.Task.Name = name
 		go q.decide(o, untilTheEnd)
 		NewWithT(t).Eventually(deciding, "20s").Should(Receive(Equal(name)))
@@ -97,15 +98,17 @@ func TestACrowdIsWokenOnlyOnPurposeAndInOrder(t *testing.T) {
 }
 
 func TestWhatIsRememberedOfATaskEndsWithItsSpec(t *testing.T) {
-	g, m := NewWithT(t), newMemory()
+	g, m := NewWithT(t), &memory{}
 	o := &observation{World: instance.World{Task: &berth.StatefulTask{}}}
-	pod := &corev1.Pod{}
-	pod.Labels = claims.Instance{Task: "db", Index: 2}.Labels()
+	id, pod, hook := claims.Instance{Task: "db", Index: 2}, &corev1.Pod{}, &corev1.Pod{}
+	pod.Name, pod.Labels = id.PodName(), id.Labels()
+	hook.Name, hook.Labels = id.HookName(), id.Labels()
 	running := &instance.Plan{}
 	running.Status.Instances = []berth.InstanceStatus{{Index: 2, State: berth.InstanceRunning}}
 	startThen := func(runsToCompletion bool) {
-		m.started(o.key, pod, time.Now())
-		m.acted(o.key, running, &berth.Cause{}, runsToCompletion)
+		o.memory.noteStart(plan.Create{Object: pod}, time.Now())
+		o.memory.noteStart(plan.Create{Object: hook}, time.Now())
+		o.memory.acted(running, &berth.Cause{}, runsToCompletion)
 		m.recall(o)
 	}
 	m.recall(o)

@@ -2,7 +2,6 @@ package task
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -92,14 +91,12 @@ func (r *reconciler) readRevisions(ctx context.Context, o *observation, present 
 
 // tryPod asks the API server whether it would take a revision's pods, and remembers what it adds to them.
 func (r *reconciler) tryPod(ctx context.Context, o *observation, rev *instance.Revision) (*berth.Cause, error) {
-	pod, err := write.TryPod(ctx, r.client, rev.TrialPod(o.Task))
+	pod, err := write.TryPod(ctx, r.doer.Client, rev.TrialPod(o.Task))
 	if pod != nil {
 		o.Admitted = cluster.FilterFor(&pod.Spec)
 	}
 	o.Has |= instance.ReadAdmitted
-	r.memory.change(o.key, func(t *taskMemory) {
-		t.admitted, t.admittedUntil = o.Admitted, time.Now().Add(admissionLife)
-	})
+	o.memory.admitted, o.memory.admittedUntil = o.Admitted, time.Now().Add(admissionLife)
 	switch {
 	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
 		return berth.Because(berth.ReasonInvalidSpec, "the template makes no valid pod: %v", err), nil
@@ -112,23 +109,4 @@ func (r *reconciler) tryPod(ctx context.Context, o *observation, rev *instance.R
 		return why, nil
 	}
 	return nil, err
-}
-
-// readAdmitted leaves a refusal to show when a real pod is made.
-func (r *reconciler) readAdmitted(ctx context.Context, o *observation) error {
-	_, err := r.tryPod(ctx, o, o.Revisions[o.Current])
-	return err
-}
-
-func (r *reconciler) keepHistory(ctx context.Context, o *observation, p *instance.Plan) error {
-	var errs []error
-	h := instance.KeepHistory(o.Task, &p.Status, o.Pods, o.stored)
-	for _, stored := range h.Prune {
-		errs = append(errs, write.Delete(ctx, r.client, stored))
-	}
-	if h.Renumber != nil {
-		renumber := func(stored *appsv1.ControllerRevision) { stored.Revision = h.Number }
-		errs = append(errs, client.IgnoreNotFound(write.Patch(ctx, r.client, h.Renumber, renumber)))
-	}
-	return errors.Join(errs...)
 }

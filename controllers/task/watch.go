@@ -51,13 +51,13 @@ func (r *reconciler) podChanged(ctx context.Context, before, after *corev1.Pod) 
 		requests = taskOf(ctx, before)
 	}
 	if before != nil && (after == nil || after.UID != before.UID) {
-		r.memory.podGone(before.UID)
+		r.memory.sandboxless.Delete(before.UID)
 	}
 	if after == nil {
 		return requests
 	}
 	if after.Labels[berth.LabelTask] != "" && instance.RunsWithoutSandbox(after) {
-		r.memory.sandboxDied(after.UID)
+		r.memory.sandboxless.Store(after.UID, true)
 	}
 	return append(requests, taskOf(ctx, after)...)
 }

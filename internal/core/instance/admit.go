@@ -26,7 +26,7 @@ func (d *decider) admit(in *instance, rev *Revision) []*placement.Node {
 	if !d.book(f) {
 		// Others are taking what room there is. In a moment it is known whether any is left.
 		d.await(f)
-		d.wakeIn(time.Second)
+		d.WakeIn(time.Second)
 		if in.before.State != berth.InstanceWaiting || in.before.Reason != berth.ReasonInsufficientCapacity {
 			in.set(berth.InstanceWaiting, berth.ReasonInsufficientCapacity, roomIsSpokenFor)
 		}

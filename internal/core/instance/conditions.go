@@ -160,13 +160,13 @@ func (d *decider) lookAgain() {
 	if ready := meta.FindStatusCondition(d.Task.Status.Conditions, berth.ConditionReady); ready != nil {
 		since = ready.LastTransitionTime.Time
 	}
-	d.wakeIn(clamp(d.Alarm.Now.Sub(since), time.Second, time.Minute))
+	d.WakeIn(clamp(d.Alarm.Now.Sub(since), time.Second, time.Minute))
 }
 
 // withRefusal makes sure that a refusal shows, also one that no instance's own status carries.
 func (d *decider) withRefusal(why *berth.Cause) *berth.Cause {
 	switch {
-	case d.Refused == nil || len(d.Actions) == 0:
+	case d.Refused == nil || len(d.Lists()) == 0:
 		return why
 	case why == nil || diagnosis.SeverityOf(why.Reason) == diagnosis.Passing:
 		return d.Refused

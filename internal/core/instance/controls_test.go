@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // three is a task of three ready instances, after a change. The pods are s.Pods[index].
@@ -121,8 +122,10 @@ func TestHistory(t *testing.T) {
 	status := &berth.StatefulTaskStatus{Revision: "e", Instances: []berth.InstanceStatus{{Revision: "a"}}}
 	g.Expect(KeepHistory(s.Task, status, nil, stored)).To(BeZero())
 	s.spec.RevisionHistoryLimit, status.Revision = new(int32(1)), "b"
-	g.Expect(KeepHistory(s.Task, status, nil, stored)).
-		To(Equal(History{Prune: []*appsv1.ControllerRevision{stored[3], stored[2]}, Renumber: stored[1], Number: 6}))
+	g.Expect(KeepHistory(s.Task, status, nil, stored)).To(Equal([]plan.Action{
+		plan.DeleteUnchanged{Object: stored[3]}, plan.DeleteUnchanged{Object: stored[2]},
+		plan.Edit("renumber", stored[1], func(r *appsv1.ControllerRevision) { r.Revision = 6 }),
+	}))
 
 	old := s.revise()
 	s.newImage()

@@ -12,6 +12,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 )
 
 const maxBackoff = 5 * time.Minute
@@ -68,16 +69,23 @@ func Decide(w *World, now time.Time) *Plan {
 	d.runHooks()
 	for _, in := range d.instances {
 		if len(in.actions) > 0 {
-			d.Actions = append(d.Actions, in.actions)
+			d.PerInstance = append(d.PerInstance, in.actions)
 		}
 	}
 	d.fileWants()
 	d.summarize()
+	d.explainStops()
 	d.expire()
-	if d.Needs == 0 && slices.ContainsFunc(d.Actions, needsLiveRead) {
-		d.need(ReadLive)
+	if d.Needs == 0 && slices.ContainsFunc(slices.Concat(d.Lists()...), needsLiveRead) {
+		d.need(plan.ReadLive)
 	}
 	return &d.Plan
+}
+
+// needsLiveRead reports whether an action may be taken only on what the API server itself has said.
+func needsLiveRead(action plan.Action) bool {
+	_, freesPod := action.(plan.RemoveFinalizer)
+	return !freesPod
 }
 
 func newDecider(w *World, now time.Time) *decider {
@@ -90,11 +98,9 @@ func newDecider(w *World, now time.Time) *decider {
 	return d
 }
 
-func (d *decider) need(r Readings) { d.Needs |= r &^ d.Has }
+func (d *decider) need(r plan.Readings) { d.Need(r, d.Has) }
 
 func (d *decider) now() metav1.Time { return metav1.NewTime(d.Alarm.Now.Truncate(time.Second)) }
-
-func (d *decider) wakeIn(wait time.Duration) { d.Alarm.Due(d.Alarm.Now.Add(wait)) }
 
 // assess reads how an instance stands, before anything is decided for any.
 func (d *decider) assess(in *instance) {
@@ -195,9 +201,10 @@ func (d *decider) stopEarlierPods(in *instance) (waitFor *corev1.Pod) {
 			waitFor = pod
 			d.stop(in, pod)
 		case pod.Labels[berth.LabelMember] != "":
-			in.do(DismissPod{pod}, DeletePod{pod})
+			dismiss := func(pod *corev1.Pod) { delete(pod.Labels, berth.LabelMember) }
+			in.do(plan.Edit("change", pod, dismiss), plan.DeletePod{Pod: pod})
 		case pod.DeletionTimestamp == nil:
-			in.do(DeletePod{pod})
+			in.do(plan.DeletePod{Pod: pod})
 		default:
 			in.dropFinalizer(pod)
 		}

@@ -9,6 +9,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // Ending reports whether the task is going or gone.
@@ -23,14 +24,14 @@ func (w *World) Finalizing() bool {
 }
 
 // Leftovers frees the pods of a task that is ending. It waits for no node and no pod.
-func Leftovers(w *World) (actions []Action) {
+func Leftovers(w *World) (actions []plan.Action) {
 	for _, pod := range w.Pods {
 		if slices.Contains(pod.Finalizers, berth.FinalizerOutcome) {
-			actions = append(actions, ReleasePod{pod})
+			actions = append(actions, plan.RemoveFinalizer{Object: pod, Name: berth.FinalizerOutcome})
 		}
 		// No kubelet will confirm that it has stopped. With the namespace going, nothing can take its place.
 		if w.NamespaceEnding && w.onLostNode(pod) && pod.DeletionTimestamp != nil && !claims.ForceDeleted(pod) {
-			actions = append(actions, ForcePod{pod})
+			actions = append(actions, plan.DeletePod{Pod: pod, Force: true})
 		}
 	}
 	return actions
@@ -45,7 +46,7 @@ type Deletion struct {
 
 // WhenDeleted orders the claims of a finalizing task deleted, unless it was not the task itself that
 // someone meant to delete. It reports whether the task can go once the orders are carried out.
-func WhenDeleted(w *World, how Deletion, now time.Time) (orders []Action, done bool) {
+func WhenDeleted(w *World, how Deletion, now time.Time) (orders []plan.Action, done bool) {
 	orphaning := slices.Contains(w.Task.Finalizers, metav1.FinalizerOrphanDependents)
 	if how.CRDEnding || how.Orphaned || orphaning || w.NamespaceEnding {
 		return nil, true
@@ -62,7 +63,7 @@ func WhenDeleted(w *World, how Deletion, now time.Time) (orders []Action, done b
 		e := evidence{task: w.Task, status: statuses[claims.Ref(v.Claim).Index], now: now}
 		switch order, answer := gate(v, taskDeleted, e); answer {
 		case giveUp:
-			orders = append(orders, order)
+			orders = append(orders, order.action())
 		case notYet:
 			done = false
 		}

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // A count that is too high fails an instance early, and its policy may then erase the data.
@@ -93,7 +94,7 @@ func TestAFailureIsCountedOnlyFromALiveRead(t *testing.T) {
 	for _, status := range []string{"fails", "crashes"} {
 		s := newScene(t)
 		s.ran(status)
-		s.spec.BackoffLimit, s.Has = new(int32(5)), ReadFleet|ReadAdmitted
-		NewWithT(t).Expect(s.decide().Needs).To(Equal(ReadLive), status)
+		s.spec.BackoffLimit, s.Has = new(int32(5)), plan.ReadFleet|ReadAdmitted
+		NewWithT(t).Expect(s.decide().Needs).To(Equal(plan.ReadLive), status)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // fit is where an instance's volumes fit together, or why nowhere.
@@ -22,7 +23,7 @@ type fit struct {
 }
 
 func (d *decider) machines() []cluster.Machine {
-	d.need(ReadFleet)
+	d.need(plan.ReadFleet)
 	return d.Fleet
 }
 

@@ -9,6 +9,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // Order gives up a claim. Only gate makes one.
@@ -18,16 +19,13 @@ type Order struct {
 	successor int32
 }
 
-// Volume is what is given up.
-func (o Order) Volume() cluster.Volume { return o.volume }
-
-// Successor is the incarnation that supersedes the claim, or 0 if the claim is to be deleted now.
-func (o Order) Successor() int32 { return o.successor }
-
-// Cause is the release that the deletion stands for. A claim that is superseded with none is retained.
-func (o Order) Cause() berth.ReleaseCause { return o.cause }
-
-func (Order) needsLiveRead() bool { return true }
+func (o Order) action() plan.Action {
+	action := plan.GiveUpClaim{Claim: o.volume.Claim, Cause: o.cause, Successor: o.successor}
+	if o.volume.NodeName != "" {
+		action.PV = o.volume.PV
+	}
+	return action
+}
 
 // reason is why a claim is brought to the gate. A new retention event is a new reason.
 type reason int
@@ -246,7 +244,7 @@ func (d *decider) ruleOn(in *instance, v cluster.Volume, why reason, successor i
 func (d *decider) discard(in *instance, v cluster.Volume, why reason) ruling {
 	order, answer := d.ruleOn(in, v, why, 0)
 	if answer == giveUp {
-		in.do(order)
+		in.order(order)
 	}
 	return answer
 }

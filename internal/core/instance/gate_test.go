@@ -5,6 +5,7 @@ import (
 	"go/ast"
 	"go/parser"
 	gotoken "go/token"
+	"go/types"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -78,7 +79,7 @@ func TestTheGateGivesUpDataOnlyOnProof(t *testing.T) {
 			expect := NewWithT(t).Expect
 			order, answer := atTheGate(t, g, row.prove)
 			expect(answer).To(Equal(giveUp))
-			expect(order.Cause()).To(Equal(row.cause))
+			expect(order.cause).To(Equal(row.cause))
 			_, answer = atTheGate(t, g)
 			expect(answer).To(Equal(keep), "data was given up with no proof")
 		})
@@ -100,8 +101,8 @@ func TestTheGateErasesOnlyWhatTheTaskMade(t *testing.T) {
 	} {
 		for g, row := range reasons {
 			order, _ := atTheGate(t, g, row.prove, func(_ *scene, v *cluster.Volume, _ *evidence) { change(v.Claim) })
-			if order.Cause() != "" {
-				t.Errorf("another's data was given up: a claim that is %s, for %s", origin, order.Cause())
+			if order.cause != "" {
+				t.Errorf("another's data was given up: a claim that is %s, for %s", origin, order.cause)
 			}
 		}
 	}
@@ -157,12 +158,14 @@ func TestOnlyTheGateMakesOrders(t *testing.T) {
 	g := NewWithT(t)
 	files, err := filepath.Glob("*.go")
 	g.Expect(err).NotTo(HaveOccurred())
+	orders := []string{"Order", "plan.GiveUpClaim", "plan.DeleteClaim"}
 	makers := map[string]bool{}
 	for _, name := range files {
 		file, err := parser.ParseFile(gotoken.NewFileSet(), name, nil, 0)
 		g.Expect(err).NotTo(HaveOccurred())
 		for node := range ast.Preorder(file) {
-			if literal, is := node.(*ast.CompositeLit); is && fmt.Sprint(literal.Type) == "Order" {
+			literal, is := node.(*ast.CompositeLit)
+			if is && literal.Type != nil && slices.Contains(orders, types.ExprString(literal.Type)) {
 				makers[name] = !strings.HasSuffix(name, "_test.go")
 			}
 		}

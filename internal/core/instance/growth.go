@@ -10,6 +10,7 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // grow raises a claim's request only when its disk has the room, because Kubernetes never lets a
@@ -57,7 +58,9 @@ func (d *decider) growVolume(in *instance, v cluster.Volume, spec *berth.TaskVol
 	// One at a time on a node, so that two never count on the same room.
 	if size > requested(v) && !d.growing[v.NodeName] {
 		d.growing[v.NodeName] = true
-		in.do(GrowClaim{v.Claim, spec.Size})
+		in.do(plan.Edit("grow", v.Claim, func(c *corev1.PersistentVolumeClaim) {
+			c.Spec.Resources.Requests[corev1.ResourceStorage] = spec.Size
+		}))
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // halt keeps an instance that is stopped or suspended without a pod. Someone asked for that, so the
@@ -18,7 +19,7 @@ func (d *decider) halt(in *instance, stopping *corev1.Pod) {
 		if pod.DeletionTimestamp != nil {
 			in.dropFinalizer(pod)
 		} else if inTurn {
-			in.do(DeletePod{pod})
+			in.do(plan.DeletePod{Pod: pod})
 		}
 	}
 	if pod := cmp.Or(in.pod, stopping); pod != nil {

@@ -11,20 +11,13 @@ import (
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/plan"
 )
 
 const defaultHistory = 10
 
 // ChangeCause is the annotation in which people say why they changed a template, as for kubectl rollout history.
 const ChangeCause = "kubernetes.io/change-cause"
-
-// History is what to do with a task's stored revisions.
-type History struct {
-	Prune []*appsv1.ControllerRevision
-	// Renumber is the present revision if the spec has gone back to it. It gets Number, and so is the newest again.
-	Renumber *appsv1.ControllerRevision
-	Number   int64
-}
 
 // NewestFirst orders stored revisions.
 func NewestFirst(a, b *appsv1.ControllerRevision) int {
@@ -34,7 +27,7 @@ func NewestFirst(a, b *appsv1.ControllerRevision) int {
 // KeepHistory keeps the revisions that are in use, and the newest of the others.
 func KeepHistory(
 	t *berth.StatefulTask, status *berth.StatefulTaskStatus, pods []*corev1.Pod, stored []*appsv1.ControllerRevision,
-) (h History) {
+) (actions []plan.Action) {
 	own := slices.DeleteFunc(slices.Clone(stored), func(r *appsv1.ControllerRevision) bool {
 		return !metav1.IsControlledBy(r, t)
 	})
@@ -43,15 +36,17 @@ func KeepHistory(
 	for i, r := range own {
 		switch name := r.Labels[berth.LabelRevision]; {
 		case name == status.Revision && i > 0:
-			h.Renumber, h.Number = r, max(t.Generation, own[0].Revision+1)
+			// The spec has gone back to it, so it is the newest again.
+			renumber := func(r *appsv1.ControllerRevision) { r.Revision = max(t.Generation, own[0].Revision+1) }
+			actions = append(actions, plan.Edit("renumber", r, renumber))
 		case inUse[name]:
 		case room > 0:
 			room--
 		default:
-			h.Prune = append(h.Prune, r)
+			actions = append(actions, plan.DeleteUnchanged{Object: r})
 		}
 	}
-	return h
+	return actions
 }
 
 // WriteInto makes a revision a spec's again. It neither adds a volume nor takes one out, since a revision

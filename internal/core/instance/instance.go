@@ -12,6 +12,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // instance is one index of a task, with the status that is being decided for it.
@@ -45,10 +46,15 @@ type instance struct {
 	// blocked is what keeps it from its spec while it runs on; unadmitted, that this is disk space.
 	blocked    *berth.Cause
 	unadmitted bool
-	actions    []Action
+	actions    []plan.Action
 }
 
-func (in *instance) do(a ...Action) { in.actions = append(in.actions, a...) }
+func (in *instance) do(a ...plan.Action) { in.actions = append(in.actions, a...) }
+
+// annotate removes an annotation that is given as empty.
+func (in *instance) annotate(o plan.Object, key, value string) {
+	in.do(plan.Annotate{Object: o, Values: map[string]string{key: value}})
+}
 
 func (in *instance) set(state berth.InstanceState, reason, message string) {
 	in.State, in.Reason, in.Message = state, reason, message

@@ -32,7 +32,7 @@ func (d *decider) launch(in *instance) {
 	missing := d.missing(in, rev)
 	if len(missing) == 0 {
 		in.set(berth.InstanceStarting, berth.ReasonStarting, "its pod returns to its data on "+in.Node)
-		d.create(in, CreatePod{d.newPod(in, rev, nil)})
+		d.create(in, plan.Create{Object: d.newPod(in, rev, nil)})
 		return
 	}
 	nodes := d.admit(in, rev)
@@ -45,16 +45,16 @@ func (d *decider) launch(in *instance) {
 		in.order(d.ordersFor(in, in.claims(), neverPlaced, 0)...)
 		return
 	}
-	var steps []Action
+	var steps []plan.Action
 	for _, v := range missing {
 		if _, exists := in.live[v.Name]; !exists {
-			steps = append(steps, CreateClaim{d.newClaim(in, rev, v)})
+			steps = append(steps, plan.Create{Object: d.newClaim(in, rev, v)})
 		}
 	}
-	d.create(in, append(steps, CreatePod{d.newPod(in, rev, nodes)})...)
+	d.create(in, append(steps, plan.Create{Object: d.newPod(in, rev, nodes)})...)
 }
 
-func (d *decider) create(in *instance, steps ...Action) {
+func (d *decider) create(in *instance, steps ...plan.Action) {
 	d.turns.launches++
 	in.do(steps...)
 	if d.Refused != nil {

@@ -13,6 +13,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // rivals is the room that another task is taking for so many volumes of 10Mi.
@@ -51,7 +52,7 @@ func TestALaunch(t *testing.T) {
 	decisions(t, []decision{
 		{name: "makes the claims, then the pod", given: func(*scene) {}, reason: placing, does: first,
 			also: func(g Gomega, p *Plan) {
-				g.Expect(p.Actions[0][0].(CreateClaim).Claim.Labels).To(HaveKeyWithValue(berth.LabelTaskUID, "task"))
+				g.Expect(p.Lists()[0][0].(plan.Create).Object.GetLabels()).To(HaveKeyWithValue(berth.LabelTaskUID, "task"))
 				g.Expect(p.InFlight).To(ConsistOf(HaveField("Count", 1)))
 				pod := createdPod(p)
 				g.Expect(pod.Spec.Affinity).To(BeNil())
@@ -213,7 +214,7 @@ func TestALargeTaskStartsInBatchesAndFilesFewWants(t *testing.T) {
 	s.replicas(1000)
 	s.node("n2", 100000)
 	p := s.decide()
-	g.Expect(p.Actions).To(HaveLen(maxLaunches))
+	g.Expect(p.Lists()).To(HaveLen(maxLaunches))
 	g.Expect(p.InFlight).To(ConsistOf(HaveField("Count", maxLaunches)))
 	g.Expect(p.InFlight[0].FitsOn(s.Fleet[0])).To(BeTrue())
 	g.Expect(new(Want).FitsOn(s.Fleet[0])).To(BeFalse())
@@ -222,9 +223,9 @@ func TestALargeTaskStartsInBatchesAndFilesFewWants(t *testing.T) {
 func TestAPlanAsksForWhatItNeeds(t *testing.T) {
 	g, s := NewWithT(t), newScene(t)
 	s.Has = 0
-	g.Expect(s.decide().Needs).To(Equal(ReadFleet | ReadAdmitted))
-	s.Has = ReadFleet | ReadAdmitted
-	g.Expect(s.decide().Needs).To(Equal(ReadLive))
+	g.Expect(s.decide().Needs).To(Equal(plan.ReadFleet | ReadAdmitted))
+	s.Has = plan.ReadFleet | ReadAdmitted
+	g.Expect(s.decide().Needs).To(Equal(plan.ReadLive))
 	s.Has = 0
 	s.run(0)
 	g.Expect(s.decide().Needs).To(BeZero(), "a task at rest")

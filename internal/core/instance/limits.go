@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // finishedAt is when a status says that its task finished, or nil.
@@ -34,7 +35,7 @@ func (d *decider) applyLimits() {
 		return
 	}
 	// An instance may have succeeded since the cache saw it.
-	d.need(ReadLive)
+	d.need(plan.ReadLive)
 	for _, in := range d.instances {
 		if unfinished(in) {
 			in.set(berth.InstanceFailed, why.Reason, why.Message)
@@ -87,7 +88,7 @@ func (d *decider) expire() {
 	if ttl == nil || since == nil || finishedAt(&d.Task.Status) == nil || RerunWaits(d.Task, &d.Status) {
 		return
 	}
-	if d.Alarm.Elapsed(since.Time, time.Duration(*ttl)*time.Second) && len(d.Actions) == 0 && !d.releasing {
-		d.Actions = append(d.Actions, []Action{ExpireTask{d.Task}})
+	if d.Alarm.Elapsed(since.Time, time.Duration(*ttl)*time.Second) && len(d.Lists()) == 0 && !d.releasing {
+		d.Do(plan.DeleteUnchanged{Object: d.Task})
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // lossOf says why an instance cannot reach its data, or returns nil.
@@ -55,7 +56,7 @@ func (d *decider) awaitDisk(in *instance) {
 		return
 	}
 	if d.backingOff(in) == nil {
-		in.do(CreatePod{d.newPod(in, rev, nil)})
+		in.do(plan.Create{Object: d.newPod(in, rev, nil)})
 	}
 }
 
@@ -82,7 +83,7 @@ func (d *decider) replaceLost(in *instance) bool {
 		in.Message = in.loss.Message + ". It keeps its claims until a replacement fits: " + why.Message
 		return false
 	}
-	d.need(ReadLive | ReadLiveNodes)
+	d.need(plan.ReadLive | ReadLiveNodes)
 	orders := d.ordersFor(in, in.used, dataLost, in.nextIncarnation())
 	if len(orders) > 0 {
 		d.startReplacement(in, orders)

@@ -13,6 +13,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // Notices tells of each reason that is new since the status before, once.
@@ -40,26 +41,32 @@ func Notices(t *berth.StatefulTask, before berth.StatefulTaskStatus) (notices []
 	return notices
 }
 
-// StopNotice is the event for the running pod that an action stops, or nil.
-func StopNotice(t *berth.StatefulTask, status berth.StatefulTaskStatus, action Action) *notice.Notice {
-	var pod *corev1.Pod
-	switch a := action.(type) {
-	case DeletePod:
-		pod = a.Pod
-	case EvictPod:
-		pod = a.Pod
-	}
-	if pod == nil || claims.Ended(pod) || claims.Stopping(pod) {
-		return nil
-	}
-	why := fmt.Sprintf("StatefulTask %s no longer needs it", t.Name)
-	id, _ := claims.InstanceOf(pod.Labels)
-	for _, in := range status.Instances {
-		if in.Index == id.Index && in.Reason != "" {
-			why = fmt.Sprintf("its instance of StatefulTask %s is %s (%s): %s", t.Name, in.State, in.Reason, in.Message)
+// explainStops gives each stop of a pod its reason, once the status is decided.
+func (d *decider) explainStops() {
+	for _, list := range d.PerInstance {
+		for i, action := range list {
+			switch stop := action.(type) {
+			case plan.DeletePod:
+				list[i] = plan.DeletePod{Pod: stop.Pod, Why: d.whyStopped(stop.Pod)}
+			case plan.EvictPod:
+				list[i] = plan.EvictPod{Pod: stop.Pod, Why: d.whyStopped(stop.Pod)}
+			}
 		}
 	}
-	return new(notice.Stopped(pod, why))
+}
+
+// whyStopped is empty for a pod that has ended or is stopping already, which so gets no event.
+func (d *decider) whyStopped(pod *corev1.Pod) string {
+	if claims.Ended(pod) || claims.Stopping(pod) {
+		return ""
+	}
+	id, _ := claims.InstanceOf(pod.Labels)
+	for _, in := range d.Status.Instances {
+		if in.Index == id.Index && in.Reason != "" {
+			return fmt.Sprintf("its instance of StatefulTask %s is %s (%s): %s", d.Task.Name, in.State, in.Reason, in.Message)
+		}
+	}
+	return fmt.Sprintf("StatefulTask %s no longer needs it", d.Task.Name)
 }
 
 func worthTelling(reason string) bool {

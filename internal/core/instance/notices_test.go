@@ -5,24 +5,19 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/plan"
 )
 
 func TestARunningPodIsToldWhyItsTaskStopsIt(t *testing.T) {
-	g, task := NewWithT(t), &berth.StatefulTask{ObjectMeta: metav1.ObjectMeta{Name: "db"}}
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: claims.Instance{Task: "db", Index: 1}.Labels()}}
-	status := berth.StatefulTaskStatus{Instances: []berth.InstanceStatus{
-		{Index: 0, Reason: berth.ReasonStarting},
-		{Index: 1, State: berth.InstanceStopping, Reason: berth.ReasonUpdating, Message: "its template has changed"},
-	}}
-	g.Expect(StopNotice(task, status, EvictPod{pod})).
-		To(HaveField("Message", HaveSuffix("db is Stopping (Updating): its template has changed")))
-	g.Expect(StopNotice(task, berth.StatefulTaskStatus{}, DeletePod{pod})).
-		To(HaveField("Message", HaveSuffix("db no longer needs it")))
-	g.Expect(StopNotice(task, status, ReleasePod{pod})).To(BeNil())
+	g, s := NewWithT(t), newScene(t)
+	pod, _ := s.run(0)
+	s.newImage()
+	stop := func() plan.Action { return s.decide().Lists()[0][0] }
+	g.Expect(stop().(plan.EvictPod).Why).To(ContainSubstring("db is Stopping (Updating): pod db-0 restarts"))
+	s.replicas(0)
+	s.Task.Status.Instances = nil
+	g.Expect(stop().(plan.DeletePod).Why).To(HaveSuffix("db no longer needs it"))
 	pod.Status.Phase = corev1.PodSucceeded
-	g.Expect(StopNotice(task, status, DeletePod{pod})).To(BeNil())
+	g.Expect(stop().(plan.DeletePod).Why).To(BeEmpty())
 }

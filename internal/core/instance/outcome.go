@@ -10,6 +10,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // noteOutcome records how the instance's pod ended, or is failing.
@@ -50,7 +51,7 @@ func (d *decider) noteRun(in *instance) {
 	}
 	if failedNow || in.Exits != counted {
 		// A count never falls, and a cache may still show an earlier pod whose failure is in it.
-		d.need(ReadLive)
+		d.need(plan.ReadLive)
 	}
 	switch limit := ptr.Deref(d.spec.BackoffLimit, 0); {
 	case action == berth.FailJob || action == berth.FailIndex:
@@ -139,6 +140,6 @@ func (in *instance) retry() *berth.RetryStatus {
 func (in *instance) dropFinalizer(pod *corev1.Pod) {
 	done := claims.Ended(pod) || ptr.Deref(pod.DeletionGracePeriodSeconds, 1) == 0
 	if done && slices.Contains(pod.Finalizers, berth.FinalizerOutcome) {
-		in.do(ReleasePod{pod})
+		in.do(plan.RemoveFinalizer{Object: pod, Name: berth.FinalizerOutcome})
 	}
 }

@@ -8,6 +8,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/plan"
 )
 
 const (
@@ -31,7 +32,7 @@ func (d *decider) placing(in *instance) {
 	if !hindered && (rev == nil || !in.has(unplaced)) {
 		return
 	}
-	d.wakeIn(clamp(age/2, schedulerLag, time.Minute))
+	d.WakeIn(clamp(age/2, schedulerLag, time.Minute))
 	if hindered {
 		// It takes no room meanwhile, and so keeps none from others.
 		if d.outdatedClaims(in) {
@@ -77,5 +78,6 @@ func (in *instance) withdrawPod() {
 	if in.Retry != nil {
 		in.Retry.Avoid = ""
 	}
-	in.do(WithdrawPod{in.pod})
+	// Only if it is still as unscheduled as it was seen.
+	in.do(plan.DeleteUnchanged{Object: in.pod})
 }

@@ -5,7 +5,6 @@
 package instance
 
 import (
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -52,7 +51,7 @@ type World struct {
 	SandboxDied map[types.UID]bool
 
 	// Has says which of the costly readings have been made.
-	Has Readings
+	Has plan.Readings
 	// Fleet is sorted by name. Rivals is the room that other tasks are ahead for.
 	Fleet  []cluster.Machine
 	Rivals []Want
@@ -61,17 +60,12 @@ type World struct {
 	Admitted *cluster.NodeFilter
 }
 
-// Readings is a set of observations that are made only when a decision asks for them.
-type Readings uint8
-
+// The readings, besides plan.ReadFleet, which fills World.Fleet and World.Rivals, and plan.ReadLive, which takes the
+// task, its pods and its claims from the API server itself.
 const (
-	// ReadFleet fills World.Fleet and World.Rivals.
-	ReadFleet Readings = 1 << iota
 	// ReadAdmitted fills World.Admitted.
-	ReadAdmitted
-	// ReadLive takes the task, its pods and its claims from the API server itself.
-	ReadLive
-	// ReadLiveNodes does so for the volumes' nodes and ledgers.
+	ReadAdmitted = plan.ReadOwn << iota
+	// ReadLiveNodes takes the volumes' nodes and ledgers from the API server itself.
 	ReadLiveNodes
 )
 
@@ -81,19 +75,23 @@ type Starts struct {
 	Last  time.Time
 }
 
-// Plan is a decision for one task.
+// Plan is a decision for one task. The status is written first, so that it is the record of what a crash must
+// not forget.
 type Plan struct {
-	// Needs makes the plan void: it is to be made again with these readings.
-	Needs  Readings
+	plan.Plan
 	Status berth.StatefulTaskStatus
-	// Actions holds a list for each instance. A list stops at its first failure; the others go on.
-	// The status is written first, so that it is the record of what a crash must not forget.
-	Actions [][]Action
-	Alarm   plan.Alarm
+	// PerInstance holds each instance's actions, apart from the task's own.
+	PerInstance [][]plan.Action
 	// InFlight is the room that its pods are about to take, and Waiting the room that it waits for.
 	InFlight, Waiting []Want
 	// WaitsForRoom says that an instance has no pod for want of disk space.
 	WaitsForRoom bool
 }
 
-func needsLiveRead(actions []Action) bool { return slices.ContainsFunc(actions, Action.needsLiveRead) }
+// Lists returns all of the actions. A list stops at its first failure; the others go on.
+func (p *Plan) Lists() [][]plan.Action {
+	if len(p.Actions) == 0 {
+		return p.PerInstance
+	}
+	return append([][]plan.Action{p.Actions}, p.PerInstance...)
+}

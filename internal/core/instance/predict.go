@@ -10,6 +10,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // Prediction is how a task's instances that lack volumes would fare now, CPU and memory aside.
@@ -75,7 +76,7 @@ func Predict(w *World, now time.Time) (p Prediction) {
 
 // Requests lists what a new instance asks of the disks. It is empty if that cannot be said.
 func Requests(t *berth.StatefulTask, pools map[string]cluster.Pool, now time.Time) []placement.Volume {
-	d, rev := supposing(&World{Task: t, Pools: pools, Has: ReadFleet}, now)
+	d, rev := supposing(&World{Task: t, Pools: pools, Has: plan.ReadFleet}, now)
 	volumes, _ := d.requests(rev, nil)
 	return volumes
 }
@@ -114,7 +115,7 @@ func PredictReplacement(w *World, index int32, volume string, now time.Time) ([]
 		old = only(in.claims(), named(volume))
 	}
 	orders := d.ordersFor(in, requesting(old, "true"), replacementAsked, in.nextIncarnation())
-	if d.Has&ReadFleet == 0 || len(old) == 0 {
+	if d.Has&plan.ReadFleet == 0 || len(old) == 0 {
 		return forfeits(orders), nil
 	}
 	why := d.fitReplacement(in, old, orders).refusal

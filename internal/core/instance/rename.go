@@ -51,6 +51,6 @@ func (d *decider) syncMountPaths(in *instance, v cluster.Volume) {
 		return
 	}
 	if paths := strings.Join(rev.pathsOf(nameOf(v)), "\n"); paths != v.Claim.Annotations[berth.AnnotationMountPaths] {
-		in.do(AnnotateClaim{v.Claim, map[string]string{berth.AnnotationMountPaths: paths}})
+		in.annotate(v.Claim, berth.AnnotationMountPaths, paths)
 	}
 }

@@ -106,7 +106,7 @@ func (d *decider) bookReplacement(in *instance, old []cluster.Volume, orders []O
 		d.await(f)
 		return f.refusal
 	case len(old) > 0 && !d.book(f):
-		d.wakeIn(time.Second)
+		d.WakeIn(time.Second)
 		return berth.Because(berth.ReasonInsufficientCapacity, roomIsSpokenFor)
 	default:
 		return nil
@@ -143,7 +143,7 @@ func (d *decider) holdRoomForReplacement(in *instance) {
 	// A pod can take any time to stop, and its task has no claim on the room for that long.
 	if in.Replacing && d.timeInState(in) < inFlightLimit {
 		d.book(d.fitReplacement(in, nil, nil))
-		d.wakeIn(inFlightLimit)
+		d.WakeIn(inFlightLimit)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 )
 
 func ask(v *cluster.Volume, request string) { v.Claim.Annotations[berth.AnnotationReplace] = request }
@@ -245,10 +246,10 @@ func TestALoss(t *testing.T) {
 func TestALossIsCheckedOnLiveNodes(t *testing.T) {
 	g, s := NewWithT(t), newScene(t)
 	lostLongAgo()(s)
-	s.Has = ReadFleet | ReadAdmitted
+	s.Has = plan.ReadFleet | ReadAdmitted
 	p := s.decide()
-	g.Expect(p.Needs).To(Equal(ReadLive | ReadLiveNodes))
-	g.Expect(p.Actions).To(BeEmpty())
+	g.Expect(p.Needs).To(Equal(plan.ReadLive | ReadLiveNodes))
+	g.Expect(p.Lists()).To(BeEmpty())
 }
 
 func TestClaimsFromABackup(t *testing.T) {

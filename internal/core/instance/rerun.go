@@ -9,6 +9,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // maxReruns is how many requests are remembered, since a GitOps tool may write an earlier one back.
@@ -50,7 +51,7 @@ func (d *decider) rerun() {
 		return
 	}
 	indexes, _ := rerunTargets(rerunRequest(d.Task))
-	d.need(ReadLive)
+	d.need(plan.ReadLive)
 	targets := slices.DeleteFunc(slices.Clone(d.instances), func(in *instance) bool {
 		named := slices.Contains(indexes, in.Index) || (indexes == nil && in.State == berth.InstanceFailed)
 		return !named || !in.wanted || !in.before.State.Finished()
@@ -92,7 +93,7 @@ func markKept(instances []*instance) (marked bool) {
 	for _, in := range instances {
 		for _, v := range in.used {
 			if !terminating(v) && !holdsEarlierRun(v) {
-				in.do(AnnotateClaim{v.Claim, map[string]string{berth.AnnotationEarlierRun: "true"}})
+				in.annotate(v.Claim, berth.AnnotationEarlierRun, "true")
 				marked = false
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 )
 
 func replicas(t *berth.StatefulTask) int32 { return ptr.Deref(t.Spec.Replicas, 1) }
@@ -29,7 +30,7 @@ func (d *decider) finish(in *instance) {
 		in.dropFinalizer(pod)
 		noneLeft := policy.Releases() && len(in.used) == 0
 		if pod.DeletionTimestamp == nil && (going || noneLeft || !claims.Ended(pod) || !in.wanted) {
-			in.do(DeletePod{pod})
+			in.do(plan.DeletePod{Pod: pod})
 		}
 	}
 }
@@ -113,7 +114,7 @@ func (d *decider) ordersFor(in *instance, volumes []cluster.Volume, why reason, 
 
 func (in *instance) order(orders ...Order) {
 	for _, o := range orders {
-		in.do(o)
+		in.do(o.action())
 	}
 }
 
@@ -124,12 +125,12 @@ func (in *instance) clearMarks(v cluster.Volume) {
 		return
 	}
 	if v.Claim.Annotations[berth.AnnotationAbandonedBy] != "" {
-		in.do(AnnotateClaim{v.Claim, map[string]string{berth.AnnotationAbandonedBy: ""}})
+		in.annotate(v.Claim, berth.AnnotationAbandonedBy, "")
 	}
 	if mayMoveAlong(v) && !in.has(toReplace) {
-		in.do(AnnotateClaim{v.Claim, map[string]string{berth.AnnotationReplace: ""}})
+		in.annotate(v.Claim, berth.AnnotationReplace, "")
 	}
 	if v.PV != nil && v.PV.Annotations[berth.AnnotationReleaseOrder] != "" {
-		in.do(WithdrawOrder{v.PV})
+		in.annotate(v.PV, berth.AnnotationReleaseOrder, "")
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // maxHookLog is how much of a failed hook's log the status keeps.
@@ -59,7 +60,7 @@ func (d *decider) rejoin() {
 		next := in.Retirement.Incarnation + 1
 		orders := d.ordersFor(in, in.claims(), retiredButWanted, next)
 		if len(orders) == 0 {
-			d.need(ReadLive)
+			d.need(plan.ReadLive)
 			if in.Retirement = nil; in.Incarnation < next {
 				in.reincarnate(next)
 			}
@@ -111,7 +112,7 @@ func (d *decider) noteHook(in *instance) {
 		}
 	case in.asked:
 		// A cache may not have the pod of a run that has just begun.
-		d.need(ReadLive)
+		d.need(plan.ReadLive)
 		in.Retirement = nil
 	}
 }
@@ -153,7 +154,7 @@ func (d *decider) hookTurn() (turn *instance) {
 
 func (in *instance) dropHook() {
 	if in.hook != nil && in.hook.DeletionTimestamp == nil {
-		in.do(DeletePod{in.hook})
+		in.do(plan.DeletePod{Pod: in.hook})
 	}
 }
 
@@ -183,7 +184,7 @@ func (d *decider) runHook(in *instance) *berth.Cause {
 		return cmp.Or(d.Problem, berth.Because(berth.ReasonInvalidSpec, "its hook has no template"))
 	default:
 		// Apart from the instance's own writes, so that one of those that fails cannot hold it up.
-		d.Actions = append(d.Actions, []Action{CreateHook{d.hookPod(in, rev)}})
+		d.Do(plan.Create{Object: d.hookPod(in, rev)})
 		if d.Refused != nil {
 			return d.Refused
 		}

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // retiring is three instances under erasing policies, of which the middle one is retired, after a change.
@@ -21,7 +22,7 @@ func retiring(change func(*scene)) func(*scene) {
 	})
 }
 
-func hookIn(p *Plan) *corev1.Pod { return p.Actions[0][0].(CreateHook).Pod }
+func hookIn(p *Plan) *corev1.Pod { return p.Lists()[0][0].(plan.Create).Object.(*corev1.Pod) }
 
 // hook goes one step on, and adds the pod that this made.
 func (s *scene) hook() *corev1.Pod {
@@ -146,14 +147,14 @@ func TestAMemberThatItsHookRemovedNeverReturnsOnItsOldData(t *testing.T) {
 			g, s := NewWithT(t), newScene(t)
 			retiring(func(s *scene) { s.hookDone(); s.dropPod(1); keeps(s) })(s)
 			p := s.decide()
-			g.Expect(words(p.Actions...)).To(Equal(does("supersede db-1.data by 1 ()")))
+			g.Expect(words(p.Lists()...)).To(Equal(does("supersede db-1.data by 1 ()")))
 			g.Expect(p.Status.Instances[1].Retirement).NotTo(BeNil(), "until the claim says it")
 
 			s.made[1].Claim.Annotations[berth.AnnotationSupersededBy] = "1"
 			s.pass()
 			g.Expect(s.Task.Status.Instances).To(HaveLen(2))
 			s.wantAgain()
-			g.Expect(words(s.decide().Actions...)).To(Equal(does("create db-1-r1.data", "create db-1-r1")))
+			g.Expect(words(s.decide().Lists()...)).To(Equal(does("create db-1-r1.data", "create db-1-r1")))
 		})
 	}
 }

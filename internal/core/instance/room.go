@@ -120,7 +120,7 @@ func (d *decider) await(f *fit) {
 	f.waiting++
 	d.WaitsForRoom = d.WaitsForRoom || f.want.filter != nil
 	// A crowd is woken only by room that fits, so its reasons are looked at now and then.
-	d.wakeIn(maxBackoff)
+	d.WakeIn(maxBackoff)
 }
 
 // fileWants tells the other tasks what this one is taking and waiting for. A task that cannot start

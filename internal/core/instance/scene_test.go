@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -22,12 +23,13 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 )
 
 const (
 	mi        = 1 << 20
-	everyRead = ReadFleet | ReadAdmitted | ReadLive | ReadLiveNodes
+	everyRead = plan.ReadFleet | ReadAdmitted | plan.ReadLive | ReadLiveNodes
 )
 
 var now = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
@@ -261,49 +263,66 @@ func (s *scene) world() *World {
 func (s *scene) decide() *Plan { return Decide(s.world(), now) }
 
 // words puts actions in a form that a table can state.
-func words(lists ...[]Action) (all []string) {
+func words(lists ...[]plan.Action) (all []string) {
 	for _, action := range slices.Concat(lists...) {
-		var text string
-		switch a := action.(type) {
-		case Order:
-			text = fmt.Sprintf("delete %s (%s)", a.Volume().Claim.Name, a.Cause())
-			if a.Successor() > 0 {
-				text = fmt.Sprintf("supersede %s by %d (%s)", a.Volume().Claim.Name, a.Successor(), a.Cause())
-			}
-		case CreateClaim:
-			text = "create " + a.Claim.Name
-		case GrowClaim:
-			text = "grow " + a.Claim.Name + " to " + a.Size.String()
-		case AnnotateClaim:
-			text = fmt.Sprint("annotate ", a.Claim.Name, " ", a.Values)
-		case AnnotatePod:
-			text = fmt.Sprint("annotate ", a.Pod.Name, " ", a.Values)
-		case WithdrawOrder:
-			text = "withdraw the order on " + a.PV.Name
-		case CreatePod:
-			text = "create " + a.Pod.Name
-		case DeletePod:
-			text = "delete " + a.Pod.Name
-		case WithdrawPod:
-			text = "withdraw " + a.Pod.Name
-		case EvictPod:
-			text = "evict " + a.Pod.Name
-		case ForcePod:
-			text = "force " + a.Pod.Name
-		case ReleasePod:
-			text = "release " + a.Pod.Name
-		case DismissPod:
-			text = "dismiss " + a.Pod.Name
-		case CreateHook:
-			text = "run " + a.Pod.Name
-		case ExpireTask:
-			text = "expire " + a.Task.Name
-		case AdoptPod:
-			text = "adopt " + a.Pod.Name
-		}
-		all = append(all, text)
+		all = append(all, wordsFor(action))
 	}
 	return all
+}
+
+func wordsFor(action plan.Action) string {
+	switch a := action.(type) {
+	case plan.GiveUpClaim:
+		if a.Successor > 0 {
+			return fmt.Sprintf("supersede %s by %d (%s)", a.Claim.Name, a.Successor, a.Cause)
+		}
+		return fmt.Sprintf("delete %s (%s)", a.Claim.Name, a.Cause)
+	case plan.Create:
+		if a.Object.GetLabels()[berth.LabelHook] != "" {
+			return "run " + a.Object.GetName()
+		}
+		return "create " + a.Object.GetName()
+	case plan.Patch:
+		return wordsForPatch(a)
+	case plan.Annotate:
+		if _, isPV := a.Object.(*corev1.PersistentVolume); isPV &&
+			maps.Equal(a.Values, map[string]string{berth.AnnotationReleaseOrder: ""}) {
+			return "withdraw the order on " + a.Object.GetName()
+		}
+		return fmt.Sprint("annotate ", a.Object.GetName(), " ", a.Values)
+	case plan.DeletePod:
+		if a.Force {
+			return "force " + a.Pod.Name
+		}
+		return "delete " + a.Pod.Name
+	case plan.DeleteUnchanged:
+		if _, isTask := a.Object.(*berth.StatefulTask); isTask {
+			return "expire " + a.Object.GetName()
+		}
+		return "withdraw " + a.Object.GetName()
+	case plan.EvictPod:
+		return "evict " + a.Pod.Name
+	case plan.RemoveFinalizer:
+		if a.Name == berth.FinalizerOutcome {
+			return "release " + a.Object.GetName()
+		}
+	}
+	return fmt.Sprintf("%T", action)
+}
+
+// wordsForPatch goes by what has changed.
+func wordsForPatch(p plan.Patch) string {
+	name := p.Object.GetName()
+	switch c, isClaim := p.Changed.(*corev1.PersistentVolumeClaim); {
+	case isClaim && claims.Bytes(c) != claims.Bytes(p.Object.(*corev1.PersistentVolumeClaim)):
+		return "grow " + name + " to " + c.Spec.Resources.Requests.Storage().String()
+	case p.Object.GetLabels()[berth.LabelMember] != "" && p.Changed.GetLabels()[berth.LabelMember] == "":
+		return "dismiss " + name
+	case metav1.GetControllerOf(p.Object) == nil && metav1.GetControllerOf(p.Changed) != nil:
+		return "adopt " + name
+	default:
+		return p.Verb + " " + name
+	}
 }
 
 // decision is a row of a table: a scene, the task's Ready reason with a part of its message, and all its writes.
@@ -324,7 +343,7 @@ func decisions(t *testing.T, table []decision) {
 			p := s.decide()
 			ready := meta.FindStatusCondition(p.Status.Conditions, berth.ConditionReady)
 			g.Expect(p.Needs).To(BeZero())
-			g.Expect(words(p.Actions...)).To(Equal(row.does), ready.Message)
+			g.Expect(words(p.Lists()...)).To(Equal(row.does), ready.Message)
 			g.Expect(ready.Reason).To(Equal(row.reason), ready.Message)
 			g.Expect(ready.Message).To(ContainSubstring(row.says))
 			if row.also != nil {
@@ -336,13 +355,16 @@ func decisions(t *testing.T, table []decision) {
 
 func does(actions ...string) []string { return actions }
 
-func createdPod(p *Plan) *corev1.Pod {
-	for _, a := range slices.Concat(p.Actions...) {
-		if create, isCreate := a.(CreatePod); isCreate {
-			return create.Pod
+// created lists the objects of one kind that a plan creates.
+func created[T plan.Object](p *Plan) (objects []T) {
+	for _, create := range plan.All[plan.Create](slices.Concat(p.Lists()...)) {
+		if object, is := create.Object.(T); is {
+			objects = append(objects, object)
 		}
 	}
-	return nil
+	return objects
 }
+
+func createdPod(p *Plan) *corev1.Pod { return cmp.Or(created[*corev1.Pod](p)...) }
 
 func deleted() *metav1.Time { return ptr.To(ago(time.Second)) }

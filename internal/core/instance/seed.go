@@ -5,6 +5,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // maxSeeds is how many seeds are remembered, since a GitOps tool may write an earlier one back.
@@ -33,7 +34,7 @@ func (d *decider) spendSeed(v *berth.TaskVolume, index int32) {
 		return
 	}
 	// A cache may still show the claim of the run before a rerun.
-	d.need(ReadLive)
+	d.need(plan.ReadLive)
 	if d.recordOf(v) == nil {
 		remembered := d.Status.Seeds[max(0, len(d.Status.Seeds)-maxSeeds+1):]
 		d.Status.Seeds = append(slices.Clone(remembered), berth.SeedStatus{Volume: v.Name, From: seedOf(v)})

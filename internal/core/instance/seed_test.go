@@ -2,7 +2,6 @@ package instance
 
 import (
 	"fmt"
-	"slices"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -23,11 +22,9 @@ func (s *scene) deleteAll() { s.Pods, s.made = nil, nil }
 
 // newSources names the source of each claim that a plan makes, with "" for none.
 func newSources(p *Plan) (names []string) {
-	for _, a := range slices.Concat(p.Actions...) {
-		if create, isCreate := a.(CreateClaim); isCreate {
-			_, name := claims.Source(create.Claim)
-			names = append(names, name)
-		}
+	for _, claim := range created[*corev1.PersistentVolumeClaim](p) {
+		_, name := claims.Source(claim)
+		names = append(names, name)
 	}
 	return names
 }
@@ -85,7 +82,7 @@ func TestTheEmptyClaimThatFollowsASeededOneIsNotOutdated(t *testing.T) {
 	s.spec.Volumes[0].From = nil
 	s.claim(0, 0, "data")
 	s.seed("old")
-	g.Expect(words(s.decide().Actions...)).To(Equal(does("create db-0")))
+	g.Expect(words(s.decide().Lists()...)).To(Equal(does("create db-0")))
 }
 
 func TestARerunStartsFromTheSeedAgain(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // tend looks after an instance that has a pod.
@@ -45,7 +46,8 @@ func (d *decider) tend(in *instance) {
 		d.running(in)
 	}
 	if pod.DeletionTimestamp == nil && metav1.GetControllerOf(pod) == nil {
-		in.do(AdoptPod{pod, d.Task})
+		adopt := func(pod *corev1.Pod) { pod.OwnerReferences = append(pod.OwnerReferences, OwnedBy(d.Task)...) }
+		in.do(plan.Edit("change", pod, adopt))
 	}
 }
 
@@ -71,10 +73,10 @@ func (d *decider) stop(in *instance, pod *corev1.Pod) {
 	case pod.DeletionTimestamp != nil:
 		in.dropFinalizer(pod)
 	case ready && in.wanted && !in.halted && !d.Task.RunsToCompletion():
-		in.do(EvictPod{pod})
-		d.wakeIn(clamp(d.timeInState(in)/2, time.Second, time.Minute))
+		in.do(plan.EvictPod{Pod: pod})
+		d.WakeIn(clamp(d.timeInState(in)/2, time.Second, time.Minute))
 	default:
-		in.do(DeletePod{pod})
+		in.do(plan.DeletePod{Pod: pod})
 	}
 }
 
@@ -125,7 +127,7 @@ func (d *decider) syncMetadata(in *instance, v cluster.Volume) {
 		in.block(berth.Because(berth.ReasonInvalidSpec, "volume %q: %v", spec.Name, err))
 		return
 	}
-	in.do(MarkClaim{v.Claim, spec.ClaimMetadata})
+	in.do(plan.Edit("label", v.Claim, func(c *corev1.PersistentVolumeClaim) { claims.AddMetadata(c, spec.ClaimMetadata) }))
 }
 
 // whyUnscheduled prefers what is wrong with the instance's own node to the scheduler's word on all nodes.
@@ -163,7 +165,7 @@ func (in *instance) syncSizes() {
 		}
 	}
 	if len(sizes) > 0 {
-		in.do(AnnotatePod{in.pod, sizes})
+		in.do(plan.Annotate{Object: in.pod, Values: sizes})
 	}
 }
 

@@ -57,14 +57,10 @@ func (d *decider) abandon(in *instance) {
 	if !claims.Started(in.pod) {
 		for _, v := range d.freshClaims(in) {
 			// The prefix keeps the agent from being asked while the pod could still write.
-			in.markAbandoned(v, berth.StoppingPrefix+string(in.pod.UID))
+			in.annotate(v.Claim, berth.AnnotationAbandonedBy, berth.StoppingPrefix+string(in.pod.UID))
 		}
 	}
-	in.do(DeletePod{in.pod})
-}
-
-func (in *instance) markAbandoned(v cluster.Volume, token string) {
-	in.do(AnnotateClaim{v.Claim, map[string]string{berth.AnnotationAbandonedBy: token}})
+	in.do(plan.DeletePod{Pod: in.pod})
 }
 
 func token(v cluster.Volume) string { return v.Claim.Annotations[berth.AnnotationAbandonedBy] }
@@ -97,9 +93,9 @@ func (d *decider) reclaim(in *instance) bool {
 	empty := len(only(unused, foundEmpty)) == len(unused)
 	for _, v := range unused {
 		if pod, stopping := strings.CutPrefix(token(v), berth.StoppingPrefix); stopping {
-			in.markAbandoned(v, pod)
+			in.annotate(v.Claim, berth.AnnotationAbandonedBy, pod)
 		} else if answered && (!empty || d.discard(in, v, neverStarted) == keep) {
-			in.markAbandoned(v, "")
+			in.annotate(v.Claim, berth.AnnotationAbandonedBy, "")
 		}
 	}
 	return true

@@ -73,7 +73,7 @@ func (d *decider) waitsForTurn(in *instance) *berth.Cause {
 		// One instance is enough to find out whether the API server still refuses.
 		return d.Refused
 	case t.launches >= maxLaunches:
-		d.wakeIn(time.Second)
+		d.WakeIn(time.Second)
 		return berth.Because(berth.ReasonQueued, "it starts in a moment")
 	default:
 		return nil

@@ -32,15 +32,16 @@ type (
 		Pod       *corev1.Pod
 		Operation types.UID
 	}
-	// EvictPod stops a pod, if its disruption budget allows. Why becomes an event on the pod.
+	// EvictPod stops a pod, if its disruption budget allows. Why, if any, becomes an event on the pod.
 	EvictPod struct {
 		Pod *corev1.Pod
 		Why string
 	}
-	// DeletePod stops one whatever its budget says. Force gives it no grace period.
+	// DeletePod stops one whatever its budget says. Force gives it no grace period, and Grace so many seconds.
 	DeletePod struct {
 		Pod   *corev1.Pod
 		Why   string
+		Grace int64
 		Force bool
 	}
 	// CreateOperation creates one, unless it exists.

@@ -12,6 +12,7 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/instance"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // TaskClaims lists the claims whose names and labels both say that they are a task's. The option
@@ -62,7 +63,7 @@ func (v *View) Volumes(ctx context.Context, list []*corev1.PersistentVolumeClaim
 
 // Task reads what a prediction for a task rests on. The task need not exist.
 func (v *View) Task(ctx context.Context, t *berth.StatefulTask) (*instance.World, error) {
-	w := &instance.World{Task: t, Has: instance.ReadFleet}
+	w := &instance.World{Task: t, Has: plan.ReadFleet}
 	list, err := TaskClaims(ctx, v, client.ObjectKeyFromObject(t), client.MatchingLabels{berth.LabelTask: t.Name})
 	if err != nil {
 		return nil, err

@@ -29,7 +29,7 @@ func (d Doer) Do(ctx context.Context, p *plan.Plan) error {
 		return errors.New("the plan lacks a reading that it has asked for")
 	}
 	for _, action := range p.Actions {
-		if err := d.do(ctx, action); err != nil {
+		if err := d.DoOne(ctx, action); err != nil {
 			return err
 		}
 	}
@@ -42,7 +42,7 @@ func (d Doer) Do(ctx context.Context, p *plan.Plan) error {
 // DoEach makes writes that do not depend on each other, whichever of them fail.
 func (d Doer) DoEach(ctx context.Context, actions []plan.Action) (err error) {
 	for _, action := range actions {
-		err = errors.Join(err, d.do(ctx, action))
+		err = errors.Join(err, d.DoOne(ctx, action))
 	}
 	return err
 }
@@ -77,7 +77,8 @@ func firstLedger(p *plan.Plan) *berth.DiskLedger {
 	return update.Ledger
 }
 
-func (d Doer) do(ctx context.Context, action plan.Action) error {
+// DoOne makes one write.
+func (d Doer) DoOne(ctx context.Context, action plan.Action) error {
 	c := d.Client
 	switch a := action.(type) {
 	case plan.UpdateLedger:
@@ -102,8 +103,8 @@ func (d Doer) do(ctx context.Context, action plan.Action) error {
 	case plan.EvictPod:
 		return d.stopped(a.Pod, a.Why, Evict(ctx, c, a.Pod))
 	case plan.DeletePod:
-		if a.Force {
-			return d.stopped(a.Pod, a.Why, Delete(ctx, c, a.Pod, client.GracePeriodSeconds(0)))
+		if a.Force || a.Grace > 0 {
+			return d.stopped(a.Pod, a.Why, Delete(ctx, c, a.Pod, client.GracePeriodSeconds(a.Grace)))
 		}
 		return d.stopped(a.Pod, a.Why, Delete(ctx, c, a.Pod))
 	case plan.CreateOperation:
@@ -117,7 +118,7 @@ func (d Doer) do(ctx context.Context, action plan.Action) error {
 
 // stopped tells a pod's owner why it was stopped, unless that has failed.
 func (d Doer) stopped(pod *corev1.Pod, why string, err error) error {
-	if err == nil {
+	if err == nil && why != "" {
 		Event(d.Events, notice.Stopped(pod, why))
 	}
 	return err

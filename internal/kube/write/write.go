@@ -28,7 +28,11 @@ func PatchStatus[T client.Object](ctx context.Context, c client.StatusClient, ob
 func diff[T client.Object](object T, change func(T)) (T, client.Patch) {
 	changed := object.DeepCopyObject().(T)
 	change(changed)
-	return changed, client.MergeFromWithOptions(object, client.MergeFromWithOptimisticLock{})
+	return changed, lockedTo(object)
+}
+
+func lockedTo(object client.Object) client.Patch {
+	return client.MergeFromWithOptions(object, client.MergeFromWithOptimisticLock{})
 }
 
 // Annotate sets annotations, and removes those given as empty. It tolerates other changes to the
