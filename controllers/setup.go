@@ -77,15 +77,15 @@ func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error)
 		rollback.Setup(ctx, mgr, v, doer, o.Timeouts),
 		uninstall.Setup(mgr, v),
 		capacity.Setup(ctx, mgr, v, o.Namespace, refusals.OfCapacity),
-		handback.Setup(mgr, v, o.Backoff),
+		handback.Setup(mgr, v, doer, o.Backoff),
 		task.Setup(mgr, v, doer, o.Backoff),
 		boundmark.Setup(mgr),
 		veleromark.Setup(mgr),
 		untrack.Setup(mgr, o.Labels, o.Backoff),
 		importeddisk.Setup(mgr, v, o.Backoff),
-		enforce.Setup(mgr, v),
+		enforce.Setup(mgr, v, doer),
 		nodemark.Setup(mgr, v),
-		nodeloss.Setup(mgr, v, o.Backoff),
+		nodeloss.Setup(mgr, v, doer, o.Backoff),
 		newnode.Setup(mgr, v, o.Namespace, o.Backoff),
 	)
 }

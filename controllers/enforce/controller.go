@@ -4,11 +4,9 @@ package enforce
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -19,6 +17,7 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -27,19 +26,15 @@ import (
 // +kubebuilder:rbac:groups="",resources=pods;persistentvolumeclaims,verbs=delete
 
 type reconciler struct {
-	client client.Client
-	view   *view.View
-	events events.EventRecorder
+	doer write.Doer
+	view *view.View
 	// warned holds, per node, the warning that each volume's claim last got. There is one worker.
 	warned map[string]map[berth.VolumeID]warning
 }
 
 // Setup adds the controller to a manager.
-func Setup(mgr ctrl.Manager, v *view.View) error {
-	r := &reconciler{
-		client: mgr.GetClient(), view: v, events: mgr.GetEventRecorder("berth"),
-		warned: map[string]map[berth.VolumeID]warning{},
-	}
+func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer) error {
+	r := &reconciler{doer: doer, view: v, warned: map[string]map[berth.VolumeID]warning{}}
 	return ctrl.NewControllerManagedBy(mgr).Named("enforce").
 		For(&berth.DiskLedger{}).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(nodeOfPod), builder.WithPredicates(view.AfterStart)).
@@ -82,7 +77,7 @@ func (r *reconciler) warn(inv *inventory.Inventory, res *berth.Reservation, w wa
 	// The recorder merges events that differ only in their text. The ledger's version keeps them apart.
 	n := notice.Notice{Regarding: notice.Claim(res.Claim), Related: inv.Ledger, Type: corev1.EventTypeWarning}
 	n.Reason, n.Message = w.event(res, inv.Report(res.ID))
-	write.Event(r.events, n)
+	write.Event(r.doer.Events, n)
 }
 
 func (r *reconciler) stop(ctx context.Context, res *berth.Reservation, grace int64) error {
@@ -92,29 +87,10 @@ func (r *reconciler) stop(ctx context.Context, res *berth.Reservation, grace int
 	}
 	// The claim goes first, so that no new pod can start on it.
 	if res.Revoked && c.DeletionTimestamp == nil {
-		if err := write.Delete(ctx, r.client, c); err != nil {
+		if err := r.doer.DoOne(ctx, plan.DeleteClaim{Claim: c}); err != nil {
 			return err
 		}
 	}
 	pods, err := r.view.Users(ctx, c.Namespace, c.Name)
-	errs := []error{err}
-	why := fmt.Sprintf("the volume of claim %s holds more than its size; the claim's events say what to do", c.Name)
-	if res.Revoked {
-		why = fmt.Sprintf("the space that claim %s has borrowed is needed", c.Name)
-	}
-	for _, pod := range pods {
-		var options []client.DeleteOption
-		switch actionFor(pod, res.Revoked, grace) {
-		case leavePod:
-			continue
-		case hurryPod:
-			options = append(options, client.GracePeriodSeconds(grace))
-		}
-		if err := write.Delete(ctx, r.client, pod, options...); err != nil {
-			errs = append(errs, err)
-		} else {
-			write.Event(r.events, notice.Stopped(pod, why))
-		}
-	}
-	return errors.Join(errs...)
+	return errors.Join(err, r.doer.DoEach(ctx, stops(pods, res, grace)))
 }

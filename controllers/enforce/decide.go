@@ -10,6 +10,7 @@ import (
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // warning is what a claim's owner is told about its volume's use. Each is sent once, when it begins to hold.
@@ -111,28 +112,24 @@ const (
 	protectGrace = 5
 )
 
-// podAction is what happens to a pod whose volume must not be used.
-type podAction int
-
-const (
-	leavePod podAction = iota
-	deletePod
-	// hurryPod deletes it with the verdict's grace, even if it is being deleted already.
-	hurryPod
-)
-
-func actionFor(pod *corev1.Pod, revoked bool, grace int64) podAction {
-	asked := cmp.Or(pod.DeletionGracePeriodSeconds, pod.Spec.TerminationGracePeriodSeconds)
-	tooSlow := grace > 0 && (asked == nil || *asked > grace)
-	switch {
-	case revoked && pod.Spec.NodeName != "" && (pod.DeletionTimestamp == nil || tooSlow):
-		return hurryPod
-	case claims.Started(pod) && tooSlow:
-		return hurryPod
-	case pod.DeletionTimestamp == nil && claims.Started(pod):
-		return deletePod
-	default:
-		// A pod that has not started cannot while the volume is closed, and is left to wait.
-		return leavePod
+// stops deletes the pods of a volume that must not be used. One that has not started cannot while the volume is
+// closed, and is left to wait.
+func stops(pods []*corev1.Pod, r *berth.Reservation, grace int64) (actions []plan.Action) {
+	why := fmt.Sprintf("the volume of claim %s holds more than its size; the claim's events say what to do", r.Claim.Name)
+	if r.Revoked {
+		why = fmt.Sprintf("the space that claim %s has borrowed is needed", r.Claim.Name)
 	}
+	for _, pod := range pods {
+		asked := cmp.Or(pod.DeletionGracePeriodSeconds, pod.Spec.TerminationGracePeriodSeconds)
+		tooSlow := grace > 0 && (asked == nil || *asked > grace)
+		forfeit := r.Revoked && pod.Spec.NodeName != ""
+		switch {
+		case forfeit && pod.DeletionTimestamp == nil, tooSlow && (forfeit || claims.Started(pod)):
+			// Even one that is being deleted already is hurried.
+			actions = append(actions, plan.DeletePod{Pod: pod, Why: why, Grace: grace})
+		case pod.DeletionTimestamp == nil && claims.Started(pod):
+			actions = append(actions, plan.DeletePod{Pod: pod, Why: why})
+		}
+	}
+	return actions
 }

@@ -9,6 +9,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/plan"
 )
 
 func TestJudge(t *testing.T) {
@@ -62,7 +63,19 @@ func TestJudge(t *testing.T) {
 	}
 }
 
-func TestActionFor(t *testing.T) {
+func TestWhichPodsAreStoppedAndHowFast(t *testing.T) {
+	type podAction string
+	const leavePod, deletePod, hurryPod podAction = "leave", "delete", "hurry"
+	actionFor := func(pod *corev1.Pod, revoked bool, grace int64) podAction {
+		switch actions := stops([]*corev1.Pod{pod}, &berth.Reservation{Revoked: revoked}, grace); {
+		case len(actions) == 0:
+			return leavePod
+		case grace > 0 && actions[0].(plan.DeletePod).Grace == grace:
+			return hurryPod
+		default:
+			return deletePod
+		}
+	}
 	pod := func(node string, phase corev1.PodPhase, grace *int64) *corev1.Pod {
 		p := &corev1.Pod{Spec: corev1.PodSpec{NodeName: node}, Status: corev1.PodStatus{Phase: phase}}
 		if grace != nil {

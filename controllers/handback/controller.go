@@ -4,13 +4,10 @@ package handback
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/client-go/tools/events"
-	"k8s.io/component-helpers/storage/volume"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -21,7 +18,6 @@ import (
 	"berth.dev/berth/controllers/telemetry"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/steering"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
@@ -33,20 +29,19 @@ import (
 // +kubebuilder:rbac:groups="",resources=pods/status,verbs=patch
 
 type reconciler struct {
-	client client.Client
-	live   client.Reader
-	view   *view.View
-	events events.EventRecorder
-	grace  time.Duration
+	doer  write.Doer
+	live  client.Reader
+	view  *view.View
+	grace time.Duration
 	// memories are kept per waiting claim, by the one worker.
 	memories map[client.ObjectKey]steering.Memory
 }
 
 // Setup adds the controller to a manager. Grace is how long the scheduler has to finish choosing
 // for all of a pod's claims.
-func Setup(mgr ctrl.Manager, v *view.View, grace time.Duration) error {
+func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer, grace time.Duration) error {
 	r := &reconciler{
-		client: mgr.GetClient(), live: mgr.GetAPIReader(), view: v, events: mgr.GetEventRecorder("berth"),
+		doer: doer, live: mgr.GetAPIReader(), view: v,
 		grace: grace, memories: map[client.ObjectKey]steering.Memory{},
 	}
 	later := builder.WithPredicates(view.AfterStart)
@@ -99,45 +94,12 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, nil
 	}
 	p := steering.Decide(w, r.memories[req.NamespacedName], r.grace, now)
-	if err := r.act(ctx, w, p); err != nil {
+	if err := r.doer.Do(ctx, &p.Plan); err != nil {
 		return retry.Result(0, err)
 	}
 	r.memories[req.NamespacedName] = p.Memory
-	if p.Tell != nil {
-		telemetry.Refused(p.Tell.Reason)
-		write.Event(r.events, notice.Notice{
-			Regarding: w.Claim, Type: corev1.EventTypeWarning, Reason: p.Tell.Reason, Message: p.Tell.Text(),
-		})
+	for _, refusal := range p.Notices {
+		telemetry.Refused(refusal.Reason)
 	}
 	return ctrl.Result{RequeueAfter: p.Alarm.After}, nil
-}
-
-// act nominates before it touches a claim, so that the scheduler finds the nomination when it tries again.
-func (r *reconciler) act(ctx context.Context, w *steering.World, p steering.Plan) error {
-	if p.Nominate != nil {
-		nominate := func(pod *corev1.Pod) { pod.Status.NominatedNodeName = *p.Nominate }
-		if err := write.PatchStatus(ctx, r.client, w.Demand.Pod, nominate); err != nil {
-			return client.IgnoreNotFound(err)
-		}
-	}
-	if p.Stalled != "" {
-		mark := func(c *corev1.PersistentVolumeClaim) {
-			claims.MarkWaitingToGrow(c, p.Stalled, w.BeyondDisk, p.Alarm.Now)
-		}
-		return client.IgnoreNotFound(write.PatchStatus(ctx, r.client, w.Claim, mark))
-	}
-	var errs []error
-	for _, s := range p.Select {
-		marks := map[string]string{
-			volume.AnnSelectedNode: s.Node, berth.AnnotationProposedNode: "", berth.AnnotationAlone: "",
-		}
-		if s.Alone {
-			marks[berth.AnnotationAlone] = string(s.Claim.UID)
-		}
-		if s.Proposed {
-			marks[berth.AnnotationProposedNode] = s.Node
-		}
-		errs = append(errs, client.IgnoreNotFound(write.Annotate(ctx, r.client, s.Claim, marks)))
-	}
-	return errors.Join(errs...)
 }

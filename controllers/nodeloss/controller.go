@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -22,7 +21,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/nodeloss"
-	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -35,17 +34,16 @@ import (
 
 // reconciler has one key and one worker, since a pause concerns all nodes.
 type reconciler struct {
-	client client.Client
-	view   *view.View
-	live   client.Reader
-	events events.EventRecorder
-	poll   time.Duration
-	since  map[types.UID]time.Time
-	told   map[types.UID]string
+	doer  write.Doer
+	view  *view.View
+	live  client.Reader
+	poll  time.Duration
+	since map[types.UID]time.Time
+	told  map[types.UID]string
 }
 
 // Setup adds the controller to a manager. While a pool has the policy, it looks once per poll.
-func Setup(mgr ctrl.Manager, v *view.View, poll time.Duration) error {
+func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer, poll time.Duration) error {
 	all := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
 		return []reconcile.Request{view.Key("", "nodes")}
 	})
@@ -53,9 +51,7 @@ func Setup(mgr ctrl.Manager, v *view.View, poll time.Duration) error {
 		Watches(&berth.DiskPool{}, all, builder.WithPredicates(view.SpecChanged)).
 		Watches(&corev1.Node{}, all, builder.WithPredicates(view.NodeChanged)).
 		WithOptions(retry.Controller(1, time.Minute)).
-		Complete(&reconciler{
-			client: mgr.GetClient(), view: v, live: mgr.GetAPIReader(), events: mgr.GetEventRecorder("berth"), poll: poll,
-		})
+		Complete(&reconciler{doer: doer, view: v, live: mgr.GetAPIReader(), poll: poll})
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
@@ -155,12 +151,12 @@ func (r *reconciler) act(ctx context.Context, p nodeloss.Plan) error {
 // was made again too soon would wait for a claim that is about to go.
 func (r *reconciler) giveUp(ctx context.Context, group []nodeloss.Volume) error {
 	for _, v := range group {
-		if err := write.Delete(ctx, r.client, v.Claim, client.DryRunAll); err != nil {
+		if err := write.Delete(ctx, r.doer.Client, v.Claim, client.DryRunAll); err != nil {
 			return err
 		}
 	}
 	for _, v := range group {
-		err := write.Patch(ctx, r.client, v.PV, func(pv *corev1.PersistentVolume) {
+		err := write.Patch(ctx, r.doer.Client, v.PV, func(pv *corev1.PersistentVolume) {
 			pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, berth.AnnotationGivenUpAt, v.Mark.UTC().Format(time.RFC3339))
 		})
@@ -170,26 +166,22 @@ func (r *reconciler) giveUp(ctx context.Context, group []nodeloss.Volume) error 
 	}
 	var pods []*corev1.Pod
 	for _, v := range group {
-		if err := write.Delete(ctx, r.client, v.Claim); err != nil {
+		if err := write.Delete(ctx, r.doer.Client, v.Claim); err != nil {
 			return err
 		}
-		write.Event(r.events, nodeloss.GivenUp(v))
+		write.Event(r.doer.Events, nodeloss.GivenUp(v))
 		pods = append(pods, v.Pods...)
 	}
 	return r.stop(ctx, pods)
 }
 
 // stop never forces: Kubernetes itself removes the pods of a node that is deleted or out of service.
-func (r *reconciler) stop(ctx context.Context, pods []*corev1.Pod) error {
-	var errs []error
+func (r *reconciler) stop(ctx context.Context, pods []*corev1.Pod) (err error) {
+	const why = "its volume's node is lost, and the pool's onNodeLoss has given it up"
 	for _, pod := range pods {
-		if err := write.Delete(ctx, r.client, pod); err != nil {
-			errs = append(errs, err)
-		} else {
-			write.Event(r.events, notice.Stopped(pod, "its volume's node is lost, and the pool's onNodeLoss has given it up"))
-		}
+		err = errors.Join(err, r.doer.DoOne(ctx, plan.DeletePod{Pod: pod, Why: why}))
 	}
-	return errors.Join(errs...)
+	return err
 }
 
 // tell sends each claim only what is new.
@@ -198,7 +190,7 @@ func (r *reconciler) tell(p nodeloss.Plan) {
 	for _, n := range p.Notices {
 		claim := n.Regarding.(client.Object).GetUID()
 		if told[claim] = n.Message; r.told[claim] != n.Message {
-			write.Event(r.events, n)
+			write.Event(r.doer.Events, n)
 		}
 	}
 	r.told = told

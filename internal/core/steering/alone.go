@@ -36,11 +36,18 @@ func (p *Plan) bindNow(w *World, grace time.Duration) {
 	fit, refusal := w.fitAlone()
 	if refusal != nil {
 		p.tell(diagnosis.Advise(refusal))
-		p.Alarm.Due(p.Alarm.Now.Add(grace))
+		p.WakeIn(grace)
 		return
 	}
-	p.Memory.changed = w.Claim.ResourceVersion
-	p.Select = []Selection{{Claim: w.Claim, Node: w.preferred(fit), Alone: true}}
+	p.selectAlone(w.Claim, w.preferred(fit))
+}
+
+// selectAlone chooses a claim's node, and leaves the scheduler no say.
+func (p *Plan) selectAlone(c *corev1.PersistentVolumeClaim, node string) {
+	choice := selection(c, node)
+	choice.Values[berth.AnnotationAlone] = string(c.UID)
+	p.Do(choice)
+	p.Memory.changed = c.ResourceVersion
 }
 
 // fitAlone looks first for room for all of the pod's volumes, beside those that have a node already.
@@ -115,8 +122,7 @@ func (p *Plan) withoutPod(w *World, grace time.Duration) {
 	case !p.Alarm.Due(p.Memory.since.Add(grace)):
 		// Its pod may not have reached the cache yet.
 	case w.ChosenByTool && !claims.MayBeRefilled(w.Claim):
-		p.Memory.changed = w.Claim.ResourceVersion
-		p.Select = []Selection{{Claim: w.Claim, Node: node, Alone: true}}
+		p.selectAlone(w.Claim, node)
 	case !claims.Populated(w.Claim):
 		// Left on the claim, the annotation would pin whichever pod comes next. A populator copies it only once.
 		p.handBack(w, []*corev1.PersistentVolumeClaim{w.Claim})

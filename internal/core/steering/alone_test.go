@@ -10,6 +10,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/steering"
 	"berth.dev/berth/test/sample"
 )
@@ -83,11 +84,12 @@ func TestAClaimByItself(t *testing.T) {
 		got, memory := "", steering.Memory{}
 		for _, at := range []time.Time{now, now.Add(grace)} {
 			p := steering.Decide(w, memory, grace, at)
-			if memory = p.Memory; p.Tell != nil {
-				got += p.Tell.Reason
+			memory = p.Memory
+			for _, n := range p.Notices {
+				got += n.Reason
 			}
-			for _, s := range p.Select {
-				got += fmt.Sprint(s.Node, " ", s.Alone)
+			for _, s := range plan.All[plan.Annotate](p.Actions) {
+				got += fmt.Sprint(s.Values[volume.AnnSelectedNode], " ", s.Values[berth.AnnotationAlone] == string(claim.UID))
 			}
 		}
 		if got != c.want {
@@ -105,7 +107,7 @@ func TestAClaimWaitsAWhileForItsPodsOthers(t *testing.T) {
 	w.Demand.Partial = true
 	first := steering.Decide(w, steering.Memory{}, grace, now)
 	later := steering.Decide(w, first.Memory, grace, now.Add(grace))
-	if len(first.Select) != 0 || first.Alarm.After == 0 || len(later.Select) != 1 {
+	if len(first.Actions) != 0 || first.Alarm.After == 0 || len(later.Actions) != 1 {
 		t.Errorf("got %+v, and later %+v", first, later)
 	}
 }

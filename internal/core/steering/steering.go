@@ -7,12 +7,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/placement"
 	"berth.dev/berth/internal/core/plan"
 )
@@ -46,28 +48,12 @@ type Memory struct {
 	podVersion string
 }
 
-// Plan is what to do, in the order of its fields.
+// Plan is what to do. It nominates a node before it touches a claim, so that the scheduler finds the nomination when
+// it tries again. It has a notice if there is a new refusal to tell.
 type Plan struct {
-	// Nominate, if set, is the pod's new nominated node; empty for none.
-	Nominate *string
-	// Select changes the selected node of claims.
-	Select []Selection
-	// Stalled, if set, is why a bound claim does not grow, for its status.
-	Stalled string
-	// Tell is set if there is something new to tell.
-	Tell   *berth.Cause
+	plan.Plan
 	Memory Memory
-	Alarm  plan.Alarm
-}
-
-// Selection is a claim's new selected node; empty to hand it back to the scheduler.
-type Selection struct {
-	Claim *corev1.PersistentVolumeClaim
-	Node  string
-	// Proposed says that the scheduler has not agreed to the node.
-	Proposed bool
-	// Alone says that the scheduler has no say.
-	Alone bool
+	claim  *corev1.PersistentVolumeClaim
 }
 
 // Decide plans for one claim. Grace is how long the scheduler has to finish choosing for all of a pod's claims.
@@ -78,7 +64,8 @@ func Decide(w *World, m Memory, grace time.Duration, now time.Time) Plan {
 	if m.version != w.Claim.ResourceVersion {
 		m.version, m.since = w.Claim.ResourceVersion, now
 	}
-	p := Plan{Memory: m, Alarm: plan.Alarm{Now: now}}
+	p := Plan{Memory: m, claim: w.Claim}
+	p.Alarm.Now = now
 	p.tell(w.Diagnosis)
 	switch node := claims.SelectedNode(w.Claim); {
 	case w.Claim.Spec.VolumeName != "":
@@ -97,7 +84,7 @@ func Decide(w *World, m Memory, grace time.Duration, now time.Time) Plan {
 	case w.Demand == nil:
 		p.withoutPod(w, grace)
 	case !w.leads():
-		p.Alarm.Due(now.Add(grace))
+		p.WakeIn(grace)
 	case cluster.Proposed(w.Claim):
 		p.awaitScheduler(w, node)
 	case !w.Demand.Chosen(node):
@@ -116,16 +103,33 @@ func (p *Plan) tell(answer *berth.Cause) {
 	}
 	// Told once per kind of answer: the numbers move with every volume in the pool.
 	if kind := answer.Reason + answer.NextStep; kind != p.Memory.told {
-		p.Tell, p.Memory.told = answer, kind
+		p.Memory.told = kind
+		p.Notices = []notice.Notice{
+			{Regarding: p.claim, Type: corev1.EventTypeWarning, Reason: answer.Reason, Message: answer.Text()},
+		}
 	}
+}
+
+// nominate sets the pod's nominated node; empty for none.
+func (p *Plan) nominate(pod *corev1.Pod, node string) {
+	p.Do(plan.PatchStatus(plan.Edit("nominate", pod, func(pod *corev1.Pod) { pod.Status.NominatedNodeName = node })))
+}
+
+// selection sets a claim's selected node, or with none hands the claim back to the scheduler.
+func selection(c *corev1.PersistentVolumeClaim, node string) plan.Annotate {
+	return plan.Annotate{Object: c, Values: map[string]string{
+		volume.AnnSelectedNode: node, berth.AnnotationProposedNode: "", berth.AnnotationAlone: "",
+	}}
 }
 
 // reportGrowth writes once for each size that is asked for, and each kind of answer.
 func (p *Plan) reportGrowth(w *World) {
 	c := w.Claim
 	recorded := claims.WaitsToGrow(c) && c.Status.AllocatedResources.Storage().Equal(*c.Spec.Resources.Requests.Storage())
-	if w.Diagnosis != nil && (p.Tell != nil || !recorded) {
-		p.Stalled = w.Diagnosis.Text()
+	if w.Diagnosis != nil && (len(p.Notices) > 0 || !recorded) {
+		p.Do(plan.PatchStatus(plan.Edit("mark", c, func(c *corev1.PersistentVolumeClaim) {
+			claims.MarkWaitingToGrow(c, w.Diagnosis.Text(), w.BeyondDisk, p.Alarm.Now)
+		})))
 	}
 }
 
@@ -134,14 +138,14 @@ func (p *Plan) handBack(w *World, unbound []*corev1.PersistentVolumeClaim) {
 	p.Memory.changed = w.Claim.ResourceVersion
 	for _, c := range unbound {
 		if claims.SelectedNode(c) != "" {
-			p.Select = append(p.Select, Selection{Claim: c})
+			p.Do(selection(c, ""))
 		}
 	}
 }
 
 // awaitRoom says why a pod waits on the node that its populator has taken up.
 func (p *Plan) awaitRoom(w *World, node string, grace time.Duration) {
-	p.Alarm.Due(p.Alarm.Now.Add(grace))
+	p.WakeIn(grace)
 	if w.Fleet == nil {
 		return
 	}
@@ -164,7 +168,7 @@ func (p *Plan) unchosen(w *World, grace time.Duration) {
 	// The scheduler erases a nomination as it gives up on the earlier choice.
 	erased := m.nominated != "" && pod.Status.NominatedNodeName == "" && pod.Spec.NodeName == ""
 	if erased && m.renominations < renominations {
-		p.Nominate = ptr.To(m.nominated)
+		p.nominate(pod, m.nominated)
 		m.renominations++
 	}
 	if !p.Alarm.Elapsed(pod.CreationTimestamp.Time, grace) {
@@ -186,7 +190,7 @@ func (p *Plan) refused(w *World, grace time.Duration) {
 	p.tell(diagnosis.Advise(refusal))
 	if pod.Spec.NodeName != "" || !p.Alarm.Due(m.since.Add(m.wait(len(fit) > 0, grace))) {
 		// Room elsewhere is looked for meanwhile, which writes nothing.
-		p.Alarm.Due(p.Alarm.Now.Add(grace))
+		p.WakeIn(grace)
 		return
 	}
 	if slices.ContainsFunc(fit, func(n *placement.Node) bool { return n.Name == m.nominated }) {
@@ -198,13 +202,15 @@ func (p *Plan) refused(w *World, grace time.Duration) {
 	if len(fit) > 0 {
 		// Pods start at different nodes and move on with each try, since a node may lack CPU.
 		m.nominated = fit[(crc32.ChecksumIEEE([]byte(pod.UID))+uint32(m.tries))%uint32(len(fit))].Name
-		p.Nominate = ptr.To(m.nominated)
 	}
 	m.tries++
 	// The scheduler erases every second nomination, so each node gets two before anything is preempted.
 	if len(fit) > 0 && m.ignored >= min(2*len(fit), freeTries) && mayPreempt(pod) {
 		p.propose(w, m.nominated)
 		return
+	}
+	if len(fit) > 0 {
+		p.nominate(pod, m.nominated)
 	}
 	p.handBack(w, w.Demand.Unbound)
 }
@@ -229,12 +235,15 @@ func mayPreempt(pod *corev1.Pod) bool {
 // it, this one fits on nodes with the wrong disks. A claim's selected node rules those out.
 func (p *Plan) propose(w *World, node string) {
 	// With no nomination of Berth's left, the next one is the scheduler's consent.
-	p.Nominate, p.Memory.podVersion = ptr.To(""), w.Demand.Pod.ResourceVersion
+	p.nominate(w.Demand.Pod, "")
+	p.Memory.podVersion = w.Demand.Pod.ResourceVersion
 	own := w.unbound()
 	isOwn := func(c *corev1.PersistentVolumeClaim) bool { return slices.Contains(own, c) }
 	p.handBack(w, slices.DeleteFunc(slices.Clone(w.Demand.Unbound), isOwn))
 	for _, c := range own {
-		p.Select = append(p.Select, Selection{Claim: c, Node: node, Proposed: true})
+		proposal := selection(c, node)
+		proposal.Values[berth.AnnotationProposedNode] = node
+		p.Do(proposal)
 	}
 }
 
@@ -246,12 +255,12 @@ func (p *Plan) awaitScheduler(w *World, node string) {
 	case pod.Status.NominatedNodeName == node && pod.ResourceVersion != m.podVersion:
 		m.changed = w.Claim.ResourceVersion
 		for _, c := range w.unbound() {
-			p.Select = append(p.Select, Selection{Claim: c, Node: node})
+			p.Do(selection(c, node))
 		}
 	case p.Alarm.Due(m.since.Add(proposalTime)):
 		// The node may have had room after all, which the scheduler does not say.
 		m.nominated, m.renominations = node, 0
-		p.Nominate = ptr.To(node)
+		p.nominate(pod, node)
 		p.handBack(w, w.Demand.Unbound)
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/steering"
 	"berth.dev/berth/test/sample"
 )
@@ -70,22 +71,25 @@ func (s *scene) after(wait time.Duration, want string) {
 	s.now = s.now.Add(wait)
 	p := s.decide()
 	var steps []string
-	if p.Tell != nil {
-		steps = append(steps, p.Tell.Reason)
+	for _, n := range p.Notices {
+		steps = append(steps, n.Reason)
 	}
-	if p.Nominate != nil {
-		steps = append(steps, "nominate="+*p.Nominate)
-		s.nominate(*p.Nominate)
-	}
-	for _, sel := range p.Select {
-		step := fmt.Sprintf("%s=%s", sel.Claim.Name, sel.Node)
-		sel.Claim.Annotations = map[string]string{volume.AnnSelectedNode: sel.Node}
-		sel.Claim.ResourceVersion += "+"
-		if sel.Proposed {
-			step += "?"
-			sel.Claim.Annotations[berth.AnnotationProposedNode] = sel.Node
+	for _, action := range p.Actions {
+		switch a := action.(type) {
+		case plan.PatchStatus:
+			node := a.Changed.(*corev1.Pod).Status.NominatedNodeName
+			steps = append(steps, "nominate="+node)
+			s.nominate(node)
+		case plan.Annotate:
+			claim := a.Object.(*corev1.PersistentVolumeClaim)
+			step := fmt.Sprintf("%s=%s", claim.Name, a.Values[volume.AnnSelectedNode])
+			claim.Annotations = a.Values
+			claim.ResourceVersion += "+"
+			if a.Values[berth.AnnotationProposedNode] != "" {
+				step += "?"
+			}
+			steps = append(steps, step)
 		}
-		steps = append(steps, step)
 	}
 	if got := strings.Join(steps, " "); got != want {
 		s.t.Fatalf("got %q, want %q", got, want)
