@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -121,4 +122,32 @@ func (f *NodeFilter) Never(node *corev1.Node) string {
 	}
 	need, have := f.requests[worst], node.Status.Allocatable[worst]
 	return fmt.Sprintf("it requests %s of %s, and node %s has %s in all", need.String(), worst, node.Name, have.String())
+}
+
+// RequireNodes adds to a pod's affinity that one of some terms must hold, if there are any.
+func RequireNodes(spec *corev1.PodSpec, oneOf ...corev1.NodeSelectorTerm) {
+	if len(oneOf) == 0 {
+		return
+	}
+	spec.Affinity = cmp.Or(spec.Affinity, &corev1.Affinity{})
+	a := spec.Affinity
+	a.NodeAffinity = cmp.Or(a.NodeAffinity, &corev1.NodeAffinity{})
+	anywhere := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}}
+	both := &corev1.NodeSelector{}
+	for _, had := range cmp.Or(a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution, anywhere).NodeSelectorTerms {
+		for _, added := range oneOf {
+			both.NodeSelectorTerms = append(both.NodeSelectorTerms, corev1.NodeSelectorTerm{
+				MatchExpressions: slices.Concat(had.MatchExpressions, added.MatchExpressions), MatchFields: had.MatchFields,
+			})
+		}
+	}
+	a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = both
+}
+
+// RequireHostnames does so for a list of hostnames.
+func RequireHostnames(spec *corev1.PodSpec, operator corev1.NodeSelectorOperator, hostnames []string) {
+	if len(hostnames) > 0 {
+		term := corev1.NodeSelectorRequirement{Key: corev1.LabelHostname, Operator: operator, Values: hostnames}
+		RequireNodes(spec, corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{term}})
+	}
 }

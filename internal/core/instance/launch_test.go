@@ -196,7 +196,7 @@ func TestAPodThatWaitsForItsVolumes(t *testing.T) {
 		{name: "and when it is kept from a node that now has room", reason: berth.ReasonUnschedulable,
 			given: waiting(time.Minute, func(s *scene, pod *corev1.Pod) {
 				turnDown(s, pod)
-				requireHostnames(pod, corev1.NodeSelectorOpIn, []string{"n1"})
+				cluster.RequireHostnames(&pod.Spec, corev1.NodeSelectorOpIn, []string{"n1"})
 				s.node("n2", 100)
 			}), does: does("withdraw db-0")},
 		{name: "is made again if its claim is gone", given: func(s *scene) { s.pod(0, time.Second) },

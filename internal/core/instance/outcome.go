@@ -143,3 +143,26 @@ func (in *instance) dropFinalizer(pod *corev1.Pod) {
 		in.do(plan.RemoveFinalizer{Object: pod, Name: berth.FinalizerOutcome})
 	}
 }
+
+// ruleFor finds the first rule of a policy that matches a pod which has ended, and its number. The exit
+// codes of a pod that was stopped from outside say nothing, and neither does a stop by a move.
+func ruleFor(policy *berth.PodFailurePolicy, pod *corev1.Pod, verdict Verdict) (berth.FailureAction, int) {
+	if policy == nil || verdict == Unfinished || pod.Annotations[berth.AnnotationStoppedBy] != "" {
+		return "", 0
+	}
+	has := func(p berth.ConditionPattern) bool { return condition(pod, p.Type).Status == p.Status }
+	for i, rule := range policy.Rules {
+		if slices.ContainsFunc(rule.OnPodConditions, has) || (verdict == Failed && exitedWith(pod, rule.OnExitCodes)) {
+			return rule.Action, i
+		}
+	}
+	return "", 0
+}
+
+func exitedWith(pod *corev1.Pod, codes *berth.ExitCodes) bool {
+	return codes != nil && slices.ContainsFunc(exitsOf(pod), func(e exit) bool {
+		meant := codes.ContainerName == "" || codes.ContainerName == e.container
+		listed := slices.Contains(codes.Values, e.ExitCode)
+		return meant && e.current && e.ExitCode != 0 && listed == (codes.Operator == "In")
+	})
+}

@@ -14,6 +14,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/placement"
 )
 
@@ -153,4 +154,38 @@ func (rev *Revision) equip(c *corev1.Container, env []corev1.EnvVar, runsToCompl
 		// needs no right to read logs.
 		c.TerminationMessagePolicy = cmp.Or(c.TerminationMessagePolicy, corev1.TerminationMessageFallbackToLogsOnError)
 	}
+}
+
+// confine keeps a pod to the nodes with room, by whichever list is shorter. Leaving nodes out lets in
+// one that joins later, which spread cannot allow.
+func (d *decider) confine(pod *corev1.Pod, withRoom []*placement.Node, f *fit) {
+	// The scheduler weighs a pod's own spread only among the nodes that its affinity allows. Such a pod
+	// finds room as any other workload's does.
+	ownSpread := slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
+		return c.WhenUnsatisfiable == corev1.DoNotSchedule
+	})
+	if ownSpread && len(d.spec.Spread) == 0 {
+		return
+	}
+	var allowed, barred []string
+	for _, m := range d.Fleet {
+		fits := len(withRoom) > 0 && withRoom[0].Name == m.Node.Name
+		if fits {
+			withRoom = withRoom[1:]
+		}
+		switch hostname := m.Ledger.Spec.Hostname; {
+		case hostname == "":
+		case fits, ownSpread && m.Object != nil && f.want.spreads(m.Object):
+			allowed = append(allowed, hostname)
+		default:
+			barred = append(barred, hostname)
+		}
+	}
+	if len(barred) >= len(allowed) || len(d.spec.Spread) > 0 {
+		cluster.RequireHostnames(&pod.Spec, corev1.NodeSelectorOpIn, allowed)
+		return
+	}
+	// A ledger that outlived its node can have the hostname of a living one.
+	barred = slices.DeleteFunc(barred, func(hostname string) bool { return slices.Contains(allowed, hostname) })
+	cluster.RequireHostnames(&pod.Spec, corev1.NodeSelectorOpNotIn, barred)
 }

@@ -1,6 +1,9 @@
 package instance
 
 import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -23,4 +26,19 @@ func (d *decider) specFault() *berth.Cause {
 		return berth.Because(berth.ReasonInvalidSpec, "%v", err)
 	}
 	return d.strayStop()
+}
+
+// strayContainer names one that a rule looks at and the template does not have.
+func strayContainer(spec *berth.StatefulTaskSpec) string {
+	if spec.PodFailurePolicy == nil {
+		return ""
+	}
+	all := slices.Concat(spec.Template.Spec.Containers, spec.Template.Spec.InitContainers)
+	for _, rule := range spec.PodFailurePolicy.Rules {
+		if codes := rule.OnExitCodes; codes != nil && codes.ContainerName != "" &&
+			!slices.ContainsFunc(all, func(c corev1.Container) bool { return c.Name == codes.ContainerName }) {
+			return codes.ContainerName
+		}
+	}
+	return ""
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
 )
 
@@ -37,13 +38,13 @@ func placeholder(need *Need, kind berth.NewNode, present []*corev1.Node, namespa
 	}
 	for _, class := range need.Classes {
 		if class != nil {
-			require(pod.Spec.Affinity, nodeTerms(class.AllowedTopologies)...)
+			cluster.RequireNodes(&pod.Spec, nodeTerms(class.AllowedTopologies)...)
 		}
 	}
 	if kind.Autoscaler == berth.AutoscalerKarpenter {
 		avoidAgents(pod.Spec.Affinity, namespace)
 	} else {
-		avoidNodes(pod.Spec.Affinity, present)
+		avoidNodes(&pod.Spec, present)
 	}
 	return pod
 }
@@ -62,16 +63,13 @@ func idle(containers []corev1.Container) (out []corev1.Container) {
 
 // avoidNodes suits the Cluster Autoscaler. Its model of a new node has the labels and the DaemonSet pods of an
 // existing one, and differs only in the hostname.
-func avoidNodes(a *corev1.Affinity, nodes []*corev1.Node) {
+func avoidNodes(spec *corev1.PodSpec, nodes []*corev1.Node) {
 	var hostnames []string
 	for _, node := range nodes {
 		hostnames = append(hostnames, cmp.Or(node.Labels[corev1.LabelHostname], node.Name))
 	}
-	if slices.Sort(hostnames); len(hostnames) > 0 {
-		require(a, corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{
-			{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpNotIn, Values: hostnames},
-		}})
-	}
+	slices.Sort(hostnames)
+	cluster.RequireHostnames(spec, corev1.NodeSelectorOpNotIn, hostnames)
 }
 
 // avoidAgents suits Karpenter, which passes over any pod that names hostnames, and sees no pods on a new node.
@@ -95,22 +93,4 @@ func nodeTerms(topologies []corev1.TopologySelectorTerm) (terms []corev1.NodeSel
 		terms = append(terms, term)
 	}
 	return terms
-}
-
-// require adds that one of some terms must hold.
-func require(a *corev1.Affinity, oneOf ...corev1.NodeSelectorTerm) {
-	if len(oneOf) == 0 {
-		return
-	}
-	a.NodeAffinity = cmp.Or(a.NodeAffinity, &corev1.NodeAffinity{})
-	anywhere := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}}
-	both := &corev1.NodeSelector{}
-	for _, had := range cmp.Or(a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution, anywhere).NodeSelectorTerms {
-		for _, added := range oneOf {
-			both.NodeSelectorTerms = append(both.NodeSelectorTerms, corev1.NodeSelectorTerm{
-				MatchExpressions: slices.Concat(had.MatchExpressions, added.MatchExpressions), MatchFields: had.MatchFields,
-			})
-		}
-	}
-	a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = both
 }
