@@ -14,7 +14,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/uninstall"
+	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -47,15 +47,15 @@ func (r *reconciler) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	if word := uninstall.Word(hook, w); word != hook.Annotations[uninstall.Annotation] {
+	if word := operation.UninstallWord(hook, w); word != hook.Annotations[operation.UninstallAnnotation] {
 		log.FromContext(ctx).Info("Berth is being uninstalled", "state", word)
-		err = write.Annotate(ctx, r.client, hook, map[string]string{uninstall.Annotation: word})
+		err = write.Annotate(ctx, r.client, hook, map[string]string{operation.UninstallAnnotation: word})
 	}
 	return retry.Result(pollEvery, client.IgnoreNotFound(err))
 }
 
 // observe takes the ledgers from the API server, since the cache may lack a move that has just begun.
-func (r *reconciler) observe(ctx context.Context) (*uninstall.World, error) {
+func (r *reconciler) observe(ctx context.Context) (*operation.UninstallWorld, error) {
 	var (
 		operations berth.VolumeOperationList
 		claims     corev1.PersistentVolumeClaimList
@@ -66,7 +66,7 @@ func (r *reconciler) observe(ctx context.Context) (*uninstall.World, error) {
 	for _, list := range []client.ObjectList{&operations, &claims, &pvs, &pods} {
 		err = errors.Join(err, r.view.List(ctx, list, client.UnsafeDisableDeepCopy))
 	}
-	return &uninstall.World{
+	return &operation.UninstallWorld{
 		Fleet: fleet, Operations: cluster.Pointers(operations.Items), Claims: cluster.Pointers(claims.Items),
 		PVs: cluster.Pointers(pvs.Items), Pods: cluster.Pointers(pods.Items),
 	}, err

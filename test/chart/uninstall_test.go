@@ -14,7 +14,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/operation"
-	"berth.dev/berth/internal/core/uninstall"
 	"berth.dev/berth/test/kit"
 	"berth.dev/berth/test/sim"
 	"berth.dev/berth/test/tools"
@@ -78,7 +77,7 @@ func TestUninstall(t *testing.T) {
 		g := NewWithT(t)
 		job := only[batchv1.Job](g, renderDir(g, tools.In("charts", "berth"), "-n", sim.Namespace), "Job")
 		hook := &job
-		hook.Annotations[uninstall.Annotation] = "Waiting for the agent"
+		hook.Annotations[operation.UninstallAnnotation] = "Waiting for the agent"
 		complete := func(after time.Duration) error {
 			done, at := hook.DeepCopy(), metav1.NewTime(hook.CreationTimestamp.Add(after))
 			done.Status.StartTime, done.Status.CompletionTime = &hook.CreationTimestamp, &at

@@ -6,7 +6,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/uninstall"
+	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/test/kit"
 	"berth.dev/berth/test/sim"
 )
@@ -23,7 +23,7 @@ var _ = Describe("The chart's uninstall hook", func() {
 		// This install lacks the chart's policy, so the Job is kept from completing in another way.
 		own := *w.Kit
 		own.Namespace = sim.Namespace
-		hook := own.NewJob(uninstall.Hook, "", own.NewClaim("none", "1Mi"))
+		hook := own.NewJob(operation.UninstallHook, "", own.NewClaim("none", "1Mi"))
 		hook.Spec.Suspend = new(true)
 		w.Make(hook)
 		DeferCleanup(func() {
@@ -33,7 +33,7 @@ var _ = Describe("The chart's uninstall hook", func() {
 		})
 		w.AwaitSnapshotError("monday", "^Failed: .*Berth is being uninstalled")
 		kit.Await(&own, hook.Name, func(g Gomega, job *batchv1.Job) {
-			g.Expect(job.Annotations).To(HaveKey(uninstall.Annotation))
+			g.Expect(job.Annotations).To(HaveKey(operation.UninstallAnnotation))
 		})
 	})
 })

@@ -12,7 +12,6 @@ import (
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/route"
 	"berth.dev/berth/internal/core/transfer"
-	"berth.dev/berth/internal/core/uninstall"
 )
 
 // begin checks an operation, and puts it in the ledgers.
@@ -25,7 +24,7 @@ func (s *stepper) begin() {
 	var err error
 	switch {
 	case s.Uninstalling:
-		s.Status = operation.Fail(s.Operation, s.Now, uninstall.ErrUnderWay)
+		s.Status = operation.Fail(s.Operation, s.Now, operation.ErrUninstalling)
 		return
 	case ask == nil:
 		err = s.beginRelocation(s.Operation.Spec.Relocate)

@@ -3,7 +3,7 @@ package handover
 import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/lifecycle"
-	"berth.dev/berth/internal/core/uninstall"
+	"berth.dev/berth/internal/core/operation"
 )
 
 // In what 0.1.0 stored, a move's target has no fill, and its source has the writers under another name.
@@ -16,7 +16,7 @@ func (s *stepper) migrate() {
 	behind := func(p *pair) bool { return s.Machine(p.From.Node).AgentBehind() || s.Machine(p.To.Node).AgentBehind() }
 	switch order := s.order(); {
 	case s.Uninstalling:
-		s.undo(uninstall.ErrUnderWay.Error())
+		s.undo(operation.ErrUninstalling.Error())
 	case len(order.Pods) > 0:
 		s.changeSources(func(_ *pair, m *berth.Move) { m.Writers, m.Pods = m.Pods, nil })
 	case s.any(unfilled) && order.Phase == berth.MoveLastPass:

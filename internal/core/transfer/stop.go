@@ -13,8 +13,8 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/plan"
-	"berth.dev/berth/internal/core/uninstall"
 )
 
 // Purpose is what a volume's pods are stopped for.
@@ -118,7 +118,7 @@ func (s *Stopper) Next(alarm *plan.Alarm, newToken func() berth.VolumeID) (StopS
 func (s *stopping) failure() error {
 	switch awaited := s.awaited(); {
 	case s.Uninstalling:
-		return uninstall.ErrUnderWay
+		return operation.ErrUninstalling
 	case len(awaited) > 0 && s.Purpose == ForRollback:
 		return CannotRollBack(awaited[0])
 	case !s.Closes():

@@ -19,8 +19,8 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/route"
-	"berth.dev/berth/internal/core/uninstall"
 )
 
 // CacheOptions keep the manager's cache to what it reads. Pods and nodes are cut down, so they may
@@ -42,7 +42,7 @@ func CacheOptions(namespace string) (cache.Options, error) {
 			&appsv1.ControllerRevision{}:    ofTasks,
 			&storagev1.CSIStorageCapacity{}: {Namespaces: map[string]cache.Config{namespace: {}}},
 			&batchv1.Job{}: {Namespaces: map[string]cache.Config{
-				namespace: {FieldSelector: fields.OneTermEqualSelector("metadata.name", uninstall.Hook)},
+				namespace: {FieldSelector: fields.OneTermEqualSelector("metadata.name", operation.UninstallHook)},
 			}},
 		},
 	}, nil

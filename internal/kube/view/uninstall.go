@@ -6,7 +6,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 
-	"berth.dev/berth/internal/core/uninstall"
+	"berth.dev/berth/internal/core/operation"
 )
 
 // uninstallLasts is how long after its hook an uninstall is taken to go on. Helm removes the hook first, and the
@@ -16,8 +16,8 @@ const uninstallLasts = time.Minute
 // UninstallHook is the chart's pre-delete hook while Helm waits for it, and otherwise nil. The view must be the
 // manager's.
 func (v *View) UninstallHook(ctx context.Context) (*batchv1.Job, error) {
-	hook, err := Find[batchv1.Job](ctx, v, v.agents.namespace, uninstall.Hook)
-	if !uninstall.Asked(hook) {
+	hook, err := Find[batchv1.Job](ctx, v, v.agents.namespace, operation.UninstallHook)
+	if !operation.UninstallAsked(hook) {
 		return nil, err
 	}
 	v.mu.Lock()

@@ -1,8 +1,4 @@
-// Package uninstall decides when Berth can be removed with no pod left waiting for it.
-//
-// The chart's pre-delete hook is a Job that has no pod, so it needs no image. Helm waits for it to complete, and an
-// admission policy holds that back until the manager has marked the Job, or for as long as is worth waiting.
-package uninstall
+package operation
 
 import (
 	"errors"
@@ -15,28 +11,29 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/operation"
 )
 
-// The chart's templates/uninstall.yaml has these too.
+// The chart's pre-delete hook is a Job that has no pod, so it needs no image. Helm waits for it to complete, and an
+// admission policy holds that back until the manager has marked the Job, or for as long as is worth waiting. The
+// chart's templates/uninstall.yaml has these too.
 const (
-	// Hook is the Job's name, in Berth's namespace.
-	Hook = "berth-uninstall"
-	// Annotation is the manager's word on the Job: Settled, or else what it waits for.
-	Annotation = "berth.dev/uninstall"
-	// Settled lets the Job complete.
-	Settled = "Settled"
+	// UninstallHook is the Job's name, in Berth's namespace.
+	UninstallHook = "berth-uninstall"
+	// UninstallAnnotation is the manager's word on the Job: UninstallSettled, or else what it waits for.
+	UninstallAnnotation = "berth.dev/uninstall"
+	// UninstallSettled lets the Job complete.
+	UninstallSettled = "Settled"
 )
 
-// ErrUnderWay is why a move or a copy ends, or does not begin.
-var ErrUnderWay = errors.New("it was called off because Berth is being uninstalled")
+// ErrUninstalling is why a move or a copy ends, or does not begin.
+var ErrUninstalling = errors.New("it was called off because Berth is being uninstalled")
 
-// Asked reports whether Helm waits for the hook, which may be nil. One that has completed may stay for good, where
-// the chart's objects were applied without Helm.
-func Asked(hook *batchv1.Job) bool { return hook != nil && hook.Status.CompletionTime == nil }
+// UninstallAsked reports whether Helm waits for the hook, which may be nil. One that has completed may stay for
+// good, where the chart's objects were applied without Helm.
+func UninstallAsked(hook *batchv1.Job) bool { return hook != nil && hook.Status.CompletionTime == nil }
 
-// World is all that may bear a move's or a copy's marks.
-type World struct {
+// UninstallWorld is all that may bear a move's or a copy's marks.
+type UninstallWorld struct {
 	Fleet      []cluster.Machine
 	Operations []*berth.VolumeOperation
 	Claims     []*corev1.PersistentVolumeClaim
@@ -44,26 +41,26 @@ type World struct {
 	Pods       []*corev1.Pod
 }
 
-// Word is what the hook's annotation is to be.
-func Word(hook *batchv1.Job, w *World) string {
-	if hook.Annotations[Annotation] == "" {
+// UninstallWord is what the hook's annotation is to be. It settles once no pod would be left waiting for Berth.
+func UninstallWord(hook *batchv1.Job, w *UninstallWorld) string {
+	if hook.Annotations[UninstallAnnotation] == "" {
 		// A step that was decided just before the hook was seen has time to reach its ledger.
 		return "Waiting for moves and copies to end"
 	}
 	if what := w.unsettled(); what != "" {
 		return "Waiting for " + what
 	}
-	return Settled
+	return UninstallSettled
 }
 
-func (w *World) unsettled() string {
+func (w *UninstallWorld) unsettled() string {
 	for _, m := range w.Fleet {
 		if what := unsettledOn(m); what != "" {
 			return what
 		}
 	}
 	for _, op := range w.Operations {
-		if op.Status.Move != nil && !operation.Finished(op) {
+		if op.Status.Move != nil && !Finished(op) {
 			return "volumeoperation/" + op.Name
 		}
 	}
