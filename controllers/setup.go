@@ -8,25 +8,20 @@ import (
 
 	ctrl "sigs.k8s.io/controller-runtime"
 
-	"berth.dev/berth/controllers/boundmark"
 	"berth.dev/berth/controllers/capacity"
 	"berth.dev/berth/controllers/enforce"
 	"berth.dev/berth/controllers/handback"
-	"berth.dev/berth/controllers/importeddisk"
 	"berth.dev/berth/controllers/ledger"
+	"berth.dev/berth/controllers/marks"
 	"berth.dev/berth/controllers/move"
 	"berth.dev/berth/controllers/newnode"
 	"berth.dev/berth/controllers/nodeloss"
-	"berth.dev/berth/controllers/nodemark"
 	"berth.dev/berth/controllers/operation"
 	"berth.dev/berth/controllers/pool"
 	"berth.dev/berth/controllers/rollback"
 	"berth.dev/berth/controllers/snapshot"
 	"berth.dev/berth/controllers/task"
 	"berth.dev/berth/controllers/transfer"
-	"berth.dev/berth/controllers/uninstall"
-	"berth.dev/berth/controllers/untrack"
-	"berth.dev/berth/controllers/veleromark"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/kube/view"
@@ -75,16 +70,11 @@ func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error)
 		transfer.Setup(mgr, v, doer, o.Timeouts),
 		snapshot.Setup(mgr, v, doer, o.Timeouts),
 		rollback.Setup(ctx, mgr, v, doer, o.Timeouts),
-		uninstall.Setup(mgr, v),
 		capacity.Setup(ctx, mgr, v, o.Namespace, refusals.OfCapacity),
 		handback.Setup(mgr, v, doer, o.Backoff),
 		task.Setup(mgr, v, doer, o.Backoff),
-		boundmark.Setup(mgr),
-		veleromark.Setup(mgr),
-		untrack.Setup(mgr, o.Labels, o.Backoff),
-		importeddisk.Setup(mgr, v, o.Backoff),
+		marks.Setup(mgr, v, doer, o.Labels, o.Backoff),
 		enforce.Setup(mgr, v, doer),
-		nodemark.Setup(mgr, v),
 		nodeloss.Setup(mgr, v, doer, o.Backoff),
 		newnode.Setup(mgr, v, o.Namespace, o.Backoff),
 	)

@@ -13,7 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/controllers/nodemark"
+	marking "berth.dev/berth/controllers/marks"
 	"berth.dev/berth/test/kit"
 	"berth.dev/berth/test/sim"
 )
@@ -158,10 +158,10 @@ var _ = Describe("A pool", func() {
 				g.Expect(node.Annotations).To(matcher)
 			})
 		}
-		theirs := map[string]string{nodemark.Marks[0]: "true"}
+		theirs := map[string]string{marking.OnNodes[0]: "true"}
 		kit.Edit(w.Kit, marks(BeEmpty()), func(node *corev1.Node) { node.Annotations = theirs })
 		t := w.Task("db").Volume("data", "1Mi").With(func(s *kit.Spec) { s.Retention.WhenDeleted = berth.Delete }).Run()
-		marks(HaveKeyWithValue(nodemark.Marks[1], "true"))
+		marks(HaveKeyWithValue(marking.OnNodes[1], "true"))
 		w.Delete(t.StatefulTask)
 		marks(Equal(theirs))
 	})

@@ -1,4 +1,4 @@
-package nodemark
+package marks
 
 import (
 	"maps"
@@ -7,9 +7,9 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 )
 
-func TestMark(t *testing.T) {
+func TestOnlyBerthsOwnMarksOnANodeComeAndGo(t *testing.T) {
 	type set = map[string]string
-	first, second := Marks[0], Marks[1]
+	first, second := OnNodes[0], OnNodes[1]
 	both := set{first: "true", second: "true", berth.AnnotationMarks: first + "," + second}
 	shared := set{first: "true", second: "true", berth.AnnotationMarks: second}
 	for name, c := range map[string]struct {
@@ -25,7 +25,8 @@ func TestMark(t *testing.T) {
 		"a mark that was overruled":   {set{first: "false", berth.AnnotationMarks: first}, false, set{first: "false"}},
 	} {
 		before := maps.Clone(c.before)
-		if got := mark(c.before, c.holds); !maps.Equal(got, c.want) || !maps.Equal(before, c.before) {
+		got := nodeAnnotations(c.before, c.holds)
+		if !maps.Equal(got, c.want) || !maps.Equal(before, c.before) {
 			t.Errorf("%s: got %v from %v, want %v", name, got, c.before, c.want)
 		}
 	}

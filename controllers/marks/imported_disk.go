@@ -1,6 +1,4 @@
-// Package importeddisk holds the old PersistentVolume of a disk that was imported whole. Without that, a
-// provisioner that discovers disks offers the disk again, and wipes it when its next claim goes.
-package importeddisk
+package marks
 
 import (
 	"context"
@@ -8,17 +6,18 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -31,21 +30,14 @@ import (
 // maxPause is the longest between two looks at a disk. Ledgers change too often to be watched for this.
 const maxPause = 5 * time.Minute
 
-type reconciler struct {
-	client     client.Client
-	view, live *view.View
-	events     events.EventRecorder
-	pause      time.Duration
-}
-
-// Setup adds the controller to a manager. pause is the shortest between two looks at a disk.
-func Setup(mgr ctrl.Manager, v *view.View, pause time.Duration) error {
-	r := &reconciler{mgr.GetClient(), v, v.Through(mgr.GetAPIReader()), mgr.GetEventRecorder("berth"), pause}
+// setupImportedDisks has the old PersistentVolume of a disk that was imported whole held. Without that, a
+// provisioner that discovers disks offers the disk again, and wipes it when its next claim goes.
+func (m *marker) setupImportedDisks(mgr ctrl.Manager) error {
 	concerned := predicate.NewPredicateFuncs(func(o client.Object) bool { return lacksHold(o) || waitsToGo(o) })
 	return ctrl.NewControllerManagedBy(mgr).Named("importeddisk").
 		For(&corev1.PersistentVolume{}, builder.WithPredicates(concerned)).
 		WithOptions(retry.Controller(1, time.Minute)).
-		Complete(r)
+		Complete(reconcile.Func(m.keepHold))
 }
 
 // lacksHold is true of one that an earlier release imported.
@@ -58,51 +50,48 @@ func waitsToGo(pv client.Object) bool {
 	return pv.GetDeletionTimestamp() != nil && controllerutil.ContainsFinalizer(pv, berth.FinalizerImportedDisk)
 }
 
-func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	pv, err := view.Find[corev1.PersistentVolume](ctx, r.view, "", req.Name)
+func (m *marker) keepHold(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	pv, err := view.Find[corev1.PersistentVolume](ctx, m.view, "", req.Name)
 	switch {
 	case pv != nil && lacksHold(pv):
-		return r.hold(ctx, pv)
+		return m.hold(ctx, pv)
 	case pv != nil && waitsToGo(pv):
-		return r.release(ctx, pv)
+		return m.release(ctx, pv)
 	default:
 		return ctrl.Result{}, err
 	}
 }
 
-func (r *reconciler) hold(ctx context.Context, pv *corev1.PersistentVolume) (ctrl.Result, error) {
+func (m *marker) hold(ctx context.Context, pv *corev1.PersistentVolume) (ctrl.Result, error) {
 	// That of an imported directory names no disk, and its import is about to delete it.
-	if use, err := useOfDisk(ctx, r.view, pv); err != nil || use.Volume == "" {
+	if use, err := useOfDisk(ctx, m.view, pv); err != nil || use.Volume == "" {
 		return retry.Result(maxPause, err)
 	}
-	return retry.Result(0, client.IgnoreNotFound(write.Patch(ctx, r.client, pv, func(pv *corev1.PersistentVolume) {
-		controllerutil.AddFinalizer(pv, berth.FinalizerImportedDisk)
-	})))
+	hold := plan.AddFinalizer{Object: pv, Name: berth.FinalizerImportedDisk}
+	return retry.Result(0, client.IgnoreNotFound(m.doer.DoOne(ctx, hold)))
 }
 
-func (r *reconciler) release(ctx context.Context, pv *corev1.PersistentVolume) (ctrl.Result, error) {
-	use, err := useOfDisk(ctx, r.view, pv)
+func (m *marker) release(ctx context.Context, pv *corev1.PersistentVolume) (ctrl.Result, error) {
+	use, err := useOfDisk(ctx, m.view, pv)
 	if err == nil && use.Free() {
-		use, err = useOfDisk(ctx, r.live, pv)
+		use, err = useOfDisk(ctx, m.live, pv)
 	}
 	if err != nil {
 		return ctrl.Result{}, err
 	}
 	if !use.Free() {
-		r.warn(pv, use)
-		return ctrl.Result{RequeueAfter: min(max(time.Since(pv.DeletionTimestamp.Time)/4, r.pause), maxPause)}, nil
+		m.warn(pv, use)
+		return ctrl.Result{RequeueAfter: min(max(time.Since(pv.DeletionTimestamp.Time)/4, m.pause), maxPause)}, nil
 	}
-	return retry.Result(0, client.IgnoreNotFound(write.Patch(ctx, r.client, pv, func(pv *corev1.PersistentVolume) {
-		controllerutil.RemoveFinalizer(pv, berth.FinalizerImportedDisk)
-	})))
+	return retry.Result(0, m.doer.DoOne(ctx, plan.RemoveFinalizer{Object: pv, Name: berth.FinalizerImportedDisk}))
 }
 
-func (r *reconciler) warn(pv *corev1.PersistentVolume, use lifecycle.DiskUse) {
+func (m *marker) warn(pv *corev1.PersistentVolume, use lifecycle.DiskUse) {
 	has := "may have a volume of Berth's"
 	if use.Volume != "" {
 		has = fmt.Sprintf("has Berth's volume %s on %s", use.Volume, use.Node)
 	}
-	write.Event(r.events, notice.Notice{
+	write.Event(m.doer.Events, notice.Notice{
 		Regarding: pv, Type: corev1.EventTypeWarning, Reason: berth.ReasonDiskInUse,
 		Message: fmt.Sprintf("it is held, since its disk %s, and its provisioner could offer that disk again and wipe it. "+
 			"Once that provisioner no longer looks at the disk, remove the finalizer %s", has, berth.FinalizerImportedDisk),

@@ -1,0 +1,59 @@
+// Package marks has the small controllers that only keep a label, an annotation or a finalizer on an object.
+package marks
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"berth.dev/berth/internal/core/plan"
+	"berth.dev/berth/internal/kube/retry"
+	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
+)
+
+type marker struct {
+	doer       write.Doer
+	view, live *view.View
+	// common are the labels that the manager adds to what it makes.
+	common map[string]string
+	// pause is the shortest wait for what no watch reports.
+	pause time.Duration
+}
+
+// Setup adds the controllers to a manager.
+func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer, common map[string]string, pause time.Duration) error {
+	m := &marker{doer, v, v.Through(mgr.GetAPIReader()), common, pause}
+	return errors.Join(
+		m.setupClaims(mgr), m.setupVolumes(mgr), m.setupNodes(mgr),
+		m.setupImportedDisks(mgr), m.setupUninstall(mgr), m.setupUntrack(mgr),
+	)
+}
+
+// marking is a reconciler that has mark set the labels and annotations of an object, and writes them if they are new.
+func marking[T any, P interface {
+	*T
+	client.Object
+}](m *marker, mark func(context.Context, P) error) reconcile.Func {
+	return func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+		object, err := view.Find[T, P](ctx, m.view, req.Namespace, req.Name)
+		if object == nil {
+			return ctrl.Result{}, err
+		}
+		patch := plan.Edit("mark", object, func(o P) { err = mark(ctx, o) })
+		if err != nil || !changesMarks(patch) {
+			return ctrl.Result{}, err
+		}
+		return retry.Result(0, m.doer.DoOne(ctx, patch))
+	}
+}
+
+func changesMarks(p plan.Patch) bool {
+	return !maps.Equal(p.Object.GetLabels(), p.Changed.GetLabels()) ||
+		!maps.Equal(p.Object.GetAnnotations(), p.Changed.GetAnnotations())
+}

@@ -1,0 +1,77 @@
+package marks
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/storage/volume"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
+	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/retry"
+	"berth.dev/berth/internal/kube/view"
+)
+
+// +kubebuilder:rbac:groups="",resources=persistentvolumeclaims;persistentvolumes,verbs=list;watch;patch
+
+func (m *marker) setupClaims(mgr ctrl.Manager) error {
+	unmarked := predicate.NewPredicateFuncs(func(o client.Object) bool {
+		return claims.NeedsBoundMark(o.(*corev1.PersistentVolumeClaim))
+	})
+	return ctrl.NewControllerManagedBy(mgr).Named("boundmark").
+		For(&corev1.PersistentVolumeClaim{}, builder.WithPredicates(unmarked)).
+		WithOptions(retry.Controller(1, 5*time.Minute)).
+		Complete(marking(m, markBound))
+}
+
+// markBound labels a bound claim with its own UID. A copy from a backup keeps the label and gets a new UID, which
+// is how Berth tells it from a claim that never had data.
+func markBound(_ context.Context, c *corev1.PersistentVolumeClaim) error {
+	if claims.NeedsBoundMark(c) {
+		metav1.SetMetaDataLabel(&c.ObjectMeta, berth.LabelBoundAs, string(c.UID))
+	}
+	return nil
+}
+
+func (m *marker) setupVolumes(mgr ctrl.Manager) error {
+	return ctrl.NewControllerManagedBy(mgr).Named("veleromark").
+		For(&corev1.PersistentVolume{}, builder.WithPredicates(predicate.AnnotationChangedPredicate{})).
+		Watches(&berth.DiskPool{}, handler.EnqueueRequestsFromMapFunc(m.misnamed),
+			builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		WithOptions(retry.Controller(1, 5*time.Minute)).
+		Complete(marking(m, m.nameProvisioner))
+}
+
+func misnamed(pv *corev1.PersistentVolume, pool *berth.DiskPool) bool {
+	return volumes.Pool(pv) == pool.Name && volumes.Provisioned(pv) &&
+		pv.Annotations[volume.AnnDynamicallyProvisioned] != volumes.ProvisionerIn(pool)
+}
+
+func (m *marker) misnamed(ctx context.Context, pool client.Object) (requests []reconcile.Request) {
+	var all corev1.PersistentVolumeList
+	_ = m.view.List(ctx, &all, client.UnsafeDisableDeepCopy) // Reading a synced cache does not fail.
+	for i := range all.Items {
+		if misnamed(&all.Items[i], pool.(*berth.DiskPool)) {
+			requests = append(requests, view.Key("", all.Items[i].Name))
+		}
+	}
+	return requests
+}
+
+// nameProvisioner keeps the provisioner that a PersistentVolume names in step with its pool's velero.
+func (m *marker) nameProvisioner(ctx context.Context, pv *corev1.PersistentVolume) error {
+	pool, err := view.Find[berth.DiskPool](ctx, m.view, "", volumes.Pool(pv))
+	if pool != nil && misnamed(pv, pool) {
+		metav1.SetMetaDataAnnotation(&pv.ObjectMeta, volume.AnnDynamicallyProvisioned, volumes.ProvisionerIn(pool))
+	}
+	return err
+}
