@@ -40,7 +40,7 @@ import (
 // +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
 
 type reconciler struct {
-	write.Doer
+	doer   write.Doer
 	live   client.Reader
 	view   *view.View
 	timing lifecycle.Timing
@@ -58,7 +58,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, doer write.Doer,
 		return err
 	}
 	r := &reconciler{
-		Doer: doer, live: mgr.GetAPIReader(), view: v, timing: timing,
+		doer: doer, live: mgr.GetAPIReader(), view: v, timing: timing,
 		forced: forcedPods{byNode: map[string][]forcedPod{}},
 	}
 	later := builder.WithPredicates(view.AfterStart)
@@ -127,7 +127,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return retry.Result(0, err)
 	}
 	if p.Remove {
-		return retry.Result(0, write.DeleteUnchanged(ctx, r.Client, w.Ledger))
+		return retry.Result(0, write.DeleteUnchanged(ctx, r.doer.Client, w.Ledger))
 	}
 	if !equality.Semantic.DeepEqual(p.Ledger.Spec, w.Ledger.Spec) {
 		if w, p, err = r.update(ctx, w, p); err != nil {
@@ -135,31 +135,39 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		}
 	}
 	r.announce(ctx, p)
-	return retry.Result(p.Alarm.After, errors.Join(r.publish(ctx, w, p), r.DoEach(ctx, p.Actions)))
+	return retry.Result(p.Alarm.After, errors.Join(r.publish(ctx, w, p), r.doer.DoEach(ctx, p.Actions)))
 }
 
 func (r *reconciler) create(ctx context.Context, w *world) error {
 	if !w.NeedsLedger() {
 		return nil
 	}
-	return r.Client.Create(ctx, &berth.DiskLedger{ObjectMeta: metav1.ObjectMeta{Name: w.Name}})
+	return r.doer.Client.Create(ctx, &berth.DiskLedger{ObjectMeta: metav1.ObjectMeta{Name: w.Name}})
 }
 
 // settle decides from the cache, then asks the API server about all that an adoption or a release rests
 // on, and decides again until no such step rests on the cache. It returns nil if the ledger was deleted.
 func (r *reconciler) settle(ctx context.Context, w *world) (*lifecycle.Plan, error) {
+	ledgerConfirmed := false
 	for {
-		p, err := lifecycle.Decide(w.World, r.timing, time.Now(), volumes.NewID)
-		if err == nil && p.Needs&plan.ReadFleet != 0 {
-			if w.Fleet, err = r.view.Fleet(ctx); err != nil {
+		p, err := lifecycle.Decide(w, r.timing, time.Now(), volumes.NewID)
+		switch {
+		case err != nil || p.Needs == 0:
+			return p, err
+		case p.Needs&plan.ReadFleet != 0:
+			w.Fleet, err = r.view.Fleet(ctx)
+		case ledgerConfirmed:
+			err = r.confirm(ctx, w, p.Unconfirmed)
+		default:
+			// The ledger is read first: a PersistentVolume is deleted only after its release is recorded, so one
+			// found absent after that was not released here. The newer ledger may ask for other things.
+			ledgerConfirmed = true
+			if w.Ledger, err = view.Find[berth.DiskLedger](ctx, r.live, "", w.Name); err != nil || w.Ledger == nil {
 				return nil, err
 			}
-			continue
+			err = r.observeReservations(ctx, w)
 		}
-		if err != nil || p.Needs == 0 {
-			return p, err
-		}
-		if err := r.confirm(ctx, w, p.Unconfirmed); err != nil || w.Ledger == nil {
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -168,7 +176,7 @@ func (r *reconciler) settle(ctx context.Context, w *world) (*lifecycle.Plan, err
 // update writes a plan's ledger. It returns the plan that was written, which may have been decided again.
 func (r *reconciler) update(ctx context.Context, w *world, p *lifecycle.Plan) (*world, *lifecycle.Plan, error) {
 	written, read := p.Ledger, w
-	err := r.Ledgers.Update(ctx, written, func(later *berth.DiskLedger) *berth.DiskLedger {
+	err := r.doer.Ledgers.Update(ctx, written, func(later *berth.DiskLedger) *berth.DiskLedger {
 		if w, p = r.redecide(ctx, read, later); p == nil {
 			return nil
 		}
@@ -188,7 +196,7 @@ func (r *reconciler) redecide(ctx context.Context, read *world, later *berth.Dis
 	if err != nil {
 		return nil, nil
 	}
-	p, err := lifecycle.Decide(w.World, r.timing, time.Now(), volumes.NewID)
+	p, err := lifecycle.Decide(w, r.timing, time.Now(), volumes.NewID)
 	if err != nil || p.Needs != 0 || equality.Semantic.DeepEqual(p.Ledger.Spec, later.Spec) {
 		return nil, nil
 	}
@@ -206,6 +214,6 @@ func (r *reconciler) announce(ctx context.Context, p *lifecycle.Plan) {
 	}
 	for _, n := range p.Notices {
 		log.FromContext(ctx).Info(n.Message, "reason", n.Reason)
-		write.Event(r.Events, n)
+		write.Event(r.doer.Events, n)
 	}
 }

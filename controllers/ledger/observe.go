@@ -21,15 +21,11 @@ import (
 )
 
 // world is what has been read for one node.
-type world struct {
-	*lifecycle.World
-	// ledgerConfirmed says that the ledger was read from the API server itself.
-	ledgerConfirmed bool
-}
+type world = lifecycle.World
 
 // observe reads from the cache what goes with a node's ledger, which may be nil.
 func (r *reconciler) observe(ctx context.Context, name string, ledger *berth.DiskLedger) (w *world, err error) {
-	w = &world{World: lifecycle.NewWorld(name)}
+	w = lifecycle.NewWorld(name)
 	w.Ledger = ledger
 	if w.Node, err = view.Find[corev1.Node](ctx, r.view, "", name); err != nil {
 		return nil, err
@@ -43,7 +39,7 @@ func (r *reconciler) observe(ctx context.Context, name string, ledger *berth.Dis
 	}
 	for _, pv := range pvs {
 		w.PVs[pv.Name] = pv
-		if err := w.readClaim(ctx, r.view, lifecycle.ClaimOf(pv)); err != nil {
+		if err := readClaim(ctx, w, r.view, lifecycle.ClaimOf(pv)); err != nil {
 			return nil, err
 		}
 	}
@@ -60,21 +56,21 @@ func (r *reconciler) observe(ctx context.Context, name string, ledger *berth.Dis
 }
 
 // observeLater is a world with a later version of its ledger. What was confirmed stands only if the agent alone
-// has written since: see confirm.
+// has written since: see settle.
 func (r *reconciler) observeLater(ctx context.Context, read *world, later *berth.DiskLedger) (*world, error) {
 	if !equality.Semantic.DeepEqual(later.Spec, read.Ledger.Spec) {
 		return r.observe(ctx, read.Name, later)
 	}
-	same := *read.World
+	same := *read
 	same.Ledger = later
-	return &world{World: &same}, nil
+	return &same, nil
 }
 
 func (r *reconciler) observeReservations(ctx context.Context, w *world) error {
 	for i := range w.Ledger.Spec.Reservations {
 		res := &w.Ledger.Spec.Reservations[i]
 		if w.Claims[res.Claim.UID] == nil {
-			if err := w.readClaim(ctx, r.view, res.Claim); err != nil {
+			if err := readClaim(ctx, w, r.view, res.Claim); err != nil {
 				return err
 			}
 		}
@@ -136,7 +132,7 @@ func (r *reconciler) observeDemands(ctx context.Context, w *world) error {
 	return nil
 }
 
-func (w *world) readClaim(ctx context.Context, from client.Reader, ref berth.ClaimRef) error {
+func readClaim(ctx context.Context, w *world, from client.Reader, ref berth.ClaimRef) error {
 	if ref.Name == "" || ref.Namespace == "" {
 		return nil
 	}
@@ -151,17 +147,8 @@ func (w *world) readClaim(ctx context.Context, from client.Reader, ref berth.Cla
 	return nil
 }
 
-// confirm replaces cached objects with the API server's. The ledger is read first: a PersistentVolume
-// is deleted only after its release is recorded, so one found absent after that was not released here.
-func (r *reconciler) confirm(ctx context.Context, w *world, lookups []lifecycle.Lookup) (err error) {
-	if !w.ledgerConfirmed {
-		if w.Ledger, err = view.Find[berth.DiskLedger](ctx, r.live, "", w.Name); err != nil || w.Ledger == nil {
-			return err
-		}
-		w.ledgerConfirmed = true
-		// The newer ledger may ask for other things, so the decision is made again first.
-		return r.observeReservations(ctx, w)
-	}
+// confirm replaces cached objects with the API server's.
+func (r *reconciler) confirm(ctx context.Context, w *world, lookups []lifecycle.Lookup) error {
 	for _, lookup := range lookups {
 		pv, err := view.Find[corev1.PersistentVolume](ctx, r.live, "", lookup.PV)
 		if err != nil {
@@ -171,7 +158,7 @@ func (r *reconciler) confirm(ctx context.Context, w *world, lookups []lifecycle.
 		if pv != nil {
 			w.PVs[lookup.PV] = pv
 		}
-		if err := w.readClaim(ctx, r.live, lookup.Claim); err != nil {
+		if err := readClaim(ctx, w, r.live, lookup.Claim); err != nil {
 			return err
 		}
 		w.Confirmed[lookup] = true

@@ -84,7 +84,7 @@ func (r *reconciler) observeTrash(ctx context.Context, w *world) error {
 		}
 		w.HasSpares[res.DataKey()] = len(holders) > 0
 	}
-	w.WrittenUntil = r.forced.writtenUntil(w.World)
+	w.WrittenUntil = r.forced.writtenUntil(w)
 	var restores berth.VolumeOperationList
 	err := r.view.List(ctx, &restores, client.MatchingFields{byRestoring: w.Name}, client.UnsafeDisableDeepCopy)
 	for _, op := range cluster.Pointers(restores.Items) {
