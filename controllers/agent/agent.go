@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
@@ -107,7 +108,7 @@ func Setup(mgr ctrl.Manager, o Options) (*Agent, error) {
 		}
 	}
 	if o.ManagerTimeout > 0 {
-		if err := mgr.Add(leasePoller{a}); err != nil {
+		if err := mgr.Add(manager.RunnableFunc(a.watchLease)); err != nil {
 			return nil, err
 		}
 	}

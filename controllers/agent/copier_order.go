@@ -47,17 +47,6 @@ func (o order) blank() berth.CopyStatus {
 	return berth.CopyStatus{To: o.target, Attempt: o.terms.Attempt}
 }
 
-// ordersOf lists the ends that a reservation of a node has.
-func ordersOf(node string, r *berth.Reservation) (orders []order) {
-	if r.Fill != nil && r.Fill.Failure == "" {
-		orders = append(orders, fillingOrder(node, r))
-	}
-	for i := range r.Readers {
-		orders = append(orders, readingOrder(node, r, &r.Readers[i]))
-	}
-	return orders
-}
-
 func fillingOrder(node string, r *berth.Reservation) order {
 	return order{
 		endKey: endKey{r.ID, false}, from: r.Fill.From, to: placeOf(node, r), peer: r.Fill.Peer,
@@ -86,7 +75,13 @@ func placeOf(node string, r *berth.Reservation) berth.VolumePlace {
 func ordersIn(l *berth.DiskLedger) map[endKey]order {
 	orders := map[endKey]order{}
 	for i := 0; l != nil && i < len(l.Spec.Reservations); i++ {
-		for _, o := range ordersOf(l.Name, &l.Spec.Reservations[i]) {
+		r := &l.Spec.Reservations[i]
+		if r.Fill != nil && r.Fill.Failure == "" {
+			o := fillingOrder(l.Name, r)
+			orders[o.endKey] = o
+		}
+		for j := range r.Readers {
+			o := readingOrder(l.Name, r, &r.Readers[j])
 			orders[o.endKey] = o
 		}
 	}

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"syscall"
 	"time"
@@ -16,6 +17,8 @@ const hungMessage = "does not answer in time; check the device, and whether its 
 // errUnread marks a failure to read, as opposed to one to write.
 var errUnread = errors.New("cannot be read")
 
+func unread(err error) error { return fmt.Errorf("%w: %w", errUnread, err) }
+
 func diagnose(err error) (berth.DiskState, string) {
 	switch {
 	case errors.Is(err, errUnread):
@@ -28,11 +31,6 @@ func diagnose(err error) (berth.DiskState, string) {
 		return berth.DiskReadOnly, "fails writes: " + err.Error()
 	}
 }
-
-type readError struct{ error }
-
-func (e readError) Error() string        { return errUnread.Error() + ": " + e.error.Error() }
-func (e readError) Is(target error) bool { return target == errUnread }
 
 func (v *visit) checkHealth() {
 	// The target of a copy that has ended is erased on this report, and the copy may have ended because the disk died.
@@ -55,11 +53,9 @@ func (v *visit) checkHealth() {
 
 // targets lists the copies that are being made from the disk's volumes.
 func (v *visit) targets() (ids []berth.VolumeID) {
-	for i := range v.orders {
-		for _, o := range ordersOf(v.ledger.Name, &v.orders[i]) {
-			if o.sends {
-				ids = append(ids, o.target)
-			}
+	for _, r := range v.orders {
+		for _, reader := range r.Readers {
+			ids = append(ids, reader.To.Volume)
 		}
 	}
 	return ids

@@ -64,23 +64,19 @@ func (w *leaseWatch) observe(version string, err error, now time.Time, timeout t
 	}
 }
 
-// leasePoller reads the lease now and then. A watch would bring every renewal to every node.
-type leasePoller struct{ agent *Agent }
-
-// Start implements manager.Runnable.
-func (p leasePoller) Start(ctx context.Context) error {
+// watchLease reads the lease now and then. A watch would bring every renewal to every node.
+func (a *Agent) watchLease(ctx context.Context) error {
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(p.poll(ctx)):
+		case <-time.After(a.readLease(ctx)):
 		}
 	}
 }
 
-// poll returns the time until the next read.
-func (p leasePoller) poll(ctx context.Context) time.Duration {
-	a := p.agent
+// readLease returns the time until the next read.
+func (a *Agent) readLease(ctx context.Context) time.Duration {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	var lease coordinationv1.Lease

@@ -167,15 +167,8 @@ func (v *visit) keep(ctx context.Context, r berth.Reservation, vol *disk.Volume,
 			content = disk.Held
 		}
 	}
-	// The record comes first, so that a volume whose move was undone is the newer copy before it is written to.
-	record := recordOf(r)
-	record.History = vol.Kept()
-	err := errors.Join(
-		v.disk.Move(vol, vol.ID, false),
-		v.disk.SetRecord(vol, record),
-		v.disk.SetContent(vol, content),
-		v.applyQuota(ctx, r, *vol),
-	)
+	err := v.settle(r, vol, content)
+	err = errors.Join(err, v.applyQuota(ctx, r, *vol))
 	if vol.Content == disk.Held {
 		status.State = berth.VolumeHeld
 	}
@@ -185,6 +178,14 @@ func (v *visit) keep(ctx context.Context, r berth.Reservation, vol *disk.Volume,
 		status.Inspected, status.Empty = r.Inspect, empty
 	}
 	return err
+}
+
+// settle takes a folder out of the trash, brings its record up to date, and opens or closes it. The record comes
+// first, so that a volume whose move was undone is the newer copy before it is written to.
+func (v *visit) settle(r berth.Reservation, vol *disk.Volume, content disk.Content) error {
+	record := recordOf(r)
+	record.History = vol.Kept()
+	return errors.Join(v.disk.Move(vol, vol.ID, false), v.disk.SetRecord(vol, record), v.disk.SetContent(vol, content))
 }
 
 func (v *visit) applyQuota(ctx context.Context, r berth.Reservation, vol disk.Volume) error {

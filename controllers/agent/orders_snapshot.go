@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"errors"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
@@ -13,9 +12,7 @@ import (
 func (v *visit) keepSnapshot(
 	ctx context.Context, r berth.Reservation, vol *disk.Volume, status *berth.VolumeStatus,
 ) error {
-	record := recordOf(r)
-	record.History = vol.Kept()
-	err := errors.Join(v.disk.Move(vol, vol.ID, false), v.disk.SetRecord(vol, record), v.disk.SetContent(vol, disk.Held))
+	err := v.settle(r, vol, disk.Held)
 	if last := v.last[r.ID]; last.NeedsBytes > 0 {
 		status.NeedsBytes, status.Footprint = last.NeedsBytes, last.Footprint
 	}

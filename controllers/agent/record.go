@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/node/disk"
 )
 
@@ -27,7 +28,7 @@ func recordOf(r berth.Reservation) disk.Record {
 
 func snapshotOf(r disk.Record) *berth.Snapshot {
 	s := r.Snapshot
-	if !disk.ValidID(s.Handle) {
+	if !volumes.ValidID(s.Handle) {
 		return nil
 	}
 	return &berth.Snapshot{

@@ -9,6 +9,7 @@ import (
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/node/disk"
 )
 
@@ -50,7 +51,7 @@ func report(
 				if v.Location = vol.Aside(); vol.Content != disk.None {
 					v.Lineage, v.Generation = vol.Record.Lineage, vol.Record.Generation
 				}
-				if disk.ValidID(vol.Record.CopiedFrom) {
+				if volumes.ValidID(vol.Record.CopiedFrom) {
 					v.CopiedFrom = berth.VolumeID(vol.Record.CopiedFrom)
 				}
 				setUsage(&v, last[v.ID], s, readings[s.fs.ID])

@@ -107,7 +107,7 @@ func carryOver(s *site, last map[berth.VolumeID]berth.VolumeStatus) []berth.Volu
 
 func (v *visit) run(ctx context.Context, progress func()) (err error) {
 	if v.disk, err = v.agent.Host.Reopen(v.status.Path, v.status.ID); err != nil {
-		return readError{err}
+		return unread(err)
 	}
 	defer v.disk.Close()
 	v.disk.Progress = progress
@@ -120,7 +120,7 @@ func (v *visit) run(ctx context.Context, progress func()) (err error) {
 	v.checkHealth()
 	v.storeTerms()
 	if v.found, err = v.disk.Volumes(); err != nil {
-		return readError{err}
+		return unread(err)
 	}
 	v.finishImports()
 	for _, r := range v.orders {
@@ -129,11 +129,11 @@ func (v *visit) run(ctx context.Context, progress func()) (err error) {
 		}
 	}
 	if err := v.collectErased(); err != nil {
-		return readError{err}
+		return unread(err)
 	}
 	v.listOrphans()
 	if err := v.disk.Stat(); err != nil {
-		return readError{err}
+		return unread(err)
 	}
 	v.fs = v.disk.FS
 	return nil

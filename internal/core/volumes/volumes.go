@@ -40,6 +40,9 @@ type Location struct {
 
 var validID = regexp.MustCompile(`^v-[0-9a-f]{20}$`)
 
+// ValidID reports whether some text has the form of a volume's ID.
+func ValidID(id string) bool { return validID.MatchString(id) }
+
 // Provisioned reports whether a PersistentVolume names Berth as its provisioner.
 func Provisioned(pv *corev1.PersistentVolume) bool {
 	name := pv.Annotations[volume.AnnDynamicallyProvisioned]

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path"
+
+	"berth.dev/berth/internal/core/volumes"
 )
 
 // scratchDir, in a volume's folder, holds the copier's own files while the volume moves.
@@ -88,7 +90,7 @@ func (d *Disk) BeginCopy(id string, record Record) (Volume, error) {
 	// The copier's index would vouch for files that have gone with their directory.
 	v := Volume{ID: id}
 	_, err := d.root.Lstat(path.Join(v.dir(), string(fresh)))
-	if errors.Is(err, fs.ErrNotExist) && volumeID.MatchString(id) {
+	if errors.Is(err, fs.ErrNotExist) && volumes.ValidID(id) {
 		if err := d.RemoveScratch(v); err != nil {
 			return v, err
 		}
@@ -128,7 +130,7 @@ func (d *Disk) Seal(v *Volume, h History) error {
 // Find reads one volume that is not in the trash.
 func (d *Disk) Find(id string) (Volume, error) {
 	v := Volume{ID: id}
-	if !volumeID.MatchString(id) {
+	if !volumes.ValidID(id) {
 		return v, fs.ErrNotExist
 	}
 	err := d.describe(&v)
@@ -160,14 +162,6 @@ func (d *Disk) OpenScratch(v Volume) (*os.File, error) {
 // RemoveScratch removes that directory.
 func (d *Disk) RemoveScratch(v Volume) error {
 	return d.change("unlink", func() error { return d.root.RemoveAll(path.Join(v.dir(), scratchDir)) })
-}
-
-func (d *Disk) hasScratch(v Volume) (bool, error) {
-	_, err := d.root.Lstat(path.Join(v.dir(), scratchDir))
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	return err == nil, err
 }
 
 // AwaitWrite is asked by the copier before it writes, as the disk's own steps are.

@@ -31,7 +31,8 @@ func (d *Disk) Erase(ctx context.Context, v Volume) error {
 			return pass.stuck
 		}
 	}
-	d.dropQuota(v)
+	// This frees the project ID. A limit left behind only retires one ID, so failure is harmless.
+	_ = d.LiftQuota(v)
 	return d.change("unlink", func() error {
 		for _, name := range []string{path.Join(v.dir(), recordFile), v.dir()} {
 			if err := ignoreAbsent(d.root.Remove(name)); err != nil {

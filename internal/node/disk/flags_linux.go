@@ -25,7 +25,7 @@ func unprotected(parent int, name string, st *unix.Statx_t, do func() error) err
 	if regular := st.Mode&unix.S_IFMT == unix.S_IFREG; !protected(st) || (!regular && !isDir(st)) {
 		return do()
 	}
-	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	fd, err := unix.Openat(parent, name, readFlags, 0)
 	if err != nil {
 		return os.NewSyscallError("open", err)
 	}

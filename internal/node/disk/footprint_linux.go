@@ -44,8 +44,7 @@ func uncompressed(parent int, name string, st *unix.Statx_t) (data int64) {
 	if time.Since(time.Unix(st.Ctime.Sec, 0)) < inUse && size/likelyRatio <= int64(st.Blocks)*512 {
 		return size
 	}
-	const flags = unix.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLOEXEC
-	fd, err := unix.Openat(parent, name, flags, 0)
+	fd, err := unix.Openat(parent, name, readFlags, 0)
 	if err != nil {
 		return size
 	}

@@ -75,7 +75,7 @@ func refuseWriter(parent int, name string, st *unix.Statx_t) error {
 
 // openForWriting asks for a read lease, which the kernel gives only if the file has no writer.
 func openForWriting(parent int, name string) bool {
-	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	fd, err := unix.Openat(parent, name, readFlags, 0)
 	if err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
 		_ = unix.Close(fd)

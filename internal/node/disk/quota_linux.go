@@ -89,9 +89,6 @@ func (d *Disk) LiftQuota(v Volume) error {
 	})
 }
 
-// dropQuota frees the project ID. A limit left behind only retires one ID, so failure is harmless.
-func (d *Disk) dropQuota(v Volume) { _ = d.LiftQuota(v) }
-
 // enrol puts a volume's files in a project of their own.
 func (d *Disk) enrol(ctx context.Context, v Volume) (project uint32, err error) {
 	err = d.within(v.contentDir(), func(data *os.File) error {
@@ -117,7 +114,7 @@ func (d *Disk) enrol(ctx context.Context, v Volume) (project uint32, err error) 
 			return nil
 		}
 		d.awaitThaw()
-		fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+		fd, err := unix.Openat(parent, name, readFlags, 0)
 		if err != nil {
 			return err
 		}

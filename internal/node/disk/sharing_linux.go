@@ -44,8 +44,7 @@ func (s *Sharing) measure(parent int, name string, st *unix.Statx_t) int64 {
 }
 
 func (s *Sharing) add(parent int, name string) (mapped int64, err error) {
-	const flags = unix.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_NOATIME | unix.O_CLOEXEC
-	fd, err := unix.Openat(parent, name, flags, 0)
+	fd, err := unix.Openat(parent, name, readFlags|unix.O_NOATIME, 0)
 	if err != nil {
 		return 0, err
 	}

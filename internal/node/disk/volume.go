@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
-	"regexp"
 
 	"berth.dev/berth/internal/core/volumes"
 )
@@ -69,11 +68,6 @@ type Volume struct {
 	Unfinished bool
 }
 
-var volumeID = regexp.MustCompile(`^v-[0-9a-f]{20}$`)
-
-// ValidID reports whether some text has the form of a volume's ID.
-func ValidID(id string) bool { return volumeID.MatchString(id) }
-
 func (v Volume) dir() string {
 	if v.Trashed {
 		return path.Join(trashDir, v.ID)
@@ -102,24 +96,24 @@ func (v Volume) Aside() string {
 // Volumes lists the disk's volumes by ID. A listing is whole or an error, since absence from it
 // is taken to mean that a volume is gone.
 func (d *Disk) Volumes() (map[string]Volume, error) {
-	volumes := map[string]Volume{}
+	found := map[string]Volume{}
 	for _, dir := range []string{trashDir, volumesDir} {
 		names, err := d.list(dir, 0)
 		if ignoreAbsent(err) != nil {
 			return nil, err
 		}
 		for _, name := range names {
-			if !volumeID.MatchString(name) {
+			if !volumes.ValidID(name) {
 				continue
 			}
 			v := Volume{ID: name, Trashed: dir == trashDir}
 			if err := d.describe(&v); err != nil {
 				return nil, err
 			}
-			volumes[name] = v
+			found[name] = v
 		}
 	}
-	return volumes, nil
+	return found, nil
 }
 
 func (d *Disk) describe(v *Volume) error {
@@ -132,10 +126,11 @@ func (d *Disk) describe(v *Volume) error {
 			v.Content = content
 		}
 	}
-	var err error
-	if v.HasScratch, err = d.hasScratch(*v); err != nil {
+	_, err := d.root.Lstat(path.Join(v.dir(), scratchDir))
+	if ignoreAbsent(err) != nil {
 		return err
 	}
+	v.HasScratch = err == nil
 	err = readFile(d, path.Join(v.dir(), recordFile), &v.Record)
 	if errors.Is(err, ErrUnreadable) {
 		v.Record, err = Record{}, nil
@@ -174,7 +169,7 @@ func (d *Disk) Create(id string, record Record, owner *int64) (Volume, error) {
 
 // makeFolder makes a volume's folder, with its record and a directory that is not yet for use.
 func (d *Disk) makeFolder(id string, record Record) (Volume, error) {
-	if !volumeID.MatchString(id) {
+	if !volumes.ValidID(id) {
 		return Volume{}, fmt.Errorf("%q is not a volume ID", id)
 	}
 	v := Volume{ID: id}
@@ -211,7 +206,7 @@ func (d *Disk) SetRecord(v *Volume, record Record) error {
 func (d *Disk) Move(v *Volume, id string, trashed bool) error {
 	to := *v
 	to.ID, to.Trashed = id, trashed
-	if !volumeID.MatchString(id) {
+	if !volumes.ValidID(id) {
 		return fmt.Errorf("%q is not a volume ID", id)
 	}
 	if to != *v {
