@@ -60,7 +60,7 @@ func (t taking) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, e
 		step = snapshots.Take(w, t.options())
 	}
 	err = t.doer.DoOrRedecide(ctx, &step.Plan, func(later *berth.DiskLedger) *plan.Plan {
-		w.Fleet = cluster.WithLedger(w.Fleet, later)
+		w.Update(later)
 		step = snapshots.Take(w, t.options())
 		return &step.Plan
 	})

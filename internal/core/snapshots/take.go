@@ -12,6 +12,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/placement"
@@ -35,6 +36,17 @@ type Taking struct {
 	Pools   map[string]cluster.Pool
 	// Allowances are the namespace's, by pool.
 	Allowances map[string]cluster.Allowances
+}
+
+// Update puts a later version of a ledger in place of the one that was read.
+func (w *Taking) Update(later *berth.DiskLedger) {
+	w.Fleet = cluster.WithLedger(w.Fleet, later)
+	for i := range w.Members {
+		if v := &w.Members[i].Source; v.Reservation != nil && v.NodeName == later.Name {
+			v.Inventory = inventory.Of(later)
+			v.Reservation = v.ForClaim(v.Claim.UID)
+		}
+	}
 }
 
 type taker struct {

@@ -163,6 +163,15 @@ func TestWhyASnapshotIsNotTaken(t *testing.T) {
 	}
 }
 
+func TestASnapshotThatIsDecidedAgainSeesWhatHasBecomeOfItsSource(t *testing.T) {
+	s := newScene(t, nil, "data")
+	later := s.Fleet[0].Ledger.DeepCopy()
+	later.Spec.Reservations[0].Revoked = true
+	s.Update(later)
+	s.Expect(s.take().trouble()).To(ContainSubstring("is being revoked"))
+	s.Expect(s.held()).To(BeEmpty())
+}
+
 func TestSnapshotsOfOneInstantAreReadyOnlyWhenAllAreWhole(t *testing.T) {
 	s := newScene(t, nil, "data", "log").take().take()
 	s.Expect(s.held()).To(And(HaveLen(2), HaveEach(HaveField("Fill.Members", int32(2)))))
