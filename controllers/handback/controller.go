@@ -29,9 +29,11 @@ import (
 // +kubebuilder:rbac:groups="",resources=pods/status,verbs=patch
 
 type reconciler struct {
-	doer  write.Doer
-	live  client.Reader
-	view  *view.View
+	doer write.Doer
+	live client.Reader
+	view *view.View
+	// fleet spares each pod that waits for the scheduler a reading of every node.
+	fleet *view.KeptFleet
 	grace time.Duration
 	// memories are kept per waiting claim, by the one worker.
 	memories map[client.ObjectKey]steering.Memory
@@ -41,20 +43,29 @@ type reconciler struct {
 // for all of a pod's claims.
 func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer, grace time.Duration) error {
 	r := &reconciler{
-		doer: doer, live: mgr.GetAPIReader(), view: v,
+		doer: doer, live: mgr.GetAPIReader(), view: v, fleet: v.KeepFleet(),
 		grace: grace, memories: map[client.ObjectKey]steering.Memory{},
 	}
 	later := builder.WithPredicates(view.AfterStart)
 	return ctrl.NewControllerManagedBy(mgr).Named("handback").
 		For(&corev1.PersistentVolumeClaim{}, builder.WithPredicates(view.AfterStartOr(mayWait))).
 		Watches(&berth.DiskLedger{}, handler.EnqueueRequestsFromMapFunc(r.claimsOnNode), later).
+		Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(r.touch), builder.WithPredicates(view.NodeChanged)).
+		WatchesRawSource(v.AgentChanges(r.touch)).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(claimsOfPod), later).
 		Watches(&storagev1.StorageClass{}, handler.EnqueueRequestsFromMapFunc(r.claimsOfClass), later).
 		WithOptions(retry.Controller(1, time.Minute)).
 		Complete(r)
 }
 
+// touch is a watch's map function that requests nothing.
+func (r *reconciler) touch(_ context.Context, node client.Object) []reconcile.Request {
+	r.fleet.Touch(node.GetName())
+	return nil
+}
+
 func (r *reconciler) claimsOnNode(ctx context.Context, l client.Object) (requests []reconcile.Request) {
+	r.fleet.Touch(l.GetName())
 	selecting, _ := r.view.Selecting(ctx, l.GetName()) // Reading a synced cache does not fail.
 	for _, c := range selecting {
 		requests = append(requests, view.Key(c.Namespace, c.Name))

@@ -51,7 +51,7 @@ func (r *reconciler) observe(ctx context.Context, key client.ObjectKey, now time
 		w.PopulatorClaim = claims.StandsIn(c, selecting)
 	}
 	if err = r.observeDemands(ctx, w, pools); err == nil && w.NeedsFleet(now, r.grace) {
-		w.Fleet, err = r.view.Fleet(ctx)
+		w.Fleet, err = r.fleet.Get(ctx)
 	}
 	return w, err
 }
@@ -63,6 +63,10 @@ func (r *reconciler) observeDemands(ctx context.Context, w *steering.World, pool
 		return err
 	}
 	w.Immediate = cluster.BindsAtOnce(class)
+	if !w.Immediate && w.Chosen.Inventory != nil && w.Chosen.ForClaim(c.UID) != nil {
+		// It is admitted, and each further step of its volume brings it here again.
+		return nil
+	}
 	pod, err := r.view.Consumer(ctx, c)
 	if pod != nil {
 		w.Demand, err = r.view.Demand(ctx, pod, pools)

@@ -40,14 +40,14 @@ type reconciler struct {
 	view    *view.View
 	backoff time.Duration
 	queue   *queue
-	fleet   *fleet
+	fleet   *view.KeptFleet
 	memory  memory
 }
 
 // Setup adds the controller to a manager. Backoff is an instance's first wait after a failure.
 func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer, backoff time.Duration) error {
 	r := &reconciler{
-		doer: doer, live: mgr.GetAPIReader(), view: v, backoff: backoff, queue: newQueue(), fleet: &fleet{view: v},
+		doer: doer, live: mgr.GetAPIReader(), view: v, backoff: backoff, queue: newQueue(), fleet: v.KeepFleet(),
 	}
 	b := ctrl.NewControllerManagedBy(mgr).Named("task").WithOptions(retry.Controller(8, time.Minute))
 	return r.watch(b).Complete(r)

@@ -57,7 +57,7 @@ func (r *reconciler) observe(ctx context.Context, key client.ObjectKey) (*observ
 func (r *reconciler) read(ctx context.Context, o *observation, needs plan.Readings) (err error) {
 	o.Has |= needs
 	if needs&plan.ReadFleet != 0 {
-		if o.Fleet, err = r.fleet.get(ctx); err != nil {
+		if o.Fleet, err = r.fleet.Get(ctx); err != nil {
 			return err
 		}
 	}

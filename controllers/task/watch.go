@@ -100,7 +100,7 @@ func (r *reconciler) poolChanged(_ context.Context, before, after *berth.DiskPoo
 }
 
 func (r *reconciler) nodeChanged(ctx context.Context, node client.Object) (requests []reconcile.Request) {
-	r.fleet.touch(node.GetName())
+	r.fleet.Touch(node.GetName())
 	m, _ := r.view.Machine(ctx, node.GetName())
 	if m.Inventory == nil {
 		return nil
@@ -124,11 +124,11 @@ func (r *reconciler) ledgerChanged(ctx context.Context, before, after *berth.Dis
 	was, is := inventory.Of(&berth.DiskLedger{}), inventory.Of(&berth.DiskLedger{})
 	if before != nil {
 		was = r.view.Of(before)
-		r.fleet.touch(before.Name)
+		r.fleet.Touch(before.Name)
 	}
 	if after != nil {
 		is = r.view.Of(after)
-		r.fleet.touch(after.Name)
+		r.fleet.Touch(after.Name)
 	}
 	grew := roomGrew(was.Node, is.Node)
 	everyone := grew || was.AgentBehind() != is.AgentBehind() ||

@@ -1,4 +1,4 @@
-package task
+package view
 
 import (
 	"context"
@@ -7,20 +7,23 @@ import (
 
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/instance"
-	"berth.dev/berth/internal/kube/view"
 )
 
-// fleet keeps the list of machines between reconciles, and reads again only those that changed.
+// KeptFleet keeps the list of machines between reconciles, and reads again only those that changed.
 // The handlers that mark a change are the ones that enqueue for it, so a reconcile always sees its cause.
-type fleet struct {
-	view *view.View
+type KeptFleet struct {
+	view *View
 
 	mu       sync.Mutex
 	machines []cluster.Machine
 	changed  map[string]struct{}
 }
 
-func (f *fleet) touch(node string) {
+// KeepFleet returns one for a controller whose watches touch each node whose Node, ledger or agent changes.
+func (v *View) KeepFleet() *KeptFleet { return &KeptFleet{view: v} }
+
+// Touch marks a node as changed.
+func (f *KeptFleet) Touch(node string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.changed != nil {
@@ -28,8 +31,8 @@ func (f *fleet) touch(node string) {
 	}
 }
 
-// get returns a list that is never changed afterwards, and never nil.
-func (f *fleet) get(ctx context.Context) ([]cluster.Machine, error) {
+// Get returns a list that is never changed afterwards, and never nil.
+func (f *KeptFleet) Get(ctx context.Context) ([]cluster.Machine, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.changed == nil {
