@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // Consistency is what a clone or a snapshot of a volume in use is sure to hold.
@@ -87,6 +88,11 @@ type Reader struct {
 	// Why the pods cannot be stopped.
 	// +optional
 	Failure string `json:"failure,omitempty"`
+
+	// What 0.1.0 stored in place of the writers. Such a stop begins again.
+	// +listType=atomic
+	// +optional
+	Pods []types.UID `json:"pods,omitempty"`
 }
 
 // Footprint is what a copy of a volume takes: its data uncompressed, its folders and inodes, and the copier's index.

@@ -50,13 +50,20 @@ type Move struct {
 	// On the source, room on its disk for reflinks that show what has changed.
 	// +optional
 	ShadowBytes int64 `json:"shadowBytes,omitempty"`
-	// Where 0.1.0 kept the writers. They are taken over with the move's next step.
-	// +listType=atomic
-	// +optional
-	Pods []Writer `json:"pods,omitempty"`
 	// Once Given, what the new PersistentVolume takes over from the old.
 	// +optional
 	Saved *SavedVolume `json:"saved,omitempty"`
+
+	// What 0.1.0 stored for the copy. It stays in the schema so that such a move runs on until it is taken over.
+	// +optional
+	Peer Peer `json:"peer,omitzero"`
+	// Likewise.
+	// +optional
+	BytesPerSecond int64 `json:"bytesPerSecond,omitempty"`
+	// Likewise; these become the writers.
+	// +listType=atomic
+	// +optional
+	Pods []Writer `json:"pods,omitempty"`
 }
 
 // SavedVolume is all of a PersistentVolume that does not depend on where it is.

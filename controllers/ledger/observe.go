@@ -62,7 +62,8 @@ func (r *reconciler) observeLater(ctx context.Context, read *world, later *berth
 		return r.observe(ctx, read.Name, later)
 	}
 	same := *read
-	same.Ledger = later
+	// The report that has overtaken a plan may say that the newer copy of what it would erase is lost.
+	same.Ledger, same.Fleet = later, cluster.WithLedger(same.Fleet, later)
 	return &same, nil
 }
 

@@ -51,6 +51,8 @@ type request struct {
 	claim types.UID
 	value string
 	since time.Time
+	// queued is its age when it last waited for other work to end.
+	queued time.Duration
 }
 
 // Setup adds the controller to a manager.
@@ -112,7 +114,7 @@ func (r *reconciler) decide(ctx context.Context, key client.ObjectKey, has plan.
 	if c == nil {
 		return &plan.Plan{}, err
 	}
-	w := &rollback.World{Waited: r.waited(c), Has: has}
+	w := &rollback.World{Has: has}
 	// The operations come before the PersistentVolume, so that one that has gone has left its mark there.
 	if w.Operations, err = r.readOperations(ctx, from, key, has); err != nil {
 		return nil, err
@@ -127,6 +129,7 @@ func (r *reconciler) decide(ctx context.Context, key client.ObjectKey, has plan.
 		if w.Members, err = r.readMembers(ctx, from, c); err != nil {
 			return nil, err
 		}
+		r.time(w)
 	}
 	return rollback.Decide(w, r.timeouts), nil
 }
@@ -159,14 +162,20 @@ func (r *reconciler) forget(key client.ObjectKey) {
 	delete(r.waiting, key)
 }
 
-func (r *reconciler) waited(c *corev1.PersistentVolumeClaim) time.Duration {
+// time says in a world for how long its request has waited.
+func (r *reconciler) time(w *rollback.World) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	key, now := client.ObjectKeyFromObject(c), request{c.UID, rollback.Request(c), time.Now()}
-	if before := r.waiting[key]; before.claim != now.claim || before.value != now.value {
-		r.waiting[key] = now
+	key, value := client.ObjectKeyFromObject(w.Claim), rollback.Request(w.Claim)
+	known := r.waiting[key]
+	if known.claim != w.Claim.UID || known.value != value {
+		known = request{claim: w.Claim.UID, value: value, since: time.Now()}
 	}
-	return time.Since(r.waiting[key].since)
+	w.Waited = time.Since(known.since)
+	if w.IsQueued() {
+		known.queued = w.Waited
+	}
+	w.Queued, r.waiting[key] = known.queued, known
 }
 
 func (r *reconciler) readMembers(

@@ -1,6 +1,8 @@
 package handover
 
 import (
+	"fmt"
+
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/operation"
@@ -26,8 +28,13 @@ func (s *stepper) migrate() {
 		s.changeSources(func(_ *pair, m *berth.Move) { m.Phase, m.Token = berth.MoveCopying, "" })
 	case s.any(behind):
 		s.tidy()
-		s.Say(berth.ReasonWaiting, "it goes on once the agents on %s and %s have been upgraded, and its pods run meanwhile",
+		why := fmt.Sprintf("it goes on once the agents on %s and %s have been upgraded, and its pods run meanwhile",
 			s.pairs[0].From.Node, s.pairs[0].To.Node)
+		if order.Waiting != why {
+			s.changeSources(func(_ *pair, m *berth.Move) { m.Waiting = why })
+		}
+		s.shareWaiting(why)
+		s.Say(berth.ReasonWaiting, "%s", why)
 	default:
 		for _, p := range s.pairs {
 			if unfilled(p) {

@@ -87,3 +87,19 @@ func TestARollbackWaitsItsTurnBehindFourClones(t *testing.T) {
 	s.Finish(g)
 	g.Expect(operation.Message(s.Op)).To(HavePrefix("rolled back"))
 }
+
+func TestARollbackExpiresBehindACopyThatNeverEnds(t *testing.T) {
+	g := NewWithT(t)
+	s := stage.New(stage.RollingBack).Until(g, berth.MoveCopying)
+	s.Denied = "the budget allows none"
+	s.Round(g, stage.Unlimited)
+	l := s.Ledgers["b"]
+	from := &berth.Fill{From: s.Source().Move.From}
+	l.Spec.Reservations = []berth.Reservation{{ID: "v-clone", State: berth.Filling, Disk: "b1", Fill: from}}
+	s.Denied = ""
+	for minute := range int64(70) {
+		s.Round(g, stage.Unlimited)
+		s.Now, s.Ledgers["b"].Status.Volumes[0].Copy = s.Now.Add(time.Minute), &berth.CopyStatus{Steps: minute + 1}
+	}
+	g.Expect(operation.Message(s.Op)).To(MatchRegexp("called off.*a clone or a snapshot of it is being made"))
+}

@@ -259,7 +259,7 @@ func TestACopyReadsAVolumeWhoseMoveWaitsAndTheMoveThenWaitsForIt(t *testing.T) {
 	s.Denied = ""
 	s.Round(g, stage.Unlimited)
 	s.Round(g, stage.Unlimited)
-	g.Expect(s.Source().Move.Stop).To(And(HaveField("Phase", berth.MoveCopying), HaveField("Waiting", "")))
+	g.Expect(s.Source().Move.Stop).To(And(HaveField("Phase", berth.MoveCopying), HaveField("Waiting", Not(BeEmpty()))))
 
 	s.Ledgers["b"].Spec.Reservations = s.Ledgers["b"].Spec.Reservations[:1]
 	s.Finish(g)
@@ -281,6 +281,7 @@ func TestAMoveOfTheLastReleaseIsTakenOverOnceItsAgentsAreUpgraded(t *testing.T) 
 				s.Round(g, stage.Unlimited)
 			}
 			g.Expect(s.Ledgers["b"].Spec.Reservations[0].Fill).To(BeNil(), "an old agent has got a new order")
+			g.Expect(s.Source().Move).To(Or(BeNil(), HaveField("Waiting", Not(BeEmpty()))), "it holds a turn")
 			g.Expect(s.Pods).To(HaveEach(HaveField("Status.Phase", corev1.PodRunning)))
 			g.Expect(s.StateOf(s.Source())).NotTo(Equal(berth.VolumeClosed))
 

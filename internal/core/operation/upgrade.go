@@ -14,5 +14,5 @@ func AwaitUpgrade(m cluster.Machine) error {
 	if cluster.NodeLost(m.Object) || !m.AgentBehind() {
 		return nil
 	}
-	return plan.Wait(fmt.Sprintf("the agent on %s %s", m.Node.Name, inventory.Behind))
+	return plan.Queued{Wait: plan.Wait(fmt.Sprintf("the agent on %s %s", m.Node.Name, inventory.Behind))}
 }

@@ -44,7 +44,7 @@ type Wait string
 
 func (w Wait) Error() string { return string(w) }
 
-// Queued is a Wait for other work on the same volume to end. That is no fault, however long it takes.
+// Queued is a Wait for other work to end: a move, a pod's run, an upgrade. That is no fault, however long it takes.
 type Queued struct{ Wait }
 
 func (q Queued) Unwrap() error { return q.Wait }

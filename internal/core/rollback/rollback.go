@@ -76,9 +76,9 @@ type World struct {
 	Members []Member
 	// Operations are the rollbacks that name it.
 	Operations []*berth.VolumeOperation
-	// Waited is for how long the request has been known.
-	Waited time.Duration
-	Has    plan.Readings
+	// Waited is for how long the request has been known, and Queued is what Waited was when IsQueued last held.
+	Waited, Queued time.Duration
+	Has            plan.Readings
 }
 
 // answers reports whether an operation is the one for the claim's present request.
@@ -92,6 +92,13 @@ func (w *World) NeedsMembers() bool {
 	request := Request(w.Claim)
 	return request != "" && !claims.RollbackHandled(w.Claim.Annotations, request) &&
 		!slices.ContainsFunc(w.Operations, w.answers)
+}
+
+// IsQueued reports whether a request that has its members waits for other work to end.
+func (w *World) IsQueued() bool {
+	_, err := askFor(w)
+	_, queued := errors.AsType[plan.Queued](err)
+	return queued
 }
 
 // ReadOperations looks for the claim's operations among all that the API server has, and not only among those
@@ -229,11 +236,8 @@ const namePrefix = "rollback-"
 func (p *planner) begin() {
 	w, t := p.World, p.timeouts
 	ask, err := askFor(w)
-	limit := t.Begin
-	if _, queued := errors.AsType[plan.Queued](err); queued {
-		limit = t.Rollback
-	}
-	if _, passing := errors.AsType[plan.Wait](err); passing && w.Waited < limit {
+	inTime := w.Waited < t.Rollback && (w.IsQueued() || w.Waited-w.Queued < t.Begin)
+	if _, passing := errors.AsType[plan.Wait](err); passing && inTime {
 		p.WakeIn(p.timeouts.Poll)
 		p.wait(berth.PrefixWaiting, err.Error())
 		return
@@ -293,6 +297,9 @@ func check(m Member, names []string) error {
 		return cmp.Or(m.Overlap(cluster.AskRollback), error(plan.Queued{Wait: "its move is ending"}))
 	case m.Reservation == nil:
 		return plan.Wait(fmt.Sprintf("claim %s has no volume of Berth's", m.Name))
+	}
+	if err := snapshots.AwaitUpgrade(m.Snapshot.Fleet, snapshots.Handle(m.Snapshot.Content)); err != nil {
+		return err
 	}
 	refusal := transfer.FromSnapshot(m.Snapshot, m.Needed(m.Reservation)).Refusal
 	switch {

@@ -283,3 +283,17 @@ func TestARollbackWaitsForAMoveUntilItExpires(t *testing.T) {
 	w.step()
 	g.Expect(Status(w.Claim)).To(HavePrefix(berth.PrefixFailed))
 }
+
+func TestARollbackHasItsTimeAgainAfterItHasQueued(t *testing.T) {
+	g, w := NewWithT(t), asking()
+	w.Members[1].Untaken, w.Waited, w.Queued = []string{"safety"}, 10*timeouts.Begin, 10*timeouts.Begin-time.Second
+	w.step()
+	g.Expect(Status(w.Claim)).To(HavePrefix(berth.PrefixWaiting))
+}
+
+func TestARollbackWaitsOutAnUpgradeOfItsSnapshotsNode(t *testing.T) {
+	g, w := NewWithT(t), asking()
+	w.Ledger.Status.Protocol, w.Waited = 0, 10*timeouts.Begin
+	w.step()
+	g.Expect(Status(w.Claim)).To(MatchRegexp("^Waiting: .*has not been upgraded"))
+}

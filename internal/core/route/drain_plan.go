@@ -122,7 +122,7 @@ func (c *Cluster) drainRequest(v volume, disks []string) *berth.MoveOperation {
 // planOne books a move's room, and returns the volumes that it takes along.
 func (c *Cluster) planOne(todo *DrainPlan, request *berth.MoveOperation) (taken []berth.VolumeID) {
 	route, err := c.Route(request)
-	if _, awaited := errors.AsType[longWait](err); awaited {
+	if _, awaited := errors.AsType[plan.Queued](err); awaited {
 		todo.Awaited = append(todo.Awaited, stuck(request, err.Error()))
 		return nil
 	}

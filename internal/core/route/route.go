@@ -71,7 +71,7 @@ func (c *Cluster) Route(ask *berth.MoveOperation) (*Route, error) {
 	if awaited := transfer.Awaited(route.Pods, PurposeOf(ask)); len(awaited) > 0 && rollback {
 		return nil, transfer.CannotRollBack(awaited[0])
 	} else if len(awaited) > 0 {
-		return nil, longWait{plan.Wait(claims.WaitFor(awaited))}
+		return nil, plan.Queued{Wait: plan.Wait(claims.WaitFor(awaited))}
 	}
 	c.relyOn(route.From.Node.Name, route.To.Node.Name)
 	return route, nil
@@ -121,18 +121,13 @@ func (c *Cluster) firstRoute(targets []cluster.Machine, s search) (*Route, error
 	return nil, bestRefusal(refusals)
 }
 
-// longWait is a wait for a pod to end or an agent to be upgraded, which may take hours.
-type longWait struct{ plan.Wait }
-
-func (w longWait) Unwrap() error { return w.Wait }
-
 // noRoom is the refusal of a node's disks.
 type noRoom struct{ error }
 
 // bestRefusal prefers a node that is worth waiting for, and then what stands in the way on one that has the room.
 func bestRefusal(refusals []error) error {
 	for _, err := range refusals {
-		if _, passing := errors.AsType[longWait](err); passing {
+		if _, passing := errors.AsType[plan.Queued](err); passing {
 			return err
 		}
 	}
@@ -182,7 +177,7 @@ func (c *Cluster) routeTo(to cluster.Machine, s search) (*Route, error) {
 	ask, named := s.ask, s.named
 	route := &Route{From: named[0].on, To: to}
 	if err := cmp.Or(operation.AwaitUpgrade(route.From), operation.AwaitUpgrade(to)); err != nil {
-		return nil, longWait{plan.Wait(err.Error())}
+		return nil, err
 	}
 	only, err := chosenDisk(to, ask.ToDisk)
 	if err != nil {
@@ -247,6 +242,9 @@ func (c *Cluster) place(to cluster.Machine, only *placement.Disk, going []volume
 			if slices.ContainsFunc(snapshots.Copies(c.Fleet, back.Handle), foreign) {
 				return nil, fmt.Errorf("claim %s cannot go back to snapshot %s, which is of another namespace",
 					v.Claim, back.Handle)
+			}
+			if err := snapshots.AwaitUpgrade(c.Fleet, back.Handle); err != nil {
+				return nil, err
 			}
 			source := transfer.FromHandle(c.Fleet, back.Handle, "the snapshot", requests[i].Bytes)
 			if source.Refusal != nil {

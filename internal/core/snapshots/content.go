@@ -15,6 +15,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/plan"
 )
 
@@ -107,6 +108,14 @@ func HandlesOn(l *berth.DiskLedger) (handles []string) {
 		}
 	}
 	return handles
+}
+
+// AwaitUpgrade says that a snapshot cannot be read until its node's agent has been upgraded.
+func AwaitUpgrade(fleet []cluster.Machine, handle berth.VolumeID) error {
+	if held, why := Find(fleet, handle); why == "" {
+		return operation.AwaitUpgrade(held.Machine)
+	}
+	return nil
 }
 
 // Find gives the copy to read a snapshot from, or else why there is none, in words that follow its name.

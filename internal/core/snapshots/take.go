@@ -15,6 +15,7 @@ import (
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/placement"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/pools"
@@ -279,8 +280,7 @@ func (t *taker) reserve() error {
 	keepOn := berth.KeepOn(marks[berth.AnnotationKeepOn])
 	to, grants, err := Place(t.Fleet, needs, keepOn)
 	if err != nil {
-		// Other snapshots hold more than they need until they have been measured.
-		return plan.Wait(err.Error())
+		return t.awaitRoom(err)
 	}
 	// A footprint may have raised what they take on these disks.
 	for i, g := range grants {
@@ -304,6 +304,16 @@ func (t *taker) reserve() error {
 	}
 	t.sayNothingWaits()
 	return nil
+}
+
+// awaitRoom is a wait, since other snapshots hold more than they need until they have been measured.
+func (t *taker) awaitRoom(noRoom error) error {
+	wait := plan.Wait(noRoom.Error())
+	// The node that has the room may be one that an upgrade has not reached yet.
+	if slices.ContainsFunc(t.Fleet, func(m cluster.Machine) bool { return operation.AwaitUpgrade(m) != nil }) {
+		return plan.Queued{Wait: wait}
+	}
+	return wait
 }
 
 func reservation(on cluster.Machine, g placement.Grant, pool, namespace string, o plan.Options) berth.Reservation {
@@ -330,6 +340,9 @@ func (t *taker) needs() (needs []Need, err error) {
 		r := v.Reservation
 		if r == nil {
 			return nil, plan.Wait(fmt.Sprintf("the volume of claim %s is on no ledger", claim))
+		}
+		if err := operation.AwaitUpgrade(v.Machine); err != nil {
+			return nil, err
 		}
 		if why := v.Unreadable(r); why != "" {
 			return nil, plan.Wait(fmt.Sprintf("the volume of claim %s %s", claim, why))

@@ -222,3 +222,11 @@ func TestASnapshotOfAMovingVolumeWaitsItsTurn(t *testing.T) {
 	s.Members[0].Source.AgentDown = false
 	s.Expect(s.take().held()).To(HaveLen(1))
 }
+
+func TestASnapshotWaitsOutAnUpgrade(t *testing.T) {
+	for node := range 2 {
+		s := newScene(t, map[string]string{berth.ParameterKeepOn: "OtherNode"}, "data")
+		s.Fleet[node].Ledger.Status.Protocol, s.Now = 0, start.Add(time.Hour)
+		s.Expect(s.take().trouble()).To(MatchRegexp("^Waiting: .*has not been upgraded"))
+	}
+}

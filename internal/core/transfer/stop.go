@@ -151,13 +151,15 @@ func (s *stopping) close(newToken func() berth.VolumeID) error {
 	if err := s.checkRemade(); err != nil {
 		return err
 	}
-	denied, untried := s.Denied.Of(running(s.writers()))
-	s.wait(denied)
+	why, untried := s.Denied.Of(running(s.writers()))
+	if why == "" && s.Shared {
+		// Such a copy may itself wait for days, or for another of its instant that has yet to begin.
+		why = "a clone or a snapshot of it is being made"
+	}
+	s.wait(why)
 	switch {
-	case denied != "" || len(untried) > 0:
+	case why != "" || len(untried) > 0:
 		s.next.Untried = untried
-	case s.Shared:
-		s.next.Delay = "a clone or a snapshot of it is being made"
 	case !settled:
 		s.next.Delay = "a pod has just gone, and may still be running"
 	default:
