@@ -308,6 +308,12 @@ spec:
                           maximum: 9000000000000000000
                           minimum: -9000000000000000000
                           type: integer
+                        bytesPerSecond:
+                          description: Likewise.
+                          format: int64
+                          maximum: 9000000000000000000
+                          minimum: -9000000000000000000
+                          type: integer
                         from:
                           description: The source.
                           properties:
@@ -343,13 +349,29 @@ spec:
                           description: The UID of the VolumeOperation that asked for
                             it.
                           type: string
+                        peer:
+                          description: What 0.1.0 stored for the copy. It stays in
+                            the schema so that such a move runs on until it is taken
+                            over.
+                          properties:
+                            address:
+                              description: Its host and port.
+                              maxLength: 300
+                              type: string
+                            fingerprint:
+                              description: The SHA-256 of its certificate.
+                              maxLength: 64
+                              type: string
+                          required:
+                          - address
+                          - fingerprint
+                          type: object
                         phase:
                           description: Copying, Closing, Stopping or LastPass; for
                             a move, then Given.
                           type: string
                         pods:
-                          description: Where 0.1.0 kept the writers. They are taken
-                            over with the move's next step.
+                          description: Likewise; these become the writers.
                           items:
                             description: Writer is a pod that has a volume mounted.
                             properties:
@@ -592,6 +614,17 @@ spec:
                             description: Copying, Closing, Stopping or LastPass; for
                               a move, then Given.
                             type: string
+                          pods:
+                            description: What 0.1.0 stored in place of the writers.
+                              Such a stop begins again.
+                            items:
+                              description: |-
+                                UID is a type that holds unique ID values, including UUIDs.  Because we
+                                don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                                intent and helps make sure that UIDs and names do not get conflated.
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
                           since:
                             description: While Copying, when it began to wait. From
                               Closing on, when it was closed. Once Given, when that
