@@ -18,7 +18,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -67,10 +66,7 @@ func ledgerNode(ctx context.Context, before, after *berth.DiskLedger) []reconcil
 }
 
 func offerNode(_ context.Context, o client.Object) []reconcile.Request {
-	if nodeOf(o) == "" {
-		return nil
-	}
-	return []reconcile.Request{view.Key("", nodeOf(o))}
+	return view.Keys(nodeOf(o))
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -85,11 +81,11 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	var existing storagev1.CSIStorageCapacityList
-	if err := r.client.List(ctx, &existing, client.MatchingFields{byNode: req.Name}); err != nil {
+	existing, err := view.List[offer](ctx, r.view, client.MatchingFields{byNode: req.Name})
+	if err != nil {
 		return ctrl.Result{}, err
 	}
-	outcomes := r.publish(ctx, cluster.Pointers(existing.Items), offers(m, pools, r.namespace))
+	outcomes := r.publish(ctx, existing, offers(m, pools, r.namespace))
 	if len(outcomes) > 0 {
 		r.pace.Spend(req.Name, time.Now())
 	}

@@ -17,7 +17,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/controllers/telemetry"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/steering"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
@@ -64,20 +63,16 @@ func (r *reconciler) touch(_ context.Context, node client.Object) []reconcile.Re
 	return nil
 }
 
-func (r *reconciler) claimsOnNode(ctx context.Context, l client.Object) (requests []reconcile.Request) {
+func (r *reconciler) claimsOnNode(ctx context.Context, l client.Object) []reconcile.Request {
 	r.fleet.Touch(l.GetName())
 	selecting, _ := r.view.Selecting(ctx, l.GetName()) // Reading a synced cache does not fail.
-	for _, c := range selecting {
-		requests = append(requests, view.Key(c.Namespace, c.Name))
-	}
-	return requests
+	return view.KeysOf(selecting)
 }
 
 // claimsOfClass covers a claim that was made before its class.
 func (r *reconciler) claimsOfClass(ctx context.Context, class client.Object) (requests []reconcile.Request) {
-	var all corev1.PersistentVolumeClaimList
-	_ = r.view.List(ctx, &all, client.UnsafeDisableDeepCopy) // Reading a synced cache does not fail.
-	for _, c := range cluster.Pointers(all.Items) {
+	all, _ := view.List[corev1.PersistentVolumeClaim](ctx, r.view) // Reading a synced cache does not fail.
+	for _, c := range all {
 		if c.Spec.VolumeName == "" && claims.Class(c) == class.GetName() {
 			requests = append(requests, view.Key(c.Namespace, c.Name))
 		}

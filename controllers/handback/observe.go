@@ -35,7 +35,7 @@ func (r *reconciler) observe(ctx context.Context, key client.ObjectKey, now time
 	if err != nil {
 		return nil, err
 	}
-	_, refusal, ours, err := r.view.Request(ctx, c, c.Name, pools)
+	_, refusal, ours, err := r.view.Request(ctx, c, c.Name, pools, nil)
 	if !ours {
 		return nil, err
 	}

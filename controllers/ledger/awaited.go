@@ -2,16 +2,13 @@ package ledger
 
 import (
 	"context"
-	"fmt"
 	"time"
 
-	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/snapshots"
 	"berth.dev/berth/internal/core/transfer"
@@ -62,14 +59,13 @@ func (r *reconciler) observeAwaited(ctx context.Context, w *world, lookups []lif
 
 // readRequesters reads snapshots live, since nothing orders their cache with that of the claims.
 func (r *reconciler) readRequesters(ctx context.Context, namespace string) (*requesters, error) {
-	var claims corev1.PersistentVolumeClaimList
-	if err := r.view.List(ctx, &claims, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
-		return nil, fmt.Errorf("listing claims: %w", err)
+	claims, err := view.List[corev1.PersistentVolumeClaim](ctx, r.view, client.InNamespace(namespace))
+	if err != nil {
+		return nil, err
 	}
-	var all snapshotv1.VolumeSnapshotList
-	err := r.live.List(ctx, &all, client.InNamespace(namespace))
+	all, err := view.List[snapshots.Snapshot](ctx, r.live, client.InNamespace(namespace))
 	if noCRDs := meta.IsNoMatchError(err) || apierrors.IsNotFound(err); err != nil && !noCRDs {
-		return nil, fmt.Errorf("listing snapshots: %w", err)
+		return nil, err
 	}
-	return &requesters{cluster.Pointers(claims.Items), cluster.Pointers(all.Items)}, nil
+	return &requesters{claims, all}, nil
 }

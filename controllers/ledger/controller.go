@@ -85,11 +85,9 @@ func nodeOfVolume(_ context.Context, o client.Object) []reconcile.Request {
 	return nil
 }
 
-func (r *reconciler) nodeOfClaim(ctx context.Context, o client.Object) (requests []reconcile.Request) {
+func (r *reconciler) nodeOfClaim(ctx context.Context, o client.Object) []reconcile.Request {
 	c := o.(*corev1.PersistentVolumeClaim)
-	if node := claims.SelectedNode(c); node != "" {
-		requests = append(requests, view.Key("", node))
-	}
+	requests := view.Keys(claims.SelectedNode(c))
 	if pv, _ := view.Find[corev1.PersistentVolume](ctx, r.view, "", c.Spec.VolumeName); pv != nil {
 		requests = append(requests, nodeOfVolume(ctx, pv)...)
 	}

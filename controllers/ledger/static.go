@@ -7,10 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/kube/view"
 )
@@ -45,12 +43,11 @@ func (r *reconciler) staticOn(ctx context.Context, node *corev1.Node) (pvs []*co
 		return nil, nil
 	}
 	for _, host := range []string{node.Labels[corev1.LabelHostname], anyHost} {
-		var list corev1.PersistentVolumeList
-		err := r.view.List(ctx, &list, client.MatchingFields{byStaticHost: host}, client.UnsafeDisableDeepCopy)
+		found, err := view.List[corev1.PersistentVolume](ctx, r.view, client.MatchingFields{byStaticHost: host})
 		if err != nil {
 			return nil, err
 		}
-		pvs = append(pvs, cluster.Pointers(list.Items)...)
+		pvs = append(pvs, found...)
 	}
 	return pvs, nil
 }
@@ -60,11 +57,8 @@ func (r *reconciler) nodesOfStatic(ctx context.Context, o client.Object) (reques
 	if lifecycle.StaticPath(pv) == "" {
 		return nil
 	}
-	var nodes corev1.NodeList
-	if err := r.view.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
-		log.FromContext(ctx).Error(err, "Cannot list nodes")
-	}
-	for _, node := range cluster.Pointers(nodes.Items) {
+	nodes, _ := view.List[corev1.Node](ctx, r.view) // Reading a synced cache does not fail.
+	for _, node := range nodes {
 		if volume.CheckNodeAffinity(pv, node.Labels) == nil {
 			requests = append(requests, view.Key("", node.Name))
 		}

@@ -41,13 +41,9 @@ func indexTrash(ctx context.Context, indexer client.FieldIndexer) error {
 }
 
 // withSpares requests the nodes that have a spare copy of some data.
-func (r *reconciler) withSpares(ctx context.Context, dataKey string) (requests []reconcile.Request, err error) {
-	var list berth.DiskLedgerList
-	err = r.view.List(ctx, &list, client.MatchingFields{bySpare: dataKey}, client.UnsafeDisableDeepCopy)
-	for _, l := range cluster.Pointers(list.Items) {
-		requests = append(requests, view.Key("", l.Name))
-	}
-	return requests, err
+func (r *reconciler) withSpares(ctx context.Context, dataKey string) ([]reconcile.Request, error) {
+	ledgers, err := view.List[berth.DiskLedger](ctx, r.view, client.MatchingFields{bySpare: dataKey})
+	return view.KeysOf(ledgers), err
 }
 
 // sparesOfLeavers requests the nodes that have a spare copy of a volume that is released, or has just been dropped.
@@ -85,9 +81,8 @@ func (r *reconciler) observeTrash(ctx context.Context, w *world) error {
 		w.HasSpares[res.DataKey()] = len(holders) > 0
 	}
 	w.WrittenUntil = r.forced.writtenUntil(w)
-	var restores berth.VolumeOperationList
-	err := r.view.List(ctx, &restores, client.MatchingFields{byRestoring: w.Name}, client.UnsafeDisableDeepCopy)
-	for _, op := range cluster.Pointers(restores.Items) {
+	restores, err := view.List[berth.VolumeOperation](ctx, r.view, client.MatchingFields{byRestoring: w.Name})
+	for _, op := range restores {
 		for _, source := range op.Spec.Restore.Volumes {
 			w.Restoring[source.ID] = true
 		}

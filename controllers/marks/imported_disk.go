@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/plan"
@@ -103,7 +102,6 @@ func useOfDisk(ctx context.Context, from *view.View, pv *corev1.PersistentVolume
 	if err != nil {
 		return lifecycle.DiskUse{}, err
 	}
-	var nodes corev1.NodeList
-	err = from.List(ctx, &nodes, client.UnsafeDisableDeepCopy)
-	return lifecycle.UseOfDisk(pv, fleet, cluster.Pointers(nodes.Items)), err
+	nodes, err := view.List[corev1.Node](ctx, from)
+	return lifecycle.UseOfDisk(pv, fleet, nodes), err
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"berth.dev/berth/internal/core/plan"
@@ -36,10 +35,7 @@ func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer, common map[string]st
 }
 
 // marking is a reconciler that has mark set the labels and annotations of an object, and writes them if they are new.
-func marking[T any, P interface {
-	*T
-	client.Object
-}](m *marker, mark func(context.Context, P) error) reconcile.Func {
+func marking[T any, P view.Pointer[T]](m *marker, mark func(context.Context, P) error) reconcile.Func {
 	return func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 		object, err := view.Find[T, P](ctx, m.view, req.Namespace, req.Name)
 		if object == nil {

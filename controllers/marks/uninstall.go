@@ -13,9 +13,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/kube/retry"
+	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
 )
 
@@ -50,18 +50,11 @@ func (m *marker) answerHook(ctx context.Context, _ ctrl.Request) (ctrl.Result, e
 
 // observeUninstall takes the ledgers from the API server, since the cache may lack a move that has just begun.
 func (m *marker) observeUninstall(ctx context.Context) (*operation.UninstallWorld, error) {
-	var (
-		operations berth.VolumeOperationList
-		claims     corev1.PersistentVolumeClaimList
-		pvs        corev1.PersistentVolumeList
-		pods       corev1.PodList
-	)
-	fleet, err := m.live.Fleet(ctx)
-	for _, list := range []client.ObjectList{&operations, &claims, &pvs, &pods} {
-		err = errors.Join(err, m.view.List(ctx, list, client.UnsafeDisableDeepCopy))
-	}
-	return &operation.UninstallWorld{
-		Fleet: fleet, Operations: cluster.Pointers(operations.Items), Claims: cluster.Pointers(claims.Items),
-		PVs: cluster.Pointers(pvs.Items), Pods: cluster.Pointers(pods.Items),
-	}, err
+	fleet, fleetErr := m.live.Fleet(ctx)
+	operations, operationsErr := view.List[berth.VolumeOperation](ctx, m.view)
+	claims, claimsErr := view.List[corev1.PersistentVolumeClaim](ctx, m.view)
+	pvs, pvsErr := view.List[corev1.PersistentVolume](ctx, m.view)
+	pods, podsErr := view.List[corev1.Pod](ctx, m.view)
+	w := &operation.UninstallWorld{Fleet: fleet, Operations: operations, Claims: claims, PVs: pvs, Pods: pods}
+	return w, errors.Join(fleetErr, operationsErr, claimsErr, pvsErr, podsErr)
 }

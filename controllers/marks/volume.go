@@ -57,11 +57,10 @@ func misnamed(pv *corev1.PersistentVolume, pool *berth.DiskPool) bool {
 }
 
 func (m *marker) misnamed(ctx context.Context, pool client.Object) (requests []reconcile.Request) {
-	var all corev1.PersistentVolumeList
-	_ = m.view.List(ctx, &all, client.UnsafeDisableDeepCopy) // Reading a synced cache does not fail.
-	for i := range all.Items {
-		if misnamed(&all.Items[i], pool.(*berth.DiskPool)) {
-			requests = append(requests, view.Key("", all.Items[i].Name))
+	all, _ := view.List[corev1.PersistentVolume](ctx, m.view) // Reading a synced cache does not fail.
+	for _, pv := range all {
+		if misnamed(pv, pool.(*berth.DiskPool)) {
+			requests = append(requests, view.Key("", pv.Name))
 		}
 	}
 	return requests

@@ -41,10 +41,8 @@ func (a automatic) nodeOfGrowing(ctx context.Context, o client.Object) []reconci
 	if !claims.AsksToGrow(c) {
 		return nil
 	}
-	if v, _ := a.view.Volume(ctx, c); v.NodeName != "" {
-		return []reconcile.Request{view.Key("", v.NodeName)}
-	}
-	return nil
+	v, _ := a.view.Volume(ctx, c)
+	return view.Keys(v.NodeName)
 }
 
 func (a automatic) nodesOf(ctx context.Context, o client.Object) []reconcile.Request {

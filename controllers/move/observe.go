@@ -12,7 +12,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/route"
 	"berth.dev/berth/internal/core/transfer"
 	"berth.dev/berth/internal/core/volumes"
@@ -34,8 +33,9 @@ type observation struct {
 	widened    int
 }
 
-func (r *reconciler) marked(ctx context.Context, o *observation, list client.ObjectList) error {
-	return r.view.List(ctx, list, client.MatchingFields{byOperation: string(o.UID)}, client.UnsafeDisableDeepCopy)
+// marked selects from the cache the objects that the operation has a part in.
+func (o *observation) marked() client.ListOption {
+	return client.MatchingFields{byOperation: string(o.UID)}
 }
 
 // observe finds an operation's objects in the cache, and reads all but the pods from one reader.
@@ -68,9 +68,8 @@ func (r *reconciler) observe(ctx context.Context, from client.Reader, uid types.
 }
 
 func (r *reconciler) readOperation(ctx context.Context, o *observation) (err error) {
-	var list berth.VolumeOperationList
-	err = r.marked(ctx, o, &list)
-	for _, op := range cluster.Pointers(list.Items) {
+	ops, err := view.List[berth.VolumeOperation](ctx, r.view, o.marked())
+	for _, op := range ops {
 		if op.UID != o.UID {
 			o.started = append(o.started, op)
 		} else if o.Operation, err = view.Find[berth.VolumeOperation](ctx, o.from, "", op.Name); err != nil {
@@ -86,21 +85,18 @@ func (r *reconciler) readOperation(ctx context.Context, o *observation) (err err
 // findMarked notes the claims and PersistentVolumes that name the operation, or that it names. It returns
 // the nodes that may have its records.
 func (r *reconciler) findMarked(ctx context.Context, o *observation) (nodes []string, err error) {
-	var (
-		ledgers berth.DiskLedgerList
-		pvs     corev1.PersistentVolumeList
-		claims  corev1.PersistentVolumeClaimList
-	)
-	err = errors.Join(r.marked(ctx, o, &ledgers), r.marked(ctx, o, &pvs), r.marked(ctx, o, &claims))
-	for _, l := range cluster.Pointers(ledgers.Items) {
+	ledgers, ledgersErr := view.List[berth.DiskLedger](ctx, r.view, o.marked())
+	pvs, pvsErr := view.List[corev1.PersistentVolume](ctx, r.view, o.marked())
+	claims, claimsErr := view.List[corev1.PersistentVolumeClaim](ctx, r.view, o.marked())
+	for _, l := range ledgers {
 		nodes = append(nodes, l.Name)
 	}
-	for _, pv := range cluster.Pointers(pvs.Items) {
+	for _, pv := range pvs {
 		passage, _ := volumes.Leaving(pv)
 		nodes = append(nodes, passage.From.Node, passage.To.Node)
 		o.pvs.Insert(pv.Name)
 	}
-	for _, c := range cluster.Pointers(claims.Items) {
+	for _, c := range claims {
 		o.claims.Insert(client.ObjectKeyFromObject(c))
 	}
 	if op := o.Operation; op != nil && op.Status.Move != nil {
@@ -115,7 +111,7 @@ func (r *reconciler) findMarked(ctx context.Context, o *observation) (nodes []st
 			nodes = append(nodes, r.nodeOfClaim(ctx, op.Spec.Move.Namespace, name)...)
 		}
 	}
-	return nodes, err
+	return nodes, errors.Join(ledgersErr, pvsErr, claimsErr)
 }
 
 // nodeOfClaim names the node of a claim's volume, if it has one. Reading a synced cache does not fail.
@@ -153,10 +149,7 @@ func (r *reconciler) readNode(ctx context.Context, o *observation, name string) 
 	if err != nil {
 		return m, err
 	}
-	ledger, err := view.Find[berth.DiskLedger](ctx, o.from, "", name)
-	if m.Inventory = nil; ledger != nil {
-		m.Inventory = inventory.Of(ledger)
-	}
+	m.Inventory, err = view.New(o.from).Inventory(ctx, name)
 	return m, err
 }
 
@@ -200,10 +193,8 @@ func (r *reconciler) readVolumes(ctx context.Context, o *observation) error {
 	return nil
 }
 
-func (r *reconciler) readCachedPods(ctx context.Context, o *observation) error {
-	var held corev1.PodList
-	err := r.marked(ctx, o, &held)
-	o.Pods = cluster.Pointers(held.Items)
+func (r *reconciler) readCachedPods(ctx context.Context, o *observation) (err error) {
+	o.Pods, err = view.List[corev1.Pod](ctx, r.view, o.marked())
 	for key := range o.claims {
 		users, failed := r.view.Users(ctx, key.Namespace, key.Name)
 		for _, pod := range users {

@@ -3,13 +3,13 @@ package move
 import (
 	"context"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/core/route"
 	"berth.dev/berth/internal/kube/view"
 )
@@ -90,9 +90,7 @@ func (r *reconciler) widen(ctx context.Context, o *observation, nodes []string) 
 func (o *observation) put(name string, m cluster.Machine) {
 	o.Fleet = slices.DeleteFunc(o.Fleet, func(other cluster.Machine) bool { return other.Node.Name == name })
 	if m.Inventory != nil {
-		i, _ := slices.BinarySearchFunc(o.Fleet, name, func(other cluster.Machine, name string) int {
-			return strings.Compare(other.Node.Name, name)
-		})
+		i, _ := slices.BinarySearchFunc(o.Fleet, name, instance.ByName)
 		o.Fleet = slices.Insert(o.Fleet, i, m)
 	}
 }

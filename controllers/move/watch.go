@@ -16,7 +16,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/route"
 	"berth.dev/berth/internal/core/volumes"
@@ -89,17 +88,14 @@ func (r *reconciler) watch(b *builder.Builder) *builder.Builder {
 		b = b.Watches(kind, handler.EnqueueRequestsFromMapFunc(r.concerned), builder.WithPredicates(marked))
 	}
 	b = b.Watches(&batchv1.Job{}, handler.EnqueueRequestsFromMapFunc(r.underWay))
-	b = b.WatchesRawSource(source.Channel(r.woken, handler.TypedEnqueueRequestsFromMapFunc(
-		func(_ context.Context, uid types.UID) []reconcile.Request {
-			return []reconcile.Request{view.Key("", string(uid))}
-		},
-	)))
+	itself := func(_ context.Context, uid types.UID) []reconcile.Request { return view.Keys(string(uid)) }
+	b = b.WatchesRawSource(source.Channel(r.woken, handler.TypedEnqueueRequestsFromMapFunc(itself)))
 	onNode := handler.EnqueueRequestsFromMapFunc(r.onNode)
 	return b.Watches(&corev1.Node{}, onNode, builder.WithPredicates(view.AfterStart, view.NodeChanged))
 }
 
 // concerned requests the operations whose marks an object has, and those that move its claims.
-func (r *reconciler) concerned(ctx context.Context, object client.Object) (requests []reconcile.Request) {
+func (r *reconciler) concerned(ctx context.Context, object client.Object) []reconcile.Request {
 	uids := operationsOf(object)
 	switch o := object.(type) {
 	case *berth.DiskLedger:
@@ -117,18 +113,14 @@ func (r *reconciler) concerned(ctx context.Context, object client.Object) (reque
 			uids = append(uids, r.moving(ctx, ref.Namespace, ref.Name)...)
 		}
 	}
-	for _, uid := range uids {
-		requests = append(requests, view.Key("", uid))
-	}
-	return requests
+	return view.Keys(uids...)
 }
 
 // moving finds the operations that move a claim. One that was deleted is found by the claim's label. The
 // reads are of a synced cache, which does not fail.
 func (r *reconciler) moving(ctx context.Context, namespace, claim string) (uids []string) {
-	var list berth.VolumeOperationList
-	_ = r.view.List(ctx, &list, client.MatchingFields{byMovedClaim: namespace + "/" + claim}, client.UnsafeDisableDeepCopy)
-	for _, op := range cluster.Pointers(list.Items) {
+	ops, _ := view.List[berth.VolumeOperation](ctx, r.view, client.MatchingFields{byMovedClaim: namespace + "/" + claim})
+	for _, op := range ops {
 		uids = append(uids, string(op.UID))
 	}
 	if c, _ := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, namespace, claim); c != nil {

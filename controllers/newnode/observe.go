@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
@@ -21,16 +20,14 @@ func (r *reconciler) observe(
 	if w.Fleet, err = r.view.Fleet(ctx); err != nil {
 		return nil, nil, err
 	}
-	var nodes corev1.NodeList
-	if err := r.view.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+	if w.Nodes, err = view.List[corev1.Node](ctx, r.view); err != nil {
 		return nil, nil, err
 	}
-	w.Nodes = cluster.Pointers(nodes.Items)
-	var tasks berth.StatefulTaskList
-	if err := r.view.List(ctx, &tasks, client.UnsafeDisableDeepCopy); err != nil {
+	tasks, err := view.List[berth.StatefulTask](ctx, r.view)
+	if err != nil {
 		return nil, nil, err
 	}
-	for _, t := range cluster.Pointers(tasks.Items) {
+	for _, t := range tasks {
 		if !newnode.Waits(t) {
 			continue
 		}

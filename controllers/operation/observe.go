@@ -12,7 +12,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/kube/view"
@@ -64,40 +63,32 @@ func (r *reconciler) observe(
 
 func readNodes(ctx context.Context, from client.Reader, w *operation.World, op *berth.VolumeOperation) error {
 	for _, name := range operation.Nodes(&op.Spec) {
-		node, err := view.Find[corev1.Node](ctx, from, "", name)
-		if err != nil {
-			return err
-		}
-		ledger, err := view.Find[berth.DiskLedger](ctx, from, "", name)
+		read, err := view.New(from).Machine(ctx, name)
 		if err != nil {
 			return err
 		}
 		w.Fleet = slices.DeleteFunc(w.Fleet, func(m cluster.Machine) bool { return m.Node.Name == name })
-		if ledger != nil {
-			w.Fleet = append(w.Fleet, cluster.Machine{Inventory: inventory.Of(ledger), Object: node})
+		if read.Inventory != nil {
+			w.Fleet = append(w.Fleet, read)
 		}
 	}
 	return nil
 }
 
 func (r *reconciler) readNamespace(ctx context.Context, from client.Reader, w *operation.World, name string) error {
-	var (
-		pvcs  corev1.PersistentVolumeClaimList
-		tasks berth.StatefulTaskList
-		pods  corev1.PodList
-	)
-	in := []client.ListOption{client.InNamespace(name), client.UnsafeDisableDeepCopy}
-	err := errors.Join(from.List(ctx, &pvcs, in...), from.List(ctx, &tasks, in...), r.view.List(ctx, &pods, in...))
-	for _, c := range cluster.Pointers(pvcs.Items) {
+	pvcs, claimsErr := view.List[corev1.PersistentVolumeClaim](ctx, from, client.InNamespace(name))
+	tasks, tasksErr := view.List[berth.StatefulTask](ctx, from, client.InNamespace(name))
+	pods, podsErr := view.List[corev1.Pod](ctx, r.view, client.InNamespace(name))
+	for _, c := range pvcs {
 		w.Claims[c.UID] = c
 	}
-	for _, t := range cluster.Pointers(tasks.Items) {
+	for _, t := range tasks {
 		w.Tasks[client.ObjectKeyFromObject(t)] = t
 	}
-	for _, pod := range cluster.Pointers(pods.Items) {
+	for _, pod := range pods {
 		for _, claim := range claims.Of(pod) {
 			w.Users[name+"/"+claim] = append(w.Users[name+"/"+claim], pod)
 		}
 	}
-	return err
+	return errors.Join(claimsErr, tasksErr, podsErr)
 }

@@ -9,7 +9,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/plan"
@@ -25,9 +24,8 @@ func (r *reconciler) readPVs(
 	ctx context.Context, from client.Reader, w *operation.World, op *berth.VolumeOperation,
 ) error {
 	if needsEveryPV(w, op) {
-		var list corev1.PersistentVolumeList
-		err := from.List(ctx, &list, client.UnsafeDisableDeepCopy)
-		for _, pv := range cluster.Pointers(list.Items) {
+		all, err := view.List[corev1.PersistentVolume](ctx, from)
+		for _, pv := range all {
 			addPV(w, pv)
 		}
 		return err

@@ -75,12 +75,9 @@ func Setup(mgr ctrl.Manager, v *view.View, refusals *Refusals, settle time.Durat
 		Complete(r)
 }
 
-func (r *reconciler) everyPool(ctx context.Context, _ client.Object) (requests []reconcile.Request) {
-	pools, _ := r.view.Pools(ctx) // Reading a synced cache does not fail.
-	for name := range pools {
-		requests = append(requests, view.Key("", name))
-	}
-	return requests
+func (r *reconciler) everyPool(ctx context.Context, _ client.Object) []reconcile.Request {
+	pools, _ := view.List[berth.DiskPool](ctx, r.view) // Reading a synced cache does not fail.
+	return view.KeysOf(pools)
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -116,11 +113,9 @@ func (r *reconciler) observe(ctx context.Context, name string) (*diagnosis.PoolW
 		return nil, err
 	}
 	r.nodes.Store(int64(len(w.Fleet)))
-	var nodes corev1.NodeList
-	if err := r.view.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+	if w.Nodes, err = view.List[corev1.Node](ctx, r.view); err != nil {
 		return nil, err
 	}
-	w.Nodes = cluster.Pointers(nodes.Items)
 	w.Refusals, w.LedgerRefusals = r.refusals.of(name)
 	return w, nil
 }

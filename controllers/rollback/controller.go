@@ -20,7 +20,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/rollback"
 	"berth.dev/berth/internal/core/volumes"
@@ -41,10 +40,8 @@ type reconciler struct {
 	live     client.Reader
 	view     *view.View
 	timeouts plan.Timeouts
-
-	mu sync.Mutex
-	// waiting holds since when each request that has no operation yet is known.
-	waiting map[client.ObjectKey]request
+	// waiting holds, by its claim's key, each request that has no operation yet.
+	waiting sync.Map
 }
 
 type request struct {
@@ -67,7 +64,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, doer write.Doer,
 		return err
 	}
 	r := &reconciler{
-		doer: doer, live: mgr.GetAPIReader(), view: v, timeouts: timeouts, waiting: map[client.ObjectKey]request{},
+		doer: doer, live: mgr.GetAPIReader(), view: v, timeouts: timeouts,
 	}
 	asks := predicate.NewPredicateFuncs(func(o client.Object) bool {
 		return o.GetAnnotations()[berth.AnnotationRollbackTo]+o.GetAnnotations()[berth.AnnotationRollbackStatus] != ""
@@ -99,7 +96,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 			continue
 		}
 		if p.Alarm.After == 0 {
-			r.forget(req.NamespacedName)
+			r.waiting.Delete(req.NamespacedName)
 		}
 		return retry.Result(p.Alarm.After, r.doer.Do(ctx, p))
 	}
@@ -139,15 +136,14 @@ func (r *reconciler) decide(ctx context.Context, key client.ObjectKey, has plan.
 func (r *reconciler) readOperations(
 	ctx context.Context, from client.Reader, claim client.ObjectKey, has plan.Readings,
 ) (found []*berth.VolumeOperation, err error) {
-	var list berth.VolumeOperationList
 	if has&rollback.ReadOperations != 0 {
-		err = r.live.List(ctx, &list)
-		return slices.DeleteFunc(cluster.Pointers(list.Items), func(op *berth.VolumeOperation) bool {
+		found, err = view.List[berth.VolumeOperation](ctx, r.live)
+		return slices.DeleteFunc(found, func(op *berth.VolumeOperation) bool {
 			return !slices.Contains(claimsOf(ctx, op), reconcile.Request{NamespacedName: claim})
 		}), err
 	}
-	err = r.view.List(ctx, &list, client.MatchingFields{byClaim: claim.String()}, client.UnsafeDisableDeepCopy)
-	for _, cached := range cluster.Pointers(list.Items) {
+	known, err := view.List[berth.VolumeOperation](ctx, r.view, client.MatchingFields{byClaim: claim.String()})
+	for _, cached := range known {
 		op, failed := view.Find[berth.VolumeOperation](ctx, from, "", cached.Name)
 		if err = errors.Join(err, failed); op != nil {
 			found = append(found, op)
@@ -156,18 +152,11 @@ func (r *reconciler) readOperations(
 	return found, err
 }
 
-func (r *reconciler) forget(key client.ObjectKey) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.waiting, key)
-}
-
 // time says in a world for how long its request has waited.
 func (r *reconciler) time(w *rollback.World) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	key, value := client.ObjectKeyFromObject(w.Claim), rollback.Request(w.Claim)
-	known := r.waiting[key]
+	kept, _ := r.waiting.Load(key)
+	known, _ := kept.(request)
 	if known.claim != w.Claim.UID || known.value != value {
 		known = request{claim: w.Claim.UID, value: value, since: time.Now()}
 	}
@@ -175,20 +164,20 @@ func (r *reconciler) time(w *rollback.World) {
 	if w.IsQueued() {
 		known.queued = w.Waited
 	}
-	w.Queued, r.waiting[key] = known.queued, known
+	w.Queued = known.queued
+	r.waiting.Store(key, known)
 }
 
 func (r *reconciler) readMembers(
 	ctx context.Context, from *view.View, c *corev1.PersistentVolumeClaim,
 ) (members []rollback.Member, err error) {
 	names, _ := rollback.Partners(c) // The decision refuses a list that is wrong.
-	var all snapshotv1.VolumeSnapshotList
-	err = from.List(ctx, &all, client.InNamespace(c.Namespace), client.UnsafeDisableDeepCopy)
+	all, err := view.List[snapshotv1.VolumeSnapshot](ctx, from, client.InNamespace(c.Namespace))
 	if err != nil && !meta.IsNoMatchError(err) {
 		return nil, err
 	}
 	for _, name := range names {
-		m := rollback.Member{Name: name, Untaken: rollback.Untaken(name, cluster.Pointers(all.Items))}
+		m := rollback.Member{Name: name, Untaken: rollback.Untaken(name, all)}
 		if m.Claim, err = view.Find[corev1.PersistentVolumeClaim](ctx, from, c.Namespace, name); m.Claim != nil {
 			m.Volume, err = from.Volume(ctx, m.Claim)
 		}

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/snapshots"
 	"berth.dev/berth/internal/kube/view"
 )
@@ -38,13 +37,12 @@ func indexContents(ctx context.Context, indexer client.FieldIndexer) error {
 // readContents reads those that the cache knows to name the data, with their snapshots. It adds the one that the
 // data was taken for, which may have got its handle since.
 func (k keeping) readContents(ctx context.Context, from *view.View, w *snapshots.Keeping) error {
-	var cached snapshotv1.VolumeSnapshotContentList
-	err := k.view.List(ctx, &cached, client.MatchingFields{byHandle: string(w.Handle)}, client.UnsafeDisableDeepCopy)
+	cached, err := view.List[snapshots.Content](ctx, k.view, client.MatchingFields{byHandle: string(w.Handle)})
 	if err != nil {
 		return err
 	}
 	names := sets.New[string]()
-	for _, c := range cluster.Pointers(cached.Items) {
+	for _, c := range cached {
 		names.Insert(c.Name)
 	}
 	for _, held := range snapshots.Copies(w.Fleet, w.Handle) {

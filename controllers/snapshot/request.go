@@ -4,14 +4,12 @@ import (
 	"context"
 	"time"
 
-	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/snapshots"
 	"berth.dev/berth/internal/core/volumes"
@@ -80,11 +78,11 @@ func (r requests) warn(s *snapshots.Snapshot, message string) {
 func (r requests) answerWithContent(
 	ctx context.Context, s *snapshots.Snapshot, claim *corev1.PersistentVolumeClaim, at volumes.Location,
 ) error {
-	var classes snapshotv1.VolumeSnapshotClassList
-	if err := r.view.List(ctx, &classes, client.UnsafeDisableDeepCopy); err != nil {
+	classes, err := view.List[snapshots.Class](ctx, r.view)
+	if err != nil {
 		return err
 	}
-	class, refusal := snapshots.ClassFor(ptr.Deref(s.Spec.VolumeSnapshotClassName, ""), cluster.Pointers(classes.Items))
+	class, refusal := snapshots.ClassFor(ptr.Deref(s.Spec.VolumeSnapshotClassName, ""), classes)
 	switch {
 	case refusal != nil:
 		r.warn(s, refusal.Error())

@@ -61,22 +61,13 @@ func factsOf(l *berth.DiskLedger) map[string]facts {
 	return all
 }
 
-func keys(names ...string) (requests []reconcile.Request) {
-	for _, name := range names {
-		if name != "" {
-			requests = append(requests, view.Key("", name))
-		}
-	}
-	return requests
-}
-
 // beingTaken requests the contents of those snapshots that are not whole yet.
 func beingTaken(_ context.Context, before, after *berth.DiskLedger) (requests []reconcile.Request) {
 	changed := sets.New(changedOn(before, after)...)
 	for _, l := range []*berth.DiskLedger{before, after} {
 		for _, r := range cluster.Pointers(ptr.Deref(l, berth.DiskLedger{}).Spec.Reservations) {
 			if r.Is(berth.RoleNewSnapshot) && changed.Has(string(r.ID)) {
-				requests = append(requests, keys(r.Snapshot.Content)...)
+				requests = append(requests, view.Keys(r.Snapshot.Content)...)
 			}
 		}
 	}
@@ -84,7 +75,7 @@ func beingTaken(_ context.Context, before, after *berth.DiskLedger) (requests []
 }
 
 func handlesChanged(_ context.Context, before, after *berth.DiskLedger) []reconcile.Request {
-	return keys(changedOn(before, after)...)
+	return view.Keys(changedOn(before, after)...)
 }
 
 // handleOfContent passes over the manager's own look, which would bring a step that fails straight back.
@@ -98,18 +89,18 @@ func handleOfContent(_ context.Context, before, after *snapshots.Content) []reco
 	if before != nil && after != nil && equality.Semantic.DeepEqual(unmarked(before), unmarked(after)) {
 		return nil
 	}
-	return keys(string(snapshots.Handle(before)), string(snapshots.Handle(after)))
+	return view.Keys(string(snapshots.Handle(before)), string(snapshots.Handle(after)))
 }
 
 func (k keeping) handleOfSnapshot(ctx context.Context, o client.Object) []reconcile.Request {
 	// Reading a synced cache does not fail.
 	c, _ := view.Find[snapshots.Content](ctx, k.view, "", snapshots.ContentName(o.(*snapshots.Snapshot)))
-	return keys(string(snapshots.Handle(c)))
+	return view.Keys(string(snapshots.Handle(c)))
 }
 
 func (k keeping) onNode(ctx context.Context, node client.Object) []reconcile.Request {
 	if l, _ := view.Find[berth.DiskLedger](ctx, k.view, "", node.GetName()); l != nil {
-		return keys(snapshots.HandlesOn(l)...)
+		return view.Keys(snapshots.HandlesOn(l)...)
 	}
 	return nil
 }

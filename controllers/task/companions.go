@@ -57,10 +57,7 @@ func isTasks(o client.Object, t *berth.StatefulTask) bool {
 }
 
 // keep creates an object unless one of its name exists, and returns the one that does.
-func keep[T any, P interface {
-	*T
-	client.Object
-}](ctx context.Context, r *reconciler, t *berth.StatefulTask, want P) (P, error) {
+func keep[T any, P view.Pointer[T]](ctx context.Context, r *reconciler, t *berth.StatefulTask, want P) (P, error) {
 	// The cache holds only tasks' objects, so a stranger's shows only in the API server.
 	for _, from := range []client.Reader{r.view, r.live} {
 		have, err := view.Find[T, P](ctx, from, want.GetNamespace(), want.GetName())

@@ -15,6 +15,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/core/plan"
+	"berth.dev/berth/internal/kube/view"
 )
 
 // keepFinalizer holds a task only if something must happen when it is deleted.
@@ -77,13 +78,13 @@ func (r *reconciler) readDeletion(ctx context.Context, key client.ObjectKey) (ho
 	how.CRDEnding = crd.DeletionTimestamp != nil
 
 	// The garbage collector may have finished orphaning already. A task always has a revision to show it.
-	var revisions appsv1.ControllerRevisionList
 	ofTask := client.MatchingLabels{berth.LabelTask: key.Name}
-	if err := r.live.List(ctx, &revisions, client.InNamespace(key.Namespace), ofTask); err != nil {
-		return how, fmt.Errorf("listing revisions: %w", err)
+	revisions, err := view.List[appsv1.ControllerRevision](ctx, r.live, client.InNamespace(key.Namespace), ofTask)
+	if err != nil {
+		return how, err
 	}
-	how.Orphaned = slices.ContainsFunc(revisions.Items, func(rev appsv1.ControllerRevision) bool {
-		return metav1.GetControllerOf(&rev) == nil
+	how.Orphaned = slices.ContainsFunc(revisions, func(rev *appsv1.ControllerRevision) bool {
+		return metav1.GetControllerOf(rev) == nil
 	})
 	return how, nil
 }

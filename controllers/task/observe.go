@@ -2,7 +2,6 @@ package task
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -14,7 +13,6 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/instance"
-	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/kube/view"
 )
@@ -150,16 +148,12 @@ func (r *reconciler) readLiveNodes(ctx context.Context, o *observation) error {
 		}
 		m, known := machines[v.NodeName]
 		if !known {
-			node, nodeErr := view.Find[corev1.Node](ctx, r.live, "", v.NodeName)
-			ledger, ledgerErr := view.Find[berth.DiskLedger](ctx, r.live, "", v.NodeName)
-			if err := errors.Join(nodeErr, ledgerErr); err != nil {
+			var err error
+			if m, err = view.New(r.live).Machine(ctx, v.NodeName); err != nil {
 				return err
 			}
-			m = cluster.Machine{Object: node, AgentDown: v.AgentDown}
-			if ledger != nil {
-				m.Inventory = inventory.Of(ledger)
-			}
-			machines[v.NodeName], o.Nodes[v.NodeName] = m, node
+			m.AgentDown = v.AgentDown
+			machines[v.NodeName], o.Nodes[v.NodeName] = m, m.Object
 		}
 		v.Machine, v.Reservation = m, nil
 		if m.Inventory != nil {

@@ -2,7 +2,6 @@ package task
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -64,13 +63,12 @@ func (r *reconciler) keepRevision(ctx context.Context, o *observation) (*berth.C
 
 // readRevisions decodes only those that are in use, since anyone in the namespace can store more.
 func (r *reconciler) readRevisions(ctx context.Context, o *observation, present *instance.Revision) error {
-	var list appsv1.ControllerRevisionList
 	ofTask := client.MatchingFields{view.ByTask: o.key.Name}
-	err := r.view.List(ctx, &list, client.InNamespace(o.key.Namespace), ofTask, client.UnsafeDisableDeepCopy)
+	all, err := view.List[appsv1.ControllerRevision](ctx, r.view, client.InNamespace(o.key.Namespace), ofTask)
 	if err != nil {
-		return fmt.Errorf("listing revisions: %w", err)
+		return err
 	}
-	o.stored, o.Revisions = cluster.Pointers(list.Items), map[string]*instance.Revision{}
+	o.stored, o.Revisions = all, map[string]*instance.Revision{}
 	inUse := instance.RevisionsInUse(&o.Task.Status, o.Pods)
 	for _, stored := range o.stored {
 		name := stored.Labels[berth.LabelRevision]

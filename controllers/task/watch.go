@@ -79,12 +79,12 @@ func (r *reconciler) taskOfVolume(ctx context.Context, o client.Object) []reconc
 }
 
 func (r *reconciler) tasksInEnding(ctx context.Context, namespace client.Object) (requests []reconcile.Request) {
-	var pods corev1.PodList
-	if namespace.GetDeletionTimestamp() != nil {
-		inside, ofTasks := client.InNamespace(namespace.GetName()), client.HasLabels{berth.LabelTask}
-		_ = r.view.List(ctx, &pods, inside, ofTasks, client.UnsafeDisableDeepCopy)
+	if namespace.GetDeletionTimestamp() == nil {
+		return nil
 	}
-	for _, pod := range cluster.Pointers(pods.Items) {
+	inside := client.InNamespace(namespace.GetName())
+	pods, _ := view.List[corev1.Pod](ctx, r.view, inside, client.HasLabels{berth.LabelTask})
+	for _, pod := range pods {
 		requests = append(requests, taskOf(ctx, pod)...)
 	}
 	return requests

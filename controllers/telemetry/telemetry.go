@@ -8,7 +8,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
@@ -94,11 +93,10 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	var tasks berth.StatefulTaskList
-	var operations berth.VolumeOperationList
-	fleet, err := c.view.Fleet(ctx)
-	shared := client.UnsafeDisableDeepCopy
-	if err = errors.Join(err, c.view.List(ctx, &tasks, shared), c.view.List(ctx, &operations, shared)); err != nil {
+	fleet, fleetErr := c.view.Fleet(ctx)
+	tasks, tasksErr := view.List[berth.StatefulTask](ctx, c.view)
+	operations, operationsErr := view.List[berth.VolumeOperation](ctx, c.view)
+	if err := errors.Join(fleetErr, tasksErr, operationsErr); err != nil {
 		ch <- prometheus.NewInvalidMetric(diskCapacity, err)
 		return
 	}
@@ -106,10 +104,10 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	for _, m := range fleet {
 		collectNode(m, gauge)
 	}
-	for _, op := range cluster.Pointers(operations.Items) {
+	for _, op := range operations {
 		collectMove(op, gauge)
 	}
-	for _, t := range cluster.Pointers(tasks.Items) {
+	for _, t := range tasks {
 		gauge(stranded, int64(t.Status.StrandedReplicas), t.Namespace, t.Name)
 	}
 }

@@ -38,16 +38,15 @@ type reconciler struct {
 	live     client.Reader
 	view     *view.View
 	timeouts plan.Timeouts
-
-	mu       sync.Mutex
-	memories map[string]transfer.Memory
+	// memories holds a transfer.Memory for each node that has a ledger.
+	memories sync.Map
 }
 
 // Setup adds the controller to a manager.
 func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer, timeouts plan.Timeouts) error {
 	r := &reconciler{
 		doer: doer, live: mgr.GetAPIReader(), view: v,
-		timeouts: timeouts, memories: map[string]transfer.Memory{},
+		timeouts: timeouts,
 	}
 	each := handler.EnqueueRequestsFromMapFunc
 	return ctrl.NewControllerManagedBy(mgr).Named("transfer").
@@ -60,7 +59,7 @@ func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer, timeouts plan.Timeou
 }
 
 // ends requests a node that has a part in any copy, and the nodes at the other ends.
-func (r *reconciler) ends(ctx context.Context, o client.Object) (requests []reconcile.Request) {
+func (r *reconciler) ends(ctx context.Context, o client.Object) []reconcile.Request {
 	nodes, _ := r.view.FillingFrom(ctx, o.GetName()) // Reading a synced cache does not fail.
 	l, isLedger := o.(*berth.DiskLedger)
 	if !isLedger {
@@ -72,10 +71,7 @@ func (r *reconciler) ends(ctx context.Context, o client.Object) (requests []reco
 	if len(nodes) > 0 {
 		nodes = append(nodes, o.GetName())
 	}
-	for _, node := range nodes {
-		requests = append(requests, view.Key("", node))
-	}
-	return requests
+	return view.Keys(nodes...)
 }
 
 func (r *reconciler) nodeOfStopped(ctx context.Context, o client.Object) []reconcile.Request {
@@ -96,12 +92,11 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, err
 	}
 	if w == nil {
-		r.remember(req.Name, nil)
+		r.memories.Delete(req.Name)
 		return ctrl.Result{}, nil
 	}
-	r.mu.Lock()
-	before := r.memories[req.Name]
-	r.mu.Unlock()
+	kept, _ := r.memories.Load(req.Name)
+	before, _ := kept.(transfer.Memory)
 	p, err := r.decide(ctx, w, before)
 	if err == nil {
 		err = r.doer.Do(ctx, &p.Plan)
@@ -112,7 +107,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	} else if err != nil {
 		return ctrl.Result{}, err
 	}
-	r.remember(req.Name, p.Memory)
+	r.memories.Store(req.Name, p.Memory)
 	return ctrl.Result{RequeueAfter: p.Alarm.After}, nil
 }
 
@@ -126,14 +121,6 @@ func (r *reconciler) decide(ctx context.Context, w *transfer.World, before trans
 		if err := write.TryEvictions(ctx, r.doer.Client, p.Untried, w.Denied); err != nil {
 			return nil, err
 		}
-	}
-}
-
-func (r *reconciler) remember(node string, memory transfer.Memory) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.memories[node] = memory; len(memory) == 0 {
-		delete(r.memories, node)
 	}
 }
 

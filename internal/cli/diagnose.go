@@ -254,7 +254,7 @@ func (s *explainer) explainVolume(v cluster.Volume) explanation {
 func (s *explainer) request(
 	ctx context.Context, c *corev1.PersistentVolumeClaim, volume string,
 ) (request placement.Volume, refusal *berth.Cause, ours bool, err error) {
-	request, refusal, ours, err = s.view.Request(ctx, c, volume, s.pools)
+	request, refusal, ours, err = s.view.Request(ctx, c, volume, s.pools, nil)
 	if err == nil && !ours {
 		refusal, err = s.missingClass(ctx, c)
 	}

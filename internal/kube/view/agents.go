@@ -2,7 +2,6 @@ package view
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -127,18 +126,18 @@ func (a *agents) check(ctx context.Context) error {
 }
 
 func (a *agents) refresh(ctx context.Context) (changed sets.Set[string], err error) {
-	var pods corev1.PodList
 	own := client.MatchingLabels{diagnosis.LabelName: diagnosis.Name}
-	if err := a.reader.List(ctx, &pods, client.InNamespace(a.namespace), own, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, fmt.Errorf("listing Berth's pods: %w", err)
+	pods, err := List[corev1.Pod](ctx, a.reader, client.InNamespace(a.namespace), own)
+	if err != nil {
+		return nil, err
 	}
-	var nodes corev1.NodeList
-	if err := a.reader.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, fmt.Errorf("listing nodes: %w", err)
+	nodes, err := List[corev1.Node](ctx, a.reader)
+	if err != nil {
+		return nil, err
 	}
 	now := time.Now()
-	a.outages = diagnosis.AgentOutages(a.outages, cluster.Pointers(nodes.Items), cluster.Pointers(pods.Items), now)
-	down, podless := absences{}, diagnosis.Agentless(cluster.Pointers(pods.Items))
+	a.outages = diagnosis.AgentOutages(a.outages, nodes, pods, now)
+	down, podless := absences{}, diagnosis.Agentless(pods)
 	for node := range a.outages {
 		if a.outages.Down(node, now) {
 			down[node] = podless(node)

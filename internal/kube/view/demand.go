@@ -71,7 +71,7 @@ func (v *View) addClaim(
 		return nil
 	}
 	d.Unbound = append(d.Unbound, c)
-	request, refusal, ours, err := v.request(ctx, c, volume, pools, d.Pod)
+	request, refusal, ours, err := v.Request(ctx, c, volume, pools, d.Pod)
 	if ours && refusal == nil && err == nil && !claims.Refilled(d.Pod, volume) {
 		refusal, err = v.addSource(ctx, d, c, &request)
 	}
@@ -127,14 +127,8 @@ func (v *View) addSource(
 }
 
 // Request reads one unbound claim. It reports whether the claim is Berth's, and why no node could
-// serve it.
+// serve it. The pod may be nil.
 func (v *View) Request(
-	ctx context.Context, c *corev1.PersistentVolumeClaim, volume string, pools map[string]cluster.Pool,
-) (request placement.Volume, refusal *berth.Cause, ours bool, err error) {
-	return v.request(ctx, c, volume, pools, nil)
-}
-
-func (v *View) request(
 	ctx context.Context, c *corev1.PersistentVolumeClaim, volume string, pools map[string]cluster.Pool, pod *corev1.Pod,
 ) (request placement.Volume, refusal *berth.Cause, ours bool, err error) {
 	if claims.Class(c) == "" {

@@ -114,9 +114,8 @@ func (v *View) AddIndexes(ctx context.Context, indexer client.FieldIndexer) erro
 
 // VolumesOn lists Berth's PersistentVolumes on a node, by name.
 func (v *View) VolumesOn(ctx context.Context, node string) ([]*corev1.PersistentVolume, error) {
-	var list corev1.PersistentVolumeList
-	err := v.List(ctx, &list, client.MatchingFields{byNode: node}, client.UnsafeDisableDeepCopy)
-	return byAge(cluster.Pointers(list.Items)), err
+	pvs, err := List[corev1.PersistentVolume](ctx, v, client.MatchingFields{byNode: node})
+	return byAge(pvs), err
 }
 
 // FillingFrom names the nodes that have a copy under way from one.
@@ -130,9 +129,8 @@ func (v *View) Holders(ctx context.Context, handle berth.VolumeID) ([]string, er
 }
 
 func (v *View) nodesWith(ctx context.Context, index, value string) (names []string, err error) {
-	var list berth.DiskLedgerList
-	err = v.cache.List(ctx, &list, client.MatchingFields{index: value}, client.UnsafeDisableDeepCopy)
-	for _, l := range cluster.Pointers(list.Items) {
+	ledgers, err := List[berth.DiskLedger](ctx, v.cache, client.MatchingFields{index: value})
+	for _, l := range ledgers {
 		names = append(names, l.Name)
 	}
 	return names, err
@@ -140,40 +138,29 @@ func (v *View) nodesWith(ctx context.Context, index, value string) (names []stri
 
 // Selecting lists the unbound claims for which the scheduler has chosen a node, oldest first.
 func (v *View) Selecting(ctx context.Context, node string) ([]*corev1.PersistentVolumeClaim, error) {
-	var list corev1.PersistentVolumeClaimList
-	err := v.List(ctx, &list, client.MatchingFields{byNode: node}, client.UnsafeDisableDeepCopy)
-	return byAge(cluster.Pointers(list.Items)), err
+	unbound, err := List[corev1.PersistentVolumeClaim](ctx, v, client.MatchingFields{byNode: node})
+	return byAge(unbound), err
 }
 
 // Users lists the pods that name a claim and have not ended, oldest first.
 func (v *View) Users(ctx context.Context, namespace, claim string) ([]*corev1.Pod, error) {
-	var list corev1.PodList
-	naming := client.MatchingFields{byClaim: claim}
-	err := v.List(ctx, &list, client.InNamespace(namespace), naming, client.UnsafeDisableDeepCopy)
-	return byAge(slices.DeleteFunc(cluster.Pointers(list.Items), claims.Ended)), err
+	pods, err := List[corev1.Pod](ctx, v, client.InNamespace(namespace), client.MatchingFields{byClaim: claim})
+	return byAge(slices.DeleteFunc(pods, claims.Ended)), err
 }
 
 // Unscheduled lists the pods that have claims and no node.
 func (v *View) Unscheduled(ctx context.Context) ([]*corev1.Pod, error) {
-	return v.waiting(ctx, unscheduled)
+	return List[corev1.Pod](ctx, v, client.MatchingFields{byWait: unscheduled})
 }
 
 // Placeholders lists the pods that ask for a node.
 func (v *View) Placeholders(ctx context.Context) ([]*corev1.Pod, error) {
-	return v.waiting(ctx, placeholder)
-}
-
-func (v *View) waiting(ctx context.Context, as string) ([]*corev1.Pod, error) {
-	var list corev1.PodList
-	err := v.List(ctx, &list, client.MatchingFields{byWait: as}, client.UnsafeDisableDeepCopy)
-	return cluster.Pointers(list.Items), err
+	return List[corev1.Pod](ctx, v, client.MatchingFields{byWait: placeholder})
 }
 
 // Repelling lists the pods that keep away from other namespaces' pods.
 func (v *View) Repelling(ctx context.Context) ([]*corev1.Pod, error) {
-	var list corev1.PodList
-	err := v.List(ctx, &list, client.MatchingFields{byReach: repelling}, client.UnsafeDisableDeepCopy)
-	return cluster.Pointers(list.Items), err
+	return List[corev1.Pod](ctx, v, client.MatchingFields{byReach: repelling})
 }
 
 // Consumer is the oldest pod that waits for a claim, or nil.

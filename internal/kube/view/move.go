@@ -30,11 +30,11 @@ func (v *View) ForMove(
 	if _, err := addClaimsAndWorkloads(ctx, v, c, namespace); err != nil {
 		return nil, err
 	}
-	var volumes corev1.PersistentVolumeList
-	if err := pvs.List(ctx, &volumes, client.UnsafeDisableDeepCopy); err != nil {
+	volumes, err := List[corev1.PersistentVolume](ctx, pvs)
+	if err != nil {
 		return nil, err
 	}
-	for _, pv := range cluster.Pointers(volumes.Items) {
+	for _, pv := range volumes {
 		c.PVs[pv.Name] = pv
 	}
 	// Last, so that the ledgers are as fresh as can be when they are written.
@@ -65,12 +65,9 @@ func (v *View) AddNamespace(ctx context.Context, live client.Reader, c *route.Cl
 func addClaimsAndWorkloads(
 	ctx context.Context, live client.Reader, c *route.Cluster, namespace string,
 ) ([]*corev1.PersistentVolumeClaim, error) {
-	var (
-		claims corev1.PersistentVolumeClaimList
-		tasks  berth.StatefulTaskList
-	)
-	in := client.InNamespace(namespace)
-	if err := errors.Join(live.List(ctx, &claims, in), live.List(ctx, &tasks, in)); err != nil {
+	added, claimsErr := List[corev1.PersistentVolumeClaim](ctx, live, client.InNamespace(namespace))
+	tasks, tasksErr := List[berth.StatefulTask](ctx, live, client.InNamespace(namespace))
+	if err := errors.Join(claimsErr, tasksErr); err != nil {
 		return nil, err
 	}
 	others, err := listWorkloads(ctx, live, namespace)
@@ -78,11 +75,10 @@ func addClaimsAndWorkloads(
 		return nil, err
 	}
 	c.Workloads = append(c.Workloads, others...)
-	added := cluster.Pointers(claims.Items)
 	for _, claim := range added {
 		c.Claims[claim.UID] = claim
 	}
-	c.Tasks = append(c.Tasks, cluster.Pointers(tasks.Items)...)
+	c.Tasks = append(c.Tasks, tasks...)
 	return added, nil
 }
 
@@ -106,9 +102,7 @@ func PodsForMove(ctx context.Context, live client.Reader, namespace string) (pod
 
 // PodsOn lists a node's pods, whole, from the API server.
 func PodsOn(ctx context.Context, live client.Reader, node string) ([]*corev1.Pod, error) {
-	var pods corev1.PodList
-	err := live.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node})
-	return cluster.Pointers(pods.Items), err
+	return List[corev1.Pod](ctx, live, client.MatchingFields{"spec.nodeName": node})
 }
 
 func schedulingPart(pod corev1.Pod) *corev1.Pod {
@@ -143,9 +137,8 @@ func stoppedBy(pod *corev1.Pod) map[string]string {
 
 // MovesOf lists the moves that a drain has started.
 func MovesOf(ctx context.Context, from client.Reader, drain *berth.VolumeOperation) ([]*berth.VolumeOperation, error) {
-	var list berth.VolumeOperationList
-	err := from.List(ctx, &list, client.MatchingLabels{berth.LabelDrain: string(drain.UID)})
-	return slices.DeleteFunc(cluster.Pointers(list.Items), func(op *berth.VolumeOperation) bool {
+	ops, err := List[berth.VolumeOperation](ctx, from, client.MatchingLabels{berth.LabelDrain: string(drain.UID)})
+	return slices.DeleteFunc(ops, func(op *berth.VolumeOperation) bool {
 		return op.Spec.Move == nil || !metav1.IsControlledBy(op, drain)
 	}), err
 }

@@ -2,7 +2,6 @@ package view
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,24 +19,18 @@ import (
 func TaskClaims(
 	ctx context.Context, from client.Reader, task client.ObjectKey, ofTask client.ListOption,
 ) ([]*corev1.PersistentVolumeClaim, error) {
-	var list corev1.PersistentVolumeClaimList
-	if err := from.List(ctx, &list, client.InNamespace(task.Namespace), ofTask, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, fmt.Errorf("listing claims: %w", err)
-	}
-	return slices.DeleteFunc(cluster.Pointers(list.Items), func(c *corev1.PersistentVolumeClaim) bool {
+	labelled, err := List[corev1.PersistentVolumeClaim](ctx, from, client.InNamespace(task.Namespace), ofTask)
+	return slices.DeleteFunc(labelled, func(c *corev1.PersistentVolumeClaim) bool {
 		return claims.Ref(c).Task != task.Name
-	}), nil
+	}), err
 }
 
 // TaskPods does the same for pods, and returns those that run its hooks apart.
 func TaskPods(
 	ctx context.Context, from client.Reader, task client.ObjectKey, ofTask client.ListOption,
 ) (pods, hooks []*corev1.Pod, err error) {
-	var list corev1.PodList
-	if err := from.List(ctx, &list, client.InNamespace(task.Namespace), ofTask, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, nil, fmt.Errorf("listing pods: %w", err)
-	}
-	for _, pod := range cluster.Pointers(list.Items) {
+	all, err := List[corev1.Pod](ctx, from, client.InNamespace(task.Namespace), ofTask)
+	for _, pod := range all {
 		switch id, labelled := claims.InstanceOf(pod.Labels); {
 		case !labelled || !instance.Ownable(pod, task.Name):
 		case pod.Name == id.PodName():
@@ -46,7 +39,7 @@ func TaskPods(
 			hooks = append(hooks, pod)
 		}
 	}
-	return pods, hooks, nil
+	return pods, hooks, err
 }
 
 // Volumes follows each claim to its disk.

@@ -13,19 +13,24 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
 )
 
-// Find reads one object. It returns nil only for one that is known not to exist; a lookup that
-// fails is an error, never an absence.
-func Find[T any, P interface {
+// Pointer is how the API's objects of type T are passed around.
+type Pointer[T any] interface {
 	*T
 	client.Object
-}](ctx context.Context, r client.Reader, namespace, name string) (P, error) {
+}
+
+// Find reads one object. It returns nil only for one that is known not to exist; a lookup that
+// fails is an error, never an absence.
+func Find[T any, P Pointer[T]](ctx context.Context, r client.Reader, namespace, name string) (P, error) {
 	object := P(new(T))
 	err := r.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, object, client.UnsafeDisableDeepCopy)
 	switch {
@@ -35,6 +40,28 @@ func Find[T any, P interface {
 		return nil, fmt.Errorf("reading %T %s: %w", object, name, err)
 	}
 	return object, nil
+}
+
+var knownKinds = sync.OnceValue(Scheme)
+
+// List reads the objects of one of Scheme's kinds.
+func List[T any, P Pointer[T]](ctx context.Context, r client.Reader, opts ...client.ListOption) ([]*T, error) {
+	kind, err := apiutil.GVKForObject(P(new(T)), knownKinds())
+	if err != nil {
+		return nil, err
+	}
+	list, err := knownKinds().New(kind.GroupVersion().WithKind(kind.Kind + "List"))
+	if err != nil {
+		return nil, err
+	}
+	if err := r.List(ctx, list.(client.ObjectList), append(opts, client.UnsafeDisableDeepCopy)...); err != nil {
+		return nil, fmt.Errorf("listing %s objects: %w", kind.Kind, err)
+	}
+	items, err := meta.GetItemsPtr(list)
+	if err != nil {
+		return nil, err
+	}
+	return cluster.Pointers(*items.(*[]T)), nil
 }
 
 // View reads through one reader, and adds up each version of a ledger only once.
@@ -114,25 +141,24 @@ func (v *View) Machines(ctx context.Context, names []string) (fleet []cluster.Ma
 
 // Fleet lists every node that has a ledger, by name.
 func (v *View) Fleet(ctx context.Context) ([]cluster.Machine, error) {
-	var ledgers berth.DiskLedgerList
-	if err := v.List(ctx, &ledgers, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, fmt.Errorf("listing ledgers: %w", err)
+	ledgers, err := List[berth.DiskLedger](ctx, v)
+	if err != nil {
+		return nil, err
 	}
-	var nodes corev1.NodeList
-	if err := v.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, fmt.Errorf("listing nodes: %w", err)
+	nodes, err := List[corev1.Node](ctx, v)
+	if err != nil {
+		return nil, err
 	}
-	byName := make(map[string]*corev1.Node, len(nodes.Items))
-	for i := range nodes.Items {
-		byName[nodes.Items[i].Name] = &nodes.Items[i]
+	byName := make(map[string]*corev1.Node, len(nodes))
+	for _, node := range nodes {
+		byName[node.Name] = node
 	}
 	down, err := v.agentsDown(ctx)
 	if err != nil {
 		return nil, err
 	}
-	fleet := make([]cluster.Machine, len(ledgers.Items))
-	for i := range ledgers.Items {
-		l := &ledgers.Items[i]
+	fleet := make([]cluster.Machine, len(ledgers))
+	for i, l := range ledgers {
 		fleet[i] = cluster.Machine{Inventory: v.Of(l), Object: byName[l.Name]}
 		down.mark(&fleet[i], l.Name)
 	}
@@ -142,18 +168,18 @@ func (v *View) Fleet(ctx context.Context) ([]cluster.Machine, error) {
 
 // Pools lists the pools by name.
 func (v *View) Pools(ctx context.Context) (map[string]cluster.Pool, error) {
-	var list berth.DiskPoolList
-	if err := v.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, fmt.Errorf("listing pools: %w", err)
+	all, err := List[berth.DiskPool](ctx, v)
+	if err != nil {
+		return nil, err
 	}
-	var all storagev1.StorageClassList
-	if err := v.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, fmt.Errorf("listing storage classes: %w", err)
+	classes, err := List[storagev1.StorageClass](ctx, v)
+	if err != nil {
+		return nil, err
 	}
-	pools := make(map[string]cluster.Pool, len(list.Items))
-	for _, p := range cluster.Pointers(list.Items) {
+	pools := make(map[string]cluster.Pool, len(all))
+	for _, p := range all {
 		pool := cluster.Pool{DiskPool: p}
-		for _, class := range cluster.Pointers(all.Items) {
+		for _, class := range classes {
 			if class.Name == p.Name {
 				pool.Class = class
 			} else if cluster.Ours(class) && cluster.PoolOfClass(class) == p.Name {

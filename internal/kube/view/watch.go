@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -22,6 +21,24 @@ import (
 // Key is a request for one object.
 func Key(namespace, name string) reconcile.Request {
 	return reconcile.Request{NamespacedName: client.ObjectKey{Namespace: namespace, Name: name}}
+}
+
+// Keys requests names that have no namespace, and passes over an empty one.
+func Keys(names ...string) (requests []reconcile.Request) {
+	for _, name := range names {
+		if name != "" {
+			requests = append(requests, Key("", name))
+		}
+	}
+	return requests
+}
+
+// KeysOf requests objects.
+func KeysOf[T client.Object](objects []T) (requests []reconcile.Request) {
+	for _, o := range objects {
+		requests = append(requests, Key(o.GetNamespace(), o.GetName()))
+	}
+	return requests
 }
 
 // Changes maps each event to requests, given the object before and after; either may be nil. With
@@ -58,15 +75,8 @@ func Itself(_ context.Context, o client.Object) []reconcile.Request {
 
 // EveryNode requests each node, for a change that may concern them all.
 func (v *View) EveryNode(ctx context.Context, _ client.Object) []reconcile.Request {
-	var nodes corev1.NodeList
-	if err := v.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
-		log.FromContext(ctx).Error(err, "Cannot list nodes")
-	}
-	requests := make([]reconcile.Request, len(nodes.Items))
-	for i := range nodes.Items {
-		requests[i] = Key("", nodes.Items[i].Name)
-	}
-	return requests
+	nodes, _ := List[corev1.Node](ctx, v) // Reading a synced cache does not fail.
+	return KeysOf(nodes)
 }
 
 // NodeChanged drops heartbeats.

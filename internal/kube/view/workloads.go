@@ -64,9 +64,8 @@ func (v *View) PodsOfClaim(ctx context.Context, live client.Reader, claim berth.
 	if pods, err = PodsForMove(ctx, live, claim.Namespace); err != nil {
 		return nil, err
 	}
-	var tasks berth.StatefulTaskList
 	all, err := listWorkloads(ctx, live, claim.Namespace)
-	err = errors.Join(err, v.List(ctx, &tasks, client.InNamespace(claim.Namespace), client.UnsafeDisableDeepCopy))
+	tasks, tasksErr := List[berth.StatefulTask](ctx, v, client.InNamespace(claim.Namespace))
 	ended := slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !claims.Ended(pod) })
-	return append(ended, workloads.PodsFor(claim, all, cluster.Pointers(tasks.Items))...), err
+	return append(ended, workloads.PodsFor(claim, all, tasks)...), errors.Join(err, tasksErr)
 }
