@@ -24,6 +24,7 @@ import (
 	"berth.dev/berth/controllers/transfer"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/plan"
+	"berth.dev/berth/internal/kube/control"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
 )
@@ -61,21 +62,22 @@ func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error)
 	recording := refusals.OfLedgers(mgr.GetClient())
 	ledgers := write.NewQueues(recording, mgr.GetAPIReader(), v)
 	doer := write.Doer{Client: recording, Ledgers: ledgers, Events: mgr.GetEventRecorder("berth")}
+	env := control.Env{Manager: mgr, View: v, Live: mgr.GetAPIReader(), Doer: doer, Timeouts: o.Timeouts}
 	return v, errors.Join(
 		mgr.Add(v.AgentChecker(min(o.Backoff, maxAgentCheck))),
-		pool.Setup(mgr, v, refusals, o.Backoff/5),
-		ledger.Setup(ctx, mgr, v, doer, lifecycle.Timing{Create: o.CreateTimeout, Backoff: o.Backoff}),
-		operation.Setup(mgr, v, doer),
-		move.Setup(ctx, mgr, v, doer, o.Timeouts),
-		transfer.Setup(mgr, v, doer, o.Timeouts),
-		snapshot.Setup(mgr, v, doer, o.Timeouts),
-		rollback.Setup(ctx, mgr, v, doer, o.Timeouts),
-		capacity.Setup(ctx, mgr, v, o.Namespace, refusals.OfCapacity),
-		handback.Setup(mgr, v, doer, o.Backoff),
-		task.Setup(mgr, v, doer, o.Backoff),
-		marks.Setup(mgr, v, doer, o.Labels, o.Backoff),
-		enforce.Setup(mgr, v, doer),
-		nodeloss.Setup(mgr, v, doer, o.Backoff),
-		newnode.Setup(mgr, v, o.Namespace, o.Backoff),
+		pool.Setup(env, refusals, o.Backoff/5),
+		ledger.Setup(ctx, env, lifecycle.Timing{Create: o.CreateTimeout, Backoff: o.Backoff}),
+		operation.Setup(env),
+		move.Setup(ctx, env),
+		transfer.Setup(env),
+		snapshot.Setup(env),
+		rollback.Setup(ctx, env),
+		capacity.Setup(ctx, env, o.Namespace, refusals.OfCapacity),
+		handback.Setup(env, o.Backoff),
+		task.Setup(env, o.Backoff),
+		marks.Setup(env, o.Labels, o.Backoff),
+		enforce.Setup(env),
+		nodeloss.Setup(env, o.Backoff),
+		newnode.Setup(env, o.Namespace, o.Backoff),
 	)
 }

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/kube/control"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -35,8 +36,7 @@ const (
 type Recorder func(node string, failures map[string]error)
 
 type reconciler struct {
-	client    client.Client
-	view      *view.View
+	control.Env
 	namespace string
 	record    Recorder
 	pace      *retry.Pace
@@ -45,20 +45,19 @@ type reconciler struct {
 func nodeOf(o client.Object) string { return o.GetAnnotations()[berth.AnnotationNode] }
 
 // Setup adds the controller to a manager. Its objects go in the given namespace.
-func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, namespace string, record Recorder) error {
+func Setup(ctx context.Context, env control.Env, namespace string, record Recorder) error {
 	index := func(o client.Object) []string { return []string{nodeOf(o)} }
-	if err := mgr.GetFieldIndexer().IndexField(ctx, &storagev1.CSIStorageCapacity{}, byNode, index); err != nil {
+	if err := env.Manager.GetFieldIndexer().IndexField(ctx, &storagev1.CSIStorageCapacity{}, byNode, index); err != nil {
 		return err
 	}
-	everyNode := handler.EnqueueRequestsFromMapFunc(v.EveryNode)
-	return ctrl.NewControllerManagedBy(mgr).Named("capacity").
+	everyNode := handler.EnqueueRequestsFromMapFunc(env.View.EveryNode)
+	return env.Controller("capacity", 4, time.Minute).
 		Watches(&berth.DiskLedger{}, view.Changes(settle, ledgerNode)).
 		Watches(&storagev1.CSIStorageCapacity{}, handler.EnqueueRequestsFromMapFunc(offerNode)).
 		Watches(&berth.DiskPool{}, everyNode, builder.WithPredicates(view.SpecChanged)).
 		Watches(&storagev1.StorageClass{}, everyNode).
-		WatchesRawSource(v.AgentChanges(view.Itself)).
-		WithOptions(retry.Controller(4, time.Minute)).
-		Complete(&reconciler{mgr.GetClient(), v, namespace, record, &retry.Pace{Every: time.Second, Burst: 2}})
+		WatchesRawSource(env.View.AgentChanges(view.Itself)).
+		Complete(&reconciler{env, namespace, record, &retry.Pace{Every: time.Second, Burst: 2}})
 }
 
 func ledgerNode(ctx context.Context, before, after *berth.DiskLedger) []reconcile.Request {
@@ -73,15 +72,15 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if wait := r.pace.Wait(req.Name, time.Now()); wait > 0 {
 		return ctrl.Result{RequeueAfter: wait}, nil
 	}
-	m, err := r.view.Machine(ctx, req.Name)
+	m, err := r.View.Machine(ctx, req.Name)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	pools, err := r.view.Pools(ctx)
+	pools, err := r.View.Pools(ctx)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	existing, err := view.List[offer](ctx, r.view, client.MatchingFields{byNode: req.Name})
+	existing, err := view.List[offer](ctx, r.View, client.MatchingFields{byNode: req.Name})
 	if err != nil {
 		return ctrl.Result{}, err
 	}
@@ -104,14 +103,14 @@ func (r *reconciler) publish(ctx context.Context, existing []*offer, wanted map[
 		want := wanted[have.Name]
 		delete(wanted, have.Name)
 		if want == nil {
-			note(have, write.Delete(ctx, r.client, have))
+			note(have, write.Delete(ctx, r.Doer.Client, have))
 		} else if !sameSize(have, want) {
 			resize := func(o *offer) { o.Capacity, o.MaximumVolumeSize = want.Capacity, want.MaximumVolumeSize }
-			note(have, client.IgnoreNotFound(write.Patch(ctx, r.client, have, resize)))
+			note(have, client.IgnoreNotFound(write.Patch(ctx, r.Doer.Client, have, resize)))
 		}
 	}
 	for _, want := range wanted {
-		note(want, r.client.Create(ctx, want))
+		note(want, r.Doer.Client.Create(ctx, want))
 	}
 	return outcomes
 }

@@ -18,6 +18,7 @@ import (
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/plan"
+	"berth.dev/berth/internal/kube/control"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -26,19 +27,17 @@ import (
 // +kubebuilder:rbac:groups="",resources=pods;persistentvolumeclaims,verbs=delete
 
 type reconciler struct {
-	doer write.Doer
-	view *view.View
+	control.Env
 	// warned holds, per node, the warning that each volume's claim last got. There is one worker.
 	warned map[string]map[berth.VolumeID]warning
 }
 
 // Setup adds the controller to a manager.
-func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer) error {
-	r := &reconciler{doer: doer, view: v, warned: map[string]map[berth.VolumeID]warning{}}
-	return ctrl.NewControllerManagedBy(mgr).Named("enforce").
+func Setup(env control.Env) error {
+	r := &reconciler{Env: env, warned: map[string]map[berth.VolumeID]warning{}}
+	return env.Controller("enforce", 1, 10*time.Second).
 		For(&berth.DiskLedger{}).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(nodeOfPod), builder.WithPredicates(view.AfterStart)).
-		WithOptions(retry.Controller(1, 10*time.Second)).
 		Complete(r)
 }
 
@@ -50,7 +49,7 @@ func nodeOfPod(_ context.Context, o client.Object) []reconcile.Request {
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	inv, err := r.view.Inventory(ctx, req.Name)
+	inv, err := r.View.Inventory(ctx, req.Name)
 	if inv == nil || !inv.Ledger.Authentic() {
 		delete(r.warned, req.Name)
 		return ctrl.Result{}, err
@@ -77,20 +76,20 @@ func (r *reconciler) warn(inv *inventory.Inventory, res *berth.Reservation, w wa
 	// The recorder merges events that differ only in their text. The ledger's version keeps them apart.
 	n := notice.Notice{Regarding: notice.Claim(res.Claim), Related: inv.Ledger, Type: corev1.EventTypeWarning}
 	n.Reason, n.Message = w.event(res, inv.Report(res.ID))
-	write.Event(r.doer.Events, n)
+	write.Event(r.Doer.Events, n)
 }
 
 func (r *reconciler) stop(ctx context.Context, res *berth.Reservation, grace int64) error {
-	c, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, res.Claim.Namespace, res.Claim.Name)
+	c, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.View, res.Claim.Namespace, res.Claim.Name)
 	if c == nil || c.UID != res.Claim.UID {
 		return err
 	}
 	// The claim goes first, so that no new pod can start on it.
 	if res.Revoked && c.DeletionTimestamp == nil {
-		if err := r.doer.DoOne(ctx, plan.DeleteClaim{Claim: c}); err != nil {
+		if err := r.Doer.DoOne(ctx, plan.DeleteClaim{Claim: c}); err != nil {
 			return err
 		}
 	}
-	pods, err := r.view.Users(ctx, c.Namespace, c.Name)
-	return errors.Join(err, r.doer.DoEach(ctx, stops(pods, res, grace)))
+	pods, err := r.View.Users(ctx, c.Namespace, c.Name)
+	return errors.Join(err, r.Doer.DoEach(ctx, stops(pods, res, grace)))
 }

@@ -18,9 +18,9 @@ import (
 	"berth.dev/berth/controllers/telemetry"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/steering"
+	"berth.dev/berth/internal/kube/control"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
-	"berth.dev/berth/internal/kube/write"
 )
 
 // +kubebuilder:rbac:groups="",resources=persistentvolumeclaims,verbs=get;patch
@@ -28,9 +28,7 @@ import (
 // +kubebuilder:rbac:groups="",resources=pods/status,verbs=patch
 
 type reconciler struct {
-	doer write.Doer
-	live client.Reader
-	view *view.View
+	control.Env
 	// fleet spares each pod that waits for the scheduler a reading of every node.
 	fleet *view.KeptFleet
 	grace time.Duration
@@ -40,20 +38,17 @@ type reconciler struct {
 
 // Setup adds the controller to a manager. Grace is how long the scheduler has to finish choosing
 // for all of a pod's claims.
-func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer, grace time.Duration) error {
-	r := &reconciler{
-		doer: doer, live: mgr.GetAPIReader(), view: v, fleet: v.KeepFleet(),
-		grace: grace, memories: map[client.ObjectKey]steering.Memory{},
-	}
+func Setup(env control.Env, grace time.Duration) error {
+	memories := map[client.ObjectKey]steering.Memory{}
+	r := &reconciler{Env: env, fleet: env.View.KeepFleet(), grace: grace, memories: memories}
 	later := builder.WithPredicates(view.AfterStart)
-	return ctrl.NewControllerManagedBy(mgr).Named("handback").
+	return env.Controller("handback", 1, time.Minute).
 		For(&corev1.PersistentVolumeClaim{}, builder.WithPredicates(view.AfterStartOr(mayWait))).
 		Watches(&berth.DiskLedger{}, handler.EnqueueRequestsFromMapFunc(r.claimsOnNode), later).
 		Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(r.touch), builder.WithPredicates(view.NodeChanged)).
-		WatchesRawSource(v.AgentChanges(r.touch)).
+		WatchesRawSource(env.View.AgentChanges(r.touch)).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(claimsOfPod), later).
 		Watches(&storagev1.StorageClass{}, handler.EnqueueRequestsFromMapFunc(r.claimsOfClass), later).
-		WithOptions(retry.Controller(1, time.Minute)).
 		Complete(r)
 }
 
@@ -65,13 +60,13 @@ func (r *reconciler) touch(_ context.Context, node client.Object) []reconcile.Re
 
 func (r *reconciler) claimsOnNode(ctx context.Context, l client.Object) []reconcile.Request {
 	r.fleet.Touch(l.GetName())
-	selecting, _ := r.view.Selecting(ctx, l.GetName()) // Reading a synced cache does not fail.
+	selecting, _ := r.View.Selecting(ctx, l.GetName()) // Reading a synced cache does not fail.
 	return view.KeysOf(selecting)
 }
 
 // claimsOfClass covers a claim that was made before its class.
 func (r *reconciler) claimsOfClass(ctx context.Context, class client.Object) (requests []reconcile.Request) {
-	all, _ := view.List[corev1.PersistentVolumeClaim](ctx, r.view) // Reading a synced cache does not fail.
+	all, _ := view.List[corev1.PersistentVolumeClaim](ctx, r.View) // Reading a synced cache does not fail.
 	for _, c := range all {
 		if c.Spec.VolumeName == "" && claims.Class(c) == class.GetName() {
 			requests = append(requests, view.Key(c.Namespace, c.Name))
@@ -100,7 +95,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, nil
 	}
 	p := steering.Decide(w, r.memories[req.NamespacedName], r.grace, now)
-	if err := r.doer.Do(ctx, &p.Plan); err != nil {
+	if err := r.Doer.Do(ctx, &p.Plan); err != nil {
 		return retry.Result(0, err)
 	}
 	r.memories[req.NamespacedName] = p.Memory

@@ -24,27 +24,27 @@ func mayWait(c *corev1.PersistentVolumeClaim) bool {
 
 // observe returns nil for a claim that waits for nothing from Berth.
 func (r *reconciler) observe(ctx context.Context, key client.ObjectKey, now time.Time) (*steering.World, error) {
-	c, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, key.Namespace, key.Name)
+	c, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.View, key.Namespace, key.Name)
 	if c == nil || c.DeletionTimestamp != nil || !mayWait(c) {
 		return nil, err
 	}
 	if c.Spec.VolumeName != "" {
 		return r.observeGrowth(ctx, c)
 	}
-	pools, err := r.view.Pools(ctx)
+	pools, err := r.View.Pools(ctx)
 	if err != nil {
 		return nil, err
 	}
-	_, refusal, ours, err := r.view.Request(ctx, c, c.Name, pools, nil)
+	_, refusal, ours, err := r.View.Request(ctx, c, c.Name, pools, nil)
 	if !ours {
 		return nil, err
 	}
 	w := &steering.World{Claim: c, Diagnosis: diagnosis.Advise(refusal)}
 	if node := claims.SelectedNode(c); node != "" {
-		if w.Chosen, err = r.view.Machine(ctx, node); err != nil {
+		if w.Chosen, err = r.View.Machine(ctx, node); err != nil {
 			return nil, err
 		}
-		selecting, err := r.view.Selecting(ctx, node)
+		selecting, err := r.View.Selecting(ctx, node)
 		if err != nil {
 			return nil, err
 		}
@@ -58,7 +58,7 @@ func (r *reconciler) observe(ctx context.Context, key client.ObjectKey, now time
 
 func (r *reconciler) observeDemands(ctx context.Context, w *steering.World, pools map[string]cluster.Pool) error {
 	c := w.Claim
-	class, err := view.Find[storagev1.StorageClass](ctx, r.view, "", claims.Class(c))
+	class, err := view.Find[storagev1.StorageClass](ctx, r.View, "", claims.Class(c))
 	if err != nil {
 		return err
 	}
@@ -67,21 +67,21 @@ func (r *reconciler) observeDemands(ctx context.Context, w *steering.World, pool
 		// It is admitted, and each further step of its volume brings it here again.
 		return nil
 	}
-	pod, err := r.view.Consumer(ctx, c)
+	pod, err := r.View.Consumer(ctx, c)
 	if pod != nil {
-		w.Demand, err = r.view.Demand(ctx, pod, pools)
+		w.Demand, err = r.View.Demand(ctx, pod, pools)
 	}
 	if err != nil || (pod != nil && !w.Immediate) {
 		return err
 	}
-	if w.Alone, err = r.view.Demand(ctx, claims.PodFor(c, pod), pools); err != nil {
+	if w.Alone, err = r.View.Demand(ctx, claims.PodFor(c, pod), pools); err != nil {
 		return err
 	}
 	if w.Immediate || claims.SelectedNode(c) == "" || claims.Alone(c) {
 		return nil
 	}
 	// The cache drops the record of who wrote what.
-	whole, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.live, c.Namespace, c.Name)
+	whole, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.Live, c.Namespace, c.Name)
 	if whole == nil {
 		return err
 	}
@@ -94,7 +94,7 @@ func (r *reconciler) observeDemands(ctx context.Context, w *steering.World, pool
 
 // observeGrowth returns nil unless the claim asks for more than its disk can give.
 func (r *reconciler) observeGrowth(ctx context.Context, c *corev1.PersistentVolumeClaim) (*steering.World, error) {
-	v, err := r.view.Volume(ctx, c)
+	v, err := r.View.Volume(ctx, c)
 	if err != nil || v.Reservation == nil {
 		return nil, err
 	}

@@ -29,7 +29,7 @@ func (r *reconciler) observeAwaited(ctx context.Context, w *world, lookups []lif
 		if pv == nil || ref.UID == "" || lifecycle.ClaimOf(pv).UID != ref.UID || w.Claims[ref.UID] != nil {
 			continue
 		}
-		cached, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, ref.Namespace, ref.Name)
+		cached, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.View, ref.Namespace, ref.Name)
 		if err != nil {
 			return err
 		}
@@ -59,11 +59,11 @@ func (r *reconciler) observeAwaited(ctx context.Context, w *world, lookups []lif
 
 // readRequesters reads snapshots live, since nothing orders their cache with that of the claims.
 func (r *reconciler) readRequesters(ctx context.Context, namespace string) (*requesters, error) {
-	claims, err := view.List[corev1.PersistentVolumeClaim](ctx, r.view, client.InNamespace(namespace))
+	claims, err := view.List[corev1.PersistentVolumeClaim](ctx, r.View, client.InNamespace(namespace))
 	if err != nil {
 		return nil, err
 	}
-	all, err := view.List[snapshots.Snapshot](ctx, r.live, client.InNamespace(namespace))
+	all, err := view.List[snapshots.Snapshot](ctx, r.Live, client.InNamespace(namespace))
 	if noCRDs := meta.IsNoMatchError(err) || apierrors.IsNotFound(err); err != nil && !noCRDs {
 		return nil, err
 	}

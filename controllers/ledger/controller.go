@@ -25,6 +25,7 @@ import (
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/control"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -40,9 +41,7 @@ import (
 // +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
 
 type reconciler struct {
-	doer   write.Doer
-	live   client.Reader
-	view   *view.View
+	control.Env
 	timing lifecycle.Timing
 	// reservedAt times admissions more finely than the ledger's whole seconds.
 	reservedAt sync.Map
@@ -50,31 +49,27 @@ type reconciler struct {
 }
 
 // Setup adds the controller to a manager.
-func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, doer write.Doer, timing lifecycle.Timing) error {
-	if err := mgr.GetFieldIndexer().IndexField(ctx, &corev1.PersistentVolume{}, byStaticHost, staticHosts); err != nil {
+func Setup(ctx context.Context, env control.Env, timing lifecycle.Timing) error {
+	if err := env.Manager.GetFieldIndexer().IndexField(ctx, &corev1.PersistentVolume{}, byStaticHost, staticHosts); err != nil {
 		return err
 	}
-	if err := indexTrash(ctx, mgr.GetFieldIndexer()); err != nil {
+	if err := indexTrash(ctx, env.Manager.GetFieldIndexer()); err != nil {
 		return err
 	}
-	r := &reconciler{
-		doer: doer, live: mgr.GetAPIReader(), view: v, timing: timing,
-		forced: forcedPods{byNode: map[string][]forcedPod{}},
-	}
+	r := &reconciler{Env: env, timing: timing, forced: forcedPods{byNode: map[string][]forcedPod{}}}
 	later := builder.WithPredicates(view.AfterStart)
-	return ctrl.NewControllerManagedBy(mgr).Named("ledger").
+	return env.Controller("ledger", 16, time.Minute).
 		For(&berth.DiskLedger{}).
 		Watches(&berth.DiskLedger{}, view.Changes(0, r.sparesOfLeavers)).
 		Watches(&corev1.Pod{}, view.Changes(0, r.forced.note)).
 		Watches(&corev1.Node{}, &handler.EnqueueRequestForObject{}, builder.WithPredicates(view.NodeChanged)).
-		Watches(&berth.DiskPool{}, handler.EnqueueRequestsFromMapFunc(v.EveryNode),
+		Watches(&berth.DiskPool{}, handler.EnqueueRequestsFromMapFunc(env.View.EveryNode),
 			builder.WithPredicates(view.SpecChanged)).
-		Watches(&storagev1.StorageClass{}, handler.EnqueueRequestsFromMapFunc(v.EveryNode)).
+		Watches(&storagev1.StorageClass{}, handler.EnqueueRequestsFromMapFunc(env.View.EveryNode)).
 		Watches(&corev1.PersistentVolume{}, handler.EnqueueRequestsFromMapFunc(nodeOfVolume)).
 		Watches(&corev1.PersistentVolume{}, handler.EnqueueRequestsFromMapFunc(r.nodesOfStatic), later).
 		Watches(&corev1.PersistentVolumeClaim{}, handler.EnqueueRequestsFromMapFunc(r.nodeOfClaim), later).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(r.nodesOfPod), later).
-		WithOptions(retry.Controller(16, time.Minute)).
 		Complete(r)
 }
 
@@ -88,7 +83,7 @@ func nodeOfVolume(_ context.Context, o client.Object) []reconcile.Request {
 func (r *reconciler) nodeOfClaim(ctx context.Context, o client.Object) []reconcile.Request {
 	c := o.(*corev1.PersistentVolumeClaim)
 	requests := view.Keys(claims.SelectedNode(c))
-	if pv, _ := view.Find[corev1.PersistentVolume](ctx, r.view, "", c.Spec.VolumeName); pv != nil {
+	if pv, _ := view.Find[corev1.PersistentVolume](ctx, r.View, "", c.Spec.VolumeName); pv != nil {
 		requests = append(requests, nodeOfVolume(ctx, pv)...)
 	}
 	spares, _ := r.withSpares(ctx, string(c.UID)) // Reading a synced cache does not fail.
@@ -99,7 +94,7 @@ func (r *reconciler) nodeOfClaim(ctx context.Context, o client.Object) []reconci
 func (r *reconciler) nodesOfPod(ctx context.Context, o client.Object) (requests []reconcile.Request) {
 	if pod := o.(*corev1.Pod); pod.Spec.NodeName == "" {
 		for _, name := range claims.Of(pod) {
-			c, _ := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, pod.Namespace, name)
+			c, _ := view.Find[corev1.PersistentVolumeClaim](ctx, r.View, pod.Namespace, name)
 			if c != nil && c.Spec.VolumeName == "" {
 				requests = append(requests, r.nodeOfClaim(ctx, c)...)
 			}
@@ -109,7 +104,7 @@ func (r *reconciler) nodesOfPod(ctx context.Context, o client.Object) (requests 
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	ledger, err := view.Find[berth.DiskLedger](ctx, r.view, "", req.Name)
+	ledger, err := view.Find[berth.DiskLedger](ctx, r.View, "", req.Name)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
@@ -125,7 +120,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return retry.Result(0, err)
 	}
 	if p.Remove {
-		return retry.Result(0, write.DeleteUnchanged(ctx, r.doer.Client, w.Ledger))
+		return retry.Result(0, write.DeleteUnchanged(ctx, r.Doer.Client, w.Ledger))
 	}
 	if !equality.Semantic.DeepEqual(p.Ledger.Spec, w.Ledger.Spec) {
 		if w, p, err = r.update(ctx, w, p); err != nil {
@@ -133,14 +128,14 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		}
 	}
 	r.announce(ctx, p)
-	return retry.Result(p.Alarm.After, errors.Join(r.publish(ctx, w, p), r.doer.DoEach(ctx, p.Actions)))
+	return retry.Result(p.Alarm.After, errors.Join(r.publish(ctx, w, p), r.Doer.DoEach(ctx, p.Actions)))
 }
 
 func (r *reconciler) create(ctx context.Context, w *world) error {
 	if !w.NeedsLedger() {
 		return nil
 	}
-	return r.doer.Client.Create(ctx, &berth.DiskLedger{ObjectMeta: metav1.ObjectMeta{Name: w.Name}})
+	return r.Doer.Client.Create(ctx, &berth.DiskLedger{ObjectMeta: metav1.ObjectMeta{Name: w.Name}})
 }
 
 // settle decides from the cache, then asks the API server about all that an adoption or a release rests
@@ -153,14 +148,14 @@ func (r *reconciler) settle(ctx context.Context, w *world) (*lifecycle.Plan, err
 		case err != nil || p.Needs == 0:
 			return p, err
 		case p.Needs&plan.ReadFleet != 0:
-			w.Fleet, err = r.view.Fleet(ctx)
+			w.Fleet, err = r.View.Fleet(ctx)
 		case ledgerConfirmed:
 			err = r.confirm(ctx, w, p.Unconfirmed)
 		default:
 			// The ledger is read first: a PersistentVolume is deleted only after its release is recorded, so one
 			// found absent after that was not released here. The newer ledger may ask for other things.
 			ledgerConfirmed = true
-			if w.Ledger, err = view.Find[berth.DiskLedger](ctx, r.live, "", w.Name); err != nil || w.Ledger == nil {
+			if w.Ledger, err = view.Find[berth.DiskLedger](ctx, r.Live, "", w.Name); err != nil || w.Ledger == nil {
 				return nil, err
 			}
 			err = r.observeReservations(ctx, w)
@@ -174,7 +169,7 @@ func (r *reconciler) settle(ctx context.Context, w *world) (*lifecycle.Plan, err
 // update writes a plan's ledger. It returns the plan that was written, which may have been decided again.
 func (r *reconciler) update(ctx context.Context, w *world, p *lifecycle.Plan) (*world, *lifecycle.Plan, error) {
 	written, read := p.Ledger, w
-	err := r.doer.Ledgers.Update(ctx, written, func(later *berth.DiskLedger) *berth.DiskLedger {
+	err := r.Doer.Ledgers.Update(ctx, written, func(later *berth.DiskLedger) *berth.DiskLedger {
 		if w, p = r.redecide(ctx, read, later); p == nil {
 			return nil
 		}
@@ -212,6 +207,6 @@ func (r *reconciler) announce(ctx context.Context, p *lifecycle.Plan) {
 	}
 	for _, n := range p.Notices {
 		log.FromContext(ctx).Info(n.Message, "reason", n.Reason)
-		write.Event(r.doer.Events, n)
+		write.Event(r.Doer.Events, n)
 	}
 }

@@ -27,19 +27,19 @@ type world = lifecycle.World
 func (r *reconciler) observe(ctx context.Context, name string, ledger *berth.DiskLedger) (w *world, err error) {
 	w = lifecycle.NewWorld(name)
 	w.Ledger = ledger
-	if w.Node, err = view.Find[corev1.Node](ctx, r.view, "", name); err != nil {
+	if w.Node, err = view.Find[corev1.Node](ctx, r.View, "", name); err != nil {
 		return nil, err
 	}
-	if w.Pools, err = r.view.Pools(ctx); err != nil {
+	if w.Pools, err = r.View.Pools(ctx); err != nil {
 		return nil, err
 	}
-	pvs, err := r.view.VolumesOn(ctx, name)
+	pvs, err := r.View.VolumesOn(ctx, name)
 	if err != nil {
 		return nil, err
 	}
 	for _, pv := range pvs {
 		w.PVs[pv.Name] = pv
-		if err := readClaim(ctx, w, r.view, lifecycle.ClaimOf(pv)); err != nil {
+		if err := readClaim(ctx, w, r.View, lifecycle.ClaimOf(pv)); err != nil {
 			return nil, err
 		}
 	}
@@ -71,19 +71,19 @@ func (r *reconciler) observeReservations(ctx context.Context, w *world) error {
 	for i := range w.Ledger.Spec.Reservations {
 		res := &w.Ledger.Spec.Reservations[i]
 		if w.Claims[res.Claim.UID] == nil {
-			if err := readClaim(ctx, w, r.view, res.Claim); err != nil {
+			if err := readClaim(ctx, w, r.View, res.Claim); err != nil {
 				return err
 			}
 		}
 		if res.Is(berth.RoleMeasuring) {
-			op, err := view.Find[berth.VolumeOperation](ctx, r.view, "", res.Import.Operation)
+			op, err := view.Find[berth.VolumeOperation](ctx, r.View, "", res.Import.Operation)
 			if err != nil {
 				return err
 			}
 			w.Importing[res.Import.Operation] = op != nil && !operation.Finished(op)
 		}
 		if res.Revoked {
-			pods, err := r.view.Users(ctx, res.Claim.Namespace, res.Claim.Name)
+			pods, err := r.View.Users(ctx, res.Claim.Namespace, res.Claim.Name)
 			if err != nil {
 				return err
 			}
@@ -94,21 +94,21 @@ func (r *reconciler) observeReservations(ctx context.Context, w *world) error {
 }
 
 func (r *reconciler) observeDemands(ctx context.Context, w *world) error {
-	selecting, err := r.view.Selecting(ctx, w.Name)
+	selecting, err := r.View.Selecting(ctx, w.Name)
 	if err != nil {
 		return err
 	}
 	served := sets.New[types.UID]()
 	for _, c := range selecting {
 		if claims.StandsIn(c, selecting) {
-			source, err := r.view.Source(ctx, c)
+			source, err := r.View.Source(ctx, c)
 			if err != nil {
 				return err
 			}
 			w.PopulatorClaims = append(w.PopulatorClaims, cluster.PopulatorClaim{Claim: c, Source: source})
 			continue
 		}
-		pod, err := r.view.Consumer(ctx, c)
+		pod, err := r.View.Consumer(ctx, c)
 		if err != nil {
 			return err
 		}
@@ -121,7 +121,7 @@ func (r *reconciler) observeDemands(ctx context.Context, w *world) error {
 		default:
 			served.Insert(pod.UID)
 		}
-		d, err := r.view.Demand(ctx, pod, w.Pools)
+		d, err := r.View.Demand(ctx, pod, w.Pools)
 		if err != nil {
 			return err
 		}
@@ -151,7 +151,7 @@ func readClaim(ctx context.Context, w *world, from client.Reader, ref berth.Clai
 // confirm replaces cached objects with the API server's.
 func (r *reconciler) confirm(ctx context.Context, w *world, lookups []lifecycle.Lookup) error {
 	for _, lookup := range lookups {
-		pv, err := view.Find[corev1.PersistentVolume](ctx, r.live, "", lookup.PV)
+		pv, err := view.Find[corev1.PersistentVolume](ctx, r.Live, "", lookup.PV)
 		if err != nil {
 			return err
 		}
@@ -159,7 +159,7 @@ func (r *reconciler) confirm(ctx context.Context, w *world, lookups []lifecycle.
 		if pv != nil {
 			w.PVs[lookup.PV] = pv
 		}
-		if err := readClaim(ctx, w, r.live, lookup.Claim); err != nil {
+		if err := readClaim(ctx, w, r.Live, lookup.Claim); err != nil {
 			return err
 		}
 		w.Confirmed[lookup] = true

@@ -39,7 +39,7 @@ func (r *reconciler) publish(ctx context.Context, w *world, p *lifecycle.Plan) e
 	}
 	if created {
 		// Recorded at once: until then nothing shows that these are not copies from a backup.
-		errs = append(errs, r.doer.Ledgers.Update(ctx, p.Ledger, nil))
+		errs = append(errs, r.Doer.Ledgers.Update(ctx, p.Ledger, nil))
 	}
 	return errors.Join(errs...)
 }
@@ -51,14 +51,14 @@ func (r *reconciler) createVolume(ctx context.Context, w *world, l *berth.DiskLe
 	c := w.Claims[res.Claim.UID]
 	pv := volumes.New(l, res, c.Spec.AccessModes)
 	pv.Spec.StorageClassName = claims.Class(c)
-	if err := r.doer.Client.Create(ctx, pv); err != nil {
+	if err := r.Doer.Client.Create(ctx, pv); err != nil {
 		return fmt.Errorf("creating the PersistentVolume of %s: %w", res.Claim, err)
 	}
 	res.PV = pv.UID
 	if since, timed := r.reservedAt.LoadAndDelete(res.ID); timed {
 		telemetry.Admitted(res.Pool, time.Since(since.(time.Time)))
 	}
-	write.Event(r.doer.Events, notice.Notice{
+	write.Event(r.Doer.Events, notice.Notice{
 		Regarding: c, Type: corev1.EventTypeNormal, Reason: berth.ReasonProvisioned,
 		Message: fmt.Sprintf("volume %s has %s on %s (%s)", res.ID, bytesize.Down(res.Bytes), res.Path, l.Name),
 	})
@@ -72,13 +72,13 @@ func (r *reconciler) announceSizes(ctx context.Context, w *world, group []*berth
 		if res.Claim.Task == "" {
 			continue
 		}
-		pod, err := r.view.Consumer(ctx, w.Claims[res.Claim.UID])
+		pod, err := r.View.Consumer(ctx, w.Claims[res.Claim.UID])
 		if err != nil {
 			return err
 		}
 		key, size := berth.AnnotationBytesPrefix+res.Claim.Volume, strconv.FormatInt(res.Bytes, 10)
 		if pod != nil && pod.Labels[berth.LabelTask] == res.Claim.Task && pod.Annotations[key] != size {
-			err := write.Annotate(ctx, r.doer.Client, pod, map[string]string{key: size})
+			err := write.Annotate(ctx, r.Doer.Client, pod, map[string]string{key: size})
 			if client.IgnoreNotFound(err) != nil {
 				return fmt.Errorf("telling pod %s its volume's size: %w", pod.Name, err)
 			}

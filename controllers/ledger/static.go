@@ -43,7 +43,7 @@ func (r *reconciler) staticOn(ctx context.Context, node *corev1.Node) (pvs []*co
 		return nil, nil
 	}
 	for _, host := range []string{node.Labels[corev1.LabelHostname], anyHost} {
-		found, err := view.List[corev1.PersistentVolume](ctx, r.view, client.MatchingFields{byStaticHost: host})
+		found, err := view.List[corev1.PersistentVolume](ctx, r.View, client.MatchingFields{byStaticHost: host})
 		if err != nil {
 			return nil, err
 		}
@@ -57,7 +57,7 @@ func (r *reconciler) nodesOfStatic(ctx context.Context, o client.Object) (reques
 	if lifecycle.StaticPath(pv) == "" {
 		return nil
 	}
-	nodes, _ := view.List[corev1.Node](ctx, r.view) // Reading a synced cache does not fail.
+	nodes, _ := view.List[corev1.Node](ctx, r.View) // Reading a synced cache does not fail.
 	for _, node := range nodes {
 		if volume.CheckNodeAffinity(pv, node.Labels) == nil {
 			requests = append(requests, view.Key("", node.Name))

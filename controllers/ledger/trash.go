@@ -42,7 +42,7 @@ func indexTrash(ctx context.Context, indexer client.FieldIndexer) error {
 
 // withSpares requests the nodes that have a spare copy of some data.
 func (r *reconciler) withSpares(ctx context.Context, dataKey string) ([]reconcile.Request, error) {
-	ledgers, err := view.List[berth.DiskLedger](ctx, r.view, client.MatchingFields{bySpare: dataKey})
+	ledgers, err := view.List[berth.DiskLedger](ctx, r.View, client.MatchingFields{bySpare: dataKey})
 	return view.KeysOf(ledgers), err
 }
 
@@ -81,7 +81,7 @@ func (r *reconciler) observeTrash(ctx context.Context, w *world) error {
 		w.HasSpares[res.DataKey()] = len(holders) > 0
 	}
 	w.WrittenUntil = r.forced.writtenUntil(w)
-	restores, err := view.List[berth.VolumeOperation](ctx, r.view, client.MatchingFields{byRestoring: w.Name})
+	restores, err := view.List[berth.VolumeOperation](ctx, r.View, client.MatchingFields{byRestoring: w.Name})
 	for _, op := range restores {
 		for _, source := range op.Spec.Restore.Volumes {
 			w.Restoring[source.ID] = true

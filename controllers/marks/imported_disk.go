@@ -15,11 +15,9 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/lifecycle"
-	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
-	"berth.dev/berth/internal/kube/write"
 )
 
 // +kubebuilder:rbac:groups="",resources=persistentvolumes,verbs=list;watch;patch
@@ -31,11 +29,10 @@ const maxPause = 5 * time.Minute
 
 // setupImportedDisks has the old PersistentVolume of a disk that was imported whole held. Without that, a
 // provisioner that discovers disks offers the disk again, and wipes it when its next claim goes.
-func (m *marker) setupImportedDisks(mgr ctrl.Manager) error {
+func (m *marker) setupImportedDisks() error {
 	concerned := predicate.NewPredicateFuncs(func(o client.Object) bool { return lacksHold(o) || waitsToGo(o) })
-	return ctrl.NewControllerManagedBy(mgr).Named("importeddisk").
+	return m.Controller("importeddisk", 1, time.Minute).
 		For(&corev1.PersistentVolume{}, builder.WithPredicates(concerned)).
-		WithOptions(retry.Controller(1, time.Minute)).
 		Complete(reconcile.Func(m.keepHold))
 }
 
@@ -50,7 +47,7 @@ func waitsToGo(pv client.Object) bool {
 }
 
 func (m *marker) keepHold(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	pv, err := view.Find[corev1.PersistentVolume](ctx, m.view, "", req.Name)
+	pv, err := view.Find[corev1.PersistentVolume](ctx, m.View, "", req.Name)
 	switch {
 	case pv != nil && lacksHold(pv):
 		return m.hold(ctx, pv)
@@ -63,17 +60,17 @@ func (m *marker) keepHold(ctx context.Context, req ctrl.Request) (ctrl.Result, e
 
 func (m *marker) hold(ctx context.Context, pv *corev1.PersistentVolume) (ctrl.Result, error) {
 	// That of an imported directory names no disk, and its import is about to delete it.
-	if use, err := useOfDisk(ctx, m.view, pv); err != nil || use.Volume == "" {
+	if use, err := useOfDisk(ctx, m.View, pv); err != nil || use.Volume == "" {
 		return retry.Result(maxPause, err)
 	}
 	hold := plan.AddFinalizer{Object: pv, Name: berth.FinalizerImportedDisk}
-	return retry.Result(0, client.IgnoreNotFound(m.doer.DoOne(ctx, hold)))
+	return retry.Result(0, client.IgnoreNotFound(m.Doer.DoOne(ctx, hold)))
 }
 
 func (m *marker) release(ctx context.Context, pv *corev1.PersistentVolume) (ctrl.Result, error) {
-	use, err := useOfDisk(ctx, m.view, pv)
+	use, err := useOfDisk(ctx, m.View, pv)
 	if err == nil && use.Free() {
-		use, err = useOfDisk(ctx, m.live, pv)
+		use, err = useOfDisk(ctx, m.View.Through(m.Live), pv)
 	}
 	if err != nil {
 		return ctrl.Result{}, err
@@ -82,7 +79,7 @@ func (m *marker) release(ctx context.Context, pv *corev1.PersistentVolume) (ctrl
 		m.warn(pv, use)
 		return ctrl.Result{RequeueAfter: min(max(time.Since(pv.DeletionTimestamp.Time)/4, m.pause), maxPause)}, nil
 	}
-	return retry.Result(0, m.doer.DoOne(ctx, plan.RemoveFinalizer{Object: pv, Name: berth.FinalizerImportedDisk}))
+	return retry.Result(0, m.Doer.DoOne(ctx, plan.RemoveFinalizer{Object: pv, Name: berth.FinalizerImportedDisk}))
 }
 
 func (m *marker) warn(pv *corev1.PersistentVolume, use lifecycle.DiskUse) {
@@ -90,11 +87,9 @@ func (m *marker) warn(pv *corev1.PersistentVolume, use lifecycle.DiskUse) {
 	if use.Volume != "" {
 		has = fmt.Sprintf("has Berth's volume %s on %s", use.Volume, use.Node)
 	}
-	write.Event(m.doer.Events, notice.Notice{
-		Regarding: pv, Type: corev1.EventTypeWarning, Reason: berth.ReasonDiskInUse,
-		Message: fmt.Sprintf("it is held, since its disk %s, and its provisioner could offer that disk again and wipe it. "+
-			"Once that provisioner no longer looks at the disk, remove the finalizer %s", has, berth.FinalizerImportedDisk),
-	})
+	m.Doer.Warn(pv, berth.ReasonDiskInUse, fmt.Sprintf(
+		"it is held, since its disk %s, and its provisioner could offer that disk again and wipe it. "+
+			"Once that provisioner no longer looks at the disk, remove the finalizer %s", has, berth.FinalizerImportedDisk))
 }
 
 func useOfDisk(ctx context.Context, from *view.View, pv *corev1.PersistentVolume) (lifecycle.DiskUse, error) {

@@ -11,14 +11,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"berth.dev/berth/internal/core/plan"
+	"berth.dev/berth/internal/kube/control"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
-	"berth.dev/berth/internal/kube/write"
 )
 
 type marker struct {
-	doer       write.Doer
-	view, live *view.View
+	control.Env
 	// common are the labels that the manager adds to what it makes.
 	common map[string]string
 	// pause is the shortest wait for what no watch reports.
@@ -26,18 +25,17 @@ type marker struct {
 }
 
 // Setup adds the controllers to a manager.
-func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer, common map[string]string, pause time.Duration) error {
-	m := &marker{doer, v, v.Through(mgr.GetAPIReader()), common, pause}
+func Setup(env control.Env, common map[string]string, pause time.Duration) error {
+	m := &marker{env, common, pause}
 	return errors.Join(
-		m.setupClaims(mgr), m.setupVolumes(mgr), m.setupNodes(mgr),
-		m.setupImportedDisks(mgr), m.setupUninstall(mgr), m.setupUntrack(mgr),
+		m.setupClaims(), m.setupVolumes(), m.setupNodes(), m.setupImportedDisks(), m.setupUninstall(), m.setupUntrack(),
 	)
 }
 
 // marking is a reconciler that has mark set the labels and annotations of an object, and writes them if they are new.
 func marking[T any, P view.Pointer[T]](m *marker, mark func(context.Context, P) error) reconcile.Func {
 	return func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-		object, err := view.Find[T, P](ctx, m.view, req.Namespace, req.Name)
+		object, err := view.Find[T, P](ctx, m.View, req.Namespace, req.Name)
 		if object == nil {
 			return ctrl.Result{}, err
 		}
@@ -45,7 +43,7 @@ func marking[T any, P view.Pointer[T]](m *marker, mark func(context.Context, P) 
 		if err != nil || !changesMarks(patch) {
 			return ctrl.Result{}, err
 		}
-		return retry.Result(0, m.doer.DoOne(ctx, patch))
+		return retry.Result(0, m.Doer.DoOne(ctx, patch))
 	}
 }
 

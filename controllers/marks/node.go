@@ -9,13 +9,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/kube/retry"
 )
 
 // +kubebuilder:rbac:groups="",resources=nodes,verbs=patch
@@ -23,11 +21,10 @@ import (
 // OnNodes are the annotations that the cluster autoscaler and Karpenter obey.
 var OnNodes = []string{"cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"}
 
-func (m *marker) setupNodes(mgr ctrl.Manager) error {
-	return ctrl.NewControllerManagedBy(mgr).Named("nodemark").
+func (m *marker) setupNodes() error {
+	return m.Controller("nodemark", 2, time.Minute).
 		For(&corev1.Node{}, builder.WithPredicates(predicate.AnnotationChangedPredicate{})).
 		Watches(&berth.DiskLedger{}, &handler.EnqueueRequestForObject{}).
-		WithOptions(retry.Controller(2, time.Minute)).
 		Complete(marking(m, m.markNode))
 }
 
@@ -40,7 +37,7 @@ func (m *marker) markNode(ctx context.Context, node *corev1.Node) error {
 
 // holdsData counts trash and orphans too, since they can be restored.
 func (m *marker) holdsData(ctx context.Context, node string) (bool, error) {
-	inv, err := m.view.Inventory(ctx, node)
+	inv, err := m.View.Inventory(ctx, node)
 	if err != nil {
 		return false, err
 	}
@@ -48,7 +45,7 @@ func (m *marker) holdsData(ctx context.Context, node string) (bool, error) {
 		return true, nil
 	}
 	// A ledger that is being rebuilt is no sign of an empty node.
-	pvs, err := m.view.VolumesOn(ctx, node)
+	pvs, err := m.View.VolumesOn(ctx, node)
 	bound := func(pv *corev1.PersistentVolume) bool { return pv.Status.Phase == corev1.VolumeBound }
 	return slices.ContainsFunc(pvs, bound), err
 }

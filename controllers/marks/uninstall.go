@@ -25,15 +25,14 @@ const uninstallPoll = 500 * time.Millisecond
 
 // setupUninstall has the chart's pre-delete hook told when no pod would be left waiting for Berth. The manager's
 // cache has no other Job.
-func (m *marker) setupUninstall(mgr ctrl.Manager) error {
-	return ctrl.NewControllerManagedBy(mgr).Named("uninstall").
+func (m *marker) setupUninstall() error {
+	return m.Controller("uninstall", 1, time.Second).
 		For(&batchv1.Job{}).
-		WithOptions(retry.Controller(1, time.Second)).
 		Complete(reconcile.Func(m.answerHook))
 }
 
 func (m *marker) answerHook(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
-	hook, err := m.view.UninstallHook(ctx)
+	hook, err := m.View.UninstallHook(ctx)
 	if hook == nil {
 		return ctrl.Result{}, err
 	}
@@ -43,18 +42,18 @@ func (m *marker) answerHook(ctx context.Context, _ ctrl.Request) (ctrl.Result, e
 	}
 	if word := operation.UninstallWord(hook, w); word != hook.Annotations[operation.UninstallAnnotation] {
 		log.FromContext(ctx).Info("Berth is being uninstalled", "state", word)
-		err = write.Annotate(ctx, m.doer.Client, hook, map[string]string{operation.UninstallAnnotation: word})
+		err = write.Annotate(ctx, m.Doer.Client, hook, map[string]string{operation.UninstallAnnotation: word})
 	}
 	return retry.Result(uninstallPoll, client.IgnoreNotFound(err))
 }
 
 // observeUninstall takes the ledgers from the API server, since the cache may lack a move that has just begun.
 func (m *marker) observeUninstall(ctx context.Context) (*operation.UninstallWorld, error) {
-	fleet, fleetErr := m.live.Fleet(ctx)
-	operations, operationsErr := view.List[berth.VolumeOperation](ctx, m.view)
-	claims, claimsErr := view.List[corev1.PersistentVolumeClaim](ctx, m.view)
-	pvs, pvsErr := view.List[corev1.PersistentVolume](ctx, m.view)
-	pods, podsErr := view.List[corev1.Pod](ctx, m.view)
+	fleet, fleetErr := m.View.Through(m.Live).Fleet(ctx)
+	operations, operationsErr := view.List[berth.VolumeOperation](ctx, m.View)
+	claims, claimsErr := view.List[corev1.PersistentVolumeClaim](ctx, m.View)
+	pvs, pvsErr := view.List[corev1.PersistentVolume](ctx, m.View)
+	pods, podsErr := view.List[corev1.Pod](ctx, m.View)
 	w := &operation.UninstallWorld{Fleet: fleet, Operations: operations, Claims: claims, PVs: pvs, Pods: pods}
 	return w, errors.Join(fleetErr, operationsErr, claimsErr, pvsErr, podsErr)
 }

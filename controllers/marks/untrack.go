@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/wait"
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -28,8 +27,8 @@ import (
 
 // setupUntrack has GitOps tools' tracking marks taken off the data that an earlier release gave them to. That is
 // done once at each start, and so never fights a tool that puts a mark back. It is tried until it succeeds.
-func (m *marker) setupUntrack(mgr ctrl.Manager) error {
-	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+func (m *marker) setupUntrack() error {
+	return m.Manager.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		// The only error is that the manager is stopping.
 		_ = wait.PollUntilContextCancel(ctx, m.pause, true, m.untrack)
 		return nil
@@ -73,7 +72,7 @@ func madeByBerth(object client.Object) bool {
 
 // strip has a change take marks off each object of a kind, if the cluster has that kind.
 func (m *marker) strip(ctx context.Context, list client.ObjectList, change func(client.Object)) error {
-	if err := m.doer.Client.List(ctx, list, client.UnsafeDisableDeepCopy); err != nil && !meta.IsNoMatchError(err) {
+	if err := m.Doer.Client.List(ctx, list, client.UnsafeDisableDeepCopy); err != nil && !meta.IsNoMatchError(err) {
 		return err
 	}
 	objects, err := meta.ExtractList(list)
@@ -88,9 +87,9 @@ func (m *marker) strip(ctx context.Context, list client.ObjectList, change func(
 func (m *marker) writeStripped(ctx context.Context, patch plan.Patch) error {
 	if l, isLedger := patch.Changed.(*berth.DiskLedger); isLedger {
 		// The manager may update a ledger, but not patch it.
-		return client.IgnoreNotFound(write.Ledger(ctx, m.doer.Client, l))
+		return client.IgnoreNotFound(write.Ledger(ctx, m.Doer.Client, l))
 	}
-	if err := m.doer.DoOne(ctx, patch); err != nil {
+	if err := m.Doer.DoOne(ctx, patch); err != nil {
 		return fmt.Errorf("changing %T %s: %w", patch.Object, patch.Object.GetName(), err)
 	}
 	log.FromContext(ctx).Info("Removed tracking marks", "object", client.ObjectKeyFromObject(patch.Object))

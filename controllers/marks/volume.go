@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/storage/volume"
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
@@ -17,19 +16,17 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/volumes"
-	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 )
 
 // +kubebuilder:rbac:groups="",resources=persistentvolumeclaims;persistentvolumes,verbs=list;watch;patch
 
-func (m *marker) setupClaims(mgr ctrl.Manager) error {
+func (m *marker) setupClaims() error {
 	unmarked := predicate.NewPredicateFuncs(func(o client.Object) bool {
 		return claims.NeedsBoundMark(o.(*corev1.PersistentVolumeClaim))
 	})
-	return ctrl.NewControllerManagedBy(mgr).Named("boundmark").
+	return m.Controller("boundmark", 1, 5*time.Minute).
 		For(&corev1.PersistentVolumeClaim{}, builder.WithPredicates(unmarked)).
-		WithOptions(retry.Controller(1, 5*time.Minute)).
 		Complete(marking(m, markBound))
 }
 
@@ -42,12 +39,11 @@ func markBound(_ context.Context, c *corev1.PersistentVolumeClaim) error {
 	return nil
 }
 
-func (m *marker) setupVolumes(mgr ctrl.Manager) error {
-	return ctrl.NewControllerManagedBy(mgr).Named("veleromark").
+func (m *marker) setupVolumes() error {
+	return m.Controller("veleromark", 1, 5*time.Minute).
 		For(&corev1.PersistentVolume{}, builder.WithPredicates(predicate.AnnotationChangedPredicate{})).
 		Watches(&berth.DiskPool{}, handler.EnqueueRequestsFromMapFunc(m.misnamed),
 			builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-		WithOptions(retry.Controller(1, 5*time.Minute)).
 		Complete(marking(m, m.nameProvisioner))
 }
 
@@ -57,7 +53,7 @@ func misnamed(pv *corev1.PersistentVolume, pool *berth.DiskPool) bool {
 }
 
 func (m *marker) misnamed(ctx context.Context, pool client.Object) (requests []reconcile.Request) {
-	all, _ := view.List[corev1.PersistentVolume](ctx, m.view) // Reading a synced cache does not fail.
+	all, _ := view.List[corev1.PersistentVolume](ctx, m.View) // Reading a synced cache does not fail.
 	for _, pv := range all {
 		if misnamed(pv, pool.(*berth.DiskPool)) {
 			requests = append(requests, view.Key("", pv.Name))
@@ -68,7 +64,7 @@ func (m *marker) misnamed(ctx context.Context, pool client.Object) (requests []r
 
 // nameProvisioner keeps the provisioner that a PersistentVolume names in step with its pool's velero.
 func (m *marker) nameProvisioner(ctx context.Context, pv *corev1.PersistentVolume) error {
-	pool, err := view.Find[berth.DiskPool](ctx, m.view, "", volumes.Pool(pv))
+	pool, err := view.Find[berth.DiskPool](ctx, m.View, "", volumes.Pool(pv))
 	if pool != nil && misnamed(pv, pool) {
 		metav1.SetMetaDataAnnotation(&pv.ObjectMeta, volume.AnnDynamicallyProvisioned, volumes.ProvisionerIn(pool))
 	}

@@ -24,15 +24,14 @@ import (
 // requests are nodes.
 type automatic struct{ *reconciler }
 
-func setupAutomatic(mgr ctrl.Manager, r *reconciler) error {
+func setupAutomatic(r *reconciler) error {
 	a, each := automatic{r}, handler.EnqueueRequestsFromMapFunc
-	return ctrl.NewControllerManagedBy(mgr).Named("automatic-move").
+	return r.Controller("automatic-move", 1, time.Minute).
 		For(&berth.DiskLedger{}).
 		Watches(&corev1.Node{}, each(view.Itself), builder.WithPredicates(predicate.AnnotationChangedPredicate{})).
-		Watches(&berth.DiskPool{}, each(r.view.EveryNode), builder.WithPredicates(view.SpecChanged)).
+		Watches(&berth.DiskPool{}, each(r.View.EveryNode), builder.WithPredicates(view.SpecChanged)).
 		Watches(&corev1.PersistentVolumeClaim{}, each(a.nodeOfGrowing)).
 		Watches(&berth.VolumeOperation{}, each(a.nodesOf)).
-		WithOptions(retry.Controller(1, time.Minute)).
 		Complete(a)
 }
 
@@ -41,7 +40,7 @@ func (a automatic) nodeOfGrowing(ctx context.Context, o client.Object) []reconci
 	if !claims.AsksToGrow(c) {
 		return nil
 	}
-	v, _ := a.view.Volume(ctx, c)
+	v, _ := a.View.Volume(ctx, c)
 	return view.Keys(v.NodeName)
 }
 
@@ -50,7 +49,7 @@ func (a automatic) nodesOf(ctx context.Context, o client.Object) []reconcile.Req
 	case spec.Drain != nil:
 		return []reconcile.Request{view.Key("", string(spec.Drain.Node))}
 	case spec.Move != nil && spec.Move.Grow:
-		if c, _ := view.Find[corev1.PersistentVolumeClaim](ctx, a.view, spec.Move.Namespace, spec.Move.Claims[0]); c != nil {
+		if c, _ := view.Find[corev1.PersistentVolumeClaim](ctx, a.View, spec.Move.Namespace, spec.Move.Claims[0]); c != nil {
 			return a.nodeOfGrowing(ctx, c)
 		}
 	}
@@ -58,26 +57,26 @@ func (a automatic) nodesOf(ctx context.Context, o client.Object) []reconcile.Req
 }
 
 func (a automatic) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	m, err := a.view.Machine(ctx, req.Name)
+	m, err := a.View.Machine(ctx, req.Name)
 	if err != nil || m.Inventory == nil || !m.Ledger.Authentic() {
 		return ctrl.Result{}, err
 	}
 	c := route.NewCluster()
-	if c.Pools, err = a.view.Pools(ctx); err != nil {
+	if c.Pools, err = a.View.Pools(ctx); err != nil {
 		return ctrl.Result{}, err
 	}
 	for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
 		if pool := c.Pools[r.Pool]; pool.DiskPool == nil || pool.Spec.Growth != berth.GrowthMove {
 			continue
 		}
-		if claim, _ := view.Find[corev1.PersistentVolumeClaim](ctx, a.view, r.Claim.Namespace, r.Claim.Name); claim != nil {
+		if claim, _ := view.Find[corev1.PersistentVolumeClaim](ctx, a.View, r.Claim.Namespace, r.Claim.Name); claim != nil {
 			c.Claims[claim.UID] = claim
 		}
 	}
 	existing := func(name string) *berth.VolumeOperation {
-		op, _ := view.Find[berth.VolumeOperation](ctx, a.view, "", name) // A synced cache does not fail.
+		op, _ := view.Find[berth.VolumeOperation](ctx, a.View, "", name) // A synced cache does not fail.
 		return op
 	}
-	p := c.Automatic(m, existing, a.options())
-	return retry.Result(p.Alarm.After, a.doer.Do(ctx, p))
+	p := c.Automatic(m, existing, a.Options())
+	return retry.Result(p.Alarm.After, a.Doer.Do(ctx, p))
 }

@@ -18,11 +18,9 @@ import (
 	"berth.dev/berth/controllers/telemetry"
 	"berth.dev/berth/internal/core/handover"
 	"berth.dev/berth/internal/core/operation"
-	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/route"
-	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/control"
 	"berth.dev/berth/internal/kube/retry"
-	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
 )
 
@@ -39,30 +37,22 @@ import (
 
 // reconciler's requests are named by an operation's UID, which the ledgers have after it is deleted.
 type reconciler struct {
-	doer     write.Doer
-	live     client.Reader
-	view     *view.View
-	timeouts plan.Timeouts
-	line     line
+	control.Env
+	line line
 	// woken takes the moves whose turn in the line has come.
 	woken chan event.TypedGenericEvent[types.UID]
 }
 
 // Setup adds the controllers to a manager.
-func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, doer write.Doer, timeouts plan.Timeouts) error {
-	if err := addIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
+func Setup(ctx context.Context, env control.Env) error {
+	if err := addIndexes(ctx, env.Manager.GetFieldIndexer()); err != nil {
 		return err
 	}
 	r := &reconciler{
-		doer: doer, live: mgr.GetAPIReader(), view: v, timeouts: timeouts,
-		line: line{places: map[types.UID]*place{}}, woken: make(chan event.TypedGenericEvent[types.UID]),
+		Env: env, line: line{places: map[types.UID]*place{}}, woken: make(chan event.TypedGenericEvent[types.UID]),
 	}
-	moves := r.watch(ctrl.NewControllerManagedBy(mgr).Named("move")).WithOptions(retry.Controller(16, 10*time.Second))
-	return errors.Join(moves.Complete(r), setupAutomatic(mgr, r))
-}
-
-func (r *reconciler) options() plan.Options {
-	return plan.Options{Timeouts: r.timeouts, Now: time.Now(), NewID: volumes.NewID}
+	moves := r.watch(env.Controller("move", 16, 10*time.Second))
+	return errors.Join(moves.Complete(r), setupAutomatic(r))
 }
 
 // errInLine ends the decision of a move that may not choose its target yet. To wait for that would take a worker
@@ -74,9 +64,9 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	o, step, err := r.advance(ctx, uid)
 	if errors.Is(err, errInLine) {
 		if o.Operation.Status.Action != "" {
-			return ctrl.Result{RequeueAfter: r.timeouts.MaxPoll}, nil
+			return ctrl.Result{RequeueAfter: r.Timeouts.MaxPoll}, nil
 		}
-		return retry.Result(r.timeouts.MaxPoll, r.record(ctx, o, operation.Stall(o.Operation, time.Now(), err)))
+		return retry.Result(r.Timeouts.MaxPoll, r.record(ctx, o, operation.Stall(o.Operation, time.Now(), err)))
 	}
 	var queue string
 	if step != nil {
@@ -110,13 +100,13 @@ func unstarted(op *berth.VolumeOperation) bool {
 // advance takes an operation one step on.
 func (r *reconciler) advance(ctx context.Context, uid types.UID) (o *observation, step *route.Step, err error) {
 	// The cache only says whether there may be something to do. What is done rests on live objects.
-	if o, err = r.observe(ctx, r.view, uid); err != nil {
+	if o, err = r.observe(ctx, r.View, uid); err != nil {
 		return nil, nil, err
 	}
 	if step, err = r.next(o); err != nil || idle(step, o.Operation) {
 		return o, step, err
 	}
-	if o, err = r.observe(ctx, r.live, uid); err != nil {
+	if o, err = r.observe(ctx, r.Live, uid); err != nil {
 		return nil, nil, err
 	}
 	if step, err = r.decide(ctx, o); err == nil {
@@ -139,9 +129,9 @@ func (r *reconciler) take(ctx context.Context, o *observation, step *route.Step)
 	undoing := step.Status.Move != nil && step.Status.Move.Failure != "" && step.Status.CompletionTime == nil
 	if undoing {
 		// The reason comes first, since undoing removes the evidence. If it cannot be written, the source still opens.
-		return errors.Join(r.record(ctx, o, step.Status), r.doer.Do(ctx, &step.Plan))
+		return errors.Join(r.record(ctx, o, step.Status), r.Doer.Do(ctx, &step.Plan))
 	}
-	if err := r.doer.Do(ctx, &step.Plan); err != nil {
+	if err := r.Doer.Do(ctx, &step.Plan); err != nil {
 		return err
 	}
 	return r.record(ctx, o, step.Status)
@@ -150,10 +140,10 @@ func (r *reconciler) take(ctx context.Context, o *observation, step *route.Step)
 func (r *reconciler) next(o *observation) (*route.Step, error) {
 	op := o.Operation
 	if op != nil && op.Spec.Drain != nil {
-		step := route.Drain(&o.World, o.started, r.options())
+		step := route.Drain(&o.World, o.started, r.Options())
 		return step, step.Forbidden
 	}
-	step := handover.Next(&o.World, r.options())
+	step := handover.Next(&o.World, r.Options())
 	if unstarted(op) && step.Needs&route.ReadCluster != 0 && !r.line.choose(op, step.Queue) {
 		return nil, errInLine
 	}
@@ -179,7 +169,7 @@ func (r *reconciler) record(ctx context.Context, o *observation, status berth.Vo
 	}
 	op = op.DeepCopy()
 	op.Status = status
-	if err := r.doer.Client.Status().Update(ctx, op); err != nil {
+	if err := r.Doer.Client.Status().Update(ctx, op); err != nil {
 		return client.IgnoreNotFound(err)
 	}
 	if o.Operation = op; operation.Finished(op) {

@@ -45,10 +45,10 @@ func (r *reconciler) observe(ctx context.Context, from client.Reader, uid types.
 		from:  from, claims: sets.New[client.ObjectKey](), pvs: sets.New[string](),
 	}
 	o.Ahead = func(node string) int { return r.line.ahead(o.Operation, node) }
-	if o.Pools, err = r.view.Pools(ctx); err != nil {
+	if o.Pools, err = r.View.Pools(ctx); err != nil {
 		return nil, err
 	}
-	if o.Uninstalling, err = r.view.Uninstalling(ctx); err != nil {
+	if o.Uninstalling, err = r.View.Uninstalling(ctx); err != nil {
 		return nil, err
 	}
 	if err := r.readOperation(ctx, o); err != nil {
@@ -68,7 +68,7 @@ func (r *reconciler) observe(ctx context.Context, from client.Reader, uid types.
 }
 
 func (r *reconciler) readOperation(ctx context.Context, o *observation) (err error) {
-	ops, err := view.List[berth.VolumeOperation](ctx, r.view, o.marked())
+	ops, err := view.List[berth.VolumeOperation](ctx, r.View, o.marked())
 	for _, op := range ops {
 		if op.UID != o.UID {
 			o.started = append(o.started, op)
@@ -85,9 +85,9 @@ func (r *reconciler) readOperation(ctx context.Context, o *observation) (err err
 // findMarked notes the claims and PersistentVolumes that name the operation, or that it names. It returns
 // the nodes that may have its records.
 func (r *reconciler) findMarked(ctx context.Context, o *observation) (nodes []string, err error) {
-	ledgers, ledgersErr := view.List[berth.DiskLedger](ctx, r.view, o.marked())
-	pvs, pvsErr := view.List[corev1.PersistentVolume](ctx, r.view, o.marked())
-	claims, claimsErr := view.List[corev1.PersistentVolumeClaim](ctx, r.view, o.marked())
+	ledgers, ledgersErr := view.List[berth.DiskLedger](ctx, r.View, o.marked())
+	pvs, pvsErr := view.List[corev1.PersistentVolume](ctx, r.View, o.marked())
+	claims, claimsErr := view.List[corev1.PersistentVolumeClaim](ctx, r.View, o.marked())
 	for _, l := range ledgers {
 		nodes = append(nodes, l.Name)
 	}
@@ -116,8 +116,8 @@ func (r *reconciler) findMarked(ctx context.Context, o *observation) (nodes []st
 
 // nodeOfClaim names the node of a claim's volume, if it has one. Reading a synced cache does not fail.
 func (r *reconciler) nodeOfClaim(ctx context.Context, namespace, name string) []string {
-	if c, _ := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, namespace, name); c != nil {
-		if v, _ := r.view.Volume(ctx, c); v.NodeName != "" {
+	if c, _ := view.Find[corev1.PersistentVolumeClaim](ctx, r.View, namespace, name); c != nil {
+		if v, _ := r.View.Volume(ctx, c); v.NodeName != "" {
 			return []string{v.NodeName}
 		}
 	}
@@ -145,7 +145,7 @@ func (r *reconciler) readNodes(ctx context.Context, o *observation, nodes []stri
 }
 
 func (r *reconciler) readNode(ctx context.Context, o *observation, name string) (cluster.Machine, error) {
-	m, err := r.view.Machine(ctx, name)
+	m, err := r.View.Machine(ctx, name)
 	if err != nil {
 		return m, err
 	}
@@ -194,9 +194,9 @@ func (r *reconciler) readVolumes(ctx context.Context, o *observation) error {
 }
 
 func (r *reconciler) readCachedPods(ctx context.Context, o *observation) (err error) {
-	o.Pods, err = view.List[corev1.Pod](ctx, r.view, o.marked())
+	o.Pods, err = view.List[corev1.Pod](ctx, r.View, o.marked())
 	for key := range o.claims {
-		users, failed := r.view.Users(ctx, key.Namespace, key.Name)
+		users, failed := r.View.Users(ctx, key.Namespace, key.Name)
 		for _, pod := range users {
 			if !slices.ContainsFunc(o.Pods, func(other *corev1.Pod) bool { return other.UID == pod.UID }) {
 				o.Pods = append(o.Pods, pod)

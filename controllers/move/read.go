@@ -30,7 +30,7 @@ func (r *reconciler) read(ctx context.Context, o *observation, step *route.Step)
 		o.Has |= route.ReadPods
 		return r.readPods(ctx, o)
 	default:
-		return write.TryEvictions(ctx, r.doer.Client, step.Untried, o.Denied)
+		return write.TryEvictions(ctx, r.Doer.Client, step.Untried, o.Denied)
 	}
 }
 
@@ -49,7 +49,7 @@ func (r *reconciler) readPods(ctx context.Context, o *observation) error {
 
 // readPodsOf replaces one namespace's pods by the API server's.
 func (r *reconciler) readPodsOf(ctx context.Context, o *observation, namespace string) error {
-	pods, err := view.PodsForMove(ctx, r.live, namespace)
+	pods, err := view.PodsForMove(ctx, r.Live, namespace)
 	others := slices.DeleteFunc(o.Pods, func(pod *corev1.Pod) bool { return pod.Namespace == namespace })
 	o.Pods = append(others, pods...)
 	return err
@@ -59,7 +59,7 @@ func (r *reconciler) readPodsOf(ctx context.Context, o *observation, namespace s
 func (r *reconciler) readCluster(ctx context.Context, o *observation, everything bool) (err error) {
 	o.Has |= route.ReadCluster | route.ReadPods
 	if o.Operation.Spec.Drain != nil {
-		if o.started, err = view.MovesOf(ctx, r.live, o.Operation); err != nil {
+		if o.started, err = view.MovesOf(ctx, r.Live, o.Operation); err != nil {
 			return err
 		}
 	}
@@ -70,7 +70,7 @@ func (r *reconciler) readCluster(ctx context.Context, o *observation, everything
 	if err := read(ctx, o); err != nil {
 		return err
 	}
-	if o.Unguarded, err = write.TryLosingClaim(ctx, r.doer.Client, o.Cluster); err != nil {
+	if o.Unguarded, err = write.TryLosingClaim(ctx, r.Doer.Client, o.Cluster); err != nil {
 		return err
 	}
 	return r.readRecorded(ctx, o)
@@ -81,11 +81,11 @@ func (r *reconciler) readEverything(ctx context.Context, o *observation) (err er
 	if spec.Move != nil {
 		namespace = spec.Move.Namespace
 	}
-	pvs := client.Reader(r.view)
+	pvs := client.Reader(r.View)
 	if spec.Relocate != nil {
-		pvs = r.live
+		pvs = r.Live
 	}
-	o.Cluster, err = r.view.Through(r.live).ForMove(ctx, pvs, o.Pools, namespace)
+	o.Cluster, err = r.View.Through(r.Live).ForMove(ctx, pvs, o.Pools, namespace)
 	return err
 }
 

@@ -30,11 +30,11 @@ func (r *reconciler) readSample(ctx context.Context, o *observation) (err error)
 		if err := r.addPodsOf(ctx, o, namespace); err != nil {
 			return err
 		}
-		if err := r.view.AddNamespace(ctx, r.live, c, namespace); err != nil {
+		if err := r.View.AddNamespace(ctx, r.Live, c, namespace); err != nil {
 			return err
 		}
 	}
-	repelling, err := r.view.Repelling(ctx)
+	repelling, err := r.View.Repelling(ctx)
 	if err != nil {
 		return err
 	}
@@ -43,7 +43,7 @@ func (r *reconciler) readSample(ctx context.Context, o *observation) (err error)
 			return err
 		}
 	}
-	if c.Fleet, err = r.view.Fleet(ctx); err != nil {
+	if c.Fleet, err = r.View.Fleet(ctx); err != nil {
 		return err
 	}
 	return r.widen(ctx, o, nodes)
@@ -65,9 +65,9 @@ func (o *observation) concerned() sets.Set[string] {
 
 // widen adds nodes to a sample.
 func (r *reconciler) widen(ctx context.Context, o *observation, nodes []string) error {
-	live := r.view.Through(r.live)
+	live := r.View.Through(r.Live)
 	for _, name := range nodes {
-		pods, err := view.PodsOn(ctx, r.live, name)
+		pods, err := view.PodsOn(ctx, r.Live, name)
 		if err != nil {
 			return err
 		}

@@ -119,11 +119,11 @@ func (r *reconciler) concerned(ctx context.Context, object client.Object) []reco
 // moving finds the operations that move a claim. One that was deleted is found by the claim's label. The
 // reads are of a synced cache, which does not fail.
 func (r *reconciler) moving(ctx context.Context, namespace, claim string) (uids []string) {
-	ops, _ := view.List[berth.VolumeOperation](ctx, r.view, client.MatchingFields{byMovedClaim: namespace + "/" + claim})
+	ops, _ := view.List[berth.VolumeOperation](ctx, r.View, client.MatchingFields{byMovedClaim: namespace + "/" + claim})
 	for _, op := range ops {
 		uids = append(uids, string(op.UID))
 	}
-	if c, _ := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, namespace, claim); c != nil {
+	if c, _ := view.Find[corev1.PersistentVolumeClaim](ctx, r.View, namespace, claim); c != nil {
 		uids = append(uids, operationsOf(c)...)
 	}
 	return uids
@@ -131,7 +131,7 @@ func (r *reconciler) moving(ctx context.Context, namespace, claim string) (uids 
 
 // underWay requests every move that is in a ledger, for an uninstall.
 func (r *reconciler) underWay(ctx context.Context, _ client.Object) (requests []reconcile.Request) {
-	fleet, _ := r.view.Fleet(ctx)
+	fleet, _ := r.View.Fleet(ctx)
 	for _, m := range fleet {
 		requests = append(requests, r.concerned(ctx, m.Ledger)...)
 	}
@@ -139,7 +139,7 @@ func (r *reconciler) underWay(ctx context.Context, _ client.Object) (requests []
 }
 
 func (r *reconciler) onNode(ctx context.Context, node client.Object) []reconcile.Request {
-	if l, _ := view.Find[berth.DiskLedger](ctx, r.view, "", node.GetName()); l != nil {
+	if l, _ := view.Find[berth.DiskLedger](ctx, r.View, "", node.GetName()); l != nil {
 		return r.concerned(ctx, l)
 	}
 	return nil

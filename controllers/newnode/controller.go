@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -21,6 +20,7 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/newnode"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/kube/control"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -33,10 +33,7 @@ const stale = time.Minute
 
 // reconciler has one key. Few things wait at any time, and they all wait for the same nodes.
 type reconciler struct {
-	client    client.Client
-	view      *view.View
-	live      client.Reader
-	events    events.EventRecorder
+	control.Env
 	namespace string
 	grace     time.Duration
 	// refused holds what the API server last said to each placeholder.
@@ -47,23 +44,19 @@ type reconciler struct {
 
 // Setup adds the controller to a manager. While a pool has new nodes, it looks once per grace, and at a
 // pod only once that is as old.
-func Setup(mgr ctrl.Manager, v *view.View, namespace string, grace time.Duration) error {
+func Setup(env control.Env, namespace string, grace time.Duration) error {
 	all := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
-		return []reconcile.Request{view.Key("", "nodes")}
+		return view.Keys("nodes")
 	})
-	return ctrl.NewControllerManagedBy(mgr).Named("newnode").
+	return env.Controller("newnode", 1, time.Minute).
 		Watches(&berth.DiskPool{}, all, builder.WithPredicates(view.SpecChanged)).
 		// A placeholder that outlived the coming of its node would bring another.
 		Watches(&corev1.Node{}, all, builder.WithPredicates(view.NodeChanged)).
-		WithOptions(retry.Controller(1, time.Minute)).
-		Complete(&reconciler{
-			client: mgr.GetClient(), view: v, live: mgr.GetAPIReader(), events: mgr.GetEventRecorder("berth"),
-			namespace: namespace, grace: grace,
-		})
+		Complete(&reconciler{Env: env, namespace: namespace, grace: grace})
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
-	pools, err := r.view.Pools(ctx)
+	pools, err := r.View.Pools(ctx)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
@@ -85,7 +78,7 @@ func (r *reconciler) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result
 }
 
 func (r *reconciler) keep(ctx context.Context, wanted map[client.ObjectKey]*corev1.Pod) error {
-	existing, err := r.view.Placeholders(ctx)
+	existing, err := r.View.Placeholders(ctx)
 	if err != nil {
 		return err
 	}
@@ -94,13 +87,13 @@ func (r *reconciler) keep(ctx context.Context, wanted map[client.ObjectKey]*core
 		want := wanted[client.ObjectKeyFromObject(have)]
 		delete(wanted, client.ObjectKeyFromObject(have))
 		if want == nil || (have.Spec.NodeName != "" && time.Since(have.CreationTimestamp.Time) > stale) {
-			errs = append(errs, write.Delete(ctx, r.client, have))
+			errs = append(errs, write.Delete(ctx, r.Doer.Client, have))
 		}
 	}
 	before := r.refused
 	r.refused = map[string]string{}
 	for _, want := range wanted {
-		err := r.client.Create(ctx, want.DeepCopy())
+		err := r.Doer.Client.Create(ctx, want.DeepCopy())
 		switch {
 		case err == nil:
 			r.tell(want, corev1.EventTypeNormal, berth.ReasonNodeRequested, "pod "+want.Name+" asks the autoscaler for a node")
@@ -118,7 +111,7 @@ func (r *reconciler) keep(ctx context.Context, wanted map[client.ObjectKey]*core
 
 func (r *reconciler) tell(placeholder *corev1.Pod, eventType, reason, message string) {
 	owner := placeholder.OwnerReferences[0]
-	write.Event(r.events, notice.Notice{
+	write.Event(r.Doer.Events, notice.Notice{
 		Regarding: &corev1.ObjectReference{
 			APIVersion: owner.APIVersion, Kind: owner.Kind, Namespace: placeholder.Namespace, Name: owner.Name, UID: owner.UID,
 		},

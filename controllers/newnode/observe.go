@@ -17,13 +17,13 @@ func (r *reconciler) observe(
 	ctx context.Context, pools map[string]cluster.Pool,
 ) (w *newnode.World, needs []*newnode.Need, err error) {
 	w = &newnode.World{Pools: pools, Namespace: r.namespace}
-	if w.Fleet, err = r.view.Fleet(ctx); err != nil {
+	if w.Fleet, err = r.View.Fleet(ctx); err != nil {
 		return nil, nil, err
 	}
-	if w.Nodes, err = view.List[corev1.Node](ctx, r.view); err != nil {
+	if w.Nodes, err = view.List[corev1.Node](ctx, r.View); err != nil {
 		return nil, nil, err
 	}
-	tasks, err := view.List[berth.StatefulTask](ctx, r.view)
+	tasks, err := view.List[berth.StatefulTask](ctx, r.View)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -36,7 +36,7 @@ func (r *reconciler) observe(
 		}
 	}
 	r.whole, r.read = r.read, map[types.UID]*corev1.Pod{}
-	pods, err := r.view.Unscheduled(ctx)
+	pods, err := r.View.Unscheduled(ctx)
 	for _, pod := range pods {
 		need, err := r.needOf(ctx, w, pod)
 		if err != nil {
@@ -54,14 +54,14 @@ func (r *reconciler) needOf(ctx context.Context, w *newnode.World, pod *corev1.P
 	if young || pod.Labels[berth.LabelTask] != "" || pod.DeletionTimestamp != nil {
 		return nil, nil
 	}
-	d, err := r.view.Demand(ctx, pod, w.Pools)
+	d, err := r.View.Demand(ctx, pod, w.Pools)
 	if err != nil || !newnode.MayNeed(d, w.Pools) {
 		return nil, err
 	}
 	// The cache has neither its containers nor its conditions.
 	whole := r.whole[pod.UID]
 	if whole == nil || whole.ResourceVersion != pod.ResourceVersion {
-		if whole, err = view.Find[corev1.Pod](ctx, r.live, pod.Namespace, pod.Name); whole == nil {
+		if whole, err = view.Find[corev1.Pod](ctx, r.Live, pod.Namespace, pod.Name); whole == nil {
 			return nil, err
 		}
 	}

@@ -22,6 +22,7 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/nodeloss"
 	"berth.dev/berth/internal/core/plan"
+	"berth.dev/berth/internal/kube/control"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -34,35 +35,32 @@ import (
 
 // reconciler has one key and one worker, since a pause concerns all nodes.
 type reconciler struct {
-	doer  write.Doer
-	view  *view.View
-	live  client.Reader
+	control.Env
 	poll  time.Duration
 	since map[types.UID]time.Time
 	told  map[types.UID]string
 }
 
 // Setup adds the controller to a manager. While a pool has the policy, it looks once per poll.
-func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer, poll time.Duration) error {
+func Setup(env control.Env, poll time.Duration) error {
 	all := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
-		return []reconcile.Request{view.Key("", "nodes")}
+		return view.Keys("nodes")
 	})
-	return ctrl.NewControllerManagedBy(mgr).Named("nodeloss").
+	return env.Controller("nodeloss", 1, time.Minute).
 		Watches(&berth.DiskPool{}, all, builder.WithPredicates(view.SpecChanged)).
 		Watches(&corev1.Node{}, all, builder.WithPredicates(view.NodeChanged)).
-		WithOptions(retry.Controller(1, time.Minute)).
-		Complete(&reconciler{doer: doer, view: v, live: mgr.GetAPIReader(), poll: poll})
+		Complete(&reconciler{Env: env, poll: poll})
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
-	w, err := r.observe(ctx, r.view)
+	w, err := r.observe(ctx, r.View)
 	if w == nil {
 		r.since = nil
 		return ctrl.Result{}, err
 	}
 	p := nodeloss.Decide(w, r.since, time.Now())
 	if len(p.GiveUp)+len(p.Stop) > 0 {
-		if w, err = r.observe(ctx, r.view.Through(r.live)); w == nil {
+		if w, err = r.observe(ctx, r.View.Through(r.Live)); w == nil {
 			return ctrl.Result{}, err
 		}
 		p = nodeloss.Decide(w, r.since, time.Now())
@@ -85,7 +83,7 @@ func (r *reconciler) observe(ctx context.Context, from *view.View) (w *nodeloss.
 	for _, kept := range nodeloss.Stranded(w.Fleet) {
 		v, ref := nodeloss.Volume{Kept: kept}, kept.Claim
 		// Only the cache can find a claim's pods.
-		if v.Pods, err = r.view.Users(ctx, ref.Namespace, ref.Name); err != nil {
+		if v.Pods, err = r.View.Users(ctx, ref.Namespace, ref.Name); err != nil {
 			return nil, err
 		}
 		if v.Claim, err = view.Find[corev1.PersistentVolumeClaim](ctx, from, ref.Namespace, ref.Name); err != nil {
@@ -105,7 +103,7 @@ func (r *reconciler) observe(ctx context.Context, from *view.View) (w *nodeloss.
 
 // readPV goes by the recorded UID. The claim may be gone, and a restored or populated volume is not named after it.
 func (r *reconciler) readPV(ctx context.Context, from *view.View, kept cluster.Kept) (*corev1.PersistentVolume, error) {
-	all, err := r.view.VolumesOn(ctx, kept.Node.Name)
+	all, err := r.View.VolumesOn(ctx, kept.Node.Name)
 	i := slices.IndexFunc(all, func(pv *corev1.PersistentVolume) bool { return pv.UID == kept.PV })
 	if i < 0 {
 		return nil, err
@@ -122,7 +120,7 @@ func (r *reconciler) readSets(ctx context.Context, all []nodeloss.Volume) (map[t
 			if owner == nil || owner.Kind != "StatefulSet" || found[owner.UID] != nil || !nodeloss.Gone(v.Object) {
 				continue
 			}
-			set, err := view.Find[appsv1.StatefulSet](ctx, r.live, pod.Namespace, owner.Name)
+			set, err := view.Find[appsv1.StatefulSet](ctx, r.Live, pod.Namespace, owner.Name)
 			if err != nil {
 				return nil, err
 			}
@@ -151,12 +149,12 @@ func (r *reconciler) act(ctx context.Context, p nodeloss.Plan) error {
 // was made again too soon would wait for a claim that is about to go.
 func (r *reconciler) giveUp(ctx context.Context, group []nodeloss.Volume) error {
 	for _, v := range group {
-		if err := write.Delete(ctx, r.doer.Client, v.Claim, client.DryRunAll); err != nil {
+		if err := write.Delete(ctx, r.Doer.Client, v.Claim, client.DryRunAll); err != nil {
 			return err
 		}
 	}
 	for _, v := range group {
-		err := write.Patch(ctx, r.doer.Client, v.PV, func(pv *corev1.PersistentVolume) {
+		err := write.Patch(ctx, r.Doer.Client, v.PV, func(pv *corev1.PersistentVolume) {
 			pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, berth.AnnotationGivenUpAt, v.Mark.UTC().Format(time.RFC3339))
 		})
@@ -166,10 +164,10 @@ func (r *reconciler) giveUp(ctx context.Context, group []nodeloss.Volume) error 
 	}
 	var pods []*corev1.Pod
 	for _, v := range group {
-		if err := write.Delete(ctx, r.doer.Client, v.Claim); err != nil {
+		if err := write.Delete(ctx, r.Doer.Client, v.Claim); err != nil {
 			return err
 		}
-		write.Event(r.doer.Events, nodeloss.GivenUp(v))
+		write.Event(r.Doer.Events, nodeloss.GivenUp(v))
 		pods = append(pods, v.Pods...)
 	}
 	return r.stop(ctx, pods)
@@ -179,7 +177,7 @@ func (r *reconciler) giveUp(ctx context.Context, group []nodeloss.Volume) error 
 func (r *reconciler) stop(ctx context.Context, pods []*corev1.Pod) (err error) {
 	const why = "its volume's node is lost, and the pool's onNodeLoss has given it up"
 	for _, pod := range pods {
-		err = errors.Join(err, r.doer.DoOne(ctx, plan.DeletePod{Pod: pod, Why: why}))
+		err = errors.Join(err, r.Doer.DoOne(ctx, plan.DeletePod{Pod: pod, Why: why}))
 	}
 	return err
 }
@@ -190,7 +188,7 @@ func (r *reconciler) tell(p nodeloss.Plan) {
 	for _, n := range p.Notices {
 		claim := n.Regarding.(client.Object).GetUID()
 		if told[claim] = n.Message; r.told[claim] != n.Message {
-			write.Event(r.doer.Events, n)
+			write.Event(r.Doer.Events, n)
 		}
 	}
 	r.told = told

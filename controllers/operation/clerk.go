@@ -22,21 +22,20 @@ const receiptAfter = time.Second
 // so that it answers however busy the lines are.
 type clerk struct{ *reconciler }
 
-func setupClerk(mgr ctrl.Manager, r *reconciler) error {
+func setupClerk(r *reconciler) error {
 	itself := func(ctx context.Context, _, after *berth.VolumeOperation) []reconcile.Request {
 		if after == nil {
 			return nil
 		}
 		return view.Itself(ctx, after)
 	}
-	return ctrl.NewControllerManagedBy(mgr).Named("operation-clerk").
+	return r.Controller("operation-clerk", workers, time.Minute).
 		Watches(&berth.VolumeOperation{}, view.Changes(receiptAfter, itself)).
-		WithOptions(retry.Controller(workers, time.Minute)).
 		Complete(clerk{r})
 }
 
 func (c clerk) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	op, err := view.Find[berth.VolumeOperation](ctx, c.view, "", req.Name)
+	op, err := view.Find[berth.VolumeOperation](ctx, c.View, "", req.Name)
 	switch {
 	case op == nil:
 		return ctrl.Result{}, err
@@ -44,7 +43,7 @@ func (c clerk) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, er
 		if left := time.Until(operation.Expiry(op)); left > 0 {
 			return ctrl.Result{RequeueAfter: min(left, operation.Retention)}, nil
 		}
-		return retry.Result(0, write.Delete(ctx, c.doer.Client, op))
+		return retry.Result(0, write.Delete(ctx, c.Doer.Client, op))
 	case len(op.Status.Conditions) == 0 && !operation.Moves(&op.Spec):
 		turn := plan.Wait("it waits its turn, and begins when earlier operations have taken their steps; " +
 			"kubectl get volumeoperations lists them")

@@ -19,6 +19,7 @@ import (
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/control"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -45,24 +46,22 @@ const (
 
 // reconciler's requests are nodes.
 type reconciler struct {
-	doer  write.Doer
-	live  client.Reader
-	view  *view.View
+	control.Env
 	lines lines
 	// restoring is held for a restore's steps, since two from different nodes can want one claim.
 	restoring sync.Mutex
 }
 
 // Setup adds the controllers to a manager.
-func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer) error {
-	r := &reconciler{doer: doer, live: mgr.GetAPIReader(), view: v, lines: lines{byNode: map[string][]*waiter{}}}
+func Setup(env control.Env) error {
+	r := &reconciler{Env: env, lines: lines{byNode: map[string][]*waiter{}}}
 	options := retry.Controller(workers, time.Minute)
 	// It would put the operations that a new manager finds behind all that come later.
 	options.UsePriorityQueue = new(false)
-	steps := ctrl.NewControllerManagedBy(mgr).Named("operation").
+	steps := ctrl.NewControllerManagedBy(env.Manager).Named("operation").
 		Watches(&berth.VolumeOperation{}, view.Changes(0, r.lines.note)).
 		WithOptions(options)
-	return errors.Join(steps.Complete(r), setupClerk(mgr, r))
+	return errors.Join(steps.Complete(r), setupClerk(r))
 }
 
 // Reconcile takes each of a node's operations as far as it goes. One that waits or fails holds up no other.
@@ -70,7 +69,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	var earlier []*berth.VolumeOperation
 	alarm := plan.Alarm{Now: time.Now()}
 	for _, w := range r.lines.of(req.Name) {
-		op, err := view.Find[berth.VolumeOperation](ctx, r.view, "", w.name)
+		op, err := view.Find[berth.VolumeOperation](ctx, r.View, "", w.name)
 		if err != nil {
 			return ctrl.Result{}, err
 		}
@@ -110,7 +109,7 @@ func (r *reconciler) advance(
 		defer r.restoring.Unlock()
 	}
 	for range maxSteps {
-		live, err := view.Find[berth.VolumeOperation](ctx, r.live, "", op.Name)
+		live, err := view.Find[berth.VolumeOperation](ctx, r.Live, "", op.Name)
 		switch {
 		case err != nil:
 			return op, err
@@ -134,7 +133,7 @@ func (r *reconciler) step(ctx context.Context, op *berth.VolumeOperation, earlie
 		return err
 	}
 	step := operation.Next(op, w, time.Now(), volumes.NewID)
-	err = r.doer.DoOrRedecide(ctx, &step.Plan, func(later *berth.DiskLedger) *plan.Plan {
+	err = r.Doer.DoOrRedecide(ctx, &step.Plan, func(later *berth.DiskLedger) *plan.Plan {
 		w.Fleet = cluster.WithLedger(w.Fleet, later)
 		step = operation.Next(op, w, time.Now(), volumes.NewID)
 		return &step.Plan
@@ -157,10 +156,10 @@ func (r *reconciler) record(ctx context.Context, op *berth.VolumeOperation, stat
 	}
 	updated := op.DeepCopy()
 	updated.Status = status
-	if err := r.doer.Client.Status().Update(ctx, updated); err != nil {
+	if err := r.Doer.Client.Status().Update(ctx, updated); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	r.view.Remember(updated)
+	r.View.Remember(updated)
 	*op = *updated
 	if c := meta.FindStatusCondition(status.Conditions, berth.ConditionComplete); operation.Finished(op) {
 		log.FromContext(ctx).Info("Operation finished",

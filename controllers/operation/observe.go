@@ -21,9 +21,9 @@ import (
 func (r *reconciler) observe(
 	ctx context.Context, op *berth.VolumeOperation, earlier []*berth.VolumeOperation, readings plan.Readings,
 ) (w *operation.World, err error) {
-	var from client.Reader = r.view
+	var from client.Reader = r.View
 	if readings&plan.ReadLive != 0 {
-		from = r.live
+		from = r.Live
 	}
 	w = &operation.World{
 		Has: readings, Earlier: earlier,
@@ -32,7 +32,7 @@ func (r *reconciler) observe(
 		Tasks:  map[types.NamespacedName]*berth.StatefulTask{},
 		Users:  map[string][]*corev1.Pod{},
 	}
-	if w.Fleet, err = r.view.Fleet(ctx); err != nil {
+	if w.Fleet, err = r.View.Fleet(ctx); err != nil {
 		return nil, err
 	}
 	if err := readNodes(ctx, from, w, op); err != nil {
@@ -41,7 +41,7 @@ func (r *reconciler) observe(
 	if op.Spec.Cordon != nil {
 		return w, nil
 	}
-	if w.Pools, err = r.view.Pools(ctx); err != nil {
+	if w.Pools, err = r.View.Pools(ctx); err != nil {
 		return nil, err
 	}
 	for _, namespace := range w.Namespaces(op) {
@@ -54,7 +54,7 @@ func (r *reconciler) observe(
 	}
 	if ask := op.Spec.Import; ask != nil && op.Status.StartTime == nil {
 		// The cache has no hostPath volumes.
-		if w.OnNode, err = view.PodsOn(ctx, r.live, string(ask.Node)); err != nil {
+		if w.OnNode, err = view.PodsOn(ctx, r.Live, string(ask.Node)); err != nil {
 			return nil, err
 		}
 	}
@@ -78,7 +78,7 @@ func readNodes(ctx context.Context, from client.Reader, w *operation.World, op *
 func (r *reconciler) readNamespace(ctx context.Context, from client.Reader, w *operation.World, name string) error {
 	pvcs, claimsErr := view.List[corev1.PersistentVolumeClaim](ctx, from, client.InNamespace(name))
 	tasks, tasksErr := view.List[berth.StatefulTask](ctx, from, client.InNamespace(name))
-	pods, podsErr := view.List[corev1.Pod](ctx, r.view, client.InNamespace(name))
+	pods, podsErr := view.List[corev1.Pod](ctx, r.View, client.InNamespace(name))
 	for _, c := range pvcs {
 		w.Claims[c.UID] = c
 	}

@@ -86,7 +86,7 @@ func (r *reconciler) namesOfPVs(
 		}
 	}
 	for _, node := range operation.Nodes(&op.Spec) {
-		cached, err := r.view.VolumesOn(ctx, node)
+		cached, err := r.View.VolumesOn(ctx, node)
 		if err != nil {
 			return nil, err
 		}

@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -27,6 +26,7 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/kube/control"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -37,11 +37,8 @@ import (
 // +kubebuilder:rbac:groups=storage.k8s.io,resources=storageclasses,verbs=list;watch;create;delete
 
 type reconciler struct {
-	client   client.Client
-	live     *view.View
-	view     *view.View
+	control.Env
 	refusals *Refusals
-	events   events.EventRecorder
 	// nodes is the size of the fleet at the last look.
 	nodes atomic.Int64
 }
@@ -53,30 +50,26 @@ const (
 )
 
 // Setup adds the controller to a manager. A pool's status follows its ledgers at most once per settle.
-func Setup(mgr ctrl.Manager, v *view.View, refusals *Refusals, settle time.Duration) error {
-	r := &reconciler{
-		client: mgr.GetClient(), live: view.New(mgr.GetAPIReader()), view: v, refusals: refusals,
-		events: mgr.GetEventRecorder("berth"),
-	}
+func Setup(env control.Env, refusals *Refusals, settle time.Duration) error {
+	r := &reconciler{Env: env, refusals: refusals}
 	delay := func() time.Duration {
 		return settle * time.Duration(min(max(1, r.nodes.Load()/nodesPerSettle), maxSettles))
 	}
 	soon := view.ChangesAfter(delay, func(ctx context.Context, _, _ client.Object) []reconcile.Request {
 		return r.everyPool(ctx, nil)
 	})
-	return ctrl.NewControllerManagedBy(mgr).Named("pool").
+	return env.Controller("pool", 1, time.Minute).
 		For(&berth.DiskPool{}).
 		Watches(&storagev1.StorageClass{}, &handler.EnqueueRequestForObject{}).
 		Watches(&berth.DiskLedger{}, soon, builder.WithPredicates(view.AfterStart)).
 		Watches(&corev1.Node{}, soon, builder.WithPredicates(view.AfterStart, view.NodeChanged)).
-		WatchesRawSource(v.AgentChanges(r.everyPool)).
+		WatchesRawSource(env.View.AgentChanges(r.everyPool)).
 		WatchesRawSource(source.Channel(refusals.changes, handler.EnqueueRequestsFromMapFunc(r.everyPool))).
-		WithOptions(retry.Controller(1, time.Minute)).
 		Complete(r)
 }
 
 func (r *reconciler) everyPool(ctx context.Context, _ client.Object) []reconcile.Request {
-	pools, _ := view.List[berth.DiskPool](ctx, r.view) // Reading a synced cache does not fail.
+	pools, _ := view.List[berth.DiskPool](ctx, r.View) // Reading a synced cache does not fail.
 	return view.KeysOf(pools)
 }
 
@@ -102,18 +95,18 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 
 // observe returns nil for a pool that does not exist. The pool is the caller's own copy.
 func (r *reconciler) observe(ctx context.Context, name string) (*diagnosis.PoolWorld, error) {
-	pools, err := r.view.Pools(ctx)
+	pools, err := r.View.Pools(ctx)
 	pool, exists := pools[name]
 	if err != nil || !exists {
 		return nil, err
 	}
 	pool.DiskPool = pool.DeepCopy()
 	w := &diagnosis.PoolWorld{Pool: pool}
-	if w.Fleet, err = r.view.Fleet(ctx); err != nil {
+	if w.Fleet, err = r.View.Fleet(ctx); err != nil {
 		return nil, err
 	}
 	r.nodes.Store(int64(len(w.Fleet)))
-	if w.Nodes, err = view.List[corev1.Node](ctx, r.view); err != nil {
+	if w.Nodes, err = view.List[corev1.Node](ctx, r.View); err != nil {
 		return nil, err
 	}
 	w.Refusals, w.LedgerRefusals = r.refusals.of(name)
@@ -124,7 +117,7 @@ func (r *reconciler) observe(ctx context.Context, name string) (*diagnosis.PoolW
 func (r *reconciler) keepFinalizer(ctx context.Context, p *berth.DiskPool, fleet []cluster.Machine) (bool, error) {
 	base := p.DeepCopy()
 	patch := func() error {
-		err := r.client.Patch(ctx, p, client.MergeFromWithOptions(base, client.MergeFromWithOptimisticLock{}))
+		err := r.Doer.Client.Patch(ctx, p, client.MergeFromWithOptions(base, client.MergeFromWithOptimisticLock{}))
 		if client.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("changing the pool's finalizer: %w", err)
 		}
@@ -140,7 +133,7 @@ func (r *reconciler) keepFinalizer(ctx context.Context, p *berth.DiskPool, fleet
 		return false, nil
 	}
 	// The cache may not have the latest reservation yet. When it does, the pool is reconciled again.
-	if fleet, err := r.live.Fleet(ctx); err != nil || len(diagnosis.PoolVolumes(p.Name, fleet)) > 0 {
+	if fleet, err := view.New(r.Live).Fleet(ctx); err != nil || len(diagnosis.PoolVolumes(p.Name, fleet)) > 0 {
 		return true, err
 	}
 	controllerutil.RemoveFinalizer(p, berth.FinalizerVolumes)
@@ -167,16 +160,16 @@ func (r *reconciler) keepClass(ctx context.Context, pool cluster.Pool) error {
 		kept := have.DeepCopy()
 		want.Labels, want.Annotations, want.AllowedTopologies = kept.Labels, kept.Annotations, kept.AllowedTopologies
 		// A dry run first, so that a refusal does not leave the pool with no class. Admission comes before the name check.
-		if err := r.client.Create(ctx, want.DeepCopy(), client.DryRunAll); client.IgnoreAlreadyExists(err) != nil {
+		if err := r.Doer.Client.Create(ctx, want.DeepCopy(), client.DryRunAll); client.IgnoreAlreadyExists(err) != nil {
 			return fmt.Errorf("replacing the StorageClass: %w", err)
 		}
-		if err := write.Delete(ctx, r.client, have); err != nil {
+		if err := write.Delete(ctx, r.Doer.Client, have); err != nil {
 			return fmt.Errorf("replacing the StorageClass: %w", err)
 		}
 	} else if pool.DeletionTimestamp != nil {
 		return nil
 	}
-	if err := r.client.Create(ctx, want); err != nil {
+	if err := r.Doer.Client.Create(ctx, want); err != nil {
 		return fmt.Errorf("creating the StorageClass: %w", err)
 	}
 	return nil
@@ -188,7 +181,7 @@ func (r *reconciler) report(ctx context.Context, p *berth.DiskPool, status berth
 	}
 	before := meta.FindStatusCondition(p.Status.Conditions, berth.ConditionReady)
 	p.Status = *status.DeepCopy()
-	if err := r.client.Status().Update(ctx, p); err != nil {
+	if err := r.Doer.Client.Status().Update(ctx, p); err != nil {
 		return client.IgnoreNotFound(err)
 	}
 	now := meta.FindStatusCondition(status.Conditions, berth.ConditionReady)
@@ -197,7 +190,7 @@ func (r *reconciler) report(ctx context.Context, p *berth.DiskPool, status berth
 		if now.Status == metav1.ConditionTrue {
 			eventType = corev1.EventTypeNormal
 		}
-		write.Event(r.events, notice.Notice{Regarding: p, Type: eventType, Reason: now.Reason, Message: now.Message})
+		write.Event(r.Doer.Events, notice.Notice{Regarding: p, Type: eventType, Reason: now.Reason, Message: now.Message})
 	}
 	return nil
 }

@@ -23,9 +23,9 @@ import (
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/rollback"
 	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/control"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
-	"berth.dev/berth/internal/kube/write"
 )
 
 // +kubebuilder:rbac:groups=berth.dev,resources=volumeoperations,verbs=get;list;watch;create;delete
@@ -36,10 +36,7 @@ import (
 const byClaim = "berth.rolled-back-claim"
 
 type reconciler struct {
-	doer     write.Doer
-	live     client.Reader
-	view     *view.View
-	timeouts plan.Timeouts
+	control.Env
 	// waiting holds, by its claim's key, each request that has no operation yet.
 	waiting sync.Map
 }
@@ -53,27 +50,23 @@ type request struct {
 }
 
 // Setup adds the controller to a manager.
-func Setup(ctx context.Context, mgr ctrl.Manager, v *view.View, doer write.Doer, timeouts plan.Timeouts) error {
-	err := mgr.GetFieldIndexer().IndexField(ctx, &berth.VolumeOperation{}, byClaim, func(o client.Object) (keys []string) {
+func Setup(ctx context.Context, env control.Env) error {
+	index := func(o client.Object) (keys []string) {
 		for _, request := range claimsOf(ctx, o) {
 			keys = append(keys, request.String())
 		}
 		return keys
-	})
-	if err != nil {
-		return err
 	}
-	r := &reconciler{
-		doer: doer, live: mgr.GetAPIReader(), view: v, timeouts: timeouts,
+	if err := env.Manager.GetFieldIndexer().IndexField(ctx, &berth.VolumeOperation{}, byClaim, index); err != nil {
+		return err
 	}
 	asks := predicate.NewPredicateFuncs(func(o client.Object) bool {
 		return o.GetAnnotations()[berth.AnnotationRollbackTo]+o.GetAnnotations()[berth.AnnotationRollbackStatus] != ""
 	})
-	return ctrl.NewControllerManagedBy(mgr).Named("rollback").
+	return env.Controller("rollback", 4, time.Minute).
 		For(&corev1.PersistentVolumeClaim{}, builder.WithPredicates(asks)).
 		Watches(&berth.VolumeOperation{}, handler.EnqueueRequestsFromMapFunc(claimsOf)).
-		WithOptions(retry.Controller(4, time.Minute)).
-		Complete(r)
+		Complete(&reconciler{Env: env})
 }
 
 func claimsOf(_ context.Context, o client.Object) (requests []reconcile.Request) {
@@ -98,14 +91,14 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		if p.Alarm.After == 0 {
 			r.waiting.Delete(req.NamespacedName)
 		}
-		return retry.Result(p.Alarm.After, r.doer.Do(ctx, p))
+		return retry.Result(p.Alarm.After, r.Doer.Do(ctx, p))
 	}
 }
 
 func (r *reconciler) decide(ctx context.Context, key client.ObjectKey, has plan.Readings) (*plan.Plan, error) {
-	from := r.view
+	from := r.View
 	if has&plan.ReadLive != 0 {
-		from = r.view.Through(r.live)
+		from = r.View.Through(r.Live)
 	}
 	c, err := view.Find[corev1.PersistentVolumeClaim](ctx, from, key.Namespace, key.Name)
 	if c == nil {
@@ -128,7 +121,7 @@ func (r *reconciler) decide(ctx context.Context, key client.ObjectKey, has plan.
 		}
 		r.time(w)
 	}
-	return rollback.Decide(w, r.timeouts), nil
+	return rollback.Decide(w, r.Timeouts), nil
 }
 
 // readOperations lets the cache say which there are. One that it lacks is not made twice, since a request fixes
@@ -137,12 +130,12 @@ func (r *reconciler) readOperations(
 	ctx context.Context, from client.Reader, claim client.ObjectKey, has plan.Readings,
 ) (found []*berth.VolumeOperation, err error) {
 	if has&rollback.ReadOperations != 0 {
-		found, err = view.List[berth.VolumeOperation](ctx, r.live)
+		found, err = view.List[berth.VolumeOperation](ctx, r.Live)
 		return slices.DeleteFunc(found, func(op *berth.VolumeOperation) bool {
 			return !slices.Contains(claimsOf(ctx, op), reconcile.Request{NamespacedName: claim})
 		}), err
 	}
-	known, err := view.List[berth.VolumeOperation](ctx, r.view, client.MatchingFields{byClaim: claim.String()})
+	known, err := view.List[berth.VolumeOperation](ctx, r.View, client.MatchingFields{byClaim: claim.String()})
 	for _, cached := range known {
 		op, failed := view.Find[berth.VolumeOperation](ctx, from, "", cached.Name)
 		if err = errors.Join(err, failed); op != nil {
@@ -207,6 +200,6 @@ func (r *reconciler) readSurroundings(ctx context.Context, from *view.View, m *r
 		return err
 	}
 	m.Targets = targets
-	m.Allowances, err = r.view.Allowances(ctx, m.Claim.Namespace, view.PoolNamed(m.Reservation.Pool))
+	m.Allowances, err = r.View.Allowances(ctx, m.Claim.Namespace, view.PoolNamed(m.Reservation.Pool))
 	return err
 }

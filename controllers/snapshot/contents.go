@@ -37,7 +37,7 @@ func indexContents(ctx context.Context, indexer client.FieldIndexer) error {
 // readContents reads those that the cache knows to name the data, with their snapshots. It adds the one that the
 // data was taken for, which may have got its handle since.
 func (k keeping) readContents(ctx context.Context, from *view.View, w *snapshots.Keeping) error {
-	cached, err := view.List[snapshots.Content](ctx, k.view, client.MatchingFields{byHandle: string(w.Handle)})
+	cached, err := view.List[snapshots.Content](ctx, k.View, client.MatchingFields{byHandle: string(w.Handle)})
 	if err != nil {
 		return err
 	}
@@ -54,7 +54,7 @@ func (k keeping) readContents(ctx context.Context, from *view.View, w *snapshots
 			return err
 		}
 	}
-	if from != k.view && slices.ContainsFunc(w.Contents, deleting) {
+	if from != k.View && slices.ContainsFunc(w.Contents, deleting) {
 		w.CRDsEnding, err = k.crdsEnding(ctx)
 	}
 	return err
@@ -79,12 +79,12 @@ func (k keeping) catchUp(ctx context.Context, c *snapshots.Content) error {
 	marked := c.DeepCopy()
 	metav1.SetMetaDataAnnotation(&marked.ObjectMeta, annotationLastLook, time.Now().UTC().Format(time.RFC3339Nano))
 	lock := client.MergeFromWithOptions(c, client.MergeFromWithOptimisticLock{})
-	if err := k.doer.Client.Patch(ctx, marked, lock); err != nil {
+	if err := k.Doer.Client.Patch(ctx, marked, lock); err != nil {
 		return err
 	}
 	seen := func(ctx context.Context) (bool, error) {
 		cached := &snapshots.Content{}
-		err := k.view.Get(ctx, client.ObjectKeyFromObject(c), cached, client.UnsafeDisableDeepCopy)
+		err := k.View.Get(ctx, client.ObjectKeyFromObject(c), cached, client.UnsafeDisableDeepCopy)
 		return err == nil && !view.Later(marked, cached), err
 	}
 	if err := wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, maxCacheLag, true, seen); err != nil {
@@ -99,7 +99,7 @@ func (k keeping) crdsEnding(ctx context.Context) (bool, error) {
 	for _, plural := range []string{"volumesnapshots", "volumesnapshotcontents"} {
 		crd := &metav1.PartialObjectMetadata{}
 		crd.APIVersion, crd.Kind = "apiextensions.k8s.io/v1", "CustomResourceDefinition"
-		err := k.live.Get(ctx, client.ObjectKey{Name: plural + "." + snapshotv1.GroupName}, crd)
+		err := k.Live.Get(ctx, client.ObjectKey{Name: plural + "." + snapshotv1.GroupName}, crd)
 		if err != nil || crd.DeletionTimestamp != nil {
 			return true, client.IgnoreNotFound(err)
 		}

@@ -16,21 +16,20 @@ import (
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/snapshots"
-	"berth.dev/berth/internal/kube/retry"
+	"berth.dev/berth/internal/kube/control"
 	"berth.dev/berth/internal/kube/view"
 )
 
 // keeping's requests are named by a snapshot's handle.
-type keeping struct{ *shared }
+type keeping struct{ control.Env }
 
-func setupKeeping(mgr ctrl.Manager, s *shared) error {
-	k, each := keeping{s}, handler.EnqueueRequestsFromMapFunc
-	return ctrl.NewControllerManagedBy(mgr).Named("snapshot-keep").
+func setupKeeping(env control.Env) error {
+	k, each := keeping{env}, handler.EnqueueRequestsFromMapFunc
+	return env.Controller("snapshot-keep", workers, 10*time.Second).
 		Watches(&snapshots.Content{}, view.Changes(0, handleOfContent)).
 		Watches(&snapshots.Snapshot{}, each(k.handleOfSnapshot)).
 		Watches(&berth.DiskLedger{}, view.Changes(0, handlesChanged)).
 		Watches(&corev1.Node{}, each(k.onNode), builder.WithPredicates(view.NodeChanged)).
-		WithOptions(retry.Controller(workers, 10*time.Second)).
 		Complete(k)
 }
 
@@ -41,13 +40,13 @@ func (k keeping) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, 
 	}
 	judged := snapshots.Copies(w.Fleet, w.Handle)
 	same := func(a, b cluster.Kept) bool { return equality.Semantic.DeepEqual(a.Reservation, b.Reservation) }
-	err = k.doer.DoOrRedecide(ctx, &p.Plan, func(later *berth.DiskLedger) *plan.Plan {
+	err = k.Doer.DoOrRedecide(ctx, &p.Plan, func(later *berth.DiskLedger) *plan.Plan {
 		w.Fleet = cluster.WithLedger(w.Fleet, later)
 		if !slices.EqualFunc(judged, snapshots.Copies(w.Fleet, w.Handle), same) {
 			// A reservation that has changed is newer than the contents that would judge it.
 			return nil
 		}
-		p = snapshots.Keep(w, k.options())
+		p = snapshots.Keep(w, k.Options())
 		return &p.Plan
 	})
 	return result(p.Alarm.After, err)
@@ -56,11 +55,11 @@ func (k keeping) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, 
 // decide reads live ledgers before live contents. A reservation is then never newer than the contents that it
 // is judged by.
 func (k keeping) decide(ctx context.Context, handle berth.VolumeID) (*snapshots.Keeping, *lifecycle.Drafts, error) {
-	w, live := &snapshots.Keeping{Handle: handle}, k.view.Through(k.live)
-	if err := k.observe(ctx, k.view, w); err != nil {
+	w, live := &snapshots.Keeping{Handle: handle}, k.View.Through(k.Live)
+	if err := k.observe(ctx, k.View, w); err != nil {
 		return nil, nil, err
 	}
-	p := snapshots.Keep(w, k.options())
+	p := snapshots.Keep(w, k.Options())
 	if p.Needs == 0 {
 		return w, p, nil
 	}
@@ -68,7 +67,7 @@ func (k keeping) decide(ctx context.Context, handle berth.VolumeID) (*snapshots.
 	if err := k.observe(ctx, live, w); err != nil {
 		return nil, nil, err
 	}
-	p = snapshots.Keep(w, k.options())
+	p = snapshots.Keep(w, k.Options())
 	if i := slices.IndexFunc(w.Contents, deleting); i >= 0 && len(p.Ledgers) > 0 {
 		// The data may be about to go, and a content that was made by hand a moment ago may name it.
 		if err := k.catchUp(ctx, w.Contents[i]); err != nil {
@@ -77,7 +76,7 @@ func (k keeping) decide(ctx context.Context, handle berth.VolumeID) (*snapshots.
 		if err := k.readContents(ctx, live, w); err != nil {
 			return nil, nil, err
 		}
-		p = snapshots.Keep(w, k.options())
+		p = snapshots.Keep(w, k.Options())
 	}
 	return w, p, nil
 }
@@ -85,7 +84,7 @@ func (k keeping) decide(ctx context.Context, handle berth.VolumeID) (*snapshots.
 func deleting(c *snapshots.Content) bool { return c.DeletionTimestamp != nil }
 
 func (k keeping) observe(ctx context.Context, from *view.View, w *snapshots.Keeping) (err error) {
-	if w.Pools, err = k.view.Pools(ctx); err != nil {
+	if w.Pools, err = k.View.Pools(ctx); err != nil {
 		return err
 	}
 	if w.Fleet, err = k.readFleet(ctx, from, w); err != nil {
@@ -96,7 +95,7 @@ func (k keeping) observe(ctx context.Context, from *view.View, w *snapshots.Keep
 
 // readFleet reads the nodes that have a copy, and those that copy from them.
 func (k keeping) readFleet(ctx context.Context, from *view.View, w *snapshots.Keeping) ([]cluster.Machine, error) {
-	nodes, err := k.view.Holders(ctx, w.Handle)
+	nodes, err := k.View.Holders(ctx, w.Handle)
 	if err != nil {
 		return nil, err
 	}
@@ -104,11 +103,11 @@ func (k keeping) readFleet(ctx context.Context, from *view.View, w *snapshots.Ke
 	released := slices.ContainsFunc(w.Contents, func(c *snapshots.Content) bool {
 		return c.Annotations[annotationLastLook] != "" && deleting(c)
 	})
-	if len(nodes) == 0 && from != k.view && !released {
+	if len(nodes) == 0 && from != k.View && !released {
 		return from.Fleet(ctx)
 	}
 	for _, node := range slices.Clone(nodes) {
-		readers, err := k.view.FillingFrom(ctx, node)
+		readers, err := k.View.FillingFrom(ctx, node)
 		if err != nil {
 			return nil, err
 		}

@@ -12,26 +12,25 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/snapshots"
-	"berth.dev/berth/internal/kube/retry"
+	"berth.dev/berth/internal/kube/control"
 	"berth.dev/berth/internal/kube/view"
 )
 
 // taking sees each content through to its handle.
 type taking struct {
-	*shared
+	control.Env
 	namespaces keymutex.KeyMutex
 }
 
-func setupTaking(mgr ctrl.Manager, s *shared) error {
-	return ctrl.NewControllerManagedBy(mgr).Named("snapshot-take").
+func setupTaking(env control.Env) error {
+	return env.Controller("snapshot-take", workers, 10*time.Second).
 		For(&snapshots.Content{}).
 		Watches(&berth.DiskLedger{}, view.Changes(0, beingTaken)).
-		WithOptions(retry.Controller(workers, 10*time.Second)).
-		Complete(taking{s, keymutex.NewHashed(workers)})
+		Complete(taking{env, keymutex.NewHashed(workers)})
 }
 
 func (t taking) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	c, err := view.Find[snapshots.Content](ctx, t.view, "", req.Name)
+	c, err := view.Find[snapshots.Content](ctx, t.View, "", req.Name)
 	switch {
 	case !snapshots.Ours(c) || snapshots.Handle(c) != "":
 		return ctrl.Result{}, err
@@ -39,7 +38,7 @@ func (t taking) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, e
 		// This fails if it has got a handle since. What was copied for it goes when it has gone.
 		var p plan.Plan
 		snapshots.Free(&p, c)
-		return result(0, t.doer.Do(ctx, &p))
+		return result(0, t.Doer.Do(ctx, &p))
 	case snapshots.Failed(c):
 		return ctrl.Result{}, nil
 	}
@@ -47,7 +46,7 @@ func (t taking) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, e
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	step := snapshots.Take(w, t.options())
+	step := snapshots.Take(w, t.Options())
 	if len(step.Ledgers) > 0 && (capped(w) || len(w.Members) > 1) {
 		// A ledger's queue knows only its own node. These take turns, so that each sees what the one before it has
 		// reserved elsewhere: of the namespace's limit, or for the same group.
@@ -57,11 +56,11 @@ func (t taking) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, e
 		if w, err = t.observe(ctx, c); err != nil {
 			return ctrl.Result{}, err
 		}
-		step = snapshots.Take(w, t.options())
+		step = snapshots.Take(w, t.Options())
 	}
-	err = t.doer.DoOrRedecide(ctx, &step.Plan, func(later *berth.DiskLedger) *plan.Plan {
+	err = t.Doer.DoOrRedecide(ctx, &step.Plan, func(later *berth.DiskLedger) *plan.Plan {
 		w.Update(later)
-		step = snapshots.Take(w, t.options())
+		step = snapshots.Take(w, t.Options())
 		return &step.Plan
 	})
 	return result(step.Alarm.After, err)
@@ -111,19 +110,19 @@ func (t taking) observe(ctx context.Context, c *snapshots.Content) (w *snapshots
 		}
 		w.Members = append(w.Members, m)
 	}
-	if w.Pools, err = t.view.Pools(ctx); err != nil {
+	if w.Pools, err = t.View.Pools(ctx); err != nil {
 		return nil, err
 	}
-	return w, readBooks(ctx, t.view, w)
+	return w, readBooks(ctx, t.View, w)
 }
 
 // contentOf finds the content that Berth has made for a snapshot, or returns nil.
 func (t taking) contentOf(ctx context.Context, namespace, name string) (*snapshots.Content, error) {
-	s, err := view.Find[snapshots.Snapshot](ctx, t.view, namespace, name)
+	s, err := view.Find[snapshots.Snapshot](ctx, t.View, namespace, name)
 	if s == nil || s.Spec.Source.PersistentVolumeClaimName == nil {
 		return nil, err
 	}
-	c, err := view.Find[snapshots.Content](ctx, t.view, "", snapshots.ContentName(s))
+	c, err := view.Find[snapshots.Content](ctx, t.View, "", snapshots.ContentName(s))
 	if !snapshots.Ours(c) || !snapshots.Names(c, s) {
 		return nil, err
 	}
@@ -132,9 +131,9 @@ func (t taking) contentOf(ctx context.Context, namespace, name string) (*snapsho
 
 func (t taking) sourceOf(ctx context.Context, c *snapshots.Content) (cluster.Volume, error) {
 	namespace, name := c.Spec.VolumeSnapshotRef.Namespace, c.Annotations[berth.AnnotationClaimName]
-	claim, err := t.view.ClaimByUID(ctx, namespace, name, types.UID(c.Annotations[berth.AnnotationClaimUID]))
+	claim, err := t.View.ClaimByUID(ctx, namespace, name, types.UID(c.Annotations[berth.AnnotationClaimUID]))
 	if claim == nil {
 		return cluster.Volume{}, err
 	}
-	return t.view.Volume(ctx, claim)
+	return t.View.Volume(ctx, claim)
 }

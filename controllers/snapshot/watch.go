@@ -94,12 +94,12 @@ func handleOfContent(_ context.Context, before, after *snapshots.Content) []reco
 
 func (k keeping) handleOfSnapshot(ctx context.Context, o client.Object) []reconcile.Request {
 	// Reading a synced cache does not fail.
-	c, _ := view.Find[snapshots.Content](ctx, k.view, "", snapshots.ContentName(o.(*snapshots.Snapshot)))
+	c, _ := view.Find[snapshots.Content](ctx, k.View, "", snapshots.ContentName(o.(*snapshots.Snapshot)))
 	return view.Keys(string(snapshots.Handle(c)))
 }
 
 func (k keeping) onNode(ctx context.Context, node client.Object) []reconcile.Request {
-	if l, _ := view.Find[berth.DiskLedger](ctx, k.view, "", node.GetName()); l != nil {
+	if l, _ := view.Find[berth.DiskLedger](ctx, k.View, "", node.GetName()); l != nil {
 		return view.Keys(snapshots.HandlesOn(l)...)
 	}
 	return nil

@@ -44,7 +44,7 @@ var errTwoBudgets = errors.New("cannot be evicted")
 
 // apply makes one write. An eviction that the budget does not allow is no fault: the plan has set its alarm.
 func (r *reconciler) apply(ctx context.Context, action plan.Action) error {
-	err := r.doer.DoOne(ctx, action)
+	err := r.Doer.DoOne(ctx, action)
 	switch eviction, evicts := action.(plan.EvictPod); {
 	case evicts && apierrors.IsTooManyRequests(err):
 		return r.finishCharged(ctx, eviction)
@@ -59,7 +59,7 @@ func (r *reconciler) apply(ctx context.Context, action plan.Action) error {
 // Kubernetes would refuse another for two minutes, and counts the pod as gone until then.
 func (r *reconciler) finishCharged(ctx context.Context, eviction plan.EvictPod) error {
 	pod := eviction.Pod
-	budget, err := view.Find[policyv1.PodDisruptionBudget](ctx, r.view, pod.Namespace, pod.Labels[berth.LabelTask])
+	budget, err := view.Find[policyv1.PodDisruptionBudget](ctx, r.View, pod.Namespace, pod.Labels[berth.LabelTask])
 	if budget == nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func (r *reconciler) finishCharged(ctx context.Context, eviction plan.EvictPod) 
 	if !charged || at.Before(&pod.CreationTimestamp) || time.Since(at.Time) > time.Minute {
 		return nil
 	}
-	return r.doer.DoOne(ctx, plan.DeletePod{Pod: pod, Why: eviction.Why})
+	return r.Doer.DoOne(ctx, plan.DeletePod{Pod: pod, Why: eviction.Why})
 }
 
 // describe words an action so that it follows "refused to".

@@ -59,7 +59,7 @@ func isTasks(o client.Object, t *berth.StatefulTask) bool {
 // keep creates an object unless one of its name exists, and returns the one that does.
 func keep[T any, P view.Pointer[T]](ctx context.Context, r *reconciler, t *berth.StatefulTask, want P) (P, error) {
 	// The cache holds only tasks' objects, so a stranger's shows only in the API server.
-	for _, from := range []client.Reader{r.view, r.live} {
+	for _, from := range []client.Reader{r.View, r.Live} {
 		have, err := view.Find[T, P](ctx, from, want.GetNamespace(), want.GetName())
 		if err != nil {
 			return nil, err
@@ -68,7 +68,7 @@ func keep[T any, P view.Pointer[T]](ctx context.Context, r *reconciler, t *berth
 			return have, r.adopt(ctx, t, have)
 		}
 	}
-	return want, r.doer.Client.Create(ctx, want)
+	return want, r.Doer.Client.Create(ctx, want)
 }
 
 // adopt takes over what an earlier task of the same name left.
@@ -77,12 +77,12 @@ func (r *reconciler) adopt(ctx context.Context, t *berth.StatefulTask, o client.
 		return nil
 	}
 	// A stale task could claim back what its own deletion had orphaned, and take it along.
-	live, err := view.Find[berth.StatefulTask](ctx, r.live, t.Namespace, t.Name)
+	live, err := view.Find[berth.StatefulTask](ctx, r.Live, t.Namespace, t.Name)
 	if live == nil || live.UID != t.UID || live.DeletionTimestamp != nil {
 		return err
 	}
 	own := func(o client.Object) { o.SetOwnerReferences(instance.OwnedBy(t)) }
-	return client.IgnoreNotFound(write.Patch(ctx, r.doer.Client, o, own))
+	return client.IgnoreNotFound(write.Patch(ctx, r.Doer.Client, o, own))
 }
 
 // keepService gives the instances names that resolve before they are ready, so that peers can find
@@ -112,7 +112,7 @@ func (r *reconciler) keepService(ctx context.Context, o *observation) (*berth.Ca
 		return berth.Because(berth.ReasonNameConflict, "Service %s is not headless, so the instances have no DNS names; "+
 			"rename it, or name a headless Service of your own in template.spec.subdomain", t.Name), nil
 	case isTasks(have, t):
-		return nil, patchIfChanged(ctx, r.doer.Client, have, setPorts)
+		return nil, patchIfChanged(ctx, r.Doer.Client, have, setPorts)
 	default:
 		return nil, nil
 	}
@@ -158,14 +158,14 @@ func (r *reconciler) keepBudget(ctx context.Context, o *observation) (*berth.Cau
 		return berth.Because(berth.ReasonNameConflict,
 			"PodDisruptionBudget %s is not the task's; delete it, and set maxUnavailable in the task", t.Name), nil
 	default:
-		return nil, patchIfChanged(ctx, r.doer.Client, have, setLimits)
+		return nil, patchIfChanged(ctx, r.Doer.Client, have, setLimits)
 	}
 }
 
 // findRestartClass keeps a class that does not exist from stopping every pod's return.
 func (r *reconciler) findRestartClass(ctx context.Context, o *observation) (*berth.Cause, error) {
 	name := o.Task.Spec.Residency.RestartPriorityClassName
-	class, err := view.Find[schedulingv1.PriorityClass](ctx, r.view, "", name)
+	class, err := view.Find[schedulingv1.PriorityClass](ctx, r.View, "", name)
 	if class != nil {
 		o.RestartClass = name
 	} else if name != "" {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -16,7 +15,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/controllers/telemetry"
 	"berth.dev/berth/internal/core/instance"
-	"berth.dev/berth/internal/core/notice"
+	"berth.dev/berth/internal/kube/control"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -35,9 +34,7 @@ import (
 // +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,resourceNames=statefultasks.berth.dev,verbs=get
 
 type reconciler struct {
-	doer    write.Doer
-	live    client.Reader
-	view    *view.View
+	control.Env
 	backoff time.Duration
 	queue   *queue
 	fleet   *view.KeptFleet
@@ -45,12 +42,9 @@ type reconciler struct {
 }
 
 // Setup adds the controller to a manager. Backoff is an instance's first wait after a failure.
-func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer, backoff time.Duration) error {
-	r := &reconciler{
-		doer: doer, live: mgr.GetAPIReader(), view: v, backoff: backoff, queue: newQueue(), fleet: v.KeepFleet(),
-	}
-	b := ctrl.NewControllerManagedBy(mgr).Named("task").WithOptions(retry.Controller(8, time.Minute))
-	return r.watch(b).Complete(r)
+func Setup(env control.Env, backoff time.Duration) error {
+	r := &reconciler{Env: env, backoff: backoff, queue: newQueue(), fleet: env.View.KeepFleet()}
+	return r.watch(env.Controller("task", 8, time.Minute)).Complete(r)
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -83,7 +77,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return retry.Result(0, client.IgnoreNotFound(err))
 	}
 	history := instance.KeepHistory(o.Task, &p.Status, o.Pods, o.stored)
-	return retry.Result(p.Alarm.After, errors.Join(r.act(ctx, o, p), r.doer.DoEach(ctx, history)))
+	return retry.Result(p.Alarm.After, errors.Join(r.act(ctx, o, p), r.Doer.DoEach(ctx, history)))
 }
 
 // settle decides from the cache, and again after each reading that the plan asks for. It returns nil
@@ -115,15 +109,15 @@ func (r *reconciler) report(ctx context.Context, t *berth.StatefulTask, p *insta
 	}
 	updated := t.DeepCopy()
 	updated.Status = *p.Status.DeepCopy()
-	if err := r.doer.Client.Status().Update(ctx, updated); err != nil {
+	if err := r.Doer.Client.Status().Update(ctx, updated); err != nil {
 		if why := refusalOf(err, "write the task's status"); why != nil {
 			r.warn(t, why)
 		}
 		return fmt.Errorf("writing the status: %w", err)
 	}
-	r.view.Remember(updated)
+	r.View.Remember(updated)
 	for _, n := range instance.Notices(updated, t.Status) {
-		write.Event(r.doer.Events, n)
+		write.Event(r.Doer.Events, n)
 	}
 	if reason := instance.NewRefusal(t.Status, p.Status); reason != "" {
 		telemetry.Refused(reason)
@@ -133,7 +127,5 @@ func (r *reconciler) report(ctx context.Context, t *berth.StatefulTask, p *insta
 
 // warn tells in an event what the status cannot.
 func (r *reconciler) warn(t *berth.StatefulTask, why *berth.Cause) {
-	write.Event(r.doer.Events, notice.Notice{
-		Regarding: t, Type: corev1.EventTypeWarning, Reason: why.Reason, Message: why.Message,
-	})
+	r.Doer.Warn(t, why.Reason, why.Message)
 }

@@ -28,7 +28,7 @@ func (r *reconciler) keepFinalizer(ctx context.Context, o *observation) (changed
 	if want {
 		change = plan.AddFinalizer{Object: o.Task, Name: berth.FinalizerRetention}
 	}
-	err = client.IgnoreNotFound(r.doer.DoOne(ctx, change))
+	err = client.IgnoreNotFound(r.Doer.DoOne(ctx, change))
 	if o.Problem = refusalOf(err, "change the task's finalizers"); o.Problem != nil {
 		return false, nil
 	}
@@ -43,7 +43,7 @@ func (r *reconciler) finalize(ctx context.Context, o *observation) (time.Duratio
 	if err := r.read(ctx, o, plan.ReadLive); err != nil || !o.Ending() {
 		return time.Second, err
 	}
-	freeing := r.doer.DoEach(ctx, instance.Leftovers(&o.World))
+	freeing := r.Doer.DoEach(ctx, instance.Leftovers(&o.World))
 	if !o.Finalizing() {
 		return 0, freeing
 	}
@@ -60,26 +60,26 @@ func (r *reconciler) applyWhenDeleted(ctx context.Context, o *observation) error
 		return err
 	}
 	orders, done := instance.WhenDeleted(&o.World, how, time.Now())
-	if err := r.doer.DoEach(ctx, orders); err != nil || !done {
+	if err := r.Doer.DoEach(ctx, orders); err != nil || !done {
 		return err
 	}
 	if kept := instance.Inherited(&o.World); kept != nil {
 		r.warn(o.Task, kept)
 	}
-	return r.doer.DoOne(ctx, plan.RemoveFinalizer{Object: o.Task, Name: berth.FinalizerRetention})
+	return r.Doer.DoOne(ctx, plan.RemoveFinalizer{Object: o.Task, Name: berth.FinalizerRetention})
 }
 
 func (r *reconciler) readDeletion(ctx context.Context, key client.ObjectKey) (how instance.Deletion, err error) {
 	crd := &metav1.PartialObjectMetadata{}
 	crd.APIVersion, crd.Kind = "apiextensions.k8s.io/v1", "CustomResourceDefinition"
-	if err := r.live.Get(ctx, client.ObjectKey{Name: "statefultasks." + berth.GroupVersion.Group}, crd); err != nil {
+	if err := r.Live.Get(ctx, client.ObjectKey{Name: "statefultasks." + berth.GroupVersion.Group}, crd); err != nil {
 		return how, fmt.Errorf("reading the CRD: %w", err)
 	}
 	how.CRDEnding = crd.DeletionTimestamp != nil
 
 	// The garbage collector may have finished orphaning already. A task always has a revision to show it.
 	ofTask := client.MatchingLabels{berth.LabelTask: key.Name}
-	revisions, err := view.List[appsv1.ControllerRevision](ctx, r.live, client.InNamespace(key.Namespace), ofTask)
+	revisions, err := view.List[appsv1.ControllerRevision](ctx, r.Live, client.InNamespace(key.Namespace), ofTask)
 	if err != nil {
 		return how, err
 	}

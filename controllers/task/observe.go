@@ -33,7 +33,7 @@ type observation struct {
 func (r *reconciler) observe(ctx context.Context, key client.ObjectKey) (*observation, error) {
 	o := &observation{key: key, wakes: r.queue.wakes.Load()}
 	o.Backoff = r.backoff
-	if err := r.readObjects(ctx, o, r.view, client.MatchingFields{view.ByTask: key.Name}); err != nil {
+	if err := r.readObjects(ctx, o, r.View, client.MatchingFields{view.ByTask: key.Name}); err != nil {
 		return nil, err
 	}
 	if o.Ending() {
@@ -41,10 +41,10 @@ func (r *reconciler) observe(ctx context.Context, key client.ObjectKey) (*observ
 	}
 	r.memory.recall(o)
 	var err error
-	if o.Pools, err = r.view.Pools(ctx); err != nil {
+	if o.Pools, err = r.View.Pools(ctx); err != nil {
 		return nil, err
 	}
-	class, err := view.Find[schedulingv1.PriorityClass](ctx, r.view, "", o.Task.Spec.Template.Spec.PriorityClassName)
+	class, err := view.Find[schedulingv1.PriorityClass](ctx, r.View, "", o.Task.Spec.Template.Spec.PriorityClassName)
 	if class != nil {
 		o.priority = class.Value
 	}
@@ -66,7 +66,7 @@ func (r *reconciler) read(ctx context.Context, o *observation, needs plan.Readin
 		}
 	}
 	if needs&plan.ReadLive != 0 {
-		if err := r.readObjects(ctx, o, r.live, client.MatchingLabels{berth.LabelTask: o.key.Name}); err != nil {
+		if err := r.readObjects(ctx, o, r.Live, client.MatchingLabels{berth.LabelTask: o.key.Name}); err != nil {
 			return err
 		}
 		o.SandboxDied = r.memory.withoutSandbox(o.Pods, o.Hooks)
@@ -93,7 +93,7 @@ func (r *reconciler) readObjects(
 		if _, known := o.Nodes[name]; known || name == "" {
 			continue
 		}
-		if o.Nodes[name], err = view.Find[corev1.Node](ctx, r.view, "", name); err != nil {
+		if o.Nodes[name], err = view.Find[corev1.Node](ctx, r.View, "", name); err != nil {
 			return err
 		}
 	}
@@ -101,7 +101,7 @@ func (r *reconciler) readObjects(
 	if err != nil {
 		return err
 	}
-	if o.Volumes, err = r.view.Volumes(ctx, own); err != nil {
+	if o.Volumes, err = r.View.Volumes(ctx, own); err != nil {
 		return err
 	}
 	if err := r.readSharers(ctx, o); err != nil {
@@ -109,7 +109,7 @@ func (r *reconciler) readObjects(
 	}
 	// Only a deleted task's claims hang on whether its namespace is going.
 	if !o.Finalizing() {
-		from = r.view
+		from = r.View
 	}
 	namespace, err := view.Find[corev1.Namespace](ctx, from, "", o.key.Namespace)
 	o.NamespaceEnding = namespace != nil && namespace.DeletionTimestamp != nil
@@ -123,7 +123,7 @@ func (r *reconciler) readSharers(ctx context.Context, o *observation) error {
 			continue
 		}
 		for _, name := range claims.Of(pod) {
-			users, err := r.view.Users(ctx, pod.Namespace, name)
+			users, err := r.View.Users(ctx, pod.Namespace, name)
 			if err != nil {
 				return err
 			}
@@ -149,7 +149,7 @@ func (r *reconciler) readLiveNodes(ctx context.Context, o *observation) error {
 		m, known := machines[v.NodeName]
 		if !known {
 			var err error
-			if m, err = view.New(r.live).Machine(ctx, v.NodeName); err != nil {
+			if m, err = view.New(r.Live).Machine(ctx, v.NodeName); err != nil {
 				return err
 			}
 			m.AgentDown = v.AgentDown

@@ -64,7 +64,7 @@ func (r *reconciler) keepRevision(ctx context.Context, o *observation) (*berth.C
 // readRevisions decodes only those that are in use, since anyone in the namespace can store more.
 func (r *reconciler) readRevisions(ctx context.Context, o *observation, present *instance.Revision) error {
 	ofTask := client.MatchingFields{view.ByTask: o.key.Name}
-	all, err := view.List[appsv1.ControllerRevision](ctx, r.view, client.InNamespace(o.key.Namespace), ofTask)
+	all, err := view.List[appsv1.ControllerRevision](ctx, r.View, client.InNamespace(o.key.Namespace), ofTask)
 	if err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (r *reconciler) readRevisions(ctx context.Context, o *observation, present 
 
 // tryPod asks the API server whether it would take a revision's pods, and remembers what it adds to them.
 func (r *reconciler) tryPod(ctx context.Context, o *observation, rev *instance.Revision) (*berth.Cause, error) {
-	pod, err := write.TryPod(ctx, r.doer.Client, rev.TrialPod(o.Task))
+	pod, err := write.TryPod(ctx, r.Doer.Client, rev.TrialPod(o.Task))
 	if pod != nil {
 		o.Admitted = cluster.FilterFor(&pod.Spec)
 	}

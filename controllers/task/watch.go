@@ -39,7 +39,7 @@ func (r *reconciler) watch(b *builder.Builder) *builder.Builder {
 		Watches(&corev1.Namespace{}, each(r.tasksInEnding)).
 		Watches(&berth.DiskLedger{}, view.Changes(0, r.ledgerChanged)).
 		Watches(&corev1.Node{}, each(r.nodeChanged), builder.WithPredicates(view.NodeChanged)).
-		WatchesRawSource(r.view.AgentChanges(r.nodeChanged)).
+		WatchesRawSource(r.View.AgentChanges(r.nodeChanged)).
 		Watches(&berth.DiskPool{}, view.Changes(0, r.poolChanged)).
 		Watches(&storagev1.StorageClass{}, allWaiting).
 		Watches(&schedulingv1.PriorityClass{}, allWaiting)
@@ -71,7 +71,7 @@ func taskOf(_ context.Context, o client.Object) []reconcile.Request {
 
 func (r *reconciler) taskOfVolume(ctx context.Context, o client.Object) []reconcile.Request {
 	if ref := o.(*corev1.PersistentVolume).Spec.ClaimRef; ref != nil {
-		if c, _ := view.Find[corev1.PersistentVolumeClaim](ctx, r.view, ref.Namespace, ref.Name); c != nil {
+		if c, _ := view.Find[corev1.PersistentVolumeClaim](ctx, r.View, ref.Namespace, ref.Name); c != nil {
 			return taskOf(ctx, c)
 		}
 	}
@@ -83,7 +83,7 @@ func (r *reconciler) tasksInEnding(ctx context.Context, namespace client.Object)
 		return nil
 	}
 	inside := client.InNamespace(namespace.GetName())
-	pods, _ := view.List[corev1.Pod](ctx, r.view, inside, client.HasLabels{berth.LabelTask})
+	pods, _ := view.List[corev1.Pod](ctx, r.View, inside, client.HasLabels{berth.LabelTask})
 	for _, pod := range pods {
 		requests = append(requests, taskOf(ctx, pod)...)
 	}
@@ -101,7 +101,7 @@ func (r *reconciler) poolChanged(_ context.Context, before, after *berth.DiskPoo
 
 func (r *reconciler) nodeChanged(ctx context.Context, node client.Object) (requests []reconcile.Request) {
 	r.fleet.Touch(node.GetName())
-	m, _ := r.view.Machine(ctx, node.GetName())
+	m, _ := r.View.Machine(ctx, node.GetName())
 	if m.Inventory == nil {
 		return nil
 	}
@@ -123,11 +123,11 @@ func appendTask(requests []reconcile.Request, c *berth.ClaimRef) []reconcile.Req
 func (r *reconciler) ledgerChanged(ctx context.Context, before, after *berth.DiskLedger) []reconcile.Request {
 	was, is := inventory.Of(&berth.DiskLedger{}), inventory.Of(&berth.DiskLedger{})
 	if before != nil {
-		was = r.view.Of(before)
+		was = r.View.Of(before)
 		r.fleet.Touch(before.Name)
 	}
 	if after != nil {
-		is = r.view.Of(after)
+		is = r.View.Of(after)
 		r.fleet.Touch(after.Name)
 	}
 	grew := roomGrew(was.Node, is.Node)
@@ -137,7 +137,7 @@ func (r *reconciler) ledgerChanged(ctx context.Context, before, after *berth.Dis
 	if !grew {
 		return append(requests, r.queue.wake(nil, false)...)
 	}
-	m, _ := r.view.Machine(ctx, is.Node.Name)
+	m, _ := r.View.Machine(ctx, is.Node.Name)
 	m.Inventory = is
 	return append(r.queue.wake(&m, false), requests...)
 }

@@ -20,9 +20,8 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
-	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/transfer"
-	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/control"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
@@ -34,36 +33,29 @@ import (
 
 // reconciler's requests are nodes.
 type reconciler struct {
-	doer     write.Doer
-	live     client.Reader
-	view     *view.View
-	timeouts plan.Timeouts
+	control.Env
 	// memories holds a transfer.Memory for each node that has a ledger.
 	memories sync.Map
 }
 
 // Setup adds the controller to a manager.
-func Setup(mgr ctrl.Manager, v *view.View, doer write.Doer, timeouts plan.Timeouts) error {
-	r := &reconciler{
-		doer: doer, live: mgr.GetAPIReader(), view: v,
-		timeouts: timeouts,
-	}
+func Setup(env control.Env) error {
+	r := &reconciler{Env: env}
 	each := handler.EnqueueRequestsFromMapFunc
-	return ctrl.NewControllerManagedBy(mgr).Named("transfer").
+	return env.Controller("transfer", 4, 10*time.Second).
 		Watches(&berth.DiskLedger{}, each(r.ends)).
 		Watches(&corev1.Node{}, each(r.ends), builder.WithPredicates(view.NodeChanged)).
 		Watches(&corev1.Pod{}, each(r.nodeOfStopped)).
-		Watches(&batchv1.Job{}, each(v.EveryNode)).
-		WithOptions(retry.Controller(4, 10*time.Second)).
+		Watches(&batchv1.Job{}, each(env.View.EveryNode)).
 		Complete(r)
 }
 
 // ends requests a node that has a part in any copy, and the nodes at the other ends.
 func (r *reconciler) ends(ctx context.Context, o client.Object) []reconcile.Request {
-	nodes, _ := r.view.FillingFrom(ctx, o.GetName()) // Reading a synced cache does not fail.
+	nodes, _ := r.View.FillingFrom(ctx, o.GetName()) // Reading a synced cache does not fail.
 	l, isLedger := o.(*berth.DiskLedger)
 	if !isLedger {
-		l, _ = view.Find[berth.DiskLedger](ctx, r.view, "", o.GetName())
+		l, _ = view.Find[berth.DiskLedger](ctx, r.View, "", o.GetName())
 	}
 	if l != nil {
 		nodes = append(nodes, transfer.Peers(l)...)
@@ -79,7 +71,7 @@ func (r *reconciler) nodeOfStopped(ctx context.Context, o client.Object) []recon
 	if len(pod.Spec.Volumes) == 0 || (pod.DeletionTimestamp == nil && !claims.Ended(pod)) {
 		return nil
 	}
-	l, _ := view.Find[berth.DiskLedger](ctx, r.view, "", pod.Spec.NodeName)
+	l, _ := view.Find[berth.DiskLedger](ctx, r.View, "", pod.Spec.NodeName)
 	if l == nil || len(transfer.Peers(l)) == 0 {
 		return nil
 	}
@@ -99,7 +91,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	before, _ := kept.(transfer.Memory)
 	p, err := r.decide(ctx, w, before)
 	if err == nil {
-		err = r.doer.Do(ctx, &p.Plan)
+		err = r.Doer.Do(ctx, &p.Plan)
 	}
 	if apierrors.IsConflict(err) || apierrors.IsTooManyRequests(err) {
 		// A pod may be stopped, so a lost race, or a budget that has changed since the dry run, is looked into at once.
@@ -114,11 +106,11 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 // decide tries the evictions that a plan asks about, until one asks about none.
 func (r *reconciler) decide(ctx context.Context, w *transfer.World, before transfer.Memory) (*transfer.Plan, error) {
 	for {
-		p := transfer.Decide(w, before, plan.Options{Timeouts: r.timeouts, Now: time.Now(), NewID: volumes.NewID})
+		p := transfer.Decide(w, before, r.Options())
 		if len(p.Untried) == 0 {
 			return p, nil
 		}
-		if err := write.TryEvictions(ctx, r.doer.Client, p.Untried, w.Denied); err != nil {
+		if err := write.TryEvictions(ctx, r.Doer.Client, p.Untried, w.Denied); err != nil {
 			return nil, err
 		}
 	}
@@ -127,15 +119,15 @@ func (r *reconciler) decide(ctx context.Context, w *transfer.World, before trans
 // observe returns nil for a node with no ledger to rely on.
 func (r *reconciler) observe(ctx context.Context, node string) (w *transfer.World, err error) {
 	w = &transfer.World{Pods: map[berth.VolumeID][]*corev1.Pod{}, Denied: transfer.Denials{}}
-	if w.Machine, err = r.view.Machine(ctx, node); err != nil || w.Inventory == nil || !w.Ledger.Authentic() {
+	if w.Machine, err = r.View.Machine(ctx, node); err != nil || w.Inventory == nil || !w.Ledger.Authentic() {
 		return nil, err
 	}
-	others, err := r.view.FillingFrom(ctx, node)
+	others, err := r.View.FillingFrom(ctx, node)
 	if err != nil {
 		return nil, err
 	}
 	others = slices.DeleteFunc(append(others, transfer.Peers(w.Ledger)...), func(name string) bool { return name == node })
-	if w.Fleet, err = r.view.Machines(ctx, others); err != nil {
+	if w.Fleet, err = r.View.Machines(ctx, others); err != nil {
 		return nil, err
 	}
 	w.Fleet = append(w.Fleet, w.Machine)
@@ -149,21 +141,21 @@ func (r *reconciler) observe(ctx context.Context, node string) (w *transfer.Worl
 	if w.Uses, err = r.readUses(ctx, w.Unchecked()); err != nil {
 		return nil, err
 	}
-	if w.Uninstalling, err = r.view.Uninstalling(ctx); err != nil {
+	if w.Uninstalling, err = r.View.Uninstalling(ctx); err != nil {
 		return nil, err
 	}
-	w.Pools, err = r.view.Pools(ctx)
+	w.Pools, err = r.View.Pools(ctx)
 	return w, err
 }
 
 func (r *reconciler) readUses(ctx context.Context, of []*berth.Reservation) (map[berth.VolumeID]transfer.Use, error) {
 	uses := map[berth.VolumeID]transfer.Use{}
 	for _, res := range of {
-		claim, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.live, res.Claim.Namespace, res.Claim.Name)
+		claim, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.Live, res.Claim.Namespace, res.Claim.Name)
 		if err != nil {
 			return nil, err
 		}
-		pods, err := r.view.PodsOfClaim(ctx, r.live, res.Claim)
+		pods, err := r.View.PodsOfClaim(ctx, r.Live, res.Claim)
 		if err != nil {
 			return nil, err
 		}
@@ -174,12 +166,12 @@ func (r *reconciler) readUses(ctx context.Context, of []*berth.Reservation) (map
 
 // readPods reads a volume's pods from the API server, since the cache may not know yet that one has been evicted.
 func (r *reconciler) readPods(ctx context.Context, w *transfer.World, res *berth.Reservation) error {
-	users, err := r.view.Users(ctx, res.Claim.Namespace, res.Claim.Name)
+	users, err := r.View.Users(ctx, res.Claim.Namespace, res.Claim.Name)
 	if err != nil {
 		return err
 	}
 	for _, user := range users {
-		pod, err := view.Find[corev1.Pod](ctx, r.live, user.Namespace, user.Name)
+		pod, err := view.Find[corev1.Pod](ctx, r.Live, user.Namespace, user.Name)
 		if err != nil {
 			return err
 		}

@@ -123,3 +123,16 @@ func (d Doer) stopped(pod *corev1.Pod, why string, err error) error {
 	}
 	return err
 }
+
+// maxNote is the API server's limit for an event's note.
+const maxNote = 1024
+
+// Event records a notice.
+func Event(to events.EventRecorder, n notice.Notice) {
+	to.Eventf(n.Regarding, n.Related, n.Type, n.Reason, n.Reason, "%s", notice.Clip(n.Message, maxNote))
+}
+
+// Warn records a warning on an object.
+func (d Doer) Warn(o client.Object, reason, message string) {
+	Event(d.Events, notice.Notice{Regarding: o, Type: corev1.EventTypeWarning, Reason: reason, Message: message})
+}
