@@ -50,10 +50,7 @@ type reconciler struct {
 
 // Setup adds the controller to a manager.
 func Setup(ctx context.Context, env control.Env, timing lifecycle.Timing) error {
-	if err := env.Manager.GetFieldIndexer().IndexField(ctx, &corev1.PersistentVolume{}, byStaticHost, staticHosts); err != nil {
-		return err
-	}
-	if err := indexTrash(ctx, env.Manager.GetFieldIndexer()); err != nil {
+	if err := addIndexes(ctx, env.Manager.GetFieldIndexer()); err != nil {
 		return err
 	}
 	r := &reconciler{Env: env, timing: timing, forced: forcedPods{byNode: map[string][]forcedPod{}}}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -21,8 +22,9 @@ const (
 	byRestoring = "berth.restoring"
 )
 
-func indexTrash(ctx context.Context, indexer client.FieldIndexer) error {
+func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 	return errors.Join(
+		indexer.IndexField(ctx, &corev1.PersistentVolume{}, byStaticHost, staticHosts),
 		indexer.IndexField(ctx, &berth.DiskLedger{}, bySpare, func(o client.Object) (keys []string) {
 			for _, res := range cluster.Pointers(o.(*berth.DiskLedger).Spec.Reservations) {
 				if res.AwaitsVerdict() {

@@ -81,7 +81,8 @@ func (r requests) answerWithContent(
 		return nil //nolint:nilerr // It is the user's to mend.
 	case s.Spec.VolumeSnapshotClassName == nil:
 		// The upstream controller goes no further with a snapshot that has no class.
-		return write.Patch(ctx, r.Doer.Client, s, func(s *snapshots.Snapshot) { s.Spec.VolumeSnapshotClassName = &class.Name })
+		setClass := func(s *snapshots.Snapshot) { s.Spec.VolumeSnapshotClassName = &class.Name }
+		return write.Patch(ctx, r.Doer.Client, s, setClass)
 	default:
 		return client.IgnoreAlreadyExists(r.Doer.Client.Create(ctx, snapshots.NewContent(s, class, claim, at)))
 	}
