@@ -31,7 +31,8 @@ func TestAVolumeIsServedOnlyToThePeerThatItWasGivenTo(t *testing.T) {
 	g, c := NewWithT(t), newTransfers(Options{}, func() {})
 	offer := func(from, to berth.VolumeID, peer string, phase berth.MovePhase) {
 		passage := berth.Passage{From: berth.VolumePlace{Node: "here", Volume: from}, To: berth.VolumePlace{Volume: to}}
-		source := &berth.Reservation{ID: from, Move: &berth.Move{Passage: passage, Stop: berth.Stop{Phase: phase}}}
+		move := &berth.Move{Passage: passage, Stop: berth.Stop{Phase: phase}}
+		source := &berth.Reservation{ID: from, State: berth.Committed, Move: move}
 		c.offer(readingOrder("here", source, &berth.Reader{To: passage.To, Peer: berth.Peer{Fingerprint: peer}}), "")
 	}
 	offer("a", "a2", "first", berth.MoveCopying)
