@@ -4,6 +4,7 @@ package cluster
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/inventory"
@@ -36,6 +37,19 @@ func Find(fleet []Machine, node string) Machine {
 		}
 	}
 	return Machine{}
+}
+
+// Claims are by UID.
+type Claims map[types.UID]*corev1.PersistentVolumeClaim
+
+// Named finds one, or returns nil.
+func (all Claims) Named(namespace, name string) *corev1.PersistentVolumeClaim {
+	for _, c := range all {
+		if c.Namespace == namespace && c.Name == name {
+			return c
+		}
+	}
+	return nil
 }
 
 // Volume is what stands behind a claim. Each part is nil while there is none.

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
@@ -109,12 +110,10 @@ func (p Pool) Reference() metav1.OwnerReference {
 
 // Discovering reports whether a pool may yet turn out to have more disks.
 func (p Pool) Discovering() bool {
-	for _, c := range p.Status.Conditions {
-		if c.Type == berth.ConditionReady {
-			// A refused ledger keeps a node's disks unknown too.
-			unknown := c.Reason == berth.ReasonDiscovering || c.Reason == berth.ReasonCreateRefused
-			return unknown || c.ObservedGeneration != p.Generation
-		}
+	c := meta.FindStatusCondition(p.Status.Conditions, berth.ConditionReady)
+	if c == nil || c.ObservedGeneration != p.Generation {
+		return true
 	}
-	return true
+	// A refused ledger keeps a node's disks unknown too.
+	return c.Reason == berth.ReasonDiscovering || c.Reason == berth.ReasonCreateRefused
 }

@@ -65,12 +65,9 @@ func (s *stepper) beginRelocation(ask *berth.NodeDisks) error {
 func (s *stepper) relocateTrash(strays []route.Stray) {
 	for _, stray := range strays {
 		switch {
-		case stray.State != berth.Released && stray.Snapshot != nil:
-			s.drop(stray.From, lifecycle.Forget)
-		case stray.State != berth.Released:
-		case stray.From.Node == stray.To.Node:
+		case stray.State == berth.Released && stray.From.Node == stray.To.Node:
 			s.change(stray.From, lifecycle.Relocate, lifecycle.Person).Path = stray.To.Path
-		default:
+		case stray.State == berth.Released, stray.Snapshot != nil:
 			s.drop(stray.From, lifecycle.Forget)
 		}
 	}

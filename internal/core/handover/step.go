@@ -86,13 +86,6 @@ func (p *pair) saved() *berth.SavedVolume {
 
 func (s *stepper) any(test func(*pair) bool) bool { return slices.ContainsFunc(s.pairs, test) }
 
-func (s *stepper) refs() (refs []berth.ClaimRef) {
-	for _, p := range s.pairs {
-		refs = append(refs, p.ref)
-	}
-	return refs
-}
-
 func (s *stepper) now() metav1.Time { return metav1.NewTime(s.Now) }
 
 // change takes a reservation through the table, and returns it for further changes.

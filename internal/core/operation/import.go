@@ -65,7 +65,7 @@ func (s *stepper) takeIn(op *berth.VolumeOperation) (outcome string, err error) 
 // failed says where the files are, and what is left of the steps before.
 func (i *importer) failed(why string) error {
 	left := "Nothing was changed"
-	if c := i.claimNamed(i.Namespace, i.Claim); c != nil && waitsFor(c, i.found.Volume) {
+	if c := i.Claims.Named(i.Namespace, i.Claim); c != nil && waitsFor(c, i.found.Volume) {
 		left = fmt.Sprintf("Nothing is erased: the files are where they were, or kubectl berth volumes lists them as %s. "+
 			"Delete claim %s before you try again", i.found.Volume, i.Claim)
 	} else if i.FromClaim != "" && i.Claims[i.found.FromClaim] == nil {
@@ -167,7 +167,7 @@ func (i *importer) claim(r *berth.Reservation) error {
 		}
 		return plan.Wait(fmt.Sprintf("claim %s is being deleted", claims.Ref(old)))
 	}
-	switch c := i.claimNamed(i.Namespace, i.Claim); {
+	switch c := i.Claims.Named(i.Namespace, i.Claim); {
 	case c == nil:
 		i.step.Do(plan.CreateClaim{Claim: i.newClaim(r)})
 		return nil

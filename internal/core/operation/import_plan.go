@@ -63,7 +63,7 @@ func (w *World) PlanImport(spec *berth.ImportOperation) (*berth.ImportStatus, er
 	if err := w.checkImportDisk(m, dir); err != nil {
 		return nil, err
 	}
-	if w.claimNamed(spec.Namespace, spec.Claim) != nil && spec.Claim != spec.FromClaim {
+	if w.Claims.Named(spec.Namespace, spec.Claim) != nil && spec.Claim != spec.FromClaim {
 		return nil, fmt.Errorf("claim %s/%s exists; choose another name with --claim", spec.Namespace, spec.Claim)
 	}
 	status := &berth.ImportStatus{}
@@ -137,7 +137,7 @@ func (w *World) static(name string) *corev1.PersistentVolume {
 var ErrNotLocal = errors.New("is not bound to a local or hostPath volume of another provisioner, with a node affinity")
 
 func (w *World) fromClaim(spec *berth.ImportOperation, m cluster.Machine, dir string) (*berth.ImportStatus, error) {
-	c := w.claimNamed(spec.Namespace, spec.FromClaim)
+	c := w.Claims.Named(spec.Namespace, spec.FromClaim)
 	if c == nil || c.DeletionTimestamp != nil {
 		return nil, fmt.Errorf("there is no claim %s/%s, or it is being deleted", spec.Namespace, spec.FromClaim)
 	}

@@ -147,7 +147,7 @@ func TestRestoreMakesOneClaimAndOneReservation(t *testing.T) {
 			HaveField("Claim.Name", c.claim), HaveField("ReclaimPolicy", c.policy),
 		)), name)
 		g.Expect(s.world().Namespaces(op)).To(Equal([]string{"ns"}))
-		s.claimNamed("ns", c.claim).Status.Phase = corev1.ClaimBound
+		s.Claims.Named("ns", c.claim).Status.Phase = corev1.ClaimBound
 		g.Expect(s.run(op).Reason).To(Equal(berth.ReasonDone), name)
 	}
 }

@@ -60,7 +60,7 @@ func (s *stepper) startRestore(spec *berth.RestoreOperation) error {
 func (s *stepper) makeClaims(spec *berth.RestoreOperation) error {
 	for i, source := range spec.Volumes {
 		ref := &s.step.Status.Claims[i]
-		switch c := s.claimNamed(ref.Namespace, ref.Name); {
+		switch c := s.Claims.Named(ref.Namespace, ref.Name); {
 		case ref.UID != "":
 		case c == nil:
 			l, err := s.restorable(source)

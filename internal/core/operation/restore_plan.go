@@ -81,7 +81,7 @@ func (w *World) destination(l Unclaimed, spec *berth.RestoreOperation) (to Desti
 	} else if spec.Claim == "" && (l.Claim.Task != "" || l.Claim.Name == "") {
 		to.Claim.Name = "restored-" + string(l.ID)
 	}
-	if w.claimNamed(to.Claim.Namespace, to.Claim.Name) != nil {
+	if w.Claims.Named(to.Claim.Namespace, to.Claim.Name) != nil {
 		return to, nameTaken(to.Claim)
 	}
 	return to, nil

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/notice"
@@ -25,30 +26,22 @@ func StatusOf(op *berth.VolumeOperation, now time.Time) berth.VolumeOperationSta
 	return status
 }
 
-// Message is an operation's last word on itself.
-func Message(op *berth.VolumeOperation) string {
-	if c := meta.FindStatusCondition(op.Status.Conditions, berth.ConditionComplete); c != nil {
-		return c.Message
-	}
-	return ""
+// standing is an operation's Complete condition, which is zero before its first step.
+func standing(op *berth.VolumeOperation) metav1.Condition {
+	return ptr.Deref(meta.FindStatusCondition(op.Status.Conditions, berth.ConditionComplete), metav1.Condition{})
 }
+
+// Message is an operation's last word on itself.
+func Message(op *berth.VolumeOperation) string { return standing(op).Message }
 
 // Succeeded reports whether an operation has completed.
-func Succeeded(op *berth.VolumeOperation) bool {
-	return meta.IsStatusConditionTrue(op.Status.Conditions, berth.ConditionComplete)
-}
+func Succeeded(op *berth.VolumeOperation) bool { return standing(op).Status == metav1.ConditionTrue }
 
 // InProgress reports whether an operation can take its next step at once.
-func InProgress(op *berth.VolumeOperation) bool {
-	c := meta.FindStatusCondition(op.Status.Conditions, berth.ConditionComplete)
-	return c != nil && c.Reason == berth.ReasonInProgress
-}
+func InProgress(op *berth.VolumeOperation) bool { return standing(op).Reason == berth.ReasonInProgress }
 
 // Waits reports whether an operation waits for what its message names.
-func Waits(op *berth.VolumeOperation) bool {
-	c := meta.FindStatusCondition(op.Status.Conditions, berth.ConditionComplete)
-	return c != nil && c.Reason == berth.ReasonWaiting
-}
+func Waits(op *berth.VolumeOperation) bool { return standing(op).Reason == berth.ReasonWaiting }
 
 // Moves reports whether an operation is one that packages route and handover decide.
 func Moves(spec *berth.VolumeOperationSpec) bool {

@@ -21,7 +21,7 @@ type World struct {
 	Fleet  []cluster.Machine
 	Pools  map[string]cluster.Pool
 	PVs    map[berth.VolumeID][]*corev1.PersistentVolume
-	Claims map[types.UID]*corev1.PersistentVolumeClaim
+	Claims cluster.Claims
 	Tasks  map[types.NamespacedName]*berth.StatefulTask
 	// Users holds the pods that name each claim, by "namespace/name".
 	Users map[string][]*corev1.Pod
@@ -61,15 +61,6 @@ func (w *World) pvsOn(node string, id berth.VolumeID) []*corev1.PersistentVolume
 		at, _ := volumes.Locate(pv)
 		return at.Node != node
 	})
-}
-
-func (w *World) claimNamed(namespace, name string) *corev1.PersistentVolumeClaim {
-	for _, c := range w.Claims {
-		if c.Namespace == namespace && c.Name == name {
-			return c
-		}
-	}
-	return nil
 }
 
 func (w *World) taskOf(ref berth.ClaimRef) *berth.StatefulTask {

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
@@ -21,7 +20,7 @@ import (
 type Cluster struct {
 	Fleet  []cluster.Machine
 	Pools  map[string]cluster.Pool
-	Claims map[types.UID]*corev1.PersistentVolumeClaim
+	Claims cluster.Claims
 	// PVs are by name.
 	PVs   map[string]*corev1.PersistentVolume
 	Pods  []*corev1.Pod
@@ -41,7 +40,7 @@ type Cluster struct {
 
 // NewCluster returns one with nothing in it.
 func NewCluster() *Cluster {
-	return &Cluster{Claims: map[types.UID]*corev1.PersistentVolumeClaim{}, PVs: map[string]*corev1.PersistentVolume{}}
+	return &Cluster{Claims: cluster.Claims{}, PVs: map[string]*corev1.PersistentVolume{}}
 }
 
 // Machine has no inventory if the node has no ledger that can be relied on.
@@ -86,15 +85,6 @@ func (c *Cluster) volumeOf(claim *corev1.PersistentVolumeClaim) volume {
 		}
 	}
 	return volume{claim: claim}
-}
-
-func (c *Cluster) claimNamed(namespace, name string) *corev1.PersistentVolumeClaim {
-	for _, claim := range c.Claims {
-		if claim.Namespace == namespace && claim.Name == name {
-			return claim
-		}
-	}
-	return nil
 }
 
 // Users lists the pods that name any of some claims, and have not ended.

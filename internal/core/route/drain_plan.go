@@ -57,8 +57,7 @@ func remaining(m cluster.Machine, disks []string) []*berth.Reservation {
 	// Claims go before snapshots, which keep near to them or away from them.
 	isSnapshot := func(r *berth.Reservation) bool { return r.Snapshot != nil }
 	kept := slices.DeleteFunc(slices.Clone(left), func(r *berth.Reservation) bool { return !isSnapshot(r) })
-	left = append(slices.DeleteFunc(left, isSnapshot), kept...)
-	return left
+	return append(slices.DeleteFunc(left, isSnapshot), kept...)
 }
 
 // PlanDrain routes every volume on the disks, each in the room that the others leave.

@@ -38,7 +38,7 @@ func (c *Cluster) planSnapshot(todo *DrainPlan, k cluster.Kept) {
 		return
 	}
 	var source berth.VolumePlace
-	if claim := c.claimNamed(k.Claim.Namespace, k.Snapshot.Claim); claim != nil {
+	if claim := c.Claims.Named(k.Claim.Namespace, k.Snapshot.Claim); claim != nil {
 		if v := c.volumeOf(claim); v.Reservation != nil {
 			source = v.on.Place(v.Reservation)
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -156,7 +157,7 @@ func (c *Cluster) tied(pod *corev1.Pod, node *corev1.Node) string {
 		return "its template sets nodeName"
 	}
 	for _, name := range claims.Of(pod) {
-		claim := c.claimNamed(pod.Namespace, name)
+		claim := c.Claims.Named(pod.Namespace, name)
 		if claim == nil || metav1.IsControlledBy(claim, pod) {
 			continue
 		}
@@ -178,9 +179,7 @@ func (c *Cluster) heading() map[string]string {
 			}
 		}
 	}
-	for claim, node := range c.planned {
-		nodes[claim] = node
-	}
+	maps.Copy(nodes, c.planned)
 	return nodes
 }
 

@@ -151,7 +151,7 @@ func (c *Cluster) named(ask *berth.MoveOperation) (named []volume, err error) {
 		}
 	}
 	for _, name := range ask.Claims {
-		claim := c.claimNamed(ask.Namespace, name)
+		claim := c.Claims.Named(ask.Namespace, name)
 		if claim == nil {
 			return nil, fmt.Errorf("there is no claim %s/%s", ask.Namespace, name)
 		}

@@ -99,7 +99,7 @@ func (s *Stepper) announce() {
 	}
 	n.Related, n.Message = s.Operation, fmt.Sprintf("its move (volumeoperation/%s): %s", s.Operation.Name, c.Message)
 	for _, name := range ask.Claims {
-		if claim := s.claimNamed(ask.Namespace, name); claim != nil {
+		if claim := s.Claims.Named(ask.Namespace, name); claim != nil {
 			n.Regarding = claim
 			s.Tell(n)
 		}

@@ -24,7 +24,7 @@ const maxRetry = time.Hour
 func (p *planner) fill(r *berth.Reservation) {
 	from := cluster.Find(p.Fleet, r.Fill.From.Node)
 	if why := p.hopeless(r, from); why != "" {
-		p.fail(r, why, nil)
+		p.fail(p.own(r), why, nil)
 		return
 	}
 	if at := r.Fill.RetryAt; at != nil {
@@ -35,11 +35,11 @@ func (p *planner) fill(r *berth.Reservation) {
 		return
 	}
 	if why := p.failure(r, from); why != "" {
-		p.fail(r, why, p.retryAt(r))
+		p.fail(p.own(r), why, p.retryAt(r))
 		return
 	}
 	if why := p.stalled(r, from); why != "" {
-		p.fail(r, why, nil)
+		p.fail(p.own(r), why, nil)
 		return
 	}
 	if peer := p.peer(from); peer != r.Fill.Peer {
@@ -61,11 +61,7 @@ func (p *planner) retryAt(r *berth.Reservation) *metav1.Time {
 	return &metav1.Time{Time: p.Alarm.Now.Add(wait).Truncate(time.Second)}
 }
 
-func (p *planner) fail(r *berth.Reservation, why string, retry *metav1.Time) {
-	p.failTarget(p.own(r), why, retry)
-}
-
-func (p *planner) failTarget(t cluster.Kept, why string, retry *metav1.Time) {
+func (p *planner) fail(t cluster.Kept, why string, retry *metav1.Time) {
 	r, fill := t.Reservation, p.Change(t, lifecycle.Advance, lifecycle.Manager).Fill
 	fill.Failure, fill.RetryAt = notice.Clip(why, 768), retry
 	p.tell(r, corev1.EventTypeWarning, berth.ReasonCopyFailed, "its volume could not be filled: "+fill.Failure)

@@ -49,7 +49,7 @@ func (p *planner) refuseLossy() (refused []berth.VolumeID) {
 			continue
 		}
 		if err := workloads.CheckTrusted(use.Claim, use.Pods); err != nil {
-			p.failTarget(t, err.Error(), p.retryAt(t.Reservation))
+			p.fail(t, err.Error(), p.retryAt(t.Reservation))
 			refused = append(refused, t.ID)
 		}
 	}
