@@ -3,6 +3,8 @@
 package cluster
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -79,4 +81,15 @@ func (m Machine) DiskID(id berth.VolumeID) string {
 		return r.Disk
 	}
 	return m.Report(id).Disk
+}
+
+// WithLedger returns a fleet in which one of the nodes has a later version of its ledger.
+func WithLedger(fleet []Machine, later *berth.DiskLedger) []Machine {
+	fleet = slices.Clone(fleet)
+	for i, m := range fleet {
+		if m.Ledger.Name == later.Name {
+			fleet[i].Inventory = inventory.Of(later)
+		}
+	}
+	return fleet
 }

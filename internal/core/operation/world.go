@@ -11,6 +11,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 )
@@ -121,4 +122,13 @@ func (w *World) Owner(v berth.VolumeSource) berth.ClaimRef {
 		return r.Claim
 	}
 	return ptr.Deref(m.Report(v.ID).Claim, berth.ClaimRef{})
+}
+
+// AwaitUpgrade returns a Wait while a node's agent is behind the manager. A node that is lost may never be
+// upgraded, so nothing waits for that.
+func AwaitUpgrade(m cluster.Machine) error {
+	if cluster.NodeLost(m.Object) || !m.AgentBehind() {
+		return nil
+	}
+	return plan.Queued{Wait: plan.Wait(fmt.Sprintf("the agent on %s %s", m.Node.Name, inventory.Behind))}
 }

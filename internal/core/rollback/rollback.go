@@ -3,7 +3,6 @@
 package rollback
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -272,53 +271,4 @@ func askFor(w *World) (*berth.MoveOperation, error) {
 		ask.Volumes, ask.Rollbacks = append(ask.Volumes, m.Reservation.ID), append(ask.Rollbacks, back)
 	}
 	return ask, nil
-}
-
-// answered reports whether a request has been acted on. A sync may wipe the claim's list, but not the volume's.
-func answered(m Member, request string) bool {
-	if claims.RollbackHandled(m.Claim.Annotations, request) {
-		return true
-	}
-	return m.PV != nil &&
-		(claims.RollbackHandled(m.PV.Annotations, request) || claims.RollbackHandled(m.PV.Annotations, failedMark+request))
-}
-
-func check(m Member, names []string) error {
-	if m.Claim == nil {
-		return fmt.Errorf("there is no claim %s", m.Name)
-	}
-	partners, _ := Partners(m.Claim) // A list that is wrong is not the same.
-	switch request := Request(m.Claim); {
-	case request == "" || answered(m, request) || !slices.Equal(partners, names):
-		return plan.Wait(fmt.Sprintf("claim %s has no new request to go back with it", m.Name))
-	case m.Claim.Spec.VolumeName == "":
-		return fmt.Errorf("claim %s has no volume; a new claim is filled by its dataSource", m.Name)
-	case moving(m.Volume):
-		return cmp.Or(m.Overlap(cluster.AskRollback), error(plan.Queued{Wait: "its move is ending"}))
-	case m.Reservation == nil:
-		return plan.Wait(fmt.Sprintf("claim %s has no volume of Berth's", m.Name))
-	}
-	if err := snapshots.AwaitUpgrade(m.Snapshot.Fleet, snapshots.Handle(m.Snapshot.Content)); err != nil {
-		return err
-	}
-	refusal := transfer.FromSnapshot(m.Snapshot, m.Needed(m.Reservation)).Refusal
-	switch {
-	case refusal == nil && leftOver(m):
-		return fmt.Errorf("claim %s was restored after that snapshot was taken, so this request may be an old one; "+
-			"if you mean it, use kubectl berth rollback", m.Name)
-	case refusal == nil:
-		return cmp.Or(checkOrigin(m), awaitSnapshots(m), awaitRoom(m))
-	case m.Snapshot.Taking():
-		return plan.Wait(fmt.Sprintf("claim %s: %s", m.Name, refusal.Message))
-	default:
-		return fmt.Errorf("claim %s: %s", m.Name, refusal.Message)
-	}
-}
-
-// awaitRoom keeps a namespace from filling disks with what its rollbacks replace.
-func awaitRoom(m Member) error {
-	if err := m.Allowances.Exceeded(0); err != nil {
-		return plan.Wait(err.Error())
-	}
-	return nil
 }

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
@@ -411,4 +412,11 @@ func Replacement(old cluster.Kept, to cluster.Machine, g placement.Grant, o plan
 	r.Snapshot.Replaces = old.ID
 	r.Fill = &berth.Fill{From: old.At(), CopyTerms: berth.CopyTerms{Consistency: berth.ConsistencyPerFile}}
 	return r
+}
+
+// rolledBackSince reports whether a rollback has replaced the volume that a content was made for. The
+// PersistentVolume is its claim's, and may be nil.
+func rolledBackSince(c *Content, pv *corev1.PersistentVolume) bool {
+	asked := ptr.Deref(c.Spec.Source.VolumeHandle, "")
+	return pv != nil && asked != "" && pv.Annotations[berth.AnnotationRolledBackVolume] == asked
 }

@@ -15,6 +15,7 @@ import (
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/plan"
+	"berth.dev/berth/internal/core/volumes"
 )
 
 // maxRetry bounds the wait between a clone's attempts.
@@ -182,4 +183,16 @@ func (p *planner) tellProgress(r *berth.Reservation, from cluster.Machine) {
 		p.Memory[r.ID] = last
 		p.tell(r, corev1.EventTypeNormal, berth.ReasonFilling, text)
 	}
+}
+
+// outgrown reports whether an attempt has failed, and its source is by now known to need more than the target has.
+// Another attempt would fail too, where a new target is given the room.
+func (p *planner) outgrown(r, source *berth.Reservation, from cluster.Machine) bool {
+	disk := p.Disk(r.Disk)
+	// A populator's target was reserved before it had a source, and a new one would be no larger.
+	if disk == nil || r.Populates != "" {
+		return false
+	}
+	failed := r.Fill.Failure != "" || p.failure(r, from) != ""
+	return failed && volumes.FootprintOn(from.Footprint(source), disk.Labels[berth.LabelFilesystem]) > r.Bytes
 }
