@@ -53,6 +53,8 @@ func (w *World) hasNode(name string) bool {
 // sweep deletes the chosen objects of a kind, past their grace and their finalizers, until the cache has none.
 func (w *World) sweep(list client.ObjectList, chosen func(client.Object) bool) {
 	noFinalizers := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))
+	// The cache shows an object for a while after it has gone.
+	swept := map[string]bool{}
 	w.Soon(func(g gomega.Gomega) {
 		var left []string
 		g.Expect(w.Cache.List(w.Ctx, list)).To(gomega.Succeed())
@@ -62,11 +64,16 @@ func (w *World) sweep(list client.ObjectList, chosen func(client.Object) bool) {
 				return nil
 			}
 			left = append(left, o.GetName())
+			if swept[o.GetResourceVersion()] {
+				return nil
+			}
 			err := w.Client.Delete(w.Ctx, o, client.GracePeriodSeconds(0))
 			if err == nil && len(o.GetFinalizers()) > 0 {
 				err = w.Client.Patch(w.Ctx, o, noFinalizers)
 			}
-			return client.IgnoreNotFound(err)
+			err = client.IgnoreNotFound(err)
+			swept[o.GetResourceVersion()] = err == nil
+			return err
 		})).To(gomega.Succeed())
 		g.Expect(left).To(gomega.BeEmpty(), "%T", list)
 	})
