@@ -110,6 +110,10 @@ func (inv *Inventory) addDisks() {
 
 func (inv *Inventory) addReport(v *berth.VolumeStatus) {
 	r, disk := inv.entries[v.ID], inv.Node.Index(v.Disk)
+	if r == nil && disk >= 0 && slices.Contains(inv.Ledger.Spec.Forgotten, v.ID) {
+		// Its node may return after all, and would then find the volume's room promised to another.
+		inv.Node.Book(disk, v.Bytes, false)
+	}
 	if r == nil || r.Disk == v.Disk || disk < 0 {
 		inv.reports[v.ID] = v
 		return

@@ -107,6 +107,10 @@ func TestSpaceIsAddedUp(t *testing.T) {
 			[]change{reported(berth.VolumeOrphan, 300, 1), reserved("b", 300, restoring)},
 			700, 700, Holding{Firm: 300}, 1,
 		},
+		"what was forgotten keeps its room until the agent has looked again, since its node may return": {
+			[]change{reported(berth.VolumeMade, 300, 1), func(l *ledger) { l.Spec.Forgotten = []berth.VolumeID{"a"} }},
+			700, 700, Holding{}, 1,
+		},
 		"what is gone": {[]change{reported(berth.VolumeGone, 300, 0)}, 1000, 1000, Holding{}, 0},
 		"a share of the unused space is lent": {
 			[]change{lending, reserved("a", 500), reported(berth.VolumeMade, 500, 90)},
