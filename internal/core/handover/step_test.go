@@ -119,6 +119,9 @@ func TestWhyAMoveIsUndone(t *testing.T) {
 		"did not open the target": {given, func(s *stage.Scene) {
 			s.Report("b").State, s.Now = berth.VolumeFilling, s.Now.Add(2*plan.DefaultTimeouts.Open)
 		}},
+		"its target is on a disk (b, /mnt/1) that": {lastPass, func(s *stage.Scene) {
+			s.Ledgers["b"].Status.Disks[0].State = berth.DiskMissing
+		}},
 		"no progress for 10m0s: no route": {copying, func(s *stage.Scene) {
 			s.Read().CaughtUp, s.Report("b").Copy.Waiting, s.Now = false, "no route", s.Now.Add(time.Hour)
 		}},

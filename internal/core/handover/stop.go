@@ -37,6 +37,7 @@ func (s *stepper) stopper() *transfer.Stopper {
 		MaxStop:  s.Limits(first.source).MaxStop, Uninstalling: s.Uninstalling,
 	}
 	for _, p := range s.pairs {
+		stopper.Away = cmp.Or(stopper.Away, stopper.Target.OutOfSight(p.target))
 		from := s.origin(p)
 		if from.Inventory == nil || s.filled(p) {
 			continue

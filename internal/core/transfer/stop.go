@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -62,6 +63,8 @@ type Stopper struct {
 	Shared bool
 	// Closed says that the agent has closed every volume under the token.
 	Closed bool
+	// Away says why a target is out of sight, in words that follow its name, or is empty.
+	Away string
 	// HeldUp is what the agents wait for, to end a sentence with.
 	HeldUp       string
 	MaxStop      time.Duration
@@ -126,6 +129,9 @@ func (s *stopping) failure() error {
 	case cluster.NodeLost(s.Target.Object):
 		// The pods must not stay down for a last pass that has nowhere to go.
 		return fmt.Errorf("node %s is not ready or is gone", s.Target.Node.Name)
+	case s.Away != "":
+		// An agent reports no failure of a copy on a disk that it cannot reach.
+		return errors.New(s.targetAway())
 	case s.alarm.Elapsed(s.Since.Time, s.MaxStop):
 		return fmt.Errorf("it was closed for longer than maxStop (%s), in phase %s%s", s.MaxStop, s.Phase, s.HeldUp)
 	case len(awaited) > 0 && s.Purpose == ForMove && s.Phase == berth.MoveLastPass:
@@ -137,6 +143,13 @@ func (s *stopping) failure() error {
 	}
 }
 
+func (s *stopping) targetAway() string {
+	if s.Away == "" {
+		return ""
+	}
+	return "its target " + s.Away
+}
+
 // close tells the agent to close the volumes, once their pods could be stopped at once.
 func (s *stopping) close(newToken func() berth.VolumeID) error {
 	settled := s.Purpose == ForCopy || s.record(s.writers())
@@ -144,7 +157,7 @@ func (s *stopping) close(newToken func() berth.VolumeID) error {
 		s.wait(s.Queue)
 		return nil
 	}
-	if why := cmp.Or(unable(s.Source), unable(s.Target), claims.WaitFor(s.awaited())); why != "" {
+	if why := cmp.Or(unable(s.Source), unable(s.Target), s.targetAway(), claims.WaitFor(s.awaited())); why != "" {
 		s.wait(why)
 		return nil
 	}

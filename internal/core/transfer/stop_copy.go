@@ -49,6 +49,7 @@ func (p *planner) stop(group []reading) []plan.Action {
 		read := p.Read(r.source.ID, r.Reader)
 		stopper.CaughtUp = stopper.CaughtUp && read.CaughtUp
 		stopper.Closed = stopper.Closed && read.Token == first.Token
+		stopper.Away = cmp.Or(stopper.Away, r.target.OutOfSight(r.target.Reservation))
 		stopper.Pods = append(stopper.Pods, p.Pods[r.source.ID]...)
 	}
 	slices.SortFunc(stopper.Pods, func(a, b *corev1.Pod) int { return cmp.Compare(a.UID, b.UID) })

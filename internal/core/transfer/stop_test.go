@@ -65,6 +65,14 @@ func TestAStopCopyOpensItsSourceAtOnceWhenItsTargetsNodeIsCutOff(t *testing.T) {
 	s.Expect(s.fill().Failure).To(Equal("node b is not ready or is gone"))
 }
 
+func TestAStopCopyOpensItsSourceAtOnceWhenItsTargetsDiskDies(t *testing.T) {
+	s := closed(caughtUp(t, func(*scene) {}))
+	s.b.Ledger.Status.Disks[0].State, s.b.Ledger.Status.Disks[0].Message = berth.DiskMissing, "is not mounted"
+	s.step()
+	s.Expect(lifecycle.Closed(s.source())).To(BeFalse())
+	s.Expect(s.fill().Failure).To(ContainSubstring("is not mounted"))
+}
+
 func TestAStopCopyIsUndoneAtOnceIfItsBudgetAllowsOnlySomeOfItsPods(t *testing.T) {
 	s := closed(caughtUp(t, func(s *scene) {
 		second := s.pods[0].DeepCopy()
