@@ -129,6 +129,9 @@ type Snapshot struct {
 	// Whether no VolumeSnapshotContent names it any more. It can then be restored or purged.
 	// +optional
 	Retained bool `json:"retained,omitempty"`
+	// Whether it has been deleted, and stays only until the copies from it have ended.
+	// +optional
+	Deleted bool `json:"deleted,omitempty"`
 }
 
 // Import is on a volume that takes over a directory. Its files are measured and its size admitted first.

@@ -19,7 +19,10 @@ import (
 func crowded(m cluster.Machine, disk string, claim berth.ClaimRef) (found []cluster.Kept) {
 	for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
 		s := r.Snapshot
-		if s == nil || r.State == berth.Released || s.Claim != claim.Name || r.Claim.Namespace != claim.Namespace {
+		if s == nil || s.Deleted || r.State == berth.Released {
+			continue
+		}
+		if s.Claim != claim.Name || r.Claim.Namespace != claim.Namespace {
 			continue
 		}
 		own, other := m.Disk(r.Disk), m.Disk(disk)

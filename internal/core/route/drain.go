@@ -114,7 +114,7 @@ func (s *Stepper) startMoves(m cluster.Machine, disks []string, started []*berth
 	}
 	for _, planned := range todo.Moves {
 		if running < s.Limits(planned.Legs[0].Source).MaxPerNode {
-			s.Do(plan.CreateOperation{Operation: s.moveFor(planned.Ask)})
+			s.Do(plan.CreateOperation{Operation: s.moveFor(planned.Ask, tried)})
 			running++
 		}
 	}
@@ -149,12 +149,19 @@ func rests(m cluster.Machine, op *berth.VolumeOperation) bool {
 }
 
 // moveFor is named after its drain and its volume, so that asking twice makes one.
-func (s *Stepper) moveFor(ask *berth.MoveOperation) *berth.VolumeOperation {
+func (s *Stepper) moveFor(ask *berth.MoveOperation, tried []berth.VolumeID) *berth.VolumeOperation {
 	owner := metav1.OwnerReference{
 		APIVersion: berth.GroupVersion.String(), Kind: "VolumeOperation", Name: s.Operation.Name, UID: s.UID,
 		Controller: new(true),
 	}
-	name := fmt.Sprintf("move-%.8s-%s", s.UID, slices.Min(ask.Volumes))
+	// A volume whose own move has failed may go along with another, and that move's name is taken.
+	untried := slices.DeleteFunc(slices.Clone(ask.Volumes), func(id berth.VolumeID) bool {
+		return slices.Contains(tried, id)
+	})
+	if len(untried) == 0 {
+		untried = ask.Volumes
+	}
+	name := fmt.Sprintf("move-%.8s-%s", s.UID, slices.Min(untried))
 	return &berth.VolumeOperation{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: name, OwnerReferences: []metav1.OwnerReference{owner},

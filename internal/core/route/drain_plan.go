@@ -162,6 +162,10 @@ func (c *Cluster) planSnapshot(todo *DrainPlan, k cluster.Kept) {
 	giveUp := func(why string) {
 		todo.Stuck = append(todo.Stuck, notice.Clip(fmt.Sprintf("%s: %s", notice.Whose(k.Reservation), why), 512))
 	}
+	if k.Snapshot.Deleted {
+		todo.Waits = true
+		return
+	}
 	if next := c.replacementOf(k); next.Reservation != nil {
 		if next.Fill != nil && next.Fill.RetryAt != nil {
 			giveUp(next.Fill.Failure)

@@ -51,6 +51,16 @@ func TestADrainCordonsFirstAndKeepsToMaxPerNode(t *testing.T) {
 		"a cannot be pulled, and stays cordoned. Volumes left: 2. ns/data: data broke; ns/second: second broke"))
 }
 
+func TestADrainEndsAlthoughAVolumeIsNowUsedWithOneWhoseMoveHasFailed(t *testing.T) {
+	g, s := NewWithT(t), stage.New()
+	failed := s.Drain()[0]
+	failed.Status = operation.Fail(failed, s.Now, fmt.Errorf("it broke"))
+	stage.WithLog(s)
+	g.Expect(s.Drain(failed)).To(ConsistOf(And(
+		HaveField("Spec.Move.Claims", ConsistOf("data", "log")), HaveField("Name", Not(Equal(failed.Name))),
+	)))
+}
+
 func TestWhetherADrainedDiskCanBePulled(t *testing.T) {
 	for says, change := range map[string]func(*stage.Scene){
 		"can be pulled, and has no trash": func(s *stage.Scene) { s.AddNode("a") },

@@ -25,3 +25,11 @@ func TestADrainCopiesASnapshotOnceAndSaysWhyItCannot(t *testing.T) {
 	s.Drain()
 	g.Expect(s.Op.Status.Drain.Stuck).To(ConsistOf(HavePrefix("snapshot ns/monday: there is no room")))
 }
+
+func TestADrainWaitsForADeletedSnapshotAndDoesNotCopyIt(t *testing.T) {
+	g, s := NewWithT(t), stage.New(stage.WithSnapshot)
+	s.Ledgers["a"].Spec.Reservations[1].Snapshot.Deleted = true
+	todo, err := s.Observed().PlanDrain(&berth.NodeDisks{Node: "a"})
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(todo).To(And(HaveField("Snapshots", BeEmpty()), HaveField("Stuck", BeEmpty()), HaveField("Waits", true)))
+}

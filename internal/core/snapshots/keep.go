@@ -115,6 +115,9 @@ func (k *keeper) committed(held cluster.Kept) {
 	})
 	needs, retained := held.Report(held.ID).NeedsBytes, len(k.wanted)+len(k.deleted) == 0
 	switch {
+	case k.doomed() && k.read(held) && !held.Snapshot.Deleted && k.sure():
+		// A drain would otherwise copy it again and again, and each of those copies would keep it.
+		k.Change(held, lifecycle.Mark, lifecycle.Manager).Snapshot.Deleted = true
 	case (k.doomed() || replaced) && k.read(held):
 		// It goes when the last copy from it has ended, which may be on another ledger.
 		k.WakeIn(k.Timeouts.SlowPoll)
@@ -122,6 +125,9 @@ func (k *keeper) committed(held cluster.Kept) {
 		k.release(held, lifecycle.Release, berth.CauseSnapshotDeleted)
 	case replaced:
 		k.release(held, lifecycle.Leave, berth.CauseMoved)
+	case held.Snapshot.Deleted && k.sure():
+		// Another content names it now.
+		k.Change(held, lifecycle.Mark, lifecycle.Manager).Snapshot.Deleted = false
 	case needs > 0 && needs < held.Bytes:
 		k.Change(held, lifecycle.Shrink, lifecycle.Agent).Bytes = needs
 	case retained != held.Snapshot.Retained && k.sure():

@@ -93,6 +93,7 @@ func TestWhatBecomesOfASnapshotsData(t *testing.T) {
 	lost := func(_ *berth.Reservation, s *berth.VolumeStatus) { s.State = berth.VolumeLost }
 	measured := func(_ *berth.Reservation, s *berth.VolumeStatus) { s.NeedsBytes = bytesize.Mi }
 	retained := func(r *berth.Reservation, _ *berth.VolumeStatus) { r.Snapshot.Retained = true }
+	mark := func(r *berth.Reservation, _ *berth.VolumeStatus) { r.Snapshot.Deleted = true }
 	pinned := func(r *berth.Reservation, _ *berth.VolumeStatus) { r.Readers = []berth.Reader{{}} }
 	givenUp := func(r *berth.Reservation, _ *berth.VolumeStatus) { r.Fill.Failure = "gone" }
 	erasing := func(r *berth.Reservation, _ *berth.VolumeStatus) { r.Release.Action = berth.ActionErase }
@@ -103,6 +104,7 @@ func TestWhatBecomesOfASnapshotsData(t *testing.T) {
 		return And(HaveField("Release.Cause", cause), HaveField("Release.Action", berth.ActionTrash))
 	}
 	stands := And(HaveField("State", berth.Committed), HaveField("Release", BeNil()), HaveField("Fill", BeNil()))
+	marked := And(stands, HaveField("Snapshot.Deleted", true))
 	for name, c := range map[string]struct {
 		changes []change
 		// written is the one reservation of the ledger that is written, if one is.
@@ -118,8 +120,10 @@ func TestWhatBecomesOfASnapshotsData(t *testing.T) {
 		"deleted under Retain":        {[]change{deleted, retain}, nil, true},
 		"deleted, but named again":    {[]change{deleted, secondContent}, nil, true},
 		"only its content is deleted": {[]change{contentDeleted}, nil, false},
-		"deleted while it is read":    {[]change{deleted, data(pinned)}, nil, false},
-		"deleted while a clone waits": {[]change{deleted, queued}, nil, false},
+		"deleted while it is read":    {[]change{deleted, data(pinned)}, marked, false},
+		"deleted while a clone waits": {[]change{deleted, queued}, marked, false},
+		"marked, and still read":      {[]change{deleted, data(pinned, mark)}, nil, false},
+		"marked, but named again":     {[]change{data(mark)}, HaveField("Snapshot.Deleted", false), false},
 		"deleted as an orphan":        {[]change{deleted, orphaned}, stands, false},
 		"its content has vanished":    {[]change{noContent}, And(stands, HaveField("Snapshot.Retained", true)), false},
 		"measured":                    {[]change{data(measured)}, HaveField("Bytes", bytesize.Mi), false},

@@ -833,6 +833,10 @@ spec:
                           description: The VolumeSnapshotContent that it was taken
                             for.
                           type: string
+                        deleted:
+                          description: Whether it has been deleted, and stays only
+                            until the copies from it have ended.
+                          type: boolean
                         footprint:
                           description: That of its source when it was taken. It stands
                             in until the snapshot itself has been measured.
@@ -1673,6 +1677,10 @@ spec:
                           description: The VolumeSnapshotContent that it was taken
                             for.
                           type: string
+                        deleted:
+                          description: Whether it has been deleted, and stays only
+                            until the copies from it have ended.
+                          type: boolean
                         footprint:
                           description: That of its source when it was taken. It stands
                             in until the snapshot itself has been measured.
