@@ -230,7 +230,8 @@ func (i *importer) finish(r *berth.Reservation) (outcome string, err error) {
 	mark := plan.Annotate{Object: pv, Values: map[string]string{berth.AnnotationImported: "true"}}
 	switch {
 	case pv == nil:
-	case r.Import.Path == berth.WholeDisk:
+	case i.dir == r.Path:
+		// It is a whole disk. The reservation cannot say so, since one that a new ledger has adopted has no import.
 		i.step.Do(mark)
 		outcome += fmt.Sprintf("; PersistentVolume %s is held, so that its provisioner does not offer the disk again",
 			pv.Name)

@@ -115,6 +115,18 @@ func TestAWholeDiskGetsAnIdentityFirstAndKeepsItsOldVolume(t *testing.T) {
 	g.Expect(s.Static).To(HaveLen(1))
 }
 
+func TestAnImportEndsOnALedgerThatWasMadeAgain(t *testing.T) {
+	g, s := NewWithT(t), newIntake()
+	s.wholeDisk()
+	for entry(s.ledger(), id) == nil || entry(s.ledger(), id).State != berth.Committed {
+		s.op.Status = s.step().Status
+		g.Expect(Finished(s.op)).To(BeFalse())
+	}
+	// A volume that is adopted has no record of its import.
+	entry(s.ledger(), id).Import = nil
+	g.Expect(s.run()).To(ContainSubstring("PersistentVolume static is held"))
+}
+
 func TestAnImportByPathTakesOverAVolumeThatWasRetained(t *testing.T) {
 	g, s := NewWithT(t), newIntake()
 	s.ask.FromClaim, s.pv.Status.Phase = "", corev1.VolumeReleased

@@ -153,7 +153,7 @@ func (p *planner) decide() {
 		p.end(berth.PrefixFailed + operation.Message(own))
 	case w.PV != nil && claims.RollbackHandled(w.PV.Annotations, failedMark+request):
 		p.end(berth.PrefixFailed + "it has failed before; to try again, add " + berth.RollbackSuffix + " and any text")
-	case begun && moving(w.Volume):
+	case begun && moving(w.Volume) && !inOtherMove(w.Reservation, request):
 		p.WakeIn(p.timeouts.Poll)
 	case begun:
 		// Another leader may have seen an operation that this one's cache has not.
@@ -162,6 +162,11 @@ func (p *planner) decide() {
 	default:
 		p.begin()
 	}
+}
+
+// inOtherMove reports whether a volume, which may be nil, is in a move that is not a request's own.
+func inOtherMove(r *berth.Reservation, request string) bool {
+	return r != nil && r.Move != nil && r.Move.Rollback != request
 }
 
 func moving(v cluster.Volume) bool {

@@ -135,6 +135,17 @@ func TestAFailureThatCrossesItsPartnersStart(t *testing.T) {
 	g.Expect(w.step().Actions).To(BeEmpty())
 }
 
+func TestARequestWhoseOperationIsDeletedWaitsOnlyForItsOwnMove(t *testing.T) {
+	for request, says := range map[string]string{"monday": berth.PrefixWaiting, "": berth.PrefixFailed} {
+		w := asking()
+		w.step()
+		w.step()
+		w.Operations, w.Reservation.Move = nil, &berth.Move{Passage: berth.Passage{Rollback: request}}
+		w.step()
+		NewWithT(t).Expect(Status(w.Claim)).To(HavePrefix(says))
+	}
+}
+
 func TestEachValueIsActedOnOnce(t *testing.T) {
 	for says, end := range map[string]func(*World){
 		"Done: it went well": func(w *World) {
