@@ -44,8 +44,8 @@ const (
 	AnnotationRolledBackVolume = "berth.dev/rolled-back-volume"
 	// AnnotationFrom is on a claim that a task has made with a source, and names that.
 	AnnotationFrom = "berth.dev/from"
-	// AnnotationSource is on a clone that has begun. It holds the clone's own UID, a slash, and the claim's UID or
-	// the snapshot's handle that it began from.
+	// AnnotationSource is on a clone that has begun, and on a clone or a snapshot whose source has gone. It holds
+	// that object's own UID, a slash, and the source's: a claim's UID or a snapshot's handle.
 	AnnotationSource = "copies.berth.dev/source"
 	// AnnotationUnfinished is on a claim that was restored from a copy that was never finished.
 	AnnotationUnfinished = "berth.dev/unfinished-copy"

@@ -35,7 +35,7 @@ func (r *reconciler) observeAwaited(ctx context.Context, w *world, lookups []lif
 		}
 		if cached != nil && cached.UID == ref.UID {
 			// A cache that has not seen the deletion may not have seen a clone from just before it either.
-			w.Awaited[ref.UID] = ""
+			w.Awaited[ref.UID] = nil
 		} else {
 			deleted = append(deleted, pv)
 		}
@@ -50,8 +50,8 @@ func (r *reconciler) observeAwaited(ctx context.Context, w *world, lookups []lif
 			}
 		}
 		all := byNamespace[ref.Namespace]
-		if name := transfer.AwaitedBy(pv, all.claims, all.snapshots, w.Pools, time.Now()); name != "" {
-			w.Awaited[ref.UID] = name
+		if waiting := transfer.Awaiting(pv, all.claims, all.snapshots, w.Pools, time.Now()); len(waiting) > 0 {
+			w.Awaited[ref.UID] = waiting
 		}
 	}
 	return nil

@@ -87,7 +87,11 @@ func (r *reconciler) observeReservations(ctx context.Context, w *world) error {
 			if err != nil {
 				return err
 			}
-			w.InUse[res.ID] = len(pods) > 0
+			named, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.View, res.Claim.Namespace, res.Claim.Name)
+			if err != nil {
+				return err
+			}
+			w.InUse[res.ID] = lifecycle.InUse(res, named, pods)
 		}
 	}
 	return r.observeTrash(ctx, w)

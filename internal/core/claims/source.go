@@ -11,6 +11,7 @@ import (
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
@@ -127,16 +128,16 @@ func GivenSource(c *corev1.PersistentVolumeClaim) bool {
 	return kind != NoSource && c.Annotations[berth.AnnotationFrom] != describeSource(c)
 }
 
-// BeganFrom gives the data that a clone was first filled from, or "". A claim from a backup has another UID, and
+// BeganFrom gives the data that a clone or a snapshot is tied to, or "". One from a backup has another UID, and
 // begins anew.
-func BeganFrom(c *corev1.PersistentVolumeClaim) string {
-	if data, own := strings.CutPrefix(c.Annotations[berth.AnnotationSource], string(c.UID)+"/"); own {
+func BeganFrom(o metav1.Object) string {
+	if data, own := strings.CutPrefix(o.GetAnnotations()[berth.AnnotationSource], string(o.GetUID())+"/"); own {
 		return data
 	}
 	return ""
 }
 
 // SourceMark is the annotation that BeganFrom reads.
-func SourceMark(c *corev1.PersistentVolumeClaim, data string) map[string]string {
-	return map[string]string{berth.AnnotationSource: string(c.UID) + "/" + data}
+func SourceMark(o metav1.Object, data string) map[string]string {
+	return map[string]string{berth.AnnotationSource: string(o.GetUID()) + "/" + data}
 }

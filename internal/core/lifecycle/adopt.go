@@ -132,11 +132,11 @@ func (p *planner) sweep() {
 					p.plan.Do(plan.AddFinalizer{Object: pv, Name: berth.FinalizerRelease})
 				}
 			case pv.DeletionTimestamp != nil:
-				if protected && pv.Status.Phase != corev1.VolumeBound && p.confirmed(pv.Name, ClaimOf(pv)) {
+				if protected && pv.Status.Phase != corev1.VolumeBound && p.confirmed(pv.Name, ClaimOf(pv)) && p.copiesTied(pv) {
 					p.plan.Do(plan.RemoveFinalizer{Object: pv, Name: berth.FinalizerRelease})
 				}
 			case r == nil && !p.dangling(id, pv), r != nil && !r.LeftByMove():
-			case p.confirmed(pv.Name, ClaimOf(pv)):
+			case p.confirmed(pv.Name, ClaimOf(pv)) && p.copiesTied(pv):
 				p.plan.Do(plan.DiscardPV{PV: pv})
 			}
 		}

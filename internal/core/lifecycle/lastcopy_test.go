@@ -4,11 +4,13 @@ import (
 	"testing"
 	"time"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/plan"
@@ -174,14 +176,34 @@ func TestAnUnfinishedOrphanGoesOnlyWhenItsSourceIsBack(t *testing.T) {
 func TestADeletedClaimsVolumeIsKeptForACopy(t *testing.T) {
 	g, s := NewWithT(t), newScene()
 	s.deleteClaim()
-	s.Awaited[s.claim.UID] = "snapshot nightly"
-	plan := s.decide(g)
-	g.Expect(plan.Ledger.Spec.Reservations[0]).
+	s.Awaited[s.claim.UID] = []plan.Object{&snapshotv1.VolumeSnapshot{ObjectMeta: metav1.ObjectMeta{Name: "nightly"}}}
+	p := s.decide(g)
+	g.Expect(p.Ledger.Spec.Reservations[0]).
 		To(And(HaveField("State", berth.Committed), HaveField("KeptFor", "snapshot nightly")))
-	g.Expect(plan.Alarm.After).NotTo(BeZero())
-	s.Ledger = plan.Ledger
+	g.Expect(p.Alarm.After).NotTo(BeZero())
+	s.Ledger = p.Ledger
 	clear(s.Awaited)
 	g.Expect(s.decide(g).Ledger.Spec.Reservations[0]).To(And(HaveField("State", berth.Released), HaveField("KeptFor", "")))
+}
+
+func TestADeletedPersistentVolumeStaysUntilItsCopiesKnowTheirSource(t *testing.T) {
+	g, s, clone := NewWithT(t), newScene(), newClaim("clone", 40)
+	s.deleteClaim()
+	s.pv.Spec.PersistentVolumeReclaimPolicy, s.pv.DeletionTimestamp = corev1.PersistentVolumeReclaimRetain, &metav1.Time{}
+	s.Awaited[s.claim.UID] = []plan.Object{clone}
+	mark := claims.SourceMark(clone, string(s.claim.UID))
+	g.Expect(s.decide(g).Actions).To(ConsistOf(plan.Annotate{Object: clone, Values: mark}))
+	clone.Annotations = mark
+	g.Expect(s.decide(g).Actions).To(ContainElement(plan.RemoveFinalizer{Object: s.pv, Name: berth.FinalizerRelease}))
+}
+
+func TestAnUnfinishedOrphanIsLeftAloneUntilItsAgentHasSeenItAsOne(t *testing.T) {
+	g, s := NewWithT(t), newScene()
+	s.Fleet = newer(asItIs)
+	s.Ledger.Status.Volumes = append(s.Ledger.Status.Volumes, berth.VolumeStatus{
+		ID: volumeID(9), Disk: theDisk.ID, State: berth.VolumeKept, Unfinished: true, CopiedFrom: sample.VolumeID("data"),
+	})
+	g.Expect(s.decide(g).Ledger.Spec.Reservations).NotTo(ContainElement(HaveField("ID", volumeID(9))))
 }
 
 func TestTrashIsCutDownOnceNothingCanWriteToIt(t *testing.T) {

@@ -102,6 +102,33 @@ func TestWhatADeletedClaimReleases(t *testing.T) {
 	}
 }
 
+func TestWhichPodsKeepARevokedVolume(t *testing.T) {
+	s := newScene()
+	placed, later := &corev1.Pod{Spec: corev1.PodSpec{NodeName: nodeName}}, s.claim.DeepCopy()
+	later.UID = "later"
+	for name, c := range map[string]struct {
+		named *corev1.PersistentVolumeClaim
+		pod   *corev1.Pod
+		want  bool
+	}{
+		"its own claim's":                     {s.claim, placed, true},
+		"one that has outlived the claim":     {nil, placed, true},
+		"one that waits for a claim":          {nil, &corev1.Pod{}, false},
+		"that of a later claim with its name": {later, placed, false},
+	} {
+		NewWithT(t).Expect(lifecycle.InUse(s.r, c.named, []*corev1.Pod{c.pod})).To(Equal(c.want), name)
+	}
+}
+
+func TestANewLedgerGivesAVolumeToItsOwnClaimAndNotToOneFromABackup(t *testing.T) {
+	g, s := NewWithT(t), newScene()
+	other, pv := newClaim("other", 40), s.pv.DeepCopy()
+	pv.Name, pv.UID, pv.CreationTimestamp = "backup", "backup", metav1.NewTime(epoch)
+	pv.Spec.ClaimRef.Name, pv.Spec.ClaimRef.UID = other.Name, other.UID
+	s.PVs[pv.Name], s.Claims[other.UID], s.Ledger.Spec.Reservations = pv, other, nil
+	g.Expect(s.decide(g).Ledger.Spec.Reservations).To(ConsistOf(HaveField("Claim.Name", "data")))
+}
+
 func TestAClaimsMarksReachTheAgent(t *testing.T) {
 	g, s := NewWithT(t), newScene()
 	s.claim.Annotations = map[string]string{berth.AnnotationTrim: "true", berth.AnnotationAbandonedBy: "pod"}

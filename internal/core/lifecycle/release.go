@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/notice"
 	"berth.dev/berth/internal/core/plan"
@@ -117,7 +118,7 @@ func (p *planner) followOwn(r *berth.Reservation, pv *corev1.PersistentVolume) {
 			p.releaseDeleted(r, order)
 		}
 	case pv.DeletionTimestamp != nil && pv.Status.Phase != corev1.VolumeBound:
-		if !p.confirmed(pv.Name, r.Claim) {
+		if !p.confirmed(pv.Name, r.Claim) || !p.copiesTied(pv) {
 			return
 		}
 		if c == nil {
@@ -138,9 +139,38 @@ func (p *planner) keptForCopy(r *berth.Reservation, pv *corev1.PersistentVolume)
 		return false
 	}
 	p.apply(r, Mark, Manager)
-	r.KeptFor = wanted
+	r.KeptFor = NameOfFirst(wanted)
 	p.poll(volumes.ReleasedAt(pv, p.alarm.Now))
 	return true
+}
+
+// NameOfFirst names the first of some clones and snapshots, or returns "".
+func NameOfFirst(copies []plan.Object) string {
+	if len(copies) == 0 {
+		return ""
+	}
+	if _, clone := copies[0].(*corev1.PersistentVolumeClaim); clone {
+		return "claim " + copies[0].GetName()
+	}
+	return "snapshot " + copies[0].GetName()
+}
+
+// copiesTied reports whether a PersistentVolume may go, and until then has each copy that awaits it record its
+// source. Nothing else remembers which claim they meant, and a StatefulSet makes an empty one of that name.
+func (p *planner) copiesTied(pv *corev1.PersistentVolume) bool {
+	source := ClaimOf(pv).UID
+	waiting, awaited := p.Awaited[source]
+	tied := !awaited || len(waiting) > 0
+	for _, request := range waiting {
+		if claims.BeganFrom(request) == "" {
+			p.plan.Do(plan.Annotate{Object: request, Values: claims.SourceMark(request, string(source))})
+			tied = false
+		}
+	}
+	if !tied {
+		p.plan.WakeIn(minPoll)
+	}
+	return tied
 }
 
 // maxInspectToken keeps a user's annotation from swelling the ledger.

@@ -13,6 +13,13 @@ import (
 	"berth.dev/berth/internal/core/placement"
 )
 
+// InUse reports whether a pod may still have a revoked volume. The claim, which may be nil, and the pods are found
+// by name, and a StatefulSet soon has new ones of those names.
+func InUse(r *berth.Reservation, named *corev1.PersistentVolumeClaim, pods []*corev1.Pod) bool {
+	placed := func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" }
+	return (named == nil || named.UID == r.Claim.UID) && slices.ContainsFunc(pods, placed)
+}
+
 // revoke takes back borrowed space wherever more is borrowed than is on offer.
 func (p *planner) revoke() {
 	borrows := func(r berth.Reservation) bool { return r.Revocable }

@@ -128,6 +128,10 @@ func (p *planner) discardPartial() {
 		if (!o.Partial && !o.Unfinished) || disk == nil || !p.Ledger.Authentic() || len(p.byID[o.ID]) > 0 {
 			continue
 		}
+		if o.State != berth.VolumeOrphan {
+			// The report is from before its reservation ended, and would end a new one at once, again and again.
+			continue
+		}
 		r := berth.Reservation{
 			ID: o.ID, Pool: disk.Pool, Disk: disk.ID, Path: disk.Path, Bytes: o.Bytes,
 			Claim: ptr.Deref(o.Claim, berth.ClaimRef{}), Snapshot: o.Snapshot,

@@ -10,6 +10,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 )
 
@@ -37,8 +38,8 @@ type World struct {
 	WrittenUntil map[berth.VolumeID]time.Time
 	// Restoring holds the volumes that an unfinished restore names.
 	Restoring map[berth.VolumeID]bool
-	// Awaited holds the deleted claims that a clone or a snapshot may still need, with its name if that is known.
-	Awaited map[types.UID]string
+	// Awaited holds the deleted claims that a clone or a snapshot may still need, with those if they are known.
+	Awaited map[types.UID][]plan.Object
 	// HasSpares holds, by DataKey, the released data of which any ledger has a copy that awaits a verdict.
 	HasSpares map[string]bool
 	// Fleet is every node. It is read only for a plan that needs it.
@@ -57,7 +58,7 @@ func NewWorld(node string) *World {
 		InUse:        map[berth.VolumeID]bool{},
 		WrittenUntil: map[berth.VolumeID]time.Time{},
 		Restoring:    map[berth.VolumeID]bool{},
-		Awaited:      map[types.UID]string{},
+		Awaited:      map[types.UID][]plan.Object{},
 		HasSpares:    map[string]bool{},
 		Confirmed:    map[Lookup]bool{},
 	}
@@ -89,7 +90,10 @@ func (w *World) located() map[berth.VolumeID][]*corev1.PersistentVolume {
 		}
 	}
 	for _, pvs := range byID {
-		slices.SortFunc(pvs, func(a, b *corev1.PersistentVolume) int { return cmp.Compare(a.Name, b.Name) })
+		// Oldest first, so that a new ledger does not take a copy from a backup for the volume's own.
+		slices.SortFunc(pvs, func(a, b *corev1.PersistentVolume) int {
+			return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+		})
 	}
 	return byID
 }

@@ -106,7 +106,10 @@ func NewContent(s *Snapshot, class *Class, claim *corev1.PersistentVolumeClaim, 
 	marks := map[string]string{berth.AnnotationClaimName: claim.Name, berth.AnnotationClaimUID: string(claim.UID)}
 	terms, err := TermsOf(class)
 	names, badGroup := Together(berth.AnnotationTakenWith, s.Annotations[berth.AnnotationTakenWith], s.Name)
-	switch {
+	switch meant := claims.BeganFrom(s); {
+	case meant != "" && meant != string(claim.UID):
+		marks[berth.AnnotationRefused] = fmt.Sprintf("claim %s was deleted, and is now another; to take that one, "+
+			"delete this snapshot and make it again", claim.Name)
 	case err != nil:
 		marks[berth.AnnotationRefused] = notice.Clip(fmt.Sprintf("in VolumeSnapshotClass %s, %v", class.Name, err), 512)
 	case badGroup != nil:

@@ -13,6 +13,7 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/bytesize"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
 	"berth.dev/berth/internal/core/lifecycle"
@@ -228,5 +229,14 @@ func TestASnapshotWaitsOutAnUpgrade(t *testing.T) {
 		s := newScene(t, map[string]string{berth.ParameterKeepOn: "OtherNode"}, "data")
 		s.Fleet[node].Ledger.Status.Protocol, s.Now = 0, start.Add(time.Hour)
 		s.Expect(s.take().trouble()).To(MatchRegexp("^Waiting: .*has not been upgraded"))
+	}
+}
+
+func TestASnapshotIsNotTakenOfALaterClaimOfItsSourcesName(t *testing.T) {
+	snapshot, _ := sample.Snapshot("monday")
+	snapshot.Annotations = claims.SourceMark(snapshot, "first")
+	for source, refused := range map[string]bool{"first": false, "later": true} {
+		c := NewContent(snapshot, &Class{}, sample.Claim(source, 10), volumes.Location{})
+		NewWithT(t).Expect(c.Annotations[berth.AnnotationRefused] != "").To(Equal(refused), source)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/snapshots"
 	"berth.dev/berth/internal/core/volumes"
 )
@@ -22,12 +23,12 @@ func askedInTime(asked metav1.Time, pv *corev1.PersistentVolume, now time.Time) 
 	return !asked.After(volumes.ReleasedAt(pv, now))
 }
 
-// AwaitedBy names a clone or a snapshot that still needs the volume of a deleted claim, or returns "". The
-// claims and snapshots are those of its namespace.
-func AwaitedBy(
+// Awaiting lists the clones and snapshots that still need the volume of a deleted claim. The claims and snapshots
+// are those of its namespace.
+func Awaiting(
 	pv *corev1.PersistentVolume, others []*corev1.PersistentVolumeClaim, all []*snapshots.Snapshot,
 	pools map[string]cluster.Pool, now time.Time,
-) string {
+) (waiting []plan.Object) {
 	source := pv.Spec.ClaimRef.Name
 	for _, c := range others {
 		kind, name := claims.Source(c)
@@ -36,16 +37,16 @@ func AwaitedBy(
 			continue
 		}
 		if _, ours := cluster.PoolOf(pools, c); ours {
-			return "claim " + c.Name
+			waiting = append(waiting, c)
 		}
 	}
 	for _, s := range all {
 		names := ptr.Deref(s.Spec.Source.PersistentVolumeClaimName, "") == source
 		if names && snapshots.Pending(s) && askedInTime(s.CreationTimestamp, pv, now) {
-			return "snapshot " + s.Name
+			waiting = append(waiting, s)
 		}
 	}
-	return ""
+	return waiting
 }
 
 // ClaimWhenAsked finds the deleted claim that had a name when a request was made, or returns nil. The

@@ -13,6 +13,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/snapshots"
 	"berth.dev/berth/internal/core/transfer"
 	"berth.dev/berth/test/sample"
@@ -61,8 +62,8 @@ func TestWhatKeepsADeletedClaimsVolume(t *testing.T) {
 		s, _ := sample.Snapshot("nightly")
 		claim.CreationTimestamp, s.CreationTimestamp = second(20), second(20)
 		c.change(claim, s)
-		g.Expect(transfer.AwaitedBy(pv, []*clone{claim}, nil, pools, now)).To(Equal(c.clone), name)
-		g.Expect(transfer.AwaitedBy(pv, nil, []*snapshot{s}, pools, now)).To(Equal(c.snapshot), name)
+		g.Expect(lifecycle.NameOfFirst(transfer.Awaiting(pv, []*clone{claim}, nil, pools, now))).To(Equal(c.clone), name)
+		g.Expect(lifecycle.NameOfFirst(transfer.Awaiting(pv, nil, []*snapshot{s}, pools, now))).To(Equal(c.snapshot), name)
 	}
 }
 
