@@ -20,7 +20,7 @@ PROCS  ?= $(if $(FOCUS),1,4)
 GINKGO  = GOGC=400 go tool ginkgo --procs $(PROCS) --timeout 45m $(if $(FOCUS),--focus '$(FOCUS)')
 SPECS   = $(if $(FOCUS),-ginkgo.focus '$(FOCUS)') $(if $(LABELS),-ginkgo.label-filter '$(LABELS)')
 
-.PHONY: help build image dist generate check-generated lint soak faults mutants fuzz
+.PHONY: help build image dist generate check-generated lint soak faults model mutants fuzz
 .PHONY: test test-tools integration units cover race test-oldest
 .PHONY: e2e autoscalers conformance upgrade released bench demo downloads lab-tools lab-up lab-snapshots lab-down
 
@@ -60,9 +60,10 @@ lint: ## Run golangci-lint, go vet, helm lint and actionlint
 	helm lint --strict charts/berth
 	actionlint
 
-# The fault suite comes last, since it keeps every core busy, and its time-outs are short.
-test: ## Run the unit, property, API server and fault suites; needs no root
+# The model and the fault suite each keep every core busy, so they run by themselves.
+test: ## Run the unit, model, API server and fault suites; needs no root
 	@$(MAKE) --no-print-directory -j 2 integration units
+	go test ./test/model
 	GOGC=400 go test -timeout 45m ./test/faults
 
 test-tools:
@@ -73,7 +74,7 @@ integration: test-tools ## Run the API server suite on PROCS control planes at o
 
 units: test-tools
 	@$(MAKE) --no-print-directory cover
-	GOGC=400 go test -p 2 -timeout 45m $$(go list ./... | grep -vE '/internal/core/|/test/(integration|faults)$$')
+	GOGC=400 go test -p 2 -timeout 45m $$(go list ./... | grep -vE '/internal/core/|/test/(integration|faults|model)$$')
 
 cover: ## Test internal/core, and fail if that covers under 90% of its statements
 	@mkdir -p dist
@@ -94,13 +95,16 @@ faults: ## Run 1,200 fault schedules, or SCHEDULES=all
 	@hack/fetch-tool $(ENVTEST) snapshot-controller
 	GOGC=400 go test -v -count 1 -timeout 3h ./test/faults -run TestFaults -schedules $(or $(SCHEDULES),1200)
 
+model: ## Play a million random histories against the real decisions, or HISTORIES of them
+	go test -v -count 1 -timeout 3h ./test/model -run TestModel -histories $(or $(HISTORIES),1000000)
+
 soak: ## Run 3,000 short tasks on 30 simulated nodes, with time-outs, failed writes and restarts
 	@hack/fetch-tool $(ENVTEST) snapshot-controller
 	GOGC=400 go test -v -count 1 -timeout 60m ./test/faults -run TestBusyForever -tasks 3000 -nodes 30
 
-mutants: ## Remove safeguards, one at a time, and see a test catch each
+mutants: ## Remove safeguards, one at a time, and see a test catch each; FOCUS chooses some by name
 	@hack/fetch-tool $(ENVTEST) snapshot-controller
-	hack/mutants
+	hack/mutants '$(FOCUS)'
 
 fuzz: ## Fuzz the copier's receiver for two minutes
 	go test ./internal/node/copier -run '^$$' -fuzz . -fuzztime 2m -fuzzminimizetime 2s

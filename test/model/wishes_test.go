@@ -1,0 +1,53 @@
+package model
+
+import (
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/snapshots"
+)
+
+// wishes is what people have asked for and pods have written. The checks go by this, and not by the ledgers.
+type wishes struct {
+	// newest is the version that each claim should have.
+	newest map[types.UID]int
+	// copies holds the clones and snapshots by name, and the rollbacks by their requests.
+	copies map[string]wish
+	// unwanted holds the data that its owner has given up: by a claim's UID, or a snapshot's name.
+	unwanted map[string]bool
+	// unproven holds the PersistentVolumes from a backup that no claim has bound. They speak for nobody.
+	unproven map[string]bool
+	// forgotten lists the volumes that a person has given up with their node or disk.
+	forgotten []berth.VolumeID
+}
+
+// wish is a request for a copy.
+type wish struct {
+	// claim or snapshot is the source, and version what that had when the copy was asked for.
+	claim    types.UID
+	snapshot string
+	version  int
+	askedAt  int
+	// before, if set, is the lowest version that is too new.
+	before int
+	// class is a snapshot's.
+	class *snapshots.Class
+	// group names the first of those that are to be of one instant.
+	group string
+	// granted says that the copy is made. It then has that version, from that instant.
+	granted bool
+	instant int
+}
+
+func newWishes() wishes {
+	return wishes{map[types.UID]int{}, map[string]wish{}, map[string]bool{}, map[string]bool{}, nil}
+}
+
+func (p wishes) clone() wishes {
+	return wishes{
+		maps.Clone(p.newest), maps.Clone(p.copies), maps.Clone(p.unwanted), maps.Clone(p.unproven), slices.Clip(p.forgotten),
+	}
+}
