@@ -72,7 +72,7 @@ var _ = JustAfterEach(func() {
 		return
 	}
 	for _, args := range []string{
-		"get pods,pvc,statefultasks -o wide -A",
+		"get pods,pvc,statefultasks,volumeoperations -o wide -A",
 		"get events -A --field-selector type=Warning",
 		"logs -n berth-system -l app.kubernetes.io/name=berth --tail=10 --prefix",
 	} {

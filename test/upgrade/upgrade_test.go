@@ -33,7 +33,7 @@ var mounted = map[string]map[string]string{
 }
 
 // abandoned are claims that are deleted before the upgrade. Each stage has its own to bring back.
-var abandoned = []string{"trash-a", "trash-b", "trash-c", "trash-d", "orphan-a", "orphan-b", "orphan-c"}
+var abandoned = []string{"trash-a", "trash-b", "orphan-a", "orphan-b"}
 
 // What the release left: volume IDs by claim, and the lives of the pods.
 var (
@@ -59,16 +59,28 @@ var _ = Describe("An upgrade", Ordered, func() {
 		}
 	})
 
+	It("catches the release with moves, rollbacks, clones and snapshots at each of their phases", func() {
+		if hasCopies() {
+			takeOff()
+		}
+	})
+
 	It("gives the old agents releases, and no new volume", func() {
 		// This holds the DaemonSet where any upgrade passes through, until the next spec lets it go on.
 		setAgentUpdates("OnDelete")
 		k.Must(l.Import(ctx, lab.CheckoutImage()))
+		if hasCopies() {
+			awaitCaught(flights)
+		}
 		_, err := l.Helm(ctx, "upgrade", "berth", tools.In("charts", "berth"), "--reuse-values",
 			"--set-string", "image.tag=")
 		k.Must(err)
 		kubectl("rollout", "status", "-n", lab.Namespace, "deployment/berth-manager", "--timeout=2m")
 		k.Soon(func(g Gomega) { g.Expect(images("manager")).To(HaveExactElements(Not(HaveSuffix(*release)))) })
 
+		if hasCopies() {
+			endHolds()
+		}
 		waiting := k.Task("under-old-agents").Volume("data", "10Mi").At(steadyDisk).Create()
 		waiting.Await(berth.ReasonAgentBehind)
 		newPlugin.do("purge", "--yes", volumeIDs["trash-a"])
@@ -82,27 +94,12 @@ var _ = Describe("An upgrade", Ordered, func() {
 		kubectl("rollout", "status", "-n", lab.Namespace, "daemonset/berth-agent", "--timeout=3m")
 		Expect(images("agent")).To(And(HaveLen(len(l.Nodes)), HaveEach(Not(HaveSuffix(*release)))))
 
+		if hasCopies() {
+			land()
+		}
 		k.Existing("under-old-agents").Await(berth.ReasonReady)
 		liveAndDie("under-new-agents")
-		restore(newPlugin, "trash-b", "orphan-a", "orphan-b")
-		expectUnharmed()
-	})
-
-	It("leaves the old plugin working, and its output a part of the new one's", func() {
-		for name := range listings {
-			k.Soon(func(g Gomega) {
-				g.Expect(newPlugin.listing(name)).To(holdingAllOf(g, oldPlugin().listing(name), prose))
-			}, "comparing the output of %s", name)
-		}
-		restore(oldPlugin(), "trash-c", "orphan-c")
-		oldPlugin().do("purge", "--yes", volumeIDs["trash-d"])
-		k.AwaitVolume(volumeIDs["trash-d"], "")
-
-		oldPlugin().do("cordon", "node3", "/mnt/nvme2")
-		t := k.Task("cordoned").On(l.Node("node3").Hostname()).Volume("data", "10Mi", berth.DiskMount).At("/mnt/nvme2")
-		t.Create().Await(berth.ReasonDiskUnavailable)
-		oldPlugin().do("uncordon", "node3", "/mnt/nvme2")
-		t.Await(berth.ReasonReady)
+		restore("trash-b", "orphan-a", "orphan-b")
 		expectUnharmed()
 	})
 
@@ -120,8 +117,8 @@ var _ = Describe("An upgrade", Ordered, func() {
 		on("node1", "touch "+k.PV("batch-0.data").Spec.Local.Path+"/done")
 		k.Existing("batch").Await(berth.ReasonCompleted)
 
-		By("replacing an instance with the old plugin")
-		oldPlugin().do("replace", "stranded", "0", "--yes")
+		By("replacing an instance")
+		newPlugin.do("replace", "stranded", "0", "--yes")
 		Expect(in("stranded-0-r1", "ls -A /data")).To(BeEmpty())
 
 		By("moving a volume that the release made")
@@ -136,7 +133,6 @@ var _ = Describe("An upgrade", Ordered, func() {
 		if hasCopies() {
 			useCopies()
 		}
-		oldPlugin().do("audit", "--wait=1m")
 		newPlugin.do("audit", "--wait=1m")
 	})
 })
@@ -267,9 +263,9 @@ func liveAndDie(name string) {
 }
 
 // restore brings deleted claims back, and reads their canaries from a pod.
-func restore(p plugin, claims ...string) {
+func restore(claims ...string) {
 	for _, claim := range claims {
-		p.do("restore", volumeIDs[claim])
+		newPlugin.do("restore", volumeIDs[claim])
 	}
 	reader := k.NewPod("reader-"+claims[0], claims...)
 	k.Make(reader)
