@@ -7,7 +7,8 @@ import (
 )
 
 func TestAReservationHasOneRole(t *testing.T) {
-	from, to := &Move{Passage: Passage{From: VolumePlace{Volume: "v"}}}, &Move{Passage: Passage{To: VolumePlace{Volume: "v"}}}
+	from, to := &Move{Passage: Passage{From: VolumePlace{Volume: "v"}}},
+		&Move{Passage: Passage{To: VolumePlace{Volume: "v"}}}
 	for name, c := range map[string]struct {
 		r    Reservation
 		want Role

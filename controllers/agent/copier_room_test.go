@@ -66,7 +66,8 @@ func (n *node) cloneToExt4(bytes int64) berth.CopyStatus {
 	source, index := &n.ledger.Spec.Reservations[0], len(n.ledger.Spec.Reservations)-1
 	target.State, target.Disk, target.Path = berth.Filling, to.ID, to.Path
 	target.Fill = &berth.Fill{From: placeOf("n", source), CopyTerms: terms}
-	source.Readers = []berth.Reader{{To: placeOf("n", target), CopyTerms: terms, Stop: berth.Stop{Phase: berth.MoveCopying}}}
+	source.Readers = []berth.Reader{{To: placeOf("n", target), CopyTerms: terms,
+		Stop: berth.Stop{Phase: berth.MoveCopying}}}
 	var ended berth.CopyStatus
 	n.await(func(g Gomega) {
 		if v := n.volume(index); v.Copy != nil {

@@ -43,7 +43,8 @@ func TestADiskIsProbedAgainWhenACopyFromItEnds(t *testing.T) {
 	n.commit(mi)
 	n.agent.Interval = time.Hour
 	source := &n.ledger.Spec.Reservations[0]
-	source.Readers = []berth.Reader{{To: berth.VolumePlace{Volume: "v-target"}, Stop: berth.Stop{Phase: berth.MoveCopying}}}
+	source.Readers = []berth.Reader{{To: berth.VolumePlace{Volume: "v-target"},
+		Stop: berth.Stop{Phase: berth.MoveCopying}}}
 	n.pass()
 	n.kernel.change(func() {
 		n.kernel.fault = func(step string) error { return map[string]error{"probe": syscall.EIO}[step] }

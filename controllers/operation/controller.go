@@ -1,4 +1,5 @@
-// Package operation carries out VolumeOperations, in order of arrival on each node, and deletes those that have expired.
+// Package operation carries out VolumeOperations, in order of arrival on each node, and deletes those that have
+// expired.
 package operation
 
 import (

@@ -96,6 +96,8 @@ func (s *census) history(r *berth.Reservation, report berth.VolumeStatus) string
 		return "could not be filled: " + r.Fill.Failure
 	case r.Fill != nil:
 		return "is filled from " + r.Fill.From.String()
+	case r.Is(berth.RoleMoveTarget):
+		return "is filled from " + r.Move.From.String()
 	case r.Release != nil && r.Release.Cause == berth.CauseRolledBack:
 		return "is what its claim had before a rollback"
 	case r.Snapshot != nil:

@@ -38,7 +38,8 @@ func TestTheValuesOfEachReleaseCanBeReused(t *testing.T) {
 		t.Run(release, func(t *testing.T) {
 			g := NewWithT(t)
 			reused := withValues(t, read(g, "testdata", "values-"+release+".yaml"))
-			const settings = "--set=snapshotClasses[0].name=near,manager.replicas=2"
+			// Reused values keep a default that has changed since, as the agent's request has.
+			const settings = "--set=snapshotClasses[0].name=near,manager.replicas=2,agent.resources.requests.memory=64Mi"
 			g.Expect(renderDir(g, reused, settings)).To(Equal(renderDir(g, tools.In("charts", "berth"), settings)))
 		})
 	}

@@ -48,7 +48,8 @@ var _ = Describe("A request that waits", func() {
 		restingClaim("other")
 		take("monday", setClaim, class)
 		manager.Stop()
-		own := cluster.Manager(options, func(_ *sim.Process, req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		own := cluster.Manager(options, func(_ *sim.Process, req *http.Request,
+			next http.RoundTripper) (*http.Response, error) {
 			if asked := sim.Parse(req); asked.Verb == "list" && asked.Namespace == w.Namespace && asked.Resource == "pods" {
 				lists.Add(1)
 			}

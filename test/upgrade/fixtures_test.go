@@ -68,7 +68,15 @@ func readAndWrite(t *testing.T, release string) {
 func TestThePluginSaysAllThatTheReleasesDid(t *testing.T) { onEachRelease(t, comparePlugins) }
 
 func comparePlugins(t *testing.T, release string) {
-	k := &kit.Kit{Ctx: t.Context(), Kubeconfig: serve(t, storedObjects(NewWithT(t), release))}
+	objects := storedObjects(NewWithT(t), release)
+	for _, object := range objects {
+		if object.GetKind() == "DiskLedger" {
+			// Until its agent is upgraded, each disk's state also says AgentBehind.
+			err := unstructured.SetNestedField(object.Object, int64(berth.Protocol), "status", "protocol")
+			NewWithT(t).Expect(err).NotTo(HaveOccurred())
+		}
+	}
+	k := &kit.Kit{Ctx: t.Context(), Kubeconfig: serve(t, objects)}
 	// The stranded task waits, and the audit finds it and the orphans.
 	exitCodes := map[string]int{"explain": cli.ExitNo, "audit": cli.ExitNo}
 	for name, args := range listings {

@@ -60,20 +60,28 @@ func TestAMoveGivesWayToSuchAPodThatComesDuringItsLastPass(t *testing.T) {
 }
 
 func TestAMoveDoesNotWaitForAPodThatWaitsForANode(t *testing.T) {
-	g, s := NewWithT(t), stage.New(stage.NoPods, func(s *stage.Scene) { runsToItsEnd["a Job's"](s.AddPod("step", "", "data")) })
+	g, s := NewWithT(t), stage.New(stage.NoPods, func(s *stage.Scene) {
+		runsToItsEnd["a Job's"](s.AddPod("step", "", "data"))
+	})
 	s.Finish(g)
 	g.Expect(s.Home("data")).To(Equal("b:/mnt/1"))
 }
 
 func TestADrainMovesTheRestWhileItWaitsForAPod(t *testing.T) {
-	g, s := NewWithT(t), stage.New(func(s *stage.Scene) { runsToItsEnd["a workflow's"](s.Pods[0]); s.AddVolume("a", "idle", 1) })
+	g, s := NewWithT(t), stage.New(func(s *stage.Scene) {
+		runsToItsEnd["a workflow's"](s.Pods[0])
+		s.AddVolume("a", "idle", 1)
+	})
 	g.Expect(s.Drain()).To(ConsistOf(HaveField("Spec.Move.Claims", ConsistOf("idle"))))
 	g.Expect(s.Op.Status.Drain.Stuck).To(BeEmpty())
 	g.Expect(operation.Message(s.Op)).To(ContainSubstring("waiting for pod web to end"))
 }
 
 func TestADrainWaitsForAJobWhoseClaimIsEphemeral(t *testing.T) {
-	g, s := NewWithT(t), stage.New(func(s *stage.Scene) { runsToItsEnd["a Job's"](s.Pods[0]); s.Source().Ephemeral = true })
+	g, s := NewWithT(t), stage.New(func(s *stage.Scene) {
+		runsToItsEnd["a Job's"](s.Pods[0])
+		s.Source().Ephemeral = true
+	})
 	g.Expect(s.Drain()).To(BeEmpty())
 	g.Expect(operation.Message(s.Op)).To(ContainSubstring("waiting for pod web to end"))
 }

@@ -106,16 +106,27 @@ func TestWhyAMoveIsUndone(t *testing.T) {
 		"node a is gone":                {copying, func(s *stage.Scene) { s.Nodes["a"] = nil }},
 		"no longer on its disk":         {copying, func(s *stage.Scene) { s.Report("a").State = berth.VolumeLost }},
 		`reading from /mnt/1 on a: "x"`: {copying, func(s *stage.Scene) { s.Read().Failure = `"x"` }},
-		"it cannot be closed":           {closing, func(s *stage.Scene) { s.Report("a").Copy.Failure = "it cannot be closed" }},
-		"writing to /mnt/1 on b":        {lastPass, func(s *stage.Scene) { s.Report("b").Copy = &berth.CopyStatus{Failure: "full"} }},
-		"longer than maxStop":           {lastPass, func(s *stage.Scene) { s.Now = s.Now.Add(time.Hour) }},
-		"gets no shorter":               {copying, func(s *stage.Scene) { s.Read().PassMilliseconds = 3_600_000 }},
-		"is now used together":          {copying, func(s *stage.Scene) { s.AddVolume("a", "x", 1); s.AddPod("p", "a", "data", "x") }},
-		"is cordoned":                   {copying, func(s *stage.Scene) { s.Nodes["b"].Spec.Unschedulable = true }},
-		"no policy":                     {copying, func(s *stage.Scene) { s.Unguarded = "no policy" }},
-		"has no controller":             {closing, func(s *stage.Scene) { s.AddPod("bare", "a", "data").OwnerReferences = nil }},
-		"could not be opened":           {given, func(s *stage.Scene) { s.Report("b").State = berth.VolumeFailed }},
-		"has lost the mark":             {given, func(s *stage.Scene) { delete(s.PV().Annotations, berth.AnnotationLeaving) }},
+		"it cannot be closed": {closing, func(s *stage.Scene) {
+			s.Report("a").Copy.Failure = "it cannot be closed"
+		}},
+		"writing to /mnt/1 on b": {lastPass, func(s *stage.Scene) {
+			s.Report("b").Copy = &berth.CopyStatus{Failure: "full"}
+		}},
+		"longer than maxStop": {lastPass, func(s *stage.Scene) { s.Now = s.Now.Add(time.Hour) }},
+		"gets no shorter":     {copying, func(s *stage.Scene) { s.Read().PassMilliseconds = 3_600_000 }},
+		"is now used together": {copying, func(s *stage.Scene) {
+			s.AddVolume("a", "x", 1)
+			s.AddPod("p", "a", "data", "x")
+		}},
+		"is cordoned": {copying, func(s *stage.Scene) { s.Nodes["b"].Spec.Unschedulable = true }},
+		"no policy":   {copying, func(s *stage.Scene) { s.Unguarded = "no policy" }},
+		"has no controller": {closing, func(s *stage.Scene) {
+			s.AddPod("bare", "a", "data").OwnerReferences = nil
+		}},
+		"could not be opened": {given, func(s *stage.Scene) { s.Report("b").State = berth.VolumeFailed }},
+		"has lost the mark": {given, func(s *stage.Scene) {
+			delete(s.PV().Annotations, berth.AnnotationLeaving)
+		}},
 		"did not open the target": {given, func(s *stage.Scene) {
 			s.Report("b").State, s.Now = berth.VolumeFilling, s.Now.Add(2*plan.DefaultTimeouts.Open)
 		}},

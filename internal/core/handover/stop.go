@@ -123,7 +123,8 @@ func (s *stepper) evict(next transfer.StopStep) {
 	if s.rollsBack() {
 		why = fmt.Sprintf("claim %s is going back to a snapshot", first.ref.Name)
 	}
-	s.Do(next.Evictions(fmt.Sprintf("%s (volumeoperation/%s); it starts again when that is done", why, s.Operation.Name))...)
+	why += fmt.Sprintf(" (volumeoperation/%s); it starts again when that is done", s.Operation.Name)
+	s.Do(next.Evictions(why)...)
 	if status := s.progress(); len(next.Evict) > 0 && status.StopTime == nil {
 		status.StopTime, status.StoppedPods = &metav1.MicroTime{Time: s.Now}, countReady(next.Evict)
 	}

@@ -54,7 +54,8 @@ func TestDuties(t *testing.T) {
 	none, half, whole := lifecycle.Folder{}, lifecycle.Folder{Exists: true}, lifecycle.Folder{Exists: true, Whole: true}
 	failed := lifecycle.Folder{Exists: true, Whole: true, Reported: berth.VolumeFailed}
 	moving := func(state berth.ReservationState, phase berth.MovePhase, former berth.VolumeID) berth.Reservation {
-		return berth.Reservation{State: state, RestoreFrom: former, Move: &berth.Move{Stop: berth.Stop{Phase: phase}}, Fill: &berth.Fill{}}
+		return berth.Reservation{State: state, RestoreFrom: former,
+			Move: &berth.Move{Stop: berth.Stop{Phase: phase}}, Fill: &berth.Fill{}}
 	}
 	target, given := moving(berth.Filling, berth.MoveCopying, ""), moving(berth.Filling, berth.MoveGiven, "")
 	relocated, undone := moving(berth.Filling, berth.MoveGiven, "v"), released(berth.ActionTrash)

@@ -128,7 +128,8 @@ func TestAFailureThatCrossesItsPartnersStart(t *testing.T) {
 	w.step()
 	g.Expect(Status(w.Claim)).To(HavePrefix(berth.PrefixFailed))
 	w.Operations = append(w.Operations, op)
-	g.Expect(w.step().Actions).To(ConsistOf(plan.DeleteOperation{Operation: op}), "a claim that says Failed keeps its data")
+	g.Expect(w.step().Actions).To(ConsistOf(plan.DeleteOperation{Operation: op}),
+		"a claim that says Failed keeps its data")
 
 	w.Operations, w.PV.Annotations = nil, map[string]string{berth.AnnotationRollbacks: "monday"}
 	g.Expect(w.step().Notices[0]).To(HaveField("Message", "monday: Done: rolled back"), "it was too late to cancel")

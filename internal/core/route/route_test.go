@@ -69,15 +69,19 @@ func TestWhereVolumesGo(t *testing.T) {
 		given stage.Changes
 		want  string
 	}{
-		"their own node first":     {stage.Changes{stage.SecondDisk}, "data 10Mi a2"},
-		"then the emptiest":        {stage.Changes{thirdNode}, "data 10Mi b1"},
-		"the node asked for":       {stage.Changes{thirdNode, to("c", "")}, "data 10Mi c1"},
-		"the disk asked for":       {stage.Changes{func(s *stage.Scene) { s.AddDisk("b", "2") }, to("b", "/mnt/2")}, "data 10Mi b2"},
+		"their own node first": {stage.Changes{stage.SecondDisk}, "data 10Mi a2"},
+		"then the emptiest":    {stage.Changes{thirdNode}, "data 10Mi b1"},
+		"the node asked for":   {stage.Changes{thirdNode, to("c", "")}, "data 10Mi c1"},
+		"the disk asked for": {stage.Changes{func(s *stage.Scene) {
+			s.AddDisk("b", "2")
+		}, to("b", "/mnt/2")}, "data 10Mi b2"},
 		"where the pod can run":    {stage.Changes{thirdNode, apart, likeWebOnB}, "data 10Mi c1"},
 		"with the pod's others":    {stage.Changes{stage.WithLog}, "data 10Mi b1, log 10Mi b1"},
 		"alone, within their node": {stage.Changes{stage.WithLog, stage.SecondDisk}, "data 10Mi a2"},
-		"off a read-only disk":     {stage.Changes{func(s *stage.Scene) { s.Disk(0).State = berth.DiskReadOnly }}, "data 10Mi b1"},
-		"the first of a group":     {stage.Changes{together, evenly, hungry, hostPort}, "data 10Mi b1"},
+		"off a read-only disk": {stage.Changes{func(s *stage.Scene) {
+			s.Disk(0).State = berth.DiskReadOnly
+		}}, "data 10Mi b1"},
+		"the first of a group": {stage.Changes{together, evenly, hungry, hostPort}, "data 10Mi b1"},
 		"with a replica's others, though it has no pod": {stage.Changes{func(s *stage.Scene) {
 			for _, name := range []string{"data-web-0", "log-web-0", "log-web-1"} {
 				s.AddVolume("a", name, 1).Labels["app"] = "web"
@@ -87,7 +91,9 @@ func TestWhereVolumesGo(t *testing.T) {
 		"with room for their use": {stage.Changes{func(s *stage.Scene) {
 			s.Report("a").OverSize, s.Report("a").UsedBytes = true, 20*bytesize.Mi
 		}}, "data 21Mi b1"},
-		"at their old size": {stage.Changes{func(s *stage.Scene) { s.Claim().Spec.Resources.Requests = stage.Storage(30) }}, "data 10Mi b1"},
+		"at their old size": {stage.Changes{func(s *stage.Scene) {
+			s.Claim().Spec.Resources.Requests = stage.Storage(30)
+		}}, "data 10Mi b1"},
 		"grown": {stage.Changes{func(s *stage.Scene) {
 			s.Claim().Spec.Resources.Requests, s.Op.Spec.Move.Grow = stage.Storage(30), true
 		}}, "data 30Mi b1"},

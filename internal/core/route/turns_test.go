@@ -33,11 +33,16 @@ func TestWhatAMoveWaitsForBeforeItBegins(t *testing.T) {
 		reads bool
 		queue string
 	}{
-		"a turn at its own node":         {stage.Changes{movingOn("a", "")}, "a is in as many moves as maxPerNode (1)", false, "a"},
-		"a turn at its target":           {stage.Changes{movingOn("b", "")}, "b is in as many moves as maxPerNode (1)", true, ""},
-		"earlier operations":             {stage.Changes{func(s *stage.Scene) { s.Ahead = 2 }}, "a is in as many moves", false, "a"},
-		"a copy of its volume":           {stage.Changes{copied}, "is being copied to a clone or a snapshot", false, ""},
-		"a rollback, for a move":         {stage.Changes{stage.RollingBack, moving}, "is being moved; this goes on", false, ""},
+		"a turn at its own node": {stage.Changes{movingOn("a", "")},
+			"a is in as many moves as maxPerNode (1)", false, "a"},
+		"a turn at its target": {stage.Changes{movingOn("b", "")},
+			"b is in as many moves as maxPerNode (1)", true, ""},
+		"earlier operations": {stage.Changes{func(s *stage.Scene) {
+			s.Ahead = 2
+		}}, "a is in as many moves", false, "a"},
+		"a copy of its volume": {stage.Changes{copied}, "is being copied to a clone or a snapshot", false, ""},
+		"a rollback, for a move": {stage.Changes{stage.RollingBack, moving}, "is being moved; this goes on",
+			false, ""},
 		"a rollback, for its budget":     {stage.Changes{stage.RollingBack, budget}, "the budget allows none", false, ""},
 		"not a move, for its budget":     {stage.Changes{budget}, "copying to", true, ""},
 		"not for a move that waits":      {stage.Changes{movingOn("a", "a budget")}, "copying to", true, ""},
@@ -64,10 +69,14 @@ func TestAWaitIsToldOnceOnTheOperationAndItsClaim(t *testing.T) {
 }
 
 func TestADrainGoesOnPastMovesThatWaitForABudget(t *testing.T) {
-	g, s := NewWithT(t), stage.New(func(s *stage.Scene) { s.Pool.Spec.Moves.MaxPerNode = 1; s.AddVolume("a", "second", 5) })
+	g, s := NewWithT(t), stage.New(func(s *stage.Scene) {
+		s.Pool.Spec.Moves.MaxPerNode = 1
+		s.AddVolume("a", "second", 5)
+	})
 	first := s.Drain()[0]
 	first.UID = "first"
-	s.Source().Move = &berth.Move{Passage: berth.Passage{Operation: "first", From: berth.VolumePlace{Volume: s.Source().ID}}}
+	s.Source().Move = &berth.Move{Passage: berth.Passage{Operation: "first",
+		From: berth.VolumePlace{Volume: s.Source().ID}}}
 	g.Expect(s.Drain(first)).To(BeEmpty())
 
 	s.Source().Move.Waiting = "a budget"

@@ -52,7 +52,8 @@ func TestWhichClaimsGoWithAReplicaThatHasNoPod(t *testing.T) {
 		"nor one whose name ends alike": {stage.Changes{labelled("data-old-web-0", shop), set("old-web", "data")}, nil},
 		"nor a namesake that is in use": {stage.Changes{labelled("log-web-0", shop), running("log-web-0")}, nil},
 		"its set's, whatever their labels": {
-			stage.Changes{labelled("log-web-0", nil), labelled("log-web-1", shop), set("web", "data", "log")}, []string{"log-web-0"},
+			stage.Changes{labelled("log-web-0", nil), labelled("log-web-1", shop), set("web", "data", "log")},
+			[]string{"log-web-0"},
 		},
 		"those of a set that was deleted": {stage.Changes{labelled("log-web-0", db)}, []string{"log-web-0"}},
 	} {
@@ -154,9 +155,11 @@ func TestAClaimIsJudgedByAllThatItsPodsAskFor(t *testing.T) {
 		given   stage.Changes
 		refusal string
 	}{
-		"a template's selector":       {stage.Changes{elsewhere, scaledDown}, "a pod of Deployment web could not run on b"},
-		"a template's node":           {stage.Changes{scaledDown, pinned}, "sets nodeName"},
-		"company that is gone too":    {stage.Changes{together, func(s *stage.Scene) { s.Pods[0].Labels = nil }, scaledDown}, ""},
+		"a template's selector": {stage.Changes{elsewhere, scaledDown}, "a pod of Deployment web could not run on b"},
+		"a template's node":     {stage.Changes{scaledDown, pinned}, "sets nodeName"},
+		"company that is gone too": {stage.Changes{together, func(s *stage.Scene) {
+			s.Pods[0].Labels = nil
+		}, scaledDown}, ""},
 		"a spread that is kept":       {stage.Changes{oneOnEachNode}, ""},
 		"too few domains":             {stage.Changes{oneOnEachNode, threeDomains}, "its topology spread"},
 		"devices":                     {stage.Changes{withDevices}, "resourceClaims"},
@@ -169,7 +172,9 @@ func TestAClaimIsJudgedByAllThatItsPodsAskFor(t *testing.T) {
 		"that of a pod that ended":    {stage.Changes{sysAdmin, ended}, "trusted.* attributes"},
 		"unless the claim waives it":  {stage.Changes{sysAdmin, waived}, ""},
 		"or the agents have it too":   {stage.Changes{stoppedPrivilegedTask, seeing}, ""},
-		"a mistyped rollback": {stage.Changes{stage.RollingBack, func(s *stage.Scene) { s.Op.Spec.Move.Rollbacks[0].Claim = "dta" }},
+		"a mistyped rollback": {stage.Changes{stage.RollingBack, func(s *stage.Scene) {
+			s.Op.Spec.Move.Rollbacks[0].Claim = "dta"
+		}},
 			`rollbacks names the claim "dta"`},
 		"another namespace's snapshot": {stage.Changes{stage.RollingBack, func(s *stage.Scene) {
 			s.Ledgers["a"].Spec.Reservations[1].Claim.Namespace = "other"

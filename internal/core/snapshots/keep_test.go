@@ -19,7 +19,9 @@ import (
 
 type change = func(*Keeping)
 
-var options = plan.Options{Timeouts: plan.DefaultTimeouts, Now: start, NewID: func() berth.VolumeID { return "v-second" }}
+var options = plan.Options{Timeouts: plan.DefaultTimeouts, Now: start, NewID: func() berth.VolumeID {
+	return "v-second"
+}}
 
 // keeping is the ready snapshot monday, on node a.
 func keeping(changes ...change) *Keeping {
@@ -173,7 +175,8 @@ func TestASnapshotThatIsOutOfSightSaysSoUntilItIsBack(t *testing.T) {
 	))
 
 	before := *w.Contents[0].Status
-	w.Contents[0].Status, w.Fleet[0].Disk("d-a").State = new(u.Actions[0].(plan.SetContentStatus).Status), berth.DiskHealthy
+	w.Contents[0].Status, w.Fleet[0].Disk("d-a").State = new(u.Actions[0].(plan.SetContentStatus).Status),
+		berth.DiskHealthy
 	g.Expect(Keep(w, options).Actions).To(ConsistOf(HaveField("Status", before)))
 }
 
@@ -196,7 +199,8 @@ func TestOnlyASnapshotThatWasReadyIsMadeReadyAgain(t *testing.T) {
 		s.Status.ReadyToUse, s.Status.BoundVolumeSnapshotContentName = new(false), &content
 		s.Status.CreationTime = &metav1.Time{Time: start}
 		c.change(w, s)
-		again := slices.Contains(plan.All[plan.SetSnapshotError](Keep(w, options).Actions), plan.SetSnapshotError{Snapshot: s})
+		again := slices.Contains(plan.All[plan.SetSnapshotError](Keep(w, options).Actions),
+			plan.SetSnapshotError{Snapshot: s})
 		NewWithT(t).Expect(again).To(Equal(c.again), name)
 	}
 }

@@ -34,10 +34,11 @@ type scene struct {
 // newScene asks for a snapshot of each of some claims, under the claim's name.
 func newScene(t *testing.T, parameters map[string]string, claims ...string) *scene {
 	ids := 0
-	s := &scene{Gomega: NewWithT(t), Options: plan.Options{Timeouts: plan.DefaultTimeouts, Now: start, NewID: func() berth.VolumeID {
-		ids++
-		return berth.VolumeID(fmt.Sprint("v-", ids))
-	}}}
+	s := &scene{Gomega: NewWithT(t), Options: plan.Options{Timeouts: plan.DefaultTimeouts, Now: start,
+		NewID: func() berth.VolumeID {
+			ids++
+			return berth.VolumeID(fmt.Sprint("v-", ids))
+		}}}
 	s.Pools = map[string]cluster.Pool{sample.PoolName: sample.Pool()}
 	s.Fleet = sample.Fleet(sample.Machine("a", 100, sample.Copier, sample.Volume("data", 10), sample.Volume("log", 10)),
 		sample.Machine("b", 200, sample.Copier))
