@@ -44,6 +44,12 @@ func (r requests) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result,
 	if claim == nil || claim.Status.Phase != corev1.ClaimBound {
 		return later, nil
 	}
+	if !claim.CreationTimestamp.Before(&s.CreationTimestamp) {
+		// The claim that was meant may be gone, and the cache may lack the mark on the snapshot that says so.
+		if s, err = view.Find[snapshots.Snapshot](ctx, r.Live, req.Namespace, req.Name); s == nil || !snapshots.Untaken(s) {
+			return ctrl.Result{}, err
+		}
+	}
 	v, err := r.View.Volume(ctx, claim)
 	at, ours := volumes.Locate(v.PV)
 	switch {

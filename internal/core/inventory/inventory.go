@@ -34,6 +34,8 @@ type Holding struct {
 	Firm, Revocable, Trash, Orphans, Snapshots int64
 	// Static is what PersistentVolumes that Berth did not make have been promised.
 	Static int64
+	// Forgotten is the room of volumes that were given up with their node, until its agent has looked again.
+	Forgotten int64
 }
 
 // UsageStep is how far a volume's use may drift from its last report.
@@ -113,6 +115,7 @@ func (inv *Inventory) addReport(v *berth.VolumeStatus) {
 	if r == nil && disk >= 0 && slices.Contains(inv.Ledger.Spec.Forgotten, v.ID) {
 		// Its node may return after all, and would then find the volume's room promised to another.
 		inv.Node.Book(disk, v.Bytes, false)
+		inv.Holdings[disk].Forgotten += v.Bytes
 	}
 	if r == nil || r.Disk == v.Disk || disk < 0 {
 		inv.reports[v.ID] = v

@@ -109,7 +109,7 @@ func TestSpaceIsAddedUp(t *testing.T) {
 		},
 		"what was forgotten keeps its room until the agent has looked again, since its node may return": {
 			[]change{reported(berth.VolumeMade, 300, 1), func(l *ledger) { l.Spec.Forgotten = []berth.VolumeID{"a"} }},
-			700, 700, Holding{}, 1,
+			700, 700, Holding{Forgotten: 300}, 1,
 		},
 		"what is gone": {[]change{reported(berth.VolumeGone, 300, 0)}, 1000, 1000, Holding{}, 0},
 		"a share of the unused space is lent": {

@@ -197,6 +197,19 @@ func TestADeletedPersistentVolumeStaysUntilItsCopiesKnowTheirSource(t *testing.T
 	g.Expect(s.decide(g).Actions).To(ContainElement(plan.RemoveFinalizer{Object: s.pv, Name: berth.FinalizerRelease}))
 }
 
+func TestARevokedVolumesPersistentVolumeStaysUntilItsCopiesKnowTheirSource(t *testing.T) {
+	g, s, clone := NewWithT(t), newScene(), newClaim("clone", 40)
+	s.deleteClaim()
+	s.r.Revoked = true
+	s.Awaited[s.claim.UID] = []plan.Object{clone}
+	mark := claims.SourceMark(clone, string(s.claim.UID))
+	decided := s.decide(g)
+	g.Expect(decided.Ledger.Spec.Reservations[0].Release).To(HaveField("Action", berth.ActionErase))
+	g.Expect(decided.Actions).To(ConsistOf(plan.Annotate{Object: clone, Values: mark}))
+	clone.Annotations = mark
+	g.Expect(s.decide(g).Actions).To(ContainElement(plan.DiscardPV{PV: s.pv}))
+}
+
 func TestAnUnfinishedOrphanIsLeftAloneUntilItsAgentHasSeenItAsOne(t *testing.T) {
 	g, s := NewWithT(t), newScene()
 	s.Fleet = newer(asItIs)

@@ -186,6 +186,18 @@ func TestAHandMadeVolumesPromiseRevokesNothing(t *testing.T) {
 	g.Expect(s.decide(g).Ledger.Spec.Reservations[0].Revoked).To(BeTrue(), "what it writes does")
 }
 
+func TestForgettingAVolumeRevokesNoOther(t *testing.T) {
+	g, s := NewWithT(t), newScene()
+	s.r.Revocable = true
+	s.Ledger.Spec.Forgotten = []berth.VolumeID{volumeID(9)}
+	s.Ledger.Status.Volumes = append(s.Ledger.Status.Volumes,
+		berth.VolumeStatus{ID: volumeID(9), Disk: theDisk.ID, State: berth.VolumeMade, Bytes: capacity})
+	s.Ledger.Generation++
+	spec := s.decide(g).Ledger.Spec
+	g.Expect(spec.Forgotten).To(HaveLen(1))
+	g.Expect(spec.Reservations[0].Revoked).To(BeFalse())
+}
+
 func TestAVolumeStaysForgottenUntilTheAgentSeesItOrDropsIt(t *testing.T) {
 	for name, c := range map[string]struct {
 		change func(*berth.DiskLedger)

@@ -29,8 +29,9 @@ func (p *planner) revoke() {
 	inv := inventory.Of(p.plan.Ledger)
 	node := inv.Node
 	// What a hand-made volume was promised stops admission. Only what it writes costs a borrower its data.
+	// A forgotten volume stops admission too, and it may have been a borrower itself.
 	for i, holding := range inv.Holdings {
-		node.Book(i, -holding.Static, false)
+		node.Book(i, -holding.Static-holding.Forgotten, false)
 	}
 	giveBack := func(r *berth.Reservation) { node.Book(node.Index(r.Disk), -r.Bytes, true) }
 	var borrowers []*berth.Reservation
@@ -41,7 +42,7 @@ func (p *planner) revoke() {
 		if !r.Revocable || disk == nil || (disk.State != berth.DiskHealthy && disk.State != berth.DiskFull) {
 			continue
 		}
-		if r.Revoked || (r.Is(berth.RoleDiscarded)) {
+		if r.Revoked || r.Is(berth.RoleDiscarded) {
 			giveBack(r)
 		} else if r.State != berth.Reserved {
 			borrowers = append(borrowers, r)

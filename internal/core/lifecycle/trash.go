@@ -40,7 +40,9 @@ func (p *planner) followReleased(r *berth.Reservation) {
 	}
 	if pv := p.own(r); pv != nil {
 		// The reservation stays until its PersistentVolume is gone, so that nothing adopts that again.
-		p.plan.Do(plan.DiscardPV{PV: pv})
+		if r.Release.Cause != berth.CauseRevoked || p.revokedIsTied(r, pv) {
+			p.plan.Do(plan.DiscardPV{PV: pv})
+		}
 		return
 	}
 	mayKeep := r.Release.Action == berth.ActionEraseIfEmpty || undone(r)
@@ -55,6 +57,11 @@ func (p *planner) followReleased(r *berth.Reservation) {
 		p.plan.Tell(forAdmin(p.plan.Ledger, r, corev1.EventTypeWarning, berth.ReasonOrphaned,
 			"holds data that no claim has, and that may exist nowhere else. It is kept until kubectl berth restore or purge."))
 	}
+}
+
+// revokedIsTied is copiesTied for a revoked volume, which is released without waiting for its claim or its copies.
+func (p *planner) revokedIsTied(r *berth.Reservation, pv *corev1.PersistentVolume) bool {
+	return p.Claims[r.Claim.UID] == nil && p.confirmed(pv.Name, r.Claim) && p.copiesTied(pv)
 }
 
 // shrink gives back the room that trash does not use.

@@ -281,7 +281,7 @@ func (t *taker) reserve() error {
 	keepOn := berth.KeepOn(marks[berth.AnnotationKeepOn])
 	to, grants, err := Place(t.Fleet, needs, keepOn)
 	if err != nil {
-		return t.awaitRoom(err)
+		return t.awaitRoom(err, needs[0])
 	}
 	// A footprint may have raised what they take on these disks.
 	for i, g := range grants {
@@ -308,11 +308,14 @@ func (t *taker) reserve() error {
 }
 
 // awaitRoom is a wait, since other snapshots hold more than they need until they have been measured.
-func (t *taker) awaitRoom(noRoom error) error {
+func (t *taker) awaitRoom(noRoom error, need Need) error {
 	wait := plan.Wait(noRoom.Error())
 	// The node that has the room may be one that an upgrade has not reached yet.
-	if slices.ContainsFunc(t.Fleet, func(m cluster.Machine) bool { return operation.AwaitUpgrade(m) != nil }) {
-		return plan.Queued{Wait: wait}
+	for _, m := range t.Fleet {
+		fits := func(d placement.Disk) bool { return d.Pool == need.Pool && m.Node.Room(&d).Firm >= need.Least }
+		if operation.AwaitUpgrade(m) != nil && slices.ContainsFunc(m.Node.Disks, fits) {
+			return plan.Queued{Wait: wait}
+		}
 	}
 	return wait
 }

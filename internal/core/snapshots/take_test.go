@@ -233,6 +233,14 @@ func TestASnapshotWaitsOutAnUpgrade(t *testing.T) {
 	}
 }
 
+func TestASnapshotDoesNotWaitForTheUpgradeOfANodeWithNoRoom(t *testing.T) {
+	s := newScene(t, map[string]string{berth.ParameterKeepOn: "OtherNode"}, "data")
+	other := s.Fleet[1].Ledger
+	other.Status.Protocol, other.Status.Disks[0].CapacityBytes, s.Now = 0, 0, start.Add(time.Hour)
+	s.recount()
+	s.Expect(s.take().trouble()).To(HavePrefix(berth.PrefixFailed))
+}
+
 func TestASnapshotIsNotTakenOfALaterClaimOfItsSourcesName(t *testing.T) {
 	snapshot, _ := sample.Snapshot("monday")
 	snapshot.Annotations = claims.SourceMark(snapshot, "first")
