@@ -44,7 +44,8 @@ func (w *world) outdates(newer, f *folder) bool {
 	}
 	d := w.disks[newer.disk]
 	m := view{&w.store, w}.machine(d.node)
-	reported := cluster.NodeLost(m.Object) || (m.Disk(d.id) != nil && m.Disk(d.id).State == berth.DiskMissing)
+	missing := m.Inventory != nil && m.Disk(d.id) != nil && m.Disk(d.id).State == berth.DiskMissing
+	reported := missing || cluster.NodeLost(m.Object)
 	return w.lostAt(newer) == 0 || (w.lostAt(newer) > f.asideAt && !reported)
 }
 
