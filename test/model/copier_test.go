@@ -170,6 +170,7 @@ func (w *world) pass(h *host, group []order) {
 	instant := w.next()
 	for i, o := range group {
 		source, target := sources[i], targets[i]
+		target.sealedOn = w.disks[source.disk].node
 		if target.token, target.instant, target.copyOf = copyToken, instant, source.homeOf; o.Handover {
 			target.token = o.stop.Token
 			target.lineage, target.generation = cmp.Or(source.lineage, string(source.id)), source.generation+1

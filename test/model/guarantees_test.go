@@ -17,6 +17,8 @@ import (
 
 // truth is what the checks know of a folder, and Berth does not.
 type truth struct {
+	// sealedOn is the node that its source was on.
+	sealedOn string
 	// owner is the claim's UID or the snapshot's handle that it is for, and origin that of its source.
 	owner, origin string
 	// homeOf is the claim that Berth has put it behind, and copyOf that of its source.

@@ -53,6 +53,10 @@ func (w *world) bindVolumes(string) {
 		if c != nil && c.UID == pv.Spec.ClaimRef.UID && (c.Spec.VolumeName == "" || c.Spec.VolumeName == pv.Name) {
 			phase = corev1.VolumeBound
 		}
+		// The search for a claim's volume passes over those that are being deleted.
+		if phase == corev1.VolumeBound && c.Spec.VolumeName == "" && pv.DeletionTimestamp != nil && pv.Status.Phase != phase {
+			phase = corev1.VolumeAvailable
+		}
 		if pv.Status.Phase != phase {
 			w.pvs.patch(w, pv, func(pv *volume) { pv.Status.Phase, pv.Status.LastPhaseTransitionTime = phase, new(w.stamp()) })
 		}

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/snapshots"
 )
@@ -107,7 +108,9 @@ func (w *world) checkRelease(old, r *berth.Reservation) {
 // awaitedBy names a clone or a snapshot that still needs a claim's data, or returns "".
 func (w *world) awaitedBy(source types.UID) string {
 	for _, c := range w.claims.items {
-		if wish := w.wishes.copies[c.Name]; wish.claim == source && !wish.granted && c.DeletionTimestamp == nil {
+		// A restore may have given the name of a deleted clone to a claim with no source.
+		waits := claims.Cloned(c) && c.DeletionTimestamp == nil
+		if wish := w.wishes.copies[c.Name]; wish.claim == source && !wish.granted && waits {
 			return "claim " + c.Name
 		}
 	}

@@ -204,7 +204,7 @@ func (w *world) accountedFor(k cluster.Kept) bool {
 	case r.Release != nil:
 		// A spare outlasts its time, and the record of a deletion its data, while another copy is out of reach.
 		inTrash := r.Release.Action == berth.ActionTrash && w.now.Before(r.Release.EraseAt.Time)
-		return inTrash || w.anyDead() || w.busy()
+		return inTrash || w.anyDead() || w.busy() || w.outlivesItsSource(k)
 	case r.Move != nil:
 		return w.busy()
 	case r.State != berth.Committed:
@@ -216,6 +216,14 @@ func (w *world) accountedFor(k cluster.Kept) bool {
 	default:
 		return slices.ContainsFunc(w.pvs.items, func(pv *volume) bool { return pv.UID == r.PV })
 	}
+}
+
+// outlivesItsSource reports whether a clone was undone, and nothing newer is on the books while its claim waits.
+func (w *world) outlivesItsSource(k cluster.Kept) bool {
+	c, from := w.claims.get(w, k.Claim.Name), k.Report(k.ID).CopiedFrom
+	sources := cluster.Reservations(view{&w.store, w}.fleet(), func(r *berth.Reservation) bool { return r.ID == from })
+	waits := c != nil && c.UID == k.Claim.UID && c.Spec.VolumeName == ""
+	return k.Release.Cause == berth.CauseCopyUndone && waits && len(sources) == 0
 }
 
 func (w *world) anyDead() bool {

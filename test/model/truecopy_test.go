@@ -29,12 +29,17 @@ func (w *world) checkCopy(name string, f *folder) {
 		w.violate("true copy: %s has version %d of %s, and asked for %d or later of %s",
 			name, f.version, f.copyOf, wish.version, wish.claim)
 	}
-	if first := w.wishes.copies[wish.group]; wish.group != "" {
+	group := wish.group
+	if f.snapshot == nil {
+		// A pod's clones are of one instant only with those whose sources are on the same node.
+		group += "@" + f.sealedOn
+	}
+	if first := w.wishes.copies[group]; wish.group != "" {
 		if first.instant != 0 && first.instant != f.instant {
 			w.violate("true copy: %s is not of one instant with the others of %s", name, wish.group)
 		}
 		first.instant = f.instant
-		w.wishes.copies[wish.group] = first
+		w.wishes.copies[group] = first
 	}
 	wish = w.wishes.copies[name]
 	wish.granted, wish.version = true, f.version

@@ -115,7 +115,9 @@ func (w *World) DeleteAll() {
 	in := client.InNamespace(w.Namespace)
 	w.Must(w.Client.DeleteAllOf(w.Ctx, &appsv1.StatefulSet{}, in))
 	// A busy API server gives up on hundreds of them after a minute, with only some deleted.
-	w.Soon(func(g gomega.Gomega) { g.Expect(w.Client.DeleteAllOf(w.Ctx, &berth.StatefulTask{}, in)).To(gomega.Succeed()) })
+	w.Soon(func(g gomega.Gomega) {
+		g.Expect(w.Client.DeleteAllOf(w.Ctx, &berth.StatefulTask{}, in)).To(gomega.Succeed())
+	})
 	if w.Cluster.hasSnapshots.Load() {
 		w.Must(w.Client.DeleteAllOf(w.Ctx, &snapshots.Snapshot{}, in))
 	}

@@ -1,9 +1,10 @@
 package handover_test
 
 import (
-	"berth.dev/berth/test/stage"
 	"fmt"
 	"testing"
+
+	"berth.dev/berth/test/stage"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"

@@ -23,11 +23,7 @@ func (s *stepper) conclude() {
 	if !s.Wanted() || status == nil {
 		return
 	}
-	stays := func(v berth.MovedVolume) bool {
-		claim := s.Claims[v.Claim.UID]
-		return claim == nil || !volumes.At(s.PVs[claim.Spec.VolumeName], v.To)
-	}
-	if status.Phase != berth.MoveResuming && slices.ContainsFunc(status.Volumes, stays) {
+	if status.Phase != berth.MoveResuming && slices.ContainsFunc(status.Volumes, s.notAtTarget) {
 		why := cmp.Or(status.Failure, "the move was undone")
 		if s.Operation.Spec.Relocate != nil {
 			s.End(berth.ReasonAborted, why+". Nothing is erased; see kubectl berth volumes")
@@ -42,6 +38,11 @@ func (s *stepper) conclude() {
 	}
 }
 
+func (s *stepper) notAtTarget(v berth.MovedVolume) bool {
+	claim := s.Claims[v.Claim.UID]
+	return claim == nil || !volumes.At(s.PVs[claim.Spec.VolumeName], v.To)
+}
+
 func (s *stepper) awaitPods(status *berth.MoveStatus) {
 	var refs []berth.ClaimRef
 	for _, v := range status.Volumes {
@@ -54,9 +55,12 @@ func (s *stepper) awaitPods(status *berth.MoveStatus) {
 		moved = fmt.Sprintf("rolled back on %s; the replaced data, such as %s, is kept for kubectl berth restore", to,
 			first.Volume)
 	}
+	// A later move may have taken the volume on, and its pods are then right to be on another node.
+	movedOn := slices.ContainsFunc(status.Volumes, s.notAtTarget)
 	for _, pod := range pods {
 		// The scheduler may have placed it before it heard of the new PersistentVolume.
-		if pod.Spec.NodeName != "" && pod.Spec.NodeName != to.Node && !claims.Started(pod) && !claims.Stopping(pod) {
+		misplaced := pod.Spec.NodeName != "" && pod.Spec.NodeName != to.Node && !movedOn
+		if misplaced && !claims.Started(pod) && !claims.Stopping(pod) {
 			s.Do(plan.DeletePod{Pod: pod, Why: "its volume is now on " + to.String()})
 		}
 	}

@@ -93,6 +93,33 @@ func TestAMoveLeavesOneHomeWhateverGoesAtAnyStep(t *testing.T) {
 	}
 }
 
+func TestAMoveDeletesAMisplacedPodUnlessTheVolumeHasMovedOn(t *testing.T) {
+	for movedOn, deletions := range map[bool]int{false: 1, true: 0} {
+		g, s := NewWithT(t), stage.New(stage.NoPods)
+		s.Finish(g)
+		s.Op.Status.Conditions, s.Op.Status.CompletionTime = nil, nil
+		s.AddPod("web", "a", "data").Status = corev1.PodStatus{Phase: corev1.PodPending}
+		if movedOn {
+			s.Op.Status.Move.Volumes[0].To.Volume = "v-earlier"
+		}
+		g.Expect(plan.All[plan.DeletePod](s.Decide(g).Actions)).To(HaveLen(deletions), "moved on: %t", movedOn)
+	}
+}
+
+func TestAMoveLeavesNoVolumeOfItsPodBehindThatIsStillBeingMade(t *testing.T) {
+	g := NewWithT(t)
+	s := stage.New().Until(g, berth.MoveCopying)
+	s.AddVolume("a", "x", 1).Spec.VolumeName = ""
+	delete(s.PVs, "pvc-x")
+	s.Ledgers["a"].Spec.Reservations[1].State = berth.Reserved
+	s.AddPod("p", "", "data", "x")
+	for range stage.Enough {
+		s.Round(g, stage.Unlimited)
+	}
+	g.Expect(operation.Message(s.Op)).To(ContainSubstring("claim ns/x is used together with it, and is still being made"))
+	g.Expect(s.Home("data")).To(Equal("a:/mnt/1"))
+}
+
 func TestWhyAMoveIsUndone(t *testing.T) {
 	const copying, closing, lastPass, given = berth.MoveCopying, berth.MoveClosing, berth.MoveLastPass, berth.MoveGiven
 	for says, c := range map[string]struct {

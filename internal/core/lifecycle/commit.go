@@ -106,7 +106,8 @@ func (p *planner) undo(group []*berth.Reservation, by Actor, cause berth.Release
 		if clone {
 			p.recordRelease(r, berth.ActionTrash, berth.CauseCopyUndone)
 			c := p.Claims[r.Claim.UID]
-			deleted := c == nil || c.DeletionTimestamp != nil
+			// kubectl berth forget deletes the claims of what is out of sight, and that is no order to erase.
+			deleted := (c == nil || c.DeletionTimestamp != nil) && p.inSight(r)
 			r.Release.Unwanted = r.Revoked || (deleted && p.confirmed(volumes.Name(r.Claim.UID), r.Claim))
 		} else {
 			p.recordRelease(r, berth.ActionEraseIfEmpty, cause)

@@ -52,6 +52,19 @@ func TestWhatBecomesOfACloneThatHasBeenFillingForAnHour(t *testing.T) {
 	}
 }
 
+func TestADeletedCloneIsUnwantedOnlyIfItWasInSight(t *testing.T) {
+	for ready, unwanted := range map[corev1.ConditionStatus]bool{"True": true, "Unknown": false} {
+		g, s := NewWithT(t), newScene()
+		r := s.admit(g, newClaim("clone", 10), map[string]cluster.Source{"clone": aSource})
+		s.Ledger.Status.Volumes = append(s.Ledger.Status.Volumes,
+			berth.VolumeStatus{ID: r.ID, Disk: r.Disk, State: berth.VolumeFilling})
+		delete(s.Claims, "clone")
+		s.Node = s.Node.DeepCopy()
+		s.Node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: ready}}
+		g.Expect(s.decide(g).Ledger.Spec.Reservations[1].Release).To(HaveField("Unwanted", unwanted), "ready: %s", ready)
+	}
+}
+
 func TestASourceIsReleasedOnlyAfterItsLastCopy(t *testing.T) {
 	g, s := NewWithT(t), newScene()
 	s.deleteClaim()

@@ -28,8 +28,11 @@ func (p *planner) release(r *berth.Reservation, action berth.ReleaseAction, caus
 	p.apply(r, Release, Manager)
 	p.recordRelease(r, action, cause)
 	// A volume that was lost is reported gone at once, which must not pass for its owner's wish.
-	here := cluster.Machine{Inventory: p.reported, Object: p.Node}
-	r.Release.Unwanted = action != berth.ActionEraseIfEmpty && here.OutOfSight(r) == ""
+	r.Release.Unwanted = action != berth.ActionEraseIfEmpty && p.inSight(r)
+}
+
+func (p *planner) inSight(r *berth.Reservation) bool {
+	return cluster.Machine{Inventory: p.reported, Object: p.Node}.OutOfSight(r) == ""
 }
 
 // disown gives up a volume with no order to erase it, so any data in it is kept.

@@ -30,6 +30,21 @@ func (c *Cluster) linked(volumes []volume) []volume {
 	return all
 }
 
+// companionInTheMaking finds a volume that has to be on one node with some others, and cannot move yet. Were
+// they to leave it behind, their pod could run on neither node.
+func (c *Cluster) companionInTheMaking(volumes []volume) *berth.Reservation {
+	home := volumes[0].on
+	for _, r := range cluster.Pointers(home.Ledger.Spec.Reservations) {
+		other := volume{c.Claims[r.Claim.UID], home, r}
+		unmade := (r.State == berth.Reserved || r.State == berth.Filling) && r.Move == nil
+		goesWith := func(v volume) bool { return c.companionsOf(v)(other) }
+		if unmade && other.claim != nil && !r.Ephemeral && slices.ContainsFunc(volumes, goesWith) {
+			return r
+		}
+	}
+	return nil
+}
+
 // companionsOf gives a test for the volumes that one pod has, or will have, together with a volume.
 func (c *Cluster) companionsOf(v volume) func(volume) bool {
 	pods, owners := c.Users(v.Claim), c.workloadsOf(v.Claim)

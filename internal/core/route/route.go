@@ -91,8 +91,14 @@ func (c *Cluster) Recheck(ask *berth.MoveOperation, sources []cluster.Kept, to c
 	for _, k := range sources {
 		moving = append(moving, volume{c.Claims[k.Claim.UID], k.Machine, k.Reservation})
 	}
-	if all := c.linked(moving); sources[0].Node.Name != to.Node.Name && len(all) > len(moving) {
-		return fmt.Errorf("claim %s is now used together with it; move it again, and both go", all[len(moving)].Claim)
+	if from := sources[0].Node.Name; from != to.Node.Name {
+		if all := c.linked(moving); len(all) > len(moving) {
+			return fmt.Errorf("claim %s is now used together with it; move it again, and both go", all[len(moving)].Claim)
+		}
+		if r := c.companionInTheMaking(moving); r != nil {
+			return fmt.Errorf("claim %s is used together with it, and is still being made on %s; "+
+				"move it again when that is bound, and both go", r.Claim, from)
+		}
 	}
 	if err := c.checkPods(moving, to, ask.ToNode != ""); err != nil || c.Unguarded == "" {
 		return err

@@ -1,10 +1,11 @@
 package route_test
 
 import (
-	"berth.dev/berth/test/stage"
 	"fmt"
 	"strings"
 	"testing"
+
+	"berth.dev/berth/test/stage"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"

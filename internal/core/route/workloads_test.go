@@ -1,8 +1,9 @@
 package route_test
 
 import (
-	"berth.dev/berth/test/stage"
 	"testing"
+
+	"berth.dev/berth/test/stage"
 
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"

@@ -1,6 +1,7 @@
 package snapshots
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -244,21 +245,38 @@ func (t *taker) follow(a attempt) error {
 	return nil
 }
 
-// heldUp says what keeps an attempt from stopping its source's pods, or returns "".
+// heldUp says what keeps an attempt from stopping its source's pods, or from its turn to read. It may return "".
 func (t *taker) heldUp(a attempt) string {
 	for _, k := range a {
-		if k.Fill == nil || k.Fill.Consistency != berth.ConsistencyStop {
+		if k.Fill == nil {
 			continue
 		}
-		// That is on the source's ledger, which is not watched for this.
-		t.step.WakeIn(t.Timeouts.SlowPoll)
-		if from := cluster.Find(t.Fleet, k.Fill.From.Node); from.Inventory != nil {
-			if reader, _ := from.Reading(k.Reservation); reader != nil && reader.Waiting != "" {
-				return reader.Waiting
-			}
+		from := cluster.Find(t.Fleet, k.Fill.From.Node)
+		if from.Inventory == nil {
+			continue
+		}
+		reader, _ := from.Reading(k.Reservation)
+		queued := reader == nil && !k.Filled(k.ID)
+		if queued || k.Fill.Consistency == berth.ConsistencyStop {
+			// These waits are on the source's ledger, which is not watched for them.
+			t.step.WakeIn(t.Timeouts.SlowPoll)
+		}
+		if reader != nil && reader.Waiting != "" {
+			return reader.Waiting
+		}
+		if why := waitAhead(from.Reservation(k.Fill.From.Volume)); queued && why != "" {
+			return fmt.Sprintf("earlier copies of claim %s come first, and they wait: %s", k.Snapshot.Claim, why)
 		}
 	}
 	return ""
+}
+
+// waitAhead says what any of the copies that read a source waits for. The source may be nil.
+func waitAhead(source *berth.Reservation) (why string) {
+	for _, reader := range ptr.Deref(source, berth.Reservation{}).Readers {
+		why = cmp.Or(why, reader.Waiting)
+	}
+	return why
 }
 
 // undo puts a copy in the trash, and returns its release.

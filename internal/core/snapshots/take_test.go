@@ -225,6 +225,17 @@ func TestASnapshotOfAMovingVolumeWaitsItsTurn(t *testing.T) {
 	s.Expect(s.take().held()).To(HaveLen(1))
 }
 
+func TestASnapshotSaysWhatTheCopiesAheadOfItWaitFor(t *testing.T) {
+	for ahead, says := range map[string]string{
+		"":         "",
+		"a budget": "Waiting: earlier copies of claim data come first, and they wait: a budget",
+	} {
+		s := newScene(t, nil, "data").take()
+		s.Fleet[0].Ledger.Spec.Reservations[0].Readers = []berth.Reader{{Stop: berth.Stop{Waiting: ahead}}}
+		s.Expect(s.take().trouble()).To(Equal(says))
+	}
+}
+
 func TestASnapshotWaitsOutAnUpgrade(t *testing.T) {
 	for node := range 2 {
 		s := newScene(t, map[string]string{berth.ParameterKeepOn: "OtherNode"}, "data")
