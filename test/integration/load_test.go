@@ -87,7 +87,7 @@ var _ = Describe("The manager's work", func() {
 			}
 			ledgerOf(n, func(g Gomega, l *berth.DiskLedger) {
 				unmeasured := func(r berth.Reservation) bool { return r.State != berth.Committed || r.Bytes >= 10*sim.Mi }
-				g.Expect(len(slices.DeleteFunc(l.Spec.Reservations, unmeasured))).To(Equal(1 + 30))
+				g.Expect(slices.DeleteFunc(l.Spec.Reservations, unmeasured)).To(HaveLen(1 + 30))
 			})
 		})
 		AddReportEntry("requests to take 30 snapshots", fmt.Sprint(total(taking), taking))

@@ -60,7 +60,7 @@ func (t *turn) doOne(action plan.Action) {
 		if slices.Contains(a.PV.Finalizers, berth.FinalizerRelease) {
 			t.do(plan.RemoveFinalizer{Object: a.PV, Name: berth.FinalizerRelease})
 		}
-		t.do(plan.DeletePV{PV: a.PV})
+		t.do(plan.DeletePV(a))
 	case plan.Resize:
 		if a.PV.Spec.Capacity.Storage().Value() < a.Bytes {
 			t.then(func() bool { return w.pvs.update(w, a.PV, func(pv *volume) { pv.Spec.Capacity = storage(a.Bytes) }) })

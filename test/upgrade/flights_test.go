@@ -290,7 +290,8 @@ func (f *flight) expectWholeVolume() {
 	}
 	diary, files := f.read(f.pod(), "/data")
 	Expect(k.Pod(f.pod()).Spec.NodeName).To(Equal(home))
-	Expect(k.VolumeID(f.claim()) == f.source).To(Equal(sameVolume), "whether the claim has the volume that it had")
+	unchanged := k.VolumeID(f.claim()) == f.source
+	Expect(unchanged).To(Equal(sameVolume), "whether the claim has the volume that it had")
 	if f.request == rollback {
 		// The snapshot is of the pod's first run.
 		Expect(diary).To(Equal("start start"))

@@ -133,6 +133,7 @@ func TestADatasetWithNoCapacityMovesNoVolumeThatGrows(t *testing.T) {
 		s.Disk(0).Labels = map[string]string{berth.LabelFilesystem: filesystem}
 		none := func(string) *berth.VolumeOperation { return nil }
 		asked := s.Observed().Automatic(s.Fleet[0], none, s.Options()).Actions
-		NewWithT(t).Expect(len(asked) > 0).To(Equal(want), filesystem)
+		asks := len(asked) > 0
+		NewWithT(t).Expect(asks).To(Equal(want), filesystem)
 	}
 }

@@ -54,7 +54,8 @@ func TestWhatAMoveWaitsForBeforeItBegins(t *testing.T) {
 			g.Expect(step.Status.Conditions).To(ContainElement(HaveField("Message", ContainSubstring(c.says))))
 			g.Expect(slices.Contains(asked, route.ReadCluster)).To(Equal(c.reads))
 			g.Expect(step.Queue).To(Equal(c.queue))
-			g.Expect(len(step.Actions) > 0).To(Equal(c.says == "copying to"))
+			acts := len(step.Actions) > 0
+			g.Expect(acts).To(Equal(c.says == "copying to"))
 		})
 	}
 }

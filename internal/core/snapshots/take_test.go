@@ -257,6 +257,7 @@ func TestASnapshotIsNotTakenOfALaterClaimOfItsSourcesName(t *testing.T) {
 	snapshot.Annotations = claims.SourceMark(snapshot, "first")
 	for source, refused := range map[string]bool{"first": false, "later": true} {
 		c := NewContent(snapshot, &Class{}, sample.Claim(source, 10), volumes.Location{})
-		NewWithT(t).Expect(c.Annotations[berth.AnnotationRefused] != "").To(Equal(refused), source)
+		_, marked := c.Annotations[berth.AnnotationRefused]
+		NewWithT(t).Expect(marked).To(Equal(refused), source)
 	}
 }
