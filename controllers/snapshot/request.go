@@ -46,9 +46,12 @@ func (r requests) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result,
 	}
 	if !claim.CreationTimestamp.Before(&s.CreationTimestamp) {
 		// The claim that was meant may be gone, and the cache may lack the mark on the snapshot that says so.
-		if s, err = view.Find[snapshots.Snapshot](ctx, r.Live, req.Namespace, req.Name); s == nil || !snapshots.Untaken(s) {
+		live, err := view.Find[snapshots.Snapshot](ctx, r.Live, s.Namespace, s.Name)
+		// A later snapshot of this name may be of another claim, and has its own turn here.
+		if live == nil || live.UID != s.UID || !snapshots.Untaken(live) {
 			return ctrl.Result{}, err
 		}
+		s = live
 	}
 	v, err := r.View.Volume(ctx, claim)
 	at, ours := volumes.Locate(v.PV)

@@ -138,6 +138,9 @@ func (v view) demand(pod *corev1.Pod) *cluster.Demand {
 			d.Refuse(berth.ReasonProvisioningFailed, "its claim is gone")
 			continue
 		}
+		if claims.Moving(c) {
+			d.Moving = name
+		}
 		switch found := v.locate(c); {
 		case found.PV != nil:
 			at, _ := volumes.Locate(found.PV)
@@ -147,6 +150,7 @@ func (v view) demand(pod *corev1.Pod) *cluster.Demand {
 			v.addUnbound(d, found)
 		}
 	}
+	d.AwaitMove()
 	return d
 }
 

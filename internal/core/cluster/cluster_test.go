@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/storage/volume"
 
@@ -81,6 +82,22 @@ func TestTheFirstRefusalStands(t *testing.T) {
 	d.Refuse("Second", "%d", 2)
 	if d.Refusal.Reason != "First" || d.Refusal.Message != "1" {
 		t.Errorf("got %+v", d.Refusal)
+	}
+}
+
+func TestNewVolumesWaitForTheMoveOfTheirPodsOthers(t *testing.T) {
+	unbound := []*corev1.PersistentVolumeClaim{{}}
+	for name, c := range map[string]struct {
+		demand cluster.Demand
+		waits  bool
+	}{
+		"a new claim beside a moving one": {cluster.Demand{Moving: "data", Unbound: unbound}, true},
+		"a moving claim alone":            {cluster.Demand{Moving: "data"}, false},
+		"a new claim alone":               {cluster.Demand{Unbound: unbound}, false},
+	} {
+		if c.demand.AwaitMove(); (c.demand.Refusal != nil) != c.waits {
+			t.Errorf("%s: the refusal is %v", name, c.demand.Refusal)
+		}
 	}
 }
 

@@ -30,12 +30,23 @@ type Demand struct {
 	Refusal *berth.Cause
 	// Partial says that one of its claims is not there, which may only be the cache lagging.
 	Partial bool
+	// Moving names one of its claims whose pods a move or a rollback is stopping, if there is one.
+	Moving string
 }
 
 // Refuse keeps the first reason why no node could serve the pod.
 func (d *Demand) Refuse(reason, format string, args ...any) {
 	if d.Refusal == nil {
 		d.Refusal = berth.Because(reason, format, args...)
+	}
+}
+
+// AwaitMove refuses new volumes to a pod that was made during the stop of a move. They would be made beside the
+// move's source, and the pod could then run on neither node.
+func (d *Demand) AwaitMove() {
+	if d.Moving != "" && len(d.Unbound) > 0 {
+		d.Refuse(berth.ReasonWaiting, "the pod's claim %s is being moved, and its new volumes are made after that; "+
+			"see kubectl get volumeoperations", d.Moving)
 	}
 }
 

@@ -107,17 +107,22 @@ func TestAMoveDeletesAMisplacedPodUnlessTheVolumeHasMovedOn(t *testing.T) {
 }
 
 func TestAMoveLeavesNoVolumeOfItsPodBehindThatIsStillBeingMade(t *testing.T) {
-	g := NewWithT(t)
-	s := stage.New().Until(g, berth.MoveCopying)
-	s.AddVolume("a", "x", 1).Spec.VolumeName = ""
-	delete(s.PVs, "pvc-x")
-	s.Ledgers["a"].Spec.Reservations[1].State = berth.Reserved
-	s.AddPod("p", "", "data", "x")
-	for range stage.Enough {
-		s.Round(g, stage.Unlimited)
+	for name, unmake := range map[string]func(*berth.Reservation){
+		"by its agent":   func(r *berth.Reservation) { r.State = berth.Reserved },
+		"by a populator": func(r *berth.Reservation) { r.Populates, r.Claim = r.Claim.UID, berth.ClaimRef{UID: "own"} },
+	} {
+		g := NewWithT(t)
+		s := stage.New().Until(g, berth.MoveCopying)
+		s.AddVolume("a", "x", 1).Spec.VolumeName = ""
+		delete(s.PVs, "pvc-x")
+		unmake(&s.Ledgers["a"].Spec.Reservations[1])
+		s.AddPod("p", "", "data", "x")
+		for range stage.Enough {
+			s.Round(g, stage.Unlimited)
+		}
+		g.Expect(operation.Message(s.Op)).To(ContainSubstring("ns/x is used together with it, and is still being"), name)
+		g.Expect(s.Home("data")).To(Equal("a:/mnt/1"))
 	}
-	g.Expect(operation.Message(s.Op)).To(ContainSubstring("claim ns/x is used together with it, and is still being made"))
-	g.Expect(s.Home("data")).To(Equal("a:/mnt/1"))
 }
 
 func TestWhyAMoveIsUndone(t *testing.T) {

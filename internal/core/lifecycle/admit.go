@@ -24,7 +24,9 @@ const lookAgain = time.Second
 func (p *planner) admit() {
 	var inv *inventory.Inventory
 	for _, demand := range p.Demands {
-		if demand.Refusal != nil && (len(demand.Sources) > 0 || demand.Refusal.Reason == berth.ReasonQuotaExceeded) {
+		// Nothing here watches a source, a move's end or a quota.
+		unwatched := len(demand.Sources) > 0 || demand.Moving != ""
+		if demand.Refusal != nil && (unwatched || demand.Refusal.Reason == berth.ReasonQuotaExceeded) {
 			p.plan.WakeIn(lookAgain)
 		}
 		// selected-node outlives the pod that it was written for, so the present pod is checked too.

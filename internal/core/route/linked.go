@@ -34,12 +34,16 @@ func (c *Cluster) linked(volumes []volume) []volume {
 // they to leave it behind, their pod could run on neither node.
 func (c *Cluster) companionInTheMaking(volumes []volume) *berth.Reservation {
 	home := volumes[0].on
-	for _, r := range cluster.Pointers(home.Ledger.Spec.Reservations) {
-		other := volume{c.Claims[r.Claim.UID], home, r}
+	for _, r := range home.Ledger.Spec.Reservations {
 		unmade := (r.State == berth.Reserved || r.State == berth.Filling) && r.Move == nil
+		// Until a populator hands a volume over, that is on the books as the populator's own claim's.
+		if wanted := c.Claims[r.Populates]; wanted != nil && r.State != berth.Released {
+			r.Claim, unmade = claims.Ref(wanted), true
+		}
+		other := volume{c.Claims[r.Claim.UID], home, &r}
 		goesWith := func(v volume) bool { return c.companionsOf(v)(other) }
 		if unmade && other.claim != nil && !r.Ephemeral && slices.ContainsFunc(volumes, goesWith) {
-			return r
+			return &r
 		}
 	}
 	return nil

@@ -31,6 +31,7 @@ func (v *View) Demand(ctx context.Context, pod *corev1.Pod, pools map[string]clu
 			return nil, err
 		}
 	}
+	d.AwaitMove()
 	if len(d.Volumes) > berth.MaxVolumesPerPod {
 		d.Refuse(berth.ReasonUnsupportedClaim,
 			"the pod has %d of Berth's volumes, and the limit is %d", len(d.Volumes), berth.MaxVolumesPerPod)
@@ -57,6 +58,9 @@ func (v *View) addClaim(
 		d.Partial = true
 		d.Refuse(berth.ReasonProvisioningFailed, "the pod's claim %s is gone or being deleted", name)
 		return nil
+	}
+	if claims.Moving(c) {
+		d.Moving = name
 	}
 	pv, err := Find[corev1.PersistentVolume](ctx, v, "", cmp.Or(c.Spec.VolumeName, volumes.Name(c.UID)))
 	if err != nil {
