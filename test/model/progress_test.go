@@ -184,6 +184,10 @@ func (w *world) checkBooks() {
 		}
 	}
 	for _, pv := range w.pvs.items {
+		if hostOf(pv) == "" {
+			w.violate("one home: PersistentVolume %s names no node", pv.Name)
+			return
+		}
 		m := live.machine(hostOf(pv))
 		if idOf(pv) != "" && pv.Status.Phase == corev1.VolumeBound && (m.Inventory == nil || m.Reservation(idOf(pv)) == nil) {
 			w.violate("overcommit: %s is bound, and on no book", idOf(pv))

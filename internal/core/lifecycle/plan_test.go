@@ -129,6 +129,26 @@ func TestANewLedgerGivesAVolumeToItsOwnClaimAndNotToOneFromABackup(t *testing.T)
 	g.Expect(s.decide(g).Ledger.Spec.Reservations).To(ConsistOf(HaveField("Claim.Name", "data")))
 }
 
+func TestAVolumeFromABackupIsNotGivenUpWhileOnlyTheCacheLacksItsPersistentVolume(t *testing.T) {
+	g, s := NewWithT(t), newScene()
+	s.Confirmed[lifecycle.Lookup{PV: s.pv.Name, Claim: claims.Ref(s.claim)}] = true
+	s.claim.Spec.VolumeName = "backup"
+	clear(s.PVs)
+	p, err := lifecycle.Decide(s.World, timing, epoch, volumes.NewID)
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(p.Unconfirmed).To(ContainElement(HaveField("PV", "backup")))
+	g.Expect(s.decide(g).Ledger.Spec.Reservations[0].Release).To(HaveField("Cause", berth.CauseLostRace), "if it is gone")
+}
+
+func TestNoPersistentVolumeIsMadeUntilItsNodesHostnameIsKnown(t *testing.T) {
+	for hostname, made := range map[string]int{nodeName: 1, "": 0} {
+		g, s := NewWithT(t), newScene()
+		clear(s.PVs)
+		s.Node, s.Ledger.Spec.Hostname = nil, hostname
+		g.Expect(s.decide(g).Publish).To(HaveLen(made), "hostname %q", hostname)
+	}
+}
+
 func TestAClaimsMarksReachTheAgent(t *testing.T) {
 	g, s := NewWithT(t), newScene()
 	s.claim.Annotations = map[string]string{berth.AnnotationTrim: "true", berth.AnnotationAbandonedBy: "pod"}

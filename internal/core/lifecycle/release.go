@@ -223,13 +223,21 @@ func (p *planner) followUnowned(r *berth.Reservation, groupLost bool) bool {
 	if (!p.justCommitted[r.ID] || c == nil) && !p.confirmed(name, r.Claim) {
 		return groupLost
 	}
+	boundToAnother := c != nil && c.Spec.VolumeName != "" && c.Spec.VolumeName != name
+	// A PersistentVolume from a backup has another name, and may be this volume's own, which the cache still lacks.
+	if boundToAnother && r.PV != "" && !p.confirmed(c.Spec.VolumeName, r.Claim) {
+		return groupLost
+	}
 	switch {
 	case c == nil:
 		// Neither the claim's absence nor a stranger's PersistentVolume is an order to erase.
 		p.disown(r, berth.CauseUnowned)
-	case pv != nil, c.Spec.VolumeName != "" && c.Spec.VolumeName != name, groupLost && r.PV == "":
+	case pv != nil, boundToAnother, groupLost && r.PV == "":
 		p.disown(r, berth.CauseLostRace)
 		return true
+	case p.spec.Hostname == "":
+		// The ledger was made again while its Node was gone. A PersistentVolume's node can never be changed.
+		p.plan.WakeIn(lookAgain)
 	default:
 		p.plan.Publish = append(p.plan.Publish, r.ID)
 	}
