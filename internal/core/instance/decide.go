@@ -23,8 +23,9 @@ type decider struct {
 	*World
 	spec      *berth.StatefulTaskSpec
 	instances []*instance
-	// last selects the pods that restart last.
-	last labels.Selector
+	// last selects the pods that restart last. It is nil if updateStrategy.last cannot be read, and lastErr says why.
+	last    labels.Selector
+	lastErr error
 	// down counts the instances that are unavailable, or are about to be by this plan.
 	down int32
 	// lost counts those that cannot reach their data and do not run.
@@ -91,7 +92,7 @@ func needsLiveRead(action plan.Action) bool {
 func newDecider(w *World, now time.Time) *decider {
 	d := &decider{World: w, spec: &w.Task.Spec, instances: gather(w), growing: map[string]bool{}, room: newRoom()}
 	d.Alarm.Now = now
-	d.last = lastSelector(d.spec)
+	d.last, d.lastErr = metav1.LabelSelectorAsSelector(d.spec.UpdateStrategy.Last)
 	for _, in := range d.instances {
 		d.assess(in)
 	}

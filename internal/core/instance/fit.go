@@ -76,10 +76,11 @@ func (d *decider) search(in *instance, rev *Revision, kept []cluster.Volume, ord
 		f.want = Want{}
 		return f
 	}
-	var refusal *berth.Cause
-	f.nodes, refusal = cluster.Fit(d.candidates(&f.want, orders), f.want.volumes)
-	if refusal != nil {
-		f.refusal = d.explain(refusal, f.want.volumes)
+	f.nodes, f.refusal = cluster.Fit(d.candidates(&f.want, orders), f.want.volumes)
+	discovering := func(v placement.Volume) bool { return v.On == "" && d.Pools[v.Pool].Discovering() }
+	noDisk := f.refusal != nil && f.refusal.Reason == berth.ReasonNoMatchingDisk
+	if noDisk && slices.ContainsFunc(f.want.volumes, discovering) {
+		f.refusal = berth.Because(berth.ReasonPoolNotReady, "%s The pool is still finding its disks.", f.refusal.Message)
 	}
 	if len(d.spec.Spread) > 0 && f.want.node == "" {
 		d.applySpread(in, f)
@@ -97,14 +98,6 @@ func (d *decider) candidates(w *Want, orders []Order) []*placement.Node {
 		nodes[i] = withFreedRoom(nodes[i], orders)
 	}
 	return nodes
-}
-
-func (d *decider) explain(refusal *berth.Cause, volumes []placement.Volume) *berth.Cause {
-	discovering := func(v placement.Volume) bool { return v.On == "" && d.Pools[v.Pool].Discovering() }
-	if refusal.Reason == berth.ReasonNoMatchingDisk && slices.ContainsFunc(volumes, discovering) {
-		return berth.Because(berth.ReasonPoolNotReady, "%s The pool is still finding its disks.", refusal.Message)
-	}
-	return refusal
 }
 
 // applySpread drops the nodes whose domain is full. It counts where the other instances' data is,

@@ -8,19 +8,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/plan"
+	"berth.dev/berth/internal/core/claims"
 )
 
 // halt keeps an instance that is stopped or suspended without a pod. Someone asked for that, so the
 // disruption budget has no say.
 func (d *decider) halt(in *instance, stopping *corev1.Pod) {
-	if pod := in.pod; pod != nil {
-		inTurn := !d.spec.Suspend || d.spec.PodManagementPolicy != berth.OrderedReady || in.Index >= d.turns.lastWithPod
-		if pod.DeletionTimestamp != nil {
-			in.dropFinalizer(pod)
-		} else if inTurn {
-			in.do(plan.DeletePod{Pod: pod})
-		}
+	inTurn := !d.spec.Suspend || d.spec.PodManagementPolicy != berth.OrderedReady || in.Index >= d.turns.lastWithPod
+	if in.pod != nil && (inTurn || claims.Stopping(in.pod)) {
+		d.stop(in, in.pod)
 	}
 	if pod := cmp.Or(in.pod, stopping); pod != nil {
 		in.waitsFor(pod)

@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -25,9 +26,7 @@ func sumOf(hook *corev1.Container) string {
 func (d *decider) hookPod(in *instance, rev *Revision) *corev1.Pod {
 	from, hook, id := rev.Template.Spec.DeepCopy(), d.spec.Hooks.BeforeRetire.DeepCopy(), in.id(d.Task.Name)
 	hook.Env = slices.Concat(d.hookEnvironment(in), hook.Env)
-	if hook.TerminationMessagePolicy == "" {
-		hook.TerminationMessagePolicy = corev1.TerminationMessageFallbackToLogsOnError
-	}
+	hook.TerminationMessagePolicy = cmp.Or(hook.TerminationMessagePolicy, corev1.TerminationMessageFallbackToLogsOnError)
 	unused := func(v corev1.Volume) bool {
 		return !slices.ContainsFunc(hook.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == v.Name })
 	}

@@ -90,6 +90,16 @@ func (in *instance) has(test func(cluster.Volume) bool) bool {
 	return false
 }
 
+// firstCause is the first that one of the volumes in use gives, or nil.
+func (in *instance) firstCause(of func(cluster.Volume) *berth.Cause) *berth.Cause {
+	for _, v := range in.used {
+		if why := of(v); why != nil {
+			return why
+		}
+	}
+	return nil
+}
+
 // gather sorts pods and claims into instances, by index.
 func gather(w *World) []*instance {
 	byIndex := map[int32]*instance{}

@@ -80,10 +80,8 @@ func (d *decider) outdatedClaims(in *instance) bool {
 
 // obstacle says why an instance gets no pod now, whatever room there is.
 func (d *decider) obstacle(in *instance, rev *Revision) *berth.Cause {
-	for _, v := range in.used {
-		if why := unmountable(v); why != nil {
-			return why
-		}
+	if why := in.firstCause(unmountable); why != nil {
+		return why
 	}
 	if rev == nil {
 		return cmp.Or(in.renamed, d.Problem)
@@ -109,16 +107,6 @@ func unmountable(v cluster.Volume) *berth.Cause {
 	default:
 		return diagnosis.Moving(v)
 	}
-}
-
-// stoppedForMove says that a move has closed one of an instance's volumes, or returns nil.
-func (in *instance) stoppedForMove() *berth.Cause {
-	for _, v := range in.used {
-		if why := diagnosis.Moving(v); why != nil {
-			return why
-		}
-	}
-	return nil
 }
 
 // backingOff says why an instance's next pod has to wait. Every path that makes a pod asks it.

@@ -94,12 +94,11 @@ func changed(before, after berth.StatefulTaskStatus, kind string) *metav1.Condit
 
 // NewRefusal is the reason for which a task has begun to wait for disk space, if it has.
 func NewRefusal(before, after berth.StatefulTaskStatus) string {
-	if admitted := changed(before, after, berth.ConditionAdmitted); admitted != nil {
-		if admitted.Status != metav1.ConditionTrue {
-			return admitted.Reason
-		}
+	admitted := changed(before, after, berth.ConditionAdmitted)
+	if admitted == nil || admitted.Status == metav1.ConditionTrue {
+		return ""
 	}
-	return ""
+	return admitted.Reason
 }
 
 // SameButForMessages reports whether two statuses differ in nothing else.

@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
@@ -106,7 +105,7 @@ func (rev *Revision) pod(
 	// Kubernetes' default rewrites every mode in a volume at each start, which databases refuse.
 	// Admission may add the fsGroup, so this is set even without one.
 	security := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
-	security.FSGroupChangePolicy = cmp.Or(security.FSGroupChangePolicy, ptr.To(corev1.FSGroupChangeOnRootMismatch))
+	security.FSGroupChangePolicy = cmp.Or(security.FSGroupChangePolicy, new(corev1.FSGroupChangeOnRootMismatch))
 	pod.Spec.SecurityContext = security
 
 	for _, m := range rev.Mounts {

@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -62,11 +63,9 @@ func Predict(w *World, now time.Time) (p Prediction) {
 		if f.want.filter != nil {
 			p.Nodes = d.candidates(&f.want, nil)
 		}
-		for _, why := range []*berth.Cause{in.renamed, d.orphanOf(in, rev), f.refusal} {
-			if why != nil {
-				p.Refusal = why
-				return p
-			}
+		p.Refusal = cmp.Or(in.renamed, d.orphanOf(in, rev), f.refusal)
+		if p.Refusal != nil {
+			return p
 		}
 		p.Fitting++
 		d.suppose(in, f)
@@ -76,7 +75,7 @@ func Predict(w *World, now time.Time) (p Prediction) {
 
 // Requests lists what a new instance asks of the disks. It is empty if that cannot be said.
 func Requests(t *berth.StatefulTask, pools map[string]cluster.Pool, now time.Time) []placement.Volume {
-	d, rev := supposing(&World{Task: t, Pools: pools, Has: plan.ReadFleet}, now)
+	d, rev := supposing(&World{Task: t, Pools: pools}, now)
 	volumes, _ := d.requests(rev, nil)
 	return volumes
 }
@@ -119,7 +118,7 @@ func PredictReplacement(w *World, index int32, volume string, now time.Time) ([]
 		return forfeits(orders), nil
 	}
 	why := d.fitReplacement(in, old, orders).refusal
-	others := only(in.used, func(v cluster.Volume) bool { return !slices.ContainsFunc(old, named(nameOf(v))) })
+	others := except(in.used, old)
 	if why != nil && len(others) > 0 && d.fitReplacement(in, in.claims(), orders).refusal == nil {
 		along := d.ordersFor(in, requesting(others, berth.ReplaceIfNeeded), movedAlong, in.nextIncarnation())
 		return forfeits(append(orders, along...)), nil

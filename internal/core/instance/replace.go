@@ -66,7 +66,7 @@ func (d *decider) replacement(in *instance) ([]Order, *berth.Cause) {
 	next, old := in.nextIncarnation(), only(in.claims(), toReplace)
 	orders := d.ordersFor(in, old, replacementAsked, next)
 	why := d.bookReplacement(in, old, orders)
-	others := only(in.used, func(v cluster.Volume) bool { return !toReplace(v) })
+	others := except(in.used, old)
 	if why == nil || len(others) == 0 || d.waitsItsTurn(in) {
 		return orders, why
 	}
@@ -115,7 +115,7 @@ func (d *decider) bookReplacement(in *instance, old []cluster.Volume, orders []O
 
 // fitReplacement places an instance as it would be without some of its claims, once the orders are carried out.
 func (d *decider) fitReplacement(in *instance, old []cluster.Volume, orders []Order) *fit {
-	kept := only(in.used, func(v cluster.Volume) bool { return !slices.ContainsFunc(old, named(nameOf(v))) })
+	kept := except(in.used, old)
 	rev := d.Revisions[d.Current]
 	if own := d.Revisions[in.Revision]; d.canRun(own, kept) && (rev == nil || slices.ContainsFunc(kept, bound)) {
 		rev = own

@@ -3,7 +3,6 @@ package instance
 import (
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -50,15 +49,6 @@ func (d *decider) roll() {
 				"the rollout waits, since maxUnavailable (%d) is used up%s", d.spec.MaxUnavailable, halted))
 		}
 	}
-}
-
-// lastSelector is nil if updateStrategy.last cannot be read.
-func lastSelector(spec *berth.StatefulTaskSpec) labels.Selector {
-	selector, err := metav1.LabelSelectorAsSelector(spec.UpdateStrategy.Last)
-	if err != nil {
-		return nil
-	}
-	return selector
 }
 
 func (d *decider) goesLast(in *instance) bool {

@@ -4,15 +4,14 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
 )
 
 // specFault is a mistake in a task's controls that the API server cannot see, or nil.
 func (d *decider) specFault() *berth.Cause {
-	if _, err := metav1.LabelSelectorAsSelector(d.spec.UpdateStrategy.Last); err != nil {
-		return berth.Because(berth.ReasonInvalidSpec, "updateStrategy.last: %v; no ready pod restarts meanwhile", err)
+	if d.lastErr != nil {
+		return berth.Because(berth.ReasonInvalidSpec, "updateStrategy.last: %v; no ready pod restarts meanwhile", d.lastErr)
 	}
 	if name := strayContainer(d.spec); name != "" {
 		return berth.Because(berth.ReasonInvalidSpec,

@@ -29,7 +29,7 @@ func (d *decider) tend(in *instance) {
 	case pod.DeletionTimestamp != nil:
 		in.dropFinalizer(pod)
 		in.waitsFor(pod)
-		if why := in.stoppedForMove(); why != nil {
+		if why := in.firstCause(diagnosis.Moving); why != nil {
 			in.set(berth.InstanceStopping, why.Reason, why.Message)
 		}
 	case claims.Ended(pod):
@@ -104,7 +104,7 @@ func (d *decider) running(in *instance) {
 	default:
 		in.set(berth.InstanceStarting, berth.ReasonStarting, "pod "+pod.Name+" is not ready"+waitingOn(pod))
 	}
-	if !claims.Started(pod) && in.stoppedForMove() == nil && d.timedOut(in) {
+	if !claims.Started(pod) && in.firstCause(diagnosis.Moving) == nil && d.timedOut(in) {
 		return
 	}
 	in.syncSizes()

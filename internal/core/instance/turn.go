@@ -1,7 +1,6 @@
 package instance
 
 import (
-	"math"
 	"time"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -14,17 +13,14 @@ const maxLaunches = 100
 type turns struct {
 	// active counts the unfinished instances that have a pod, and launches those that this plan gives one.
 	active, launches int
-	firstUnavailable int32
-	// firstIsHalted says that the spec keeps the first unavailable instance so.
-	firstIsHalted bool
+	firstUnavailable *instance
 	// lastWithPod is the highest unfinished instance that has a pod, and lastLeaving the highest that is to go.
 	lastWithPod, lastLeaving int32
 	// nodeUnknown says that an instance is being placed, and its node is not known yet.
 	nodeUnknown bool
 }
 
-func (d *decider) countTurns() turns {
-	t := turns{firstUnavailable: math.MaxInt32}
+func (d *decider) countTurns() (t turns) {
 	for _, in := range d.instances {
 		// No kubelet will confirm that a pod on a lost node has stopped, so nothing waits for that.
 		inReach := in.pod != nil && !d.onLostNode(in.pod)
@@ -34,8 +30,8 @@ func (d *decider) countTurns() turns {
 		if in.State.Finished() {
 			continue
 		}
-		if in.wanted && !in.available && in.Index < t.firstUnavailable {
-			t.firstUnavailable, t.firstIsHalted = in.Index, in.halted
+		if in.wanted && !in.available && t.firstUnavailable == nil {
+			t.firstUnavailable = in
 		}
 		if inReach {
 			t.lastWithPod = in.Index
@@ -57,11 +53,11 @@ func (t *turns) note(in *instance) {
 
 // waitsForTurn says which other instances an instance has to wait for, or returns nil.
 func (d *decider) waitsForTurn(in *instance) *berth.Cause {
-	switch t := d.turns; {
-	case d.spec.PodManagementPolicy == berth.OrderedReady && t.firstUnavailable < in.Index:
-		if t.firstIsHalted {
+	switch t, first := d.turns, d.turns.firstUnavailable; {
+	case d.spec.PodManagementPolicy == berth.OrderedReady && first != nil && first.Index < in.Index:
+		if first.halted {
 			return berth.Because(berth.ReasonQueued,
-				"under OrderedReady it waits for instance %d, which is stopped", t.firstUnavailable)
+				"under OrderedReady it waits for instance %d, which is stopped", first.Index)
 		}
 		return berth.Because(berth.ReasonQueued, "it starts when the instances before it are ready")
 	case len(d.spec.Spread) > 0 && in.Node == "" && t.nodeUnknown:

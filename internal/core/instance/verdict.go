@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -61,10 +62,7 @@ func JudgeRestart(pod *corev1.Pod) (Verdict, metav1.Time) {
 		return Unfinished, metav1.Time{}
 	}
 	latest := slices.MaxFunc(all, func(a, b exit) int {
-		if order := a.FinishedAt.Compare(b.FinishedAt.Time); order != 0 {
-			return order
-		}
-		return int(a.ExitCode) - int(b.ExitCode)
+		return cmp.Or(a.FinishedAt.Compare(b.FinishedAt.Time), cmp.Compare(a.ExitCode, b.ExitCode))
 	})
 	switch {
 	case disrupted(pod) || latest.forced(pod) || latest.lostItsSandbox(pod):
@@ -106,13 +104,8 @@ func workOf(pod *corev1.Pod) []corev1.ContainerStatus {
 
 func exitsOf(pod *corev1.Pod) (exits []exit) {
 	for _, s := range workOf(pod) {
-		e := exit{container: s.Name}
-		e.ContainerStateTerminated, e.current = s.State.Terminated, s.State.Terminated != nil
-		if !e.current {
-			e.ContainerStateTerminated = s.LastTerminationState.Terminated
-		}
-		if e.ContainerStateTerminated != nil {
-			exits = append(exits, e)
+		if last := cmp.Or(s.State.Terminated, s.LastTerminationState.Terminated); last != nil {
+			exits = append(exits, exit{ContainerStateTerminated: last, container: s.Name, current: s.State.Terminated != nil})
 		}
 	}
 	return exits

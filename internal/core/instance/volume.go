@@ -44,6 +44,11 @@ func only(volumes []cluster.Volume, test func(cluster.Volume) bool) []cluster.Vo
 	return slices.DeleteFunc(slices.Clone(volumes), func(v cluster.Volume) bool { return !test(v) })
 }
 
+// except returns the volumes whose names none of the others has.
+func except(volumes, others []cluster.Volume) []cluster.Volume {
+	return only(volumes, func(v cluster.Volume) bool { return !slices.ContainsFunc(others, named(nameOf(v))) })
+}
+
 func named(name string) func(cluster.Volume) bool {
 	return func(v cluster.Volume) bool { return nameOf(v) == name }
 }
