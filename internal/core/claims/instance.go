@@ -3,6 +3,7 @@ package claims
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"regexp"
 	"strconv"
 	"strings"
@@ -10,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/storage/volume"
-	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
 )
@@ -97,7 +97,7 @@ func New(namespace string, i Instance, v berth.TaskVolume) *corev1.PersistentVol
 		},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			AccessModes:      []corev1.PersistentVolumeAccessMode{cmp.Or(v.AccessMode, corev1.ReadWriteOncePod)},
-			StorageClassName: ptr.To(v.Pool),
+			StorageClassName: new(v.Pool),
 			Selector:         selectorFor(v),
 			Resources: corev1.VolumeResourceRequirements{
 				Requests: corev1.ResourceList{corev1.ResourceStorage: v.Size.DeepCopy()},
@@ -130,28 +130,25 @@ func selectorFor(v berth.TaskVolume) *metav1.LabelSelector {
 }
 
 func requirements(v berth.TaskVolume) map[string]string {
-	annotations := map[string]string{}
-	set := func(key, value string) {
-		if value != "" {
-			annotations[key] = value
-		}
-	}
 	types := make([]string, len(v.Types))
 	for i, t := range v.Types {
 		types[i] = string(t)
 	}
-	set(berth.AnnotationTypes, strings.Join(types, ","))
-	set(berth.AnnotationSeparateFrom, strings.Join(v.SeparateFrom, ","))
+	annotations := map[string]string{
+		berth.AnnotationTypes:        strings.Join(types, ","),
+		berth.AnnotationSeparateFrom: strings.Join(v.SeparateFrom, ","),
+	}
 	if v.MaxDiskSize != nil {
-		set(berth.AnnotationMaxDiskSize, withUnit(clamp(*v.MaxDiskSize)))
+		annotations[berth.AnnotationMaxDiskSize] = withUnit(clamp(*v.MaxDiskSize))
 	}
 	if v.DiskPath != nil {
-		set(berth.AnnotationPathMatch, v.DiskPath.MatchRegex)
-		set(berth.AnnotationPathExclude, v.DiskPath.ExcludeRegex)
+		annotations[berth.AnnotationPathMatch] = v.DiskPath.MatchRegex
+		annotations[berth.AnnotationPathExclude] = v.DiskPath.ExcludeRegex
 	}
 	if v.Revocable {
-		set(berth.AnnotationRevocable, "true")
+		annotations[berth.AnnotationRevocable] = "true"
 	}
+	maps.DeleteFunc(annotations, func(_, value string) bool { return value == "" })
 	return annotations
 }
 

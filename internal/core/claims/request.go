@@ -66,7 +66,7 @@ func clamp(q resource.Quantity) int64 {
 	case q.AsApproximateFloat64() > float64(maxBytes):
 		return maxBytes
 	default:
-		return ptr.To(q.DeepCopy()).Value()
+		return new(q.DeepCopy()).Value()
 	}
 }
 
