@@ -111,7 +111,7 @@ func (r *reconciler) report(ctx context.Context, t *berth.StatefulTask, p *insta
 	updated.Status = *p.Status.DeepCopy()
 	if err := r.Doer.Client.Status().Update(ctx, updated); err != nil {
 		if why := refusalOf(err, "write the task's status"); why != nil {
-			r.warn(t, why)
+			r.Doer.Warn(t, why.Reason, why.Message)
 		}
 		return fmt.Errorf("writing the status: %w", err)
 	}
@@ -123,9 +123,4 @@ func (r *reconciler) report(ctx context.Context, t *berth.StatefulTask, p *insta
 		telemetry.Refused(reason)
 	}
 	return nil
-}
-
-// warn tells in an event what the status cannot.
-func (r *reconciler) warn(t *berth.StatefulTask, why *berth.Cause) {
-	r.Doer.Warn(t, why.Reason, why.Message)
 }

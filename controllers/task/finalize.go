@@ -49,7 +49,7 @@ func (r *reconciler) finalize(ctx context.Context, o *observation) (time.Duratio
 	}
 	err := r.applyWhenDeleted(ctx, o)
 	if err != nil {
-		r.warn(o.Task, berth.Because(berth.ReasonStopping, "the task waits for its claims to be deleted: %v", err))
+		r.Doer.Warn(o.Task, berth.ReasonStopping, "the task waits for its claims to be deleted: "+err.Error())
 	}
 	return time.Second, errors.Join(freeing, err)
 }
@@ -64,7 +64,7 @@ func (r *reconciler) applyWhenDeleted(ctx context.Context, o *observation) error
 		return err
 	}
 	if kept := instance.Inherited(&o.World); kept != nil {
-		r.warn(o.Task, kept)
+		r.Doer.Warn(o.Task, kept.Reason, kept.Message)
 	}
 	return r.Doer.DoOne(ctx, plan.RemoveFinalizer{Object: o.Task, Name: berth.FinalizerRetention})
 }

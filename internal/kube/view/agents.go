@@ -62,10 +62,21 @@ func (v *View) Through(r client.Reader) *View {
 
 // CheckAgents looks at the agents' pods again.
 func (v *View) CheckAgents(ctx context.Context) error {
-	if v.agents == nil {
+	a := v.agents
+	if a == nil {
 		return nil
 	}
-	return v.agents.check(ctx)
+	a.mu.Lock()
+	changed, err := a.refresh(ctx)
+	listeners := a.listeners
+	a.mu.Unlock()
+	// Outside the lock, since a listener may read the view.
+	for node := range changed {
+		for _, tell := range listeners {
+			tell(node)
+		}
+	}
+	return err
 }
 
 // AgentChecker calls CheckAgents at an interval. An agent goes down by time passing, which is no event.
@@ -104,25 +115,11 @@ func (v *View) agentsDown(ctx context.Context) (absences, error) {
 		return nil, nil
 	}
 	if v.agents.down.Load() == nil {
-		if err := v.agents.check(ctx); err != nil {
+		if err := v.CheckAgents(ctx); err != nil {
 			return nil, err
 		}
 	}
 	return *v.agents.down.Load(), nil
-}
-
-func (a *agents) check(ctx context.Context) error {
-	a.mu.Lock()
-	changed, err := a.refresh(ctx)
-	listeners := a.listeners
-	a.mu.Unlock()
-	// Outside the lock, since a listener may read the view.
-	for node := range changed {
-		for _, tell := range listeners {
-			tell(node)
-		}
-	}
-	return err
 }
 
 func (a *agents) refresh(ctx context.Context) (changed sets.Set[string], err error) {

@@ -145,28 +145,27 @@ func (v *View) Request(
 	request.Name = volume
 	name := cluster.PoolOfClass(class)
 	pool, exists := pools[name]
-	var why *berth.Cause
 	switch unsupported := cluster.CheckClass(class); {
 	case unsupported != nil:
-		why = berth.Because(berth.ReasonUnsupportedClaim, "%v", unsupported)
+		refusal = berth.Because(berth.ReasonUnsupportedClaim, "%v", unsupported)
 	case cluster.Handmade(class) && cluster.BindsAtOnce(class) && len(claims.SeparateFrom(c)) > 0:
-		why = berth.Because(berth.ReasonUnsupportedClaim,
+		refusal = berth.Because(berth.ReasonUnsupportedClaim,
 			"%s needs a StorageClass with WaitForFirstConsumer", berth.AnnotationSeparateFrom)
 	case !exists && !cluster.Handmade(class):
-		why = berth.Because(berth.ReasonPoolNotFound,
+		refusal = berth.Because(berth.ReasonPoolNotFound,
 			"there is no DiskPool %q, and the StorageClass has no parameter %s to name another", name, berth.ParameterPool)
 	case !exists:
-		why = berth.Because(berth.ReasonPoolNotFound, "there is no DiskPool %q", name)
+		refusal = berth.Because(berth.ReasonPoolNotFound, "there is no DiskPool %q", name)
 	case pool.Closed() == "" && pool.ClassOf(c) == nil:
 		// The class came after the pools were read. Without it, the claim would get the pool's reclaim policy.
-		why = berth.Because(berth.ReasonPoolNotReady, "StorageClass %q has only just been made", class.Name)
+		refusal = berth.Because(berth.ReasonPoolNotReady, "StorageClass %q has only just been made", class.Name)
 	case pool.Closed() != "":
-		why = berth.Because(berth.ReasonPoolNotReady, "pool %q %s", name, pool.Closed())
+		refusal = berth.Because(berth.ReasonPoolNotReady, "pool %q %s", name, pool.Closed())
 	default:
-		why = diagnosis.StandsForData(c, pod)
+		refusal = diagnosis.StandsForData(c, pod)
 	}
-	if why != nil {
-		return request, why, true, nil
+	if refusal != nil {
+		return request, refusal, true, nil
 	}
 	if request, err = pool.Request(c, volume); err != nil {
 		refusal = &berth.Cause{Reason: berth.ReasonUnsupportedClaim, Message: err.Error()}

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -25,39 +26,31 @@ const (
 	byClaim  = "berth.claim"
 	bySource = "berth.source"
 	byHandle = "berth.handle"
-	byWait   = "berth.wait"
-	byReach  = "berth.reach"
+	byTrait  = "berth.trait"
 	// ByTask indexes pods, claims and revisions.
 	ByTask = "berth.task"
 )
 
-// The values of byWait.
+// The values of byTrait.
 const (
 	unscheduled = "unscheduled"
 	placeholder = "placeholder"
+	repelling   = "repelling"
 )
 
-// repelling is the one value of byReach.
-const repelling = "repelling"
-
-func reachOf(o client.Object) []string {
-	if route.RepelsOtherNamespaces(o.(*corev1.Pod)) {
-		return []string{repelling}
-	}
-	return nil
-}
-
-func waitOf(o client.Object) []string {
+func traitsOf(o client.Object) (traits []string) {
 	pod := o.(*corev1.Pod)
 	owner, named := strings.CutPrefix(pod.Name, berth.PlaceholderPrefix)
 	switch {
 	case named && len(pod.OwnerReferences) == 1 && string(pod.OwnerReferences[0].UID) == owner:
-		return []string{placeholder}
+		traits = append(traits, placeholder)
 	case pod.Spec.NodeName == "" && len(pod.Spec.Volumes) > 0 && !claims.Ended(pod):
-		return []string{unscheduled}
-	default:
-		return nil
+		traits = append(traits, unscheduled)
 	}
+	if route.RepelsOtherNamespaces(pod) {
+		traits = append(traits, repelling)
+	}
+	return traits
 }
 
 func nonEmpty(value string) []string {
@@ -73,8 +66,7 @@ func (v *View) AddIndexes(ctx context.Context, indexer client.FieldIndexer) erro
 	task := func(o client.Object) []string { return nonEmpty(o.GetLabels()[berth.LabelTask]) }
 	return errors.Join(
 		indexer.IndexField(ctx, &corev1.Pod{}, ByTask, task),
-		indexer.IndexField(ctx, &corev1.Pod{}, byWait, waitOf),
-		indexer.IndexField(ctx, &corev1.Pod{}, byReach, reachOf),
+		indexer.IndexField(ctx, &corev1.Pod{}, byTrait, traitsOf),
 		indexer.IndexField(ctx, &corev1.PersistentVolumeClaim{}, ByTask, task),
 		indexer.IndexField(ctx, &appsv1.ControllerRevision{}, ByTask, task),
 		indexer.IndexField(ctx, &corev1.Pod{}, byClaim, func(o client.Object) (names []string) {
@@ -150,17 +142,17 @@ func (v *View) Users(ctx context.Context, namespace, claim string) ([]*corev1.Po
 
 // Unscheduled lists the pods that have claims and no node.
 func (v *View) Unscheduled(ctx context.Context) ([]*corev1.Pod, error) {
-	return List[corev1.Pod](ctx, v, client.MatchingFields{byWait: unscheduled})
+	return List[corev1.Pod](ctx, v, client.MatchingFields{byTrait: unscheduled})
 }
 
 // Placeholders lists the pods that ask for a node.
 func (v *View) Placeholders(ctx context.Context) ([]*corev1.Pod, error) {
-	return List[corev1.Pod](ctx, v, client.MatchingFields{byWait: placeholder})
+	return List[corev1.Pod](ctx, v, client.MatchingFields{byTrait: placeholder})
 }
 
 // Repelling lists the pods that keep away from other namespaces' pods.
 func (v *View) Repelling(ctx context.Context) ([]*corev1.Pod, error) {
-	return List[corev1.Pod](ctx, v, client.MatchingFields{byReach: repelling})
+	return List[corev1.Pod](ctx, v, client.MatchingFields{byTrait: repelling})
 }
 
 // Consumer is the oldest pod that waits for a claim, or nil.
@@ -176,10 +168,8 @@ func (v *View) Consumer(ctx context.Context, c *corev1.PersistentVolumeClaim) (*
 
 func byAge[T client.Object](objects []T) []T {
 	slices.SortFunc(objects, func(a, b T) int {
-		if order := a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time); order != 0 {
-			return order
-		}
-		return strings.Compare(a.GetName(), b.GetName())
+		older := a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time)
+		return cmp.Or(older, strings.Compare(a.GetName(), b.GetName()))
 	})
 	return objects
 }

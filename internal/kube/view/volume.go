@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,13 +27,11 @@ func (v *View) Volume(ctx context.Context, c *corev1.PersistentVolumeClaim) (clu
 
 func (v *View) locate(ctx context.Context, c *corev1.PersistentVolumeClaim) (found cluster.Volume, err error) {
 	found.Claim = c
-	name, node := c.Spec.VolumeName, claims.SelectedNode(c)
-	if name == "" {
-		name = volumes.Name(c.UID)
-	}
+	name := cmp.Or(c.Spec.VolumeName, volumes.Name(c.UID))
 	if found.PV, err = Find[corev1.PersistentVolume](ctx, v, "", name); err != nil {
 		return found, err
 	}
+	node := claims.SelectedNode(c)
 	if at, ours := volumes.Locate(found.PV); ours {
 		node, found.NodeName = at.Node, at.Node
 	}

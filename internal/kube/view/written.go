@@ -17,29 +17,26 @@ type writtenKey struct {
 	client.ObjectKey
 }
 
-func keyOf(object client.Object, name client.ObjectKey) writtenKey {
-	return writtenKey{reflect.TypeOf(object), name}
-}
-
 // Remember has Get, and lists of ledgers, give this version of an object until the cache has caught up. So the
 // manager never decides from an object that lacks its own last write. The cache's indexes lag all the same.
 // The object must be as the API server returned it, and not be changed afterwards.
 func (v *View) Remember(object client.Object) {
 	object.SetManagedFields(nil)
-	v.written.Store(keyOf(object, client.ObjectKeyFromObject(object)), object)
+	v.written.Store(writtenKey{reflect.TypeOf(object), client.ObjectKeyFromObject(object)}, object)
 }
 
 // Get implements client.Reader.
 func (v *View) Get(ctx context.Context, name client.ObjectKey, into client.Object, opts ...client.GetOption) error {
+	key := writtenKey{reflect.TypeOf(into), name}
 	// Before the cache is read: that may catch up just afterwards, and another reader then drop the write.
-	own, remembered := v.written.Load(keyOf(into, name))
+	own, remembered := v.written.Load(key)
 	err := v.Reader.Get(ctx, name, into, opts...)
 	switch {
 	case !remembered:
 	case err == nil && Later(own.(client.Object), into):
 		reflect.ValueOf(into).Elem().Set(reflect.ValueOf(own).Elem())
 	case err == nil, apierrors.IsNotFound(err):
-		v.written.CompareAndDelete(keyOf(into, name), own)
+		v.written.CompareAndDelete(key, own)
 	}
 	return err
 }

@@ -11,24 +11,18 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/internal/core/plan"
 )
 
 // Patch applies a change only if the object is still as it was read. The object itself is not touched.
 func Patch[T client.Object](ctx context.Context, c client.Writer, object T, change func(T)) error {
-	changed, patch := diff(object, change)
-	return c.Patch(ctx, changed, patch)
+	return c.Patch(ctx, plan.Edit("", object, change).Changed, lockedTo(object))
 }
 
 // PatchStatus is Patch for the status.
 func PatchStatus[T client.Object](ctx context.Context, c client.StatusClient, object T, change func(T)) error {
-	changed, patch := diff(object, change)
-	return c.Status().Patch(ctx, changed, patch)
-}
-
-func diff[T client.Object](object T, change func(T)) (T, client.Patch) {
-	changed := object.DeepCopyObject().(T)
-	change(changed)
-	return changed, lockedTo(object)
+	return c.Status().Patch(ctx, plan.Edit("", object, change).Changed, lockedTo(object))
 }
 
 func lockedTo(object client.Object) client.Patch {
