@@ -3,6 +3,7 @@ package move
 import (
 	"context"
 	"errors"
+	"slices"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -17,7 +18,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/operation"
-	"berth.dev/berth/internal/core/route"
 	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/internal/kube/view"
 )
@@ -31,7 +31,7 @@ const (
 
 func operationsOf(object client.Object) (uids []string) {
 	add := func(uid types.UID) {
-		if uid != "" {
+		if uid != "" && !slices.Contains(uids, string(uid)) {
 			uids = append(uids, string(uid))
 		}
 	}
@@ -44,8 +44,10 @@ func operationsOf(object client.Object) (uids []string) {
 			add(drain.UID)
 		}
 	case *berth.DiskLedger:
-		for _, uid := range route.Operations(o) {
-			add(uid)
+		for i := range o.Spec.Reservations {
+			if m := o.Spec.Reservations[i].Move; m != nil {
+				add(m.Operation)
+			}
 		}
 	case *corev1.PersistentVolume:
 		passage, _ := volumes.Leaving(o)

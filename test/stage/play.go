@@ -239,7 +239,7 @@ func (s *Scene) Finish(g Gomega) {
 		s.Round(g, Unlimited)
 	}
 	for _, l := range s.Ledgers {
-		g.Expect(route.Operations(l)).To(BeEmpty())
+		g.Expect(l.Spec.Reservations).NotTo(ContainElement(HaveField("Move", Not(BeNil()))))
 	}
 	for _, claim := range s.Claims {
 		g.Expect(claims.Moving(claim)).To(BeFalse())

@@ -48,20 +48,16 @@ type pair struct {
 
 // gather finds the operation's records in the ledgers.
 func gather(w *route.World) (pairs []*pair) {
-	for _, m := range w.Fleet {
-		for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
-			if r.Move == nil || r.Move.Operation != w.UID || !m.Ledger.Authentic() {
-				continue
-			}
-			i := slices.IndexFunc(pairs, func(p *pair) bool { return p.Passage == r.Move.Passage })
-			if i < 0 {
-				i, pairs = len(pairs), append(pairs, &pair{Passage: r.Move.Passage, ref: r.Claim, claim: w.Claims[r.Claim.UID]})
-			}
-			if r.Is(berth.RoleMoveSource) {
-				pairs[i].source = r
-			} else {
-				pairs[i].target = r
-			}
+	own := func(r *berth.Reservation) bool { return r.Move != nil && r.Move.Operation == w.UID }
+	for _, k := range cluster.Reservations(w.Fleet, own) {
+		i := slices.IndexFunc(pairs, func(p *pair) bool { return p.Passage == k.Move.Passage })
+		if i < 0 {
+			i, pairs = len(pairs), append(pairs, &pair{Passage: k.Move.Passage, ref: k.Claim, claim: w.Claims[k.Claim.UID]})
+		}
+		if k.Is(berth.RoleMoveSource) {
+			pairs[i].source = k.Reservation
+		} else {
+			pairs[i].target = k.Reservation
 		}
 	}
 	for _, p := range pairs {

@@ -16,22 +16,19 @@ import (
 )
 
 // crowded lists a claim's snapshots that would be nearer than their keepOn allows, with the claim on a node's disk.
-func crowded(m cluster.Machine, disk string, claim berth.ClaimRef) (found []cluster.Kept) {
-	for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
-		s := r.Snapshot
-		if s == nil || s.Deleted || r.State == berth.Released {
-			continue
+func crowded(m cluster.Machine, disk string, claim berth.ClaimRef) []cluster.Kept {
+	return cluster.Reservations([]cluster.Machine{m}, func(r *berth.Reservation) bool {
+		if !isSnapshotOf(r, claim) || r.Snapshot.Deleted || r.State == berth.Released {
+			return false
 		}
-		if s.Claim != claim.Name || r.Claim.Namespace != claim.Namespace {
-			continue
-		}
-		own, other := m.Disk(r.Disk), m.Disk(disk)
+		keepOn, own, other := r.Snapshot.KeepOn, m.Disk(r.Disk), m.Disk(disk)
 		oneFilesystem := own != nil && other != nil && own.Filesystem == other.Filesystem
-		if s.KeepOn == berth.KeepOtherNode || (s.KeepOn == berth.KeepOtherDisk && oneFilesystem) {
-			found = append(found, cluster.Kept{Machine: m, Reservation: r})
-		}
-	}
-	return found
+		return keepOn == berth.KeepOtherNode || (keepOn == berth.KeepOtherDisk && oneFilesystem)
+	})
+}
+
+func isSnapshotOf(r *berth.Reservation, claim berth.ClaimRef) bool {
+	return r.Snapshot != nil && r.Snapshot.Claim == claim.Name && r.Claim.Namespace == claim.Namespace
 }
 
 // crowds reports whether a volume would bring a snapshot too near, by going to a disk. One that is too near
@@ -56,8 +53,8 @@ func closeCrowded(node *placement.Node, to cluster.Machine, going []volume) {
 // hasDistantSnapshots reports whether any of some volumes has a snapshot that is to be kept away from it.
 func (c *Cluster) hasDistantSnapshots(volumes []volume) bool {
 	return len(cluster.Reservations(c.Fleet, func(r *berth.Reservation) bool {
-		return r.Snapshot != nil && r.Snapshot.KeepOn != berth.KeepNearest && slices.ContainsFunc(volumes,
-			func(v volume) bool { return v.Claim.Name == r.Snapshot.Claim && v.Claim.Namespace == r.Claim.Namespace })
+		owns := func(v volume) bool { return isSnapshotOf(r, v.Claim) }
+		return slices.ContainsFunc(volumes, owns) && r.Snapshot.KeepOn != berth.KeepNearest
 	})) > 0
 }
 

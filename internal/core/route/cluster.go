@@ -76,13 +76,9 @@ type volume struct {
 
 // volumeOf has no reservation if the claim has no volume of Berth's.
 func (c *Cluster) volumeOf(claim *corev1.PersistentVolumeClaim) volume {
-	for _, m := range c.Fleet {
-		for i := range m.Ledger.Spec.Reservations {
-			r := &m.Ledger.Spec.Reservations[i]
-			if r.Claim.UID == claim.UID && r.State == berth.Committed && m.Ledger.Authentic() {
-				return volume{claim, m, r}
-			}
-		}
+	committed := func(r *berth.Reservation) bool { return r.Claim.UID == claim.UID && r.State == berth.Committed }
+	if found := cluster.Reservations(c.Fleet, committed); len(found) > 0 {
+		return volume{claim, found[0].Machine, found[0].Reservation}
 	}
 	return volume{claim: claim}
 }

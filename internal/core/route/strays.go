@@ -50,26 +50,21 @@ func (c *Cluster) Strays(ask *berth.NodeDisks) (strays []Stray, err error) {
 		return at.Node == to.Node.Name && (ask.Disk == "" || ask.Disk == at.Disk || path.Clean(ask.Disk) == at.Path)
 	}
 	seen := c.sightings()
-	for _, m := range c.Fleet {
-		if !m.Ledger.Authentic() {
+	onAsked := func(r *berth.Reservation) bool { return slices.ContainsFunc(seen[r.Disk], asked) }
+	for _, k := range cluster.Reservations(c.Fleet, onAsked) {
+		places, sameNode := seen[k.Reservation.Disk], k.Node.Name == to.Node.Name
+		stray := Stray{k.Reservation, k.At(), places[slices.IndexFunc(places, asked)]}
+		stray.To.Volume = k.ID
+		if stray.From == stray.To {
 			continue
 		}
-		for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
-			places := seen[r.Disk]
-			i := slices.IndexFunc(places, asked)
-			if i < 0 || (m.Node.Name == to.Node.Name && r.Path == places[i].Path) {
-				continue
-			}
-			if len(places) > 1 {
-				return nil, fmt.Errorf("disk %s is both %s and %s, so one is a copy; unmount the one that you do not want",
-					r.Disk, places[0], places[1])
-			}
-			stray := Stray{r, m.Place(r), places[i]}
-			stray.To.Volume = r.ID
-			// One that the new node does not report has been restored there, or is not on the disk.
-			if m.Node.Name == to.Node.Name || to.Report(r.ID).ID == r.ID {
-				strays = append(strays, stray)
-			}
+		if len(places) > 1 {
+			return nil, fmt.Errorf("disk %s is both %s and %s, so one is a copy; unmount the one that you do not want",
+				stray.Disk, places[0], places[1])
+		}
+		// One that the new node does not report has been restored there, or is not on the disk.
+		if sameNode || to.Report(k.ID).ID == k.ID {
+			strays = append(strays, stray)
 		}
 	}
 	if !slices.ContainsFunc(strays, func(s Stray) bool { return s.State != berth.Released || s.From.Node == s.To.Node }) {

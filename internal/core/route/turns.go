@@ -90,14 +90,3 @@ func (c *Cluster) busy(m cluster.Machine, r *berth.Reservation, ahead int) error
 func (c *Cluster) hasTurn(m cluster.Machine, r *berth.Reservation) bool {
 	return c.busy(m, r, 0) == nil
 }
-
-// Operations lists the moves that a ledger has a part in.
-func Operations(l *berth.DiskLedger) (found []types.UID) {
-	for i := range l.Spec.Reservations {
-		if m := l.Spec.Reservations[i].Move; m != nil {
-			found = append(found, m.Operation)
-		}
-	}
-	slices.Sort(found)
-	return slices.Compact(found)
-}
