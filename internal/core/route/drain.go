@@ -2,6 +2,7 @@ package route
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,10 +21,14 @@ const maxStuck = 20
 // Drain decides the next step of a drain, given the moves that it has started.
 func Drain(w *World, started []*berth.VolumeOperation, o plan.Options) *Step {
 	s := NewStepper(w, o)
-	if s.Wanted() {
-		if err := s.drain(w.Operation.Spec.Drain, started); err != nil && !s.Lacks(ReadCluster) {
-			s.Status = operation.Fail(w.Operation, o.Now, err)
-		}
+	if !s.Wanted() {
+		return s.Result()
+	}
+	err := s.drain(w.Operation.Spec.Drain, started)
+	if wait, passing := errors.AsType[plan.Wait](err); passing {
+		s.Say(berth.ReasonWaiting, "%s", wait)
+	} else if err != nil && !s.Lacks(ReadCluster) {
+		s.Status = operation.Fail(w.Operation, o.Now, err)
 	}
 	return s.Result()
 }
@@ -31,23 +36,20 @@ func Drain(w *World, started []*berth.VolumeOperation, o plan.Options) *Step {
 func (s *Stepper) drain(ask *berth.NodeDisks, started []*berth.VolumeOperation) error {
 	s.Poll()
 	if s.Uninstalling {
-		s.Say(berth.ReasonWaiting, "Berth is being uninstalled; the drain goes on if it is installed again")
-		return nil
+		return plan.Wait("Berth is being uninstalled; the drain goes on if it is installed again")
 	}
 	s.relyOn(string(ask.Node))
 	m, err := s.ledgerOf(ask.Node)
 	running := func(op *berth.VolumeOperation) bool { return !operation.Finished(op) }
-	if err != nil && slices.ContainsFunc(started, running) {
+	switch {
+	case err != nil && slices.ContainsFunc(started, running):
 		// A ledger that was deleted is being made again.
-		s.Say(berth.ReasonWaiting, "%s", err)
-		return nil
-	} else if err != nil {
+		return plan.Wait(err.Error())
+	case err != nil:
 		return err
-	}
-	if !m.Ledger.Scanned() || m.AgentDown {
+	case !m.Ledger.Scanned() || m.AgentDown:
 		// With no report, the node would seem to have nothing on it.
-		s.Say(berth.ReasonWaiting, "waiting for the agent on %s to report", ask.Node)
-		return nil
+		return plan.Wait(fmt.Sprintf("waiting for the agent on %s to report", ask.Node))
 	}
 	disks, err := disksOf(m, ask)
 	if err != nil {
@@ -62,8 +64,7 @@ func (s *Stepper) drain(ask *berth.NodeDisks, started []*berth.VolumeOperation) 
 		return nil
 	}
 	if err := operation.AwaitUpgrade(m); err != nil && len(remaining(m, disks)) > 0 {
-		s.Say(berth.ReasonWaiting, "%s", err)
-		return nil
+		return err
 	}
 	return s.startMoves(m, disks, started)
 }
@@ -148,7 +149,8 @@ func rests(m cluster.Machine, op *berth.VolumeOperation) bool {
 	})
 }
 
-// moveFor is named after its drain and its volume, so that asking twice makes one.
+// moveFor is named after its drain and its volume, so that asking twice makes one. A move is planned only for a
+// volume that has not been tried.
 func (s *Stepper) moveFor(ask *berth.MoveOperation, tried []berth.VolumeID) *berth.VolumeOperation {
 	owner := metav1.OwnerReference{
 		APIVersion: berth.GroupVersion.String(), Kind: "VolumeOperation", Name: s.Operation.Name, UID: s.UID,
@@ -158,9 +160,6 @@ func (s *Stepper) moveFor(ask *berth.MoveOperation, tried []berth.VolumeID) *ber
 	untried := slices.DeleteFunc(slices.Clone(ask.Volumes), func(id berth.VolumeID) bool {
 		return slices.Contains(tried, id)
 	})
-	if len(untried) == 0 {
-		untried = ask.Volumes
-	}
 	name := fmt.Sprintf("move-%.8s-%s", s.UID, slices.Min(untried))
 	return &berth.VolumeOperation{
 		ObjectMeta: metav1.ObjectMeta{
@@ -171,17 +170,8 @@ func (s *Stepper) moveFor(ask *berth.MoveOperation, tried []berth.VolumeID) *ber
 	}
 }
 
-// outcome says how a drain ends that has nothing more to try.
+// outcome says how a drain ends that has nothing more to try, and whether its disks can be pulled.
 func outcome(m cluster.Machine, disks []string, name string, status *berth.DrainStatus) (reason, message string) {
-	if status.Remaining > 0 {
-		return berth.ReasonAborted, fmt.Sprintf("%s cannot be pulled, and stays cordoned. Volumes left: %d. %s",
-			name, status.Remaining, strings.Join(status.Stuck, "; "))
-	}
-	return leftBehind(m, disks, name)
-}
-
-// leftBehind says whether disks that have no volume in use can be pulled.
-func leftBehind(m cluster.Machine, disks []string, name string) (reason, message string) {
 	var trash, orphans, static int64
 	for _, r := range m.Ledger.Spec.Reservations {
 		if slices.Contains(disks, r.Disk) && r.Is(berth.RoleTrash) {
@@ -194,6 +184,9 @@ func leftBehind(m cluster.Machine, disks []string, name string) (reason, message
 	}
 	readOnly := func(id string) bool { return m.Disk(id) != nil && m.Disk(id).State == berth.DiskReadOnly }
 	switch {
+	case status.Remaining > 0:
+		return berth.ReasonAborted, fmt.Sprintf("%s cannot be pulled, and stays cordoned. Volumes left: %d. %s",
+			name, status.Remaining, strings.Join(status.Stuck, "; "))
 	case static > 0:
 		return berth.ReasonAborted, name + " cannot be pulled: it has PersistentVolumes that Berth did not make"
 	case orphans > 0:

@@ -124,24 +124,23 @@ func (c *Cluster) drainRequest(v volume, disks []string) *berth.MoveOperation {
 // planOne books a move's room, and returns the volumes that it takes along.
 func (c *Cluster) planOne(todo *DrainPlan, request *berth.MoveOperation) (taken []berth.VolumeID) {
 	route, err := c.Route(request)
-	if _, awaited := errors.AsType[plan.Queued](err); awaited {
+	_, awaited := errors.AsType[plan.Queued](err)
+	_, passing := errors.AsType[plan.Wait](err)
+	switch {
+	case awaited:
 		todo.Awaited = append(todo.Awaited, stuck(request, err.Error()))
-		return nil
-	}
-	if _, passing := errors.AsType[plan.Wait](err); passing || errors.Is(err, cluster.ErrMoving) {
+	case passing, errors.Is(err, cluster.ErrMoving):
 		todo.Waits = true
-		return nil
-	}
-	if err != nil {
+	case err != nil:
 		todo.Stuck = append(todo.Stuck, stuck(request, err.Error()))
-		return nil
-	}
-	request.ToNode = berth.NodeName(route.To.Node.Name)
-	todo.Moves = append(todo.Moves, PlannedMove{request, route})
-	for _, leg := range route.Legs {
-		c.edit(route.To.Node.Name).Book(leg.Disk, leg.Bytes, leg.Source.Revocable)
-		c.planned[leg.Source.Claim.String()] = route.To.Node.Name
-		taken = append(taken, leg.Source.ID)
+	default:
+		request.ToNode = berth.NodeName(route.To.Node.Name)
+		todo.Moves = append(todo.Moves, PlannedMove{request, route})
+		for _, leg := range route.Legs {
+			c.edit(route.To.Node.Name).Book(leg.Disk, leg.Bytes, leg.Source.Revocable)
+			c.planned[leg.Source.Claim.String()] = route.To.Node.Name
+			taken = append(taken, leg.Source.ID)
+		}
 	}
 	return taken
 }
