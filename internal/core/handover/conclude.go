@@ -66,18 +66,18 @@ func (s *stepper) awaitPods(status *berth.MoveStatus) {
 	}
 	switch {
 	case status.StopTime == nil:
-		s.done(status, moved)
 	case status.StoppedPods == 0:
-		s.done(status, moved+"; its pods were not ready before, and start again there")
+		moved += "; its pods were not ready before, and start again there"
 	case countReady(pods) >= status.StoppedPods:
 		status.ResumeTime = &metav1.MicroTime{Time: s.Now}
-		stopped := s.Now.Sub(status.StopTime.Time).Round(100 * time.Millisecond)
-		s.done(status, fmt.Sprintf("%s; the pod was stopped for %s", moved, stopped))
+		moved += fmt.Sprintf("; the pod was stopped for %s", s.Now.Sub(status.StopTime.Time).Round(100*time.Millisecond))
 	case s.Alarm.Elapsed(s.swappedAt(status), s.Timeouts.Resume):
-		s.done(status, moved+"; the pod is not ready yet, and kubectl describe pod says why")
+		moved += "; the pod is not ready yet, and kubectl describe pod says why"
 	default:
 		s.Say(berth.ReasonInProgress, "waiting for the pods to be ready again")
+		return
 	}
+	s.End(berth.ReasonDone, moved+s.MakeWay(status.Volumes))
 }
 
 // swappedAt is from when the pods could start again.
@@ -86,10 +86,6 @@ func (s *stepper) swappedAt(status *berth.MoveStatus) time.Time {
 		return s.PVs[claim.Spec.VolumeName].CreationTimestamp.Time
 	}
 	return status.StopTime.Time
-}
-
-func (s *stepper) done(status *berth.MoveStatus, message string) {
-	s.End(berth.ReasonDone, message+s.MakeWay(status.Volumes))
 }
 
 func countReady(pods []*corev1.Pod) (count int32) {

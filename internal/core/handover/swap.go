@@ -26,7 +26,6 @@ import (
 func (s *stepper) handOver() {
 	s.progress().Phase = berth.MoveGiven
 	s.Say(berth.ReasonInProgress, "putting the target behind the claim")
-	swapped := func(p *pair) bool { return p.pv != nil && !volumes.At(p.pv, p.From) }
 	unmarked := func(p *pair) bool { return p.pv != nil && !p.marked() }
 	switch {
 	case s.any(swapped):
@@ -43,6 +42,8 @@ func (s *stepper) handOver() {
 		s.awaitOpen()
 	}
 }
+
+func swapped(p *pair) bool { return p.pv != nil && !volumes.At(p.pv, p.From) }
 
 // resumeGive follows a crash between the two writes of a give, or the loss of the source's ledger before it.
 func (s *stepper) resumeGive() {
@@ -93,7 +94,7 @@ func (s *stepper) swap() {
 	done := true
 	for _, p := range s.pairs {
 		switch {
-		case p.pv != nil && !volumes.At(p.pv, p.From):
+		case swapped(p):
 			// Until the binder has seen it, the claim still needs its label.
 			done = done && (p.claim == nil || p.pv.Status.Phase == corev1.VolumeBound || !volumes.At(p.pv, p.To))
 		case p.pv != nil || p.saved() != nil:

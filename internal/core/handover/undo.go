@@ -1,8 +1,6 @@
 package handover
 
 import (
-	"cmp"
-
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
@@ -91,14 +89,14 @@ func (s *stepper) sourceInSight(p *pair) bool {
 }
 
 func (s *stepper) noteFailure(why string) {
-	if status := s.Status.Move; status != nil && status.Failure == "" {
-		for _, p := range s.pairs {
-			if p.Rollback == "" {
-				s.TellClaim(p.ref, corev1.EventTypeWarning, berth.ReasonMoveFailed, "its volume stays on %s: %s", p.From, why)
-			}
-		}
+	status := s.Status.Move
+	if status == nil || status.Failure != "" {
+		return
 	}
-	if status := s.Status.Move; status != nil {
-		status.Failure = cmp.Or(status.Failure, why)
+	status.Failure = why
+	for _, p := range s.pairs {
+		if p.Rollback == "" {
+			s.TellClaim(p.ref, corev1.EventTypeWarning, berth.ReasonMoveFailed, "its volume stays on %s: %s", p.From, why)
+		}
 	}
 }

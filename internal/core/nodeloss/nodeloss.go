@@ -99,15 +99,13 @@ func Decide(w *World, since map[types.UID]time.Time, now time.Time) Plan {
 		}
 		// A claim with no pod counts too: a StatefulSet that has lost every member makes one pod at a time.
 		d.nodes = append(d.nodes, v.Node.Name)
-		if len(v.Pods) > 0 && d.remade(v) {
+		if len(v.Pods) > 0 && d.remade(v) && Gone(v.Object) {
 			awaited = append(awaited, v)
 		}
 	}
 	d.nodes = slices.Compact(slices.Sorted(slices.Values(d.nodes)))
 	for _, v := range awaited {
-		if Gone(v.Object) {
-			d.judge(v)
-		}
+		d.judge(v)
 	}
 	d.keepTogether()
 	for _, v := range d.GiveUp {

@@ -159,10 +159,10 @@ func (i *importer) claim(r *berth.Reservation) error {
 		return nil
 	}
 	if old := i.Claims[i.found.FromClaim]; old != nil {
-		if err := i.checkUnused(i.ImportOperation, i.dir); err != nil && old.DeletionTimestamp == nil {
-			return i.failed(err.Error())
-		}
 		if old.DeletionTimestamp == nil {
+			if err := i.checkUnused(i.ImportOperation, i.dir); err != nil {
+				return i.failed(err.Error())
+			}
 			i.step.Do(plan.DeleteClaim{Claim: old})
 		}
 		return plan.Wait(fmt.Sprintf("claim %s is being deleted", claims.Ref(old)))
@@ -170,13 +170,12 @@ func (i *importer) claim(r *berth.Reservation) error {
 	switch c := i.Claims.Named(i.Namespace, i.Claim); {
 	case c == nil:
 		i.step.Do(plan.CreateClaim{Claim: i.newClaim(r)})
-		return nil
 	case !waitsFor(c, r.ID):
 		return i.failed(fmt.Sprintf("something else has made a claim %s", i.Claim))
 	default:
 		i.change(r).Claim = claims.Ref(c)
-		return nil
 	}
+	return nil
 }
 
 // oldVolume is the very PersistentVolume that the checks found, or nil. A provisioner that discovers

@@ -50,9 +50,8 @@ func next(op *berth.VolumeOperation, w *World, now time.Time, newID func() berth
 	}
 	outcome, err := s.decide(op)
 	err = cmp.Or(s.step.Forbidden, err)
-	var wait plan.Wait
-	switch {
-	case errors.As(err, &wait):
+	switch wait, passing := errors.AsType[plan.Wait](err); {
+	case passing:
 		Report(&s.step.Status, op, now, berth.ReasonWaiting, string(wait))
 	case err != nil:
 		return &Step{Status: Fail(op, now, err)}

@@ -37,7 +37,7 @@ func (w *World) Unclaimed(m cluster.Machine, id berth.VolumeID) (l Unclaimed, er
 		return l, fmt.Errorf("%s is being copied; try again when that has ended", id)
 	case r != nil && r.State != berth.Released && !w.retained(m, r):
 		return l, fmt.Errorf("%s is not in the trash: it belongs to %s", id, notice.Whose(r))
-	case r != nil && r.State == berth.Released && (r.Release == nil || r.Release.Action != berth.ActionTrash):
+	case r != nil && r.Is(berth.RoleDiscarded):
 		return l, fmt.Errorf("%s is being erased", id)
 	case r != nil:
 		l.Reservation = *r
@@ -57,10 +57,8 @@ func (w *World) Unclaimed(m cluster.Machine, id berth.VolumeID) (l Unclaimed, er
 	if slices.ContainsFunc(w.pvsOn(m.Node.Name, id), bound) {
 		return l, fmt.Errorf("%s is bound to a claim", id)
 	}
-	if d := m.Disk(l.Disk); d != nil {
-		l.WholeDisk = d.Type == berth.DiskMount
-	}
-	report := m.Report(id)
+	disk, report := m.Disk(l.Disk), m.Report(id)
+	l.WholeDisk = disk != nil && disk.Type == berth.DiskMount
 	l.Size, l.Unfinished = max(l.Bytes, report.FormerBytes), report.Unfinished
 	if l.Release != nil {
 		l.Size = max(l.Size, l.Release.FormerBytes)
@@ -91,7 +89,7 @@ func (w *World) retained(m cluster.Machine, r *berth.Reservation) bool {
 	if r.Snapshot != nil {
 		return r.State == berth.Committed && r.Snapshot.Retained
 	}
-	if r.State != berth.Committed || r.Revoked || r.Move != nil || w.Claims[r.Claim.UID] != nil {
+	if !r.Is(berth.RoleVolume) || r.Revoked || w.Claims[r.Claim.UID] != nil {
 		return false
 	}
 	return slices.ContainsFunc(w.pvsOn(m.Node.Name, r.ID), func(pv *corev1.PersistentVolume) bool {

@@ -241,25 +241,23 @@ func (p *planner) begin() {
 	w, t := p.World, p.timeouts
 	ask, err := askFor(w)
 	inTime := w.Waited < t.Rollback && (w.IsQueued() || w.Waited-w.Queued < t.Begin)
-	if _, passing := errors.AsType[plan.Wait](err); passing && inTime {
-		p.WakeIn(p.timeouts.Poll)
+	switch _, passing := errors.AsType[plan.Wait](err); {
+	case passing && inTime:
+		p.WakeIn(t.Poll)
 		p.wait(berth.PrefixWaiting, err.Error())
-		return
-	} else if err != nil {
+	case err != nil:
 		p.end(berth.PrefixFailed + err.Error())
-		return
+	case w.Waited < t.Companions:
+		// A snapshot that is applied along with the request may reach the API server a moment after it.
+		p.WakeIn(t.Poll)
+	default:
+		// Each partner arrives at the same name, so there is one operation.
+		sum := sha256.Sum256(fmt.Append(nil, w.Members[0].Claim.UID, ask.Rollbacks))
+		p.Do(plan.CreateOperation{Operation: &berth.VolumeOperation{
+			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s%x", namePrefix, sum[:8])},
+			Spec:       berth.VolumeOperationSpec{Move: ask},
+		}})
 	}
-	// A snapshot that is applied along with the request may reach the API server a moment after it.
-	if w.Waited < t.Companions {
-		p.WakeIn(p.timeouts.Poll)
-		return
-	}
-	// Each partner arrives at the same name, so there is one operation.
-	sum := sha256.Sum256(fmt.Append(nil, w.Members[0].Claim.UID, ask.Rollbacks))
-	p.Do(plan.CreateOperation{Operation: &berth.VolumeOperation{
-		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s%x", namePrefix, sum[:8])},
-		Spec:       berth.VolumeOperationSpec{Move: ask},
-	}})
 }
 
 func askFor(w *World) (*berth.MoveOperation, error) {
