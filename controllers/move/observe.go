@@ -126,7 +126,6 @@ func (r *reconciler) nodeOfClaim(ctx context.Context, namespace, name string) []
 
 // readNodes reads some nodes, and those at the other ends of the operation's records on them.
 func (r *reconciler) readNodes(ctx context.Context, o *observation, nodes []string) error {
-	o.Fleet = nil
 	for read := sets.New[string](); len(nodes) > 0; nodes = nodes[1:] {
 		if read.Has(nodes[0]) {
 			continue

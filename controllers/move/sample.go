@@ -78,7 +78,13 @@ func (r *reconciler) widen(ctx context.Context, o *observation, nodes []string) 
 			return err
 		}
 		o.Sample.Nodes.Insert(name)
-		o.put(name, m)
+		o.Fleet = slices.DeleteFunc(o.Fleet, func(other cluster.Machine) bool { return other.Node.Name == name })
+		if m.Inventory == nil {
+			continue
+		}
+		// The fleet stays in the order of names, which settles ties between targets.
+		i, _ := slices.BinarySearchFunc(o.Fleet, name, instance.ByName)
+		o.Fleet = slices.Insert(o.Fleet, i, m)
 		if err := r.addArriving(ctx, o, m); err != nil {
 			return err
 		}
@@ -86,20 +92,8 @@ func (r *reconciler) widen(ctx context.Context, o *observation, nodes []string) 
 	return nil
 }
 
-// put keeps the fleet in the order of names, which settles ties between targets.
-func (o *observation) put(name string, m cluster.Machine) {
-	o.Fleet = slices.DeleteFunc(o.Fleet, func(other cluster.Machine) bool { return other.Node.Name == name })
-	if m.Inventory != nil {
-		i, _ := slices.BinarySearchFunc(o.Fleet, name, instance.ByName)
-		o.Fleet = slices.Insert(o.Fleet, i, m)
-	}
-}
-
 // addArriving adds the pods that will follow their volumes to a node.
 func (r *reconciler) addArriving(ctx context.Context, o *observation, m cluster.Machine) error {
-	if m.Inventory == nil {
-		return nil
-	}
 	for _, res := range cluster.Pointers(m.Ledger.Spec.Reservations) {
 		if res.Is(berth.RoleMoveTarget) {
 			if err := r.addPodsOf(ctx, o, res.Claim.Namespace); err != nil {

@@ -35,9 +35,13 @@ func (r *reconciler) observe(
 	if w.Fleet, err = r.View.Fleet(ctx); err != nil {
 		return nil, err
 	}
-	if err := readNodes(ctx, from, w, op); err != nil {
+	nodes := operation.Nodes(&op.Spec)
+	own, err := view.New(from).Machines(ctx, nodes)
+	if err != nil {
 		return nil, err
 	}
+	others := slices.DeleteFunc(w.Fleet, func(m cluster.Machine) bool { return slices.Contains(nodes, m.Node.Name) })
+	w.Fleet = append(others, own...)
 	if op.Spec.Cordon != nil {
 		return w, nil
 	}
@@ -59,20 +63,6 @@ func (r *reconciler) observe(
 		}
 	}
 	return w, nil
-}
-
-func readNodes(ctx context.Context, from client.Reader, w *operation.World, op *berth.VolumeOperation) error {
-	for _, name := range operation.Nodes(&op.Spec) {
-		read, err := view.New(from).Machine(ctx, name)
-		if err != nil {
-			return err
-		}
-		w.Fleet = slices.DeleteFunc(w.Fleet, func(m cluster.Machine) bool { return m.Node.Name == name })
-		if read.Inventory != nil {
-			w.Fleet = append(w.Fleet, read)
-		}
-	}
-	return nil
 }
 
 func (r *reconciler) readNamespace(ctx context.Context, from client.Reader, w *operation.World, name string) error {
