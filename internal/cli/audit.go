@@ -163,14 +163,13 @@ func (s *census) auditVolume(m cluster.Machine, r *berth.Reservation) string {
 
 // lastingFindings returns those that are in every look, since work in progress disagrees for a moment.
 func (s *session) lastingFindings(ctx context.Context, patience time.Duration) ([]finding, error) {
-	namespace, err := s.findBerth(ctx)
-	if err != nil {
+	if err := s.findBerth(ctx); err != nil {
 		return nil, err
 	}
 	var lasting []finding
 	var fleet []cluster.Machine
 	first, deadline := true, time.Now().Add(patience)
-	err = wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+	err := wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		all, err := s.census(ctx)
 		if err != nil {
 			return false, err
@@ -186,7 +185,7 @@ func (s *session) lastingFindings(ctx context.Context, patience time.Duration) (
 	if err != nil {
 		return nil, err
 	}
-	outage, err := s.managerOutage(ctx, namespace, fleet)
+	outage, err := s.managerOutage(ctx, fleet)
 	if outage != "" {
 		lasting = slices.Insert(lasting, 0, finding{Subject: "manager", Problem: outage + ", so every status may be old"})
 	}

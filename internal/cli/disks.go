@@ -124,7 +124,7 @@ func (a *app) disks() *cobra.Command {
 		Use: "disks [NODE]", Short: "List disks, their space, and what holds it since when", Args: cobra.MaximumNArgs(1),
 		ValidArgsFunction: a.completing(nodesThenDisks),
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			if _, err := s.findBerth(ctx); err != nil {
+			if err := s.findBerth(ctx); err != nil {
 				return err
 			}
 			fleet, err := s.view.Fleet(ctx)

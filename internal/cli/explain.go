@@ -16,6 +16,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
+	"berth.dev/berth/internal/kube/view"
 )
 
 // explanation says whether something has or would get its volumes, and if not, why.
@@ -96,8 +97,7 @@ func (a *app) explain() *cobra.Command {
 
 // explainAll explains the files if there are any, and otherwise the subject.
 func (s *session) explainAll(ctx context.Context, subject string, files []string) ([]explanation, error) {
-	namespace, err := s.findBerth(ctx)
-	if err != nil {
+	if err := s.findBerth(ctx); err != nil {
 		return nil, err
 	}
 	x, err := s.explainer(ctx)
@@ -118,7 +118,7 @@ func (s *session) explainAll(ctx context.Context, subject string, files []string
 	if err != nil {
 		return nil, err
 	}
-	outage, err := s.managerOutage(ctx, namespace, x.fleet)
+	outage, err := s.managerOutage(ctx, x.fleet)
 	if outage != "" {
 		for _, e := range cluster.Pointers(all) {
 			e.Details = slices.Insert(e.Details, 0, "apart from that: "+e.headline())
@@ -183,10 +183,7 @@ func explainNamed(ctx context.Context, s *session, by answerer, subject string) 
 	}
 }
 
-func fetched[T any, P interface {
-	*T
-	client.Object
-}](
+func fetched[T any, P view.Pointer[T]](
 	ctx context.Context, r client.Reader, key client.ObjectKey, explain func(context.Context, P) (explanation, error),
 ) (explanation, error) {
 	object := P(new(T))

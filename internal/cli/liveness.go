@@ -21,27 +21,27 @@ const (
 	renewal = 3 * time.Second
 )
 
-// findBerth has the session's view tell which agents are down, and returns Berth's namespace, or "" if
-// that is unknown. The namespace comes from a cluster-wide object, which no tenant can forge.
-func (s *session) findBerth(ctx context.Context) (namespace string, err error) {
+// findBerth has the session's view tell which agents are down. Berth's namespace comes from a cluster-wide
+// object, which no tenant can forge.
+func (s *session) findBerth(ctx context.Context) error {
 	binding, err := view.Find[rbacv1.ClusterRoleBinding](ctx, s, "", managerName)
 	if binding == nil {
-		return "", s.excuse(err)
+		return s.excuse(err)
 	}
 	for _, subject := range binding.Subjects {
 		if subject.Kind == rbacv1.ServiceAccountKind {
-			namespace = subject.Namespace
+			s.home = subject.Namespace
 		}
 	}
-	if namespace == "" {
-		return "", nil
+	if s.home == "" {
+		return nil
 	}
-	watchful := s.view.WithAgents(namespace)
+	watchful := s.view.WithAgents(s.home)
 	if err := watchful.CheckAgents(ctx); err != nil {
-		return namespace, s.excuse(err)
+		return s.excuse(err)
 	}
 	s.view = watchful
-	return namespace, nil
+	return nil
 }
 
 // excuse lets a command go on for a user who may read the ledgers and not Berth's own objects.
@@ -54,11 +54,11 @@ func (s *session) excuse(err error) error {
 }
 
 // managerOutage is diagnosis.ManagerOutage for the lease in Berth's namespace.
-func (s *session) managerOutage(ctx context.Context, namespace string, fleet []cluster.Machine) (string, error) {
+func (s *session) managerOutage(ctx context.Context, fleet []cluster.Machine) (string, error) {
 	var lease *coordinationv1.Lease
-	if namespace != "" {
+	if s.home != "" {
 		var err error
-		lease, err = view.Find[coordinationv1.Lease](ctx, s, namespace, managerName)
+		lease, err = view.Find[coordinationv1.Lease](ctx, s, s.home, managerName)
 		if err := s.excuse(err); err != nil {
 			return "", err
 		}
@@ -69,7 +69,7 @@ func (s *session) managerOutage(ctx context.Context, namespace string, fleet []c
 	}
 	// This machine's clock may be ahead, so a lease that looks old gets the time to move.
 	moved := func(poll context.Context) (bool, error) {
-		now, err := view.Find[coordinationv1.Lease](context.WithoutCancel(poll), s, namespace, managerName)
+		now, err := view.Find[coordinationv1.Lease](context.WithoutCancel(poll), s, s.home, managerName)
 		return now != nil && now.ResourceVersion != lease.ResourceVersion, err
 	}
 	err := wait.PollUntilContextTimeout(ctx, renewal/6, renewal, false, moved)

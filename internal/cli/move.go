@@ -58,7 +58,7 @@ func movables(ctx context.Context, s *session, args []string) []string {
 
 // forMove reads the cluster as the manager does before it chooses a target.
 func (s *session) forMove(ctx context.Context, namespace string) (*route.Cluster, error) {
-	if _, err := s.findBerth(ctx); err != nil {
+	if err := s.findBerth(ctx); err != nil {
 		return nil, err
 	}
 	pools, err := s.view.Pools(ctx)

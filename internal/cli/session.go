@@ -21,6 +21,8 @@ type session struct {
 	namespace string
 	// named says that the namespace was given on the command line.
 	named bool
+	// home is Berth's own namespace, if findBerth has found it.
+	home string
 }
 
 func (a *app) connect() (*session, error) {

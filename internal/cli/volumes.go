@@ -196,7 +196,7 @@ func (a *app) volumes() *cobra.Command {
 		Use: "volumes", Args: cobra.NoArgs,
 		Short: "List volumes of every namespace, with snapshots and those retained, trashed and orphaned",
 		RunE: a.connected(func(ctx context.Context, s *session, _ []string) error {
-			if _, err := s.findBerth(ctx); err != nil {
+			if err := s.findBerth(ctx); err != nil {
 				return err
 			}
 			all, err := s.census(ctx)
