@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -54,7 +53,6 @@ func (s *explainer) waitingRequest(ctx context.Context, c *corev1.PersistentVolu
 }
 
 func waiting(cancel, format string, args ...any) *berth.Cause {
-	d := &berth.Cause{NextStep: "It goes on by itself once that has passed. " + cancel + " to call it off."}
-	d.Reason, d.Message = berth.ReasonWaiting, fmt.Sprintf(format, args...)
-	return d
+	return berth.Because(berth.ReasonWaiting, format, args...).
+		Then("It goes on by itself once that has passed. " + cancel + " to call it off.")
 }

@@ -22,12 +22,10 @@ func (a *app) stop() *cobra.Command {
 			"The pods stop at once, whatever maxUnavailable says.",
 		Example: "  kubectl berth stop db 2\n  kubectl berth stop db",
 		Args:    cobra.MinimumNArgs(1), ValidArgsFunction: a.completing(tasksThenInstances),
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			return s.changeStops(ctx, args[0], func(spec *berth.StatefulTaskSpec) error {
-				indexes, err := parseIndexes(args[1:], spec.Indexes(), "an instance")
-				spec.Stopped, spec.Suspend = union(spec.Stopped, indexes), spec.Suspend || len(indexes) == 0
-				return err
-			})
+		RunE: a.changingStops(func(spec *berth.StatefulTaskSpec, named []string) error {
+			indexes, err := parseIndexes(named, spec.Indexes(), "an instance")
+			spec.Stopped, spec.Suspend = union(spec.Stopped, indexes), spec.Suspend || len(indexes) == 0
+			return err
 		}),
 	}
 }
@@ -39,39 +37,39 @@ func (a *app) resume() *cobra.Command {
 			"or if that is not set, all of spec.stopped.",
 		Example: "  kubectl berth start db 2\n  kubectl berth start db",
 		Args:    cobra.MinimumNArgs(1), ValidArgsFunction: a.completing(tasksThenInstances),
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			return s.changeStops(ctx, args[0], func(spec *berth.StatefulTaskSpec) error {
-				indexes, err := parseIndexes(args[1:], union(spec.Indexes(), spec.Stopped), "an instance")
-				switch {
-				case len(args) > 1:
-					spec.Stopped = slices.DeleteFunc(spec.Stopped, func(i int32) bool { return slices.Contains(indexes, i) })
-				case spec.Suspend:
-					spec.Suspend = false
-				default:
-					spec.Stopped = nil
-				}
-				return err
-			})
+		RunE: a.changingStops(func(spec *berth.StatefulTaskSpec, named []string) error {
+			indexes, err := parseIndexes(named, union(spec.Indexes(), spec.Stopped), "an instance")
+			switch {
+			case len(named) > 0:
+				spec.Stopped = slices.DeleteFunc(spec.Stopped, func(i int32) bool { return slices.Contains(indexes, i) })
+			case spec.Suspend:
+				spec.Suspend = false
+			default:
+				spec.Stopped = nil
+			}
+			return err
 		}),
 	}
 }
 
-// changeStops edits a task, and says what does not run from now on.
-func (s *session) changeStops(ctx context.Context, name string, change func(*berth.StatefulTaskSpec) error) error {
-	var spec *berth.StatefulTaskSpec
-	err := s.editTask(ctx, name, func(t *berth.StatefulTask) error {
-		spec = &t.Spec
-		return change(spec)
+// changingStops makes a command that edits a task, given the indexes named, and says what does not run from now on.
+func (a *app) changingStops(change func(spec *berth.StatefulTaskSpec, named []string) error) runFunc {
+	return a.connected(func(ctx context.Context, s *session, args []string) error {
+		var spec *berth.StatefulTaskSpec
+		err := s.editTask(ctx, args[0], func(t *berth.StatefulTask) error {
+			spec = &t.Spec
+			return change(spec, args[1:])
+		})
+		if err != nil {
+			return err
+		}
+		if spec.Suspend {
+			s.printf("%s is suspended, and keeps its volumes. kubectl berth start %[1]s resumes it.\n", args[0])
+		} else {
+			s.printf("Stopped instances of %s: %s.\n", args[0], listOf(spec.Stopped))
+		}
+		return nil
 	})
-	if err != nil {
-		return err
-	}
-	if spec.Suspend {
-		s.printf("%s is suspended, and keeps its volumes. kubectl berth start %[1]s resumes it.\n", name)
-	} else {
-		s.printf("Stopped instances of %s: %s.\n", name, listOf(spec.Stopped))
-	}
-	return nil
 }
 
 func (a *app) rerun() *cobra.Command {

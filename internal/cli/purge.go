@@ -80,8 +80,7 @@ func (s *session) trash(all *census, node string) (found []located, err error) {
 	}
 	for _, m := range all.Fleet {
 		for _, r := range m.Ledger.Spec.Reservations {
-			trashed := r.Is(berth.RoleTrash)
-			if !trashed || !s.covers(r.Claim.Namespace) || (node != "" && node != m.Node.Name) {
+			if !r.Is(berth.RoleTrash) || !s.covers(r.Claim.Namespace) || (node != "" && node != m.Node.Name) {
 				continue
 			}
 			if all.mayBeLast(&r, m.Report(r.ID)) {
