@@ -68,10 +68,8 @@ func lastSeen(e *corev1.Event) time.Time {
 
 func (r reported) explainPod(ctx context.Context, pod *corev1.Pod) (explanation, error) {
 	e := explanation{Subject: "pod/" + pod.Name, OK: true, Message: "it waits for no volume"}
-	for _, c := range pod.Status.Conditions {
-		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
-			e.OK, e.Reason, e.Message = false, c.Reason, c.Message
-		}
+	if c := diagnosis.PodCondition(pod, corev1.PodScheduled); c.Status == corev1.ConditionFalse {
+		e.OK, e.Reason, e.Message = false, c.Reason, c.Message
 	}
 	for _, name := range claims.Of(pod) {
 		c, err := view.Find[corev1.PersistentVolumeClaim](ctx, r, pod.Namespace, name)

@@ -80,7 +80,8 @@ func Agentless(pods []*corev1.Pod) func(node string) bool {
 	return func(node string) bool { return len(served) > 0 && !served[node] }
 }
 
-func podCondition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
+// PodCondition finds one of a pod's conditions. It is zero if there is none.
+func PodCondition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
 	for _, c := range pod.Status.Conditions {
 		if c.Type == kind {
 			return c
@@ -90,11 +91,11 @@ func podCondition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondi
 }
 
 func podReady(pod *corev1.Pod) bool {
-	return podCondition(pod, corev1.PodReady).Status == corev1.ConditionTrue
+	return PodCondition(pod, corev1.PodReady).Status == corev1.ConditionTrue
 }
 
 func unreadySince(pod *corev1.Pod) time.Time {
-	if t := podCondition(pod, corev1.PodReady).LastTransitionTime; !t.IsZero() {
+	if t := PodCondition(pod, corev1.PodReady).LastTransitionTime; !t.IsZero() {
 		return t.Time
 	}
 	return pod.CreationTimestamp.Time

@@ -13,7 +13,7 @@ import (
 // Unscheduled says why the scheduler has found no node for a pod. Home is the node with the pod's
 // data, or nil. Neighbours are the pods of its namespace.
 func Unscheduled(d *cluster.Demand, home *corev1.Node, neighbours []*corev1.Pod) *berth.Cause {
-	scheduled := podCondition(d.Pod, corev1.PodScheduled)
+	scheduled := PodCondition(d.Pod, corev1.PodScheduled)
 	if scheduled.Status != corev1.ConditionFalse {
 		return nil
 	}

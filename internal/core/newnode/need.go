@@ -10,6 +10,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/core/placement"
 )
@@ -37,9 +38,7 @@ func OfTask(t *berth.StatefulTask, pools map[string]cluster.Pool, now time.Time)
 		return nil
 	}
 	for _, v := range t.Spec.Volumes {
-		if class := pools[v.Pool].Class; !slices.Contains(need.Classes, class) {
-			need.Classes = append(need.Classes, class)
-		}
+		need.Classes = append(need.Classes, pools[v.Pool].Class)
 	}
 	return need
 }
@@ -62,9 +61,7 @@ func OfPod(d *cluster.Demand, fleet []cluster.Machine) *Need {
 			return nil
 		}
 	}
-	refused := slices.ContainsFunc(d.Pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
-	})
+	refused := diagnosis.PodCondition(d.Pod, corev1.PodScheduled).Reason == corev1.PodReasonUnschedulable
 	fit, refusal := cluster.Fit(cluster.Candidates(fleet, d.Filter(), ""), d.Volumes)
 	if refusal != nil && refusal.Reason == berth.ReasonAgentBehind {
 		// The room is there, and is on offer again before a new node would be.
@@ -73,13 +70,9 @@ func OfPod(d *cluster.Demand, fleet []cluster.Machine) *Need {
 	if gated := len(d.Pod.Spec.SchedulingGates) > 0; gated || (len(fit) > 0 && (!refused || needsMore(d))) {
 		return nil
 	}
-	need := &Need{Owner: owner(d.Pod, "v1", "Pod"), Pod: d.Pod, Volumes: d.Volumes, SeenByKarpenter: len(fit) > 0}
-	for _, class := range d.Classes {
-		if !slices.Contains(need.Classes, class) {
-			need.Classes = append(need.Classes, class)
-		}
+	return &Need{
+		Owner: owner(d.Pod, "v1", "Pod"), Pod: d.Pod, Volumes: d.Volumes, Classes: d.Classes, SeenByKarpenter: len(fit) > 0,
 	}
-	return need
 }
 
 // needsMore reports whether a pod may be waiting for something that its placeholder would not ask for.

@@ -111,6 +111,8 @@ func TestThePlaceholder(t *testing.T) {
 	d.Classes = []*storagev1.StorageClass{{AllowedTopologies: []corev1.TopologySelectorTerm{
 		{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: "zone", Values: []string{"a"}}}},
 	}}}
+	// Two volumes may share a class.
+	d.Classes = append(d.Classes, d.Classes[0])
 
 	pod := ask(world(berth.AutoscalerCluster, full), d)
 	g.Expect(pod.Labels).To(BeEmpty())
@@ -127,6 +129,8 @@ func TestThePlaceholder(t *testing.T) {
 
 	affinity := ask(world(berth.AutoscalerKarpenter, full), d).Spec.Affinity
 	g.Expect(affinity.NodeAffinity.String()).NotTo(ContainSubstring(corev1.LabelHostname))
+	g.Expect(affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms).
+		To(ConsistOf(HaveField("MatchExpressions", HaveLen(1))))
 	g.Expect(affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution).
 		To(ConsistOf(HaveField("Namespaces", ConsistOf("berth-system"))))
 }

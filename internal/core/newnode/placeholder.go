@@ -36,8 +36,9 @@ func placeholder(need *Need, kind berth.NewNode, present []*corev1.Node, namespa
 			AutomountServiceAccountToken: new(false), TerminationGracePeriodSeconds: new(int64(0)),
 		},
 	}
-	for _, class := range need.Classes {
-		if class != nil {
+	for i, class := range need.Classes {
+		// Volumes may share a class, whose terms would multiply if they were required twice.
+		if class != nil && !slices.Contains(need.Classes[:i], class) {
 			cluster.RequireNodes(&pod.Spec, nodeTerms(class.AllowedTopologies)...)
 		}
 	}
