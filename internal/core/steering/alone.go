@@ -58,12 +58,12 @@ func (w *World) fitAlone() ([]*placement.Node, *berth.Cause) {
 	home := w.home()
 	if d := w.Demand; d != nil && d.Refusal == nil {
 		// With no home, each claim by itself could end on another node, where the pod could never run.
-		fit, refusal := cluster.Fit(cluster.Candidates(w.Fleet, d.Filter(), home), d.Volumes)
+		fit, refusal := w.fit(d, home)
 		if refusal == nil || home == "" {
 			return fit, refusal
 		}
 	}
-	fit, refusal := cluster.Fit(cluster.Candidates(w.Fleet, w.Alone.Filter(), home), w.Alone.Volumes)
+	fit, refusal := w.fit(w.Alone, home)
 	if refusal == nil || w.Demand != nil {
 		return fit, refusal
 	}

@@ -149,10 +149,7 @@ func (p *Plan) awaitRoom(w *World, node string, grace time.Duration) {
 	if w.Fleet == nil {
 		return
 	}
-	refusal := w.Demand.Refusal
-	if refusal == nil {
-		_, refusal = cluster.Fit(cluster.Candidates(w.Fleet, w.Demand.Filter(), node), w.Demand.Volumes)
-	}
+	_, refusal := w.fit(w.Demand, node)
 	if answer := diagnosis.Advise(refusal); answer != nil {
 		answer.NextStep = "Its populator keeps it on " + node + ": make room there, or create its claims again."
 		p.tell(answer)
@@ -178,7 +175,7 @@ func (p *Plan) unchosen(w *World, grace time.Duration) {
 		p.tell(diagnosis.Bypassed(w.Demand))
 	} else if w.Fleet != nil {
 		// The scheduler says only that there is not enough free storage.
-		_, refusal := w.fit()
+		_, refusal := w.fit(w.Demand, w.Demand.Node)
 		p.tell(diagnosis.Advise(refusal))
 	}
 }
@@ -186,7 +183,7 @@ func (p *Plan) unchosen(w *World, grace time.Duration) {
 // refused handles a pod that does not fit where it was sent.
 func (p *Plan) refused(w *World, grace time.Duration) {
 	pod, m := w.Demand.Pod, &p.Memory
-	fit, refusal := w.fit()
+	fit, refusal := w.fit(w.Demand, w.Demand.Node)
 	p.tell(diagnosis.Advise(refusal))
 	if pod.Spec.NodeName != "" || !p.Alarm.Due(m.since.Add(m.wait(len(fit) > 0, grace))) {
 		// Room elsewhere is looked for meanwhile, which writes nothing.

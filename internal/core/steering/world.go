@@ -85,10 +85,10 @@ func (w *World) leads() bool {
 	return false
 }
 
-func (w *World) fit() ([]*placement.Node, *berth.Cause) {
-	d := w.Demand
+// fit lists the nodes that hold a demand, or says why there is none. If a node is named, only that one is tried.
+func (w *World) fit(d *cluster.Demand, node string) ([]*placement.Node, *berth.Cause) {
 	if d.Refusal != nil {
 		return nil, d.Refusal
 	}
-	return cluster.Fit(cluster.Candidates(w.Fleet, d.Filter(), d.Node), d.Volumes)
+	return cluster.Fit(cluster.Candidates(w.Fleet, d.Filter(), node), d.Volumes)
 }
