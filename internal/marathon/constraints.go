@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/cluster"
 )
 
 var wellKnown = map[word]string{
@@ -76,11 +77,6 @@ func (w *workload) constraint(c []word) {
 	}
 }
 
-func (w *workload) affinity() *corev1.Affinity {
-	w.pod().Affinity = cmp.Or(w.pod().Affinity, &corev1.Affinity{})
-	return w.pod().Affinity
-}
-
 func (w *workload) spread(key string, most int32, self *metav1.LabelSelector) bool {
 	switch i := slices.IndexFunc(w.spec.Spread, func(s berth.SpreadRule) bool { return s.TopologyKey == key }); {
 	case w.resident() && i >= 0:
@@ -88,10 +84,11 @@ func (w *workload) spread(key string, most int32, self *metav1.LabelSelector) bo
 	case w.resident() && len(w.spec.Spread) < 8:
 		w.spec.Spread = append(w.spec.Spread, berth.SpreadRule{TopologyKey: key, Max: most})
 	case !w.resident() && most == 1:
-		apart := cmp.Or(w.affinity().PodAntiAffinity, &corev1.PodAntiAffinity{})
-		terms := &apart.RequiredDuringSchedulingIgnoredDuringExecution
+		affinity := cmp.Or(w.pod().Affinity, &corev1.Affinity{})
+		affinity.PodAntiAffinity = cmp.Or(affinity.PodAntiAffinity, &corev1.PodAntiAffinity{})
+		terms := &affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 		*terms = append(*terms, corev1.PodAffinityTerm{TopologyKey: key, LabelSelector: self})
-		w.affinity().PodAntiAffinity = apart
+		w.pod().Affinity = affinity
 	default:
 		return false
 	}
@@ -102,12 +99,7 @@ func (w *workload) require(key string, operator corev1.NodeSelectorOperator, val
 	if slices.ContainsFunc(values, func(v string) bool { return len(validation.IsValidLabelValue(v)) > 0 }) {
 		return false
 	}
-	if w.affinity().NodeAffinity == nil {
-		oneTerm := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}}
-		w.affinity().NodeAffinity = &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: oneTerm}
-	}
-	term := &w.affinity().NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0]
 	requirement := corev1.NodeSelectorRequirement{Key: key, Operator: operator, Values: values}
-	term.MatchExpressions = append(term.MatchExpressions, requirement)
+	cluster.RequireNodes(w.pod(), corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{requirement}})
 	return true
 }
