@@ -81,15 +81,13 @@ func warningFor(r *berth.Reservation, report berth.VolumeStatus, agentBehind boo
 
 // event gives a warning's reason and text.
 func (w warning) event(r *berth.Reservation, report berth.VolumeStatus) (reason, message string) {
-	if w == warnUnmeasured {
-		return berth.ReasonUsageUnknown, "the volume may hold more than is reported: " + report.Unmeasured
-	}
-	if w == warnNearlyFull {
-		return berth.ReasonVolumeNearlyFull, fmt.Sprintf("the volume holds %s of its %s; grow it, or delete files",
-			bytesize.Up(report.UsedBytes), bytesize.Down(r.Bytes))
-	}
 	advice, limit := "grow it, or delete files", bytesize.Down(report.TrimLimitBytes)
 	switch w {
+	case warnUnmeasured:
+		return berth.ReasonUsageUnknown, "the volume may hold more than is reported: " + report.Unmeasured
+	case warnNearlyFull:
+		return berth.ReasonVolumeNearlyFull, fmt.Sprintf("the volume holds %s of its %s; %s",
+			bytesize.Up(report.UsedBytes), bytesize.Down(r.Bytes), advice)
 	case warnClosed:
 		advice = "no pod starts on it until you grow it, or annotate its claim " + berth.AnnotationTrim +
 			"=true to start one and delete files"

@@ -4,6 +4,7 @@ package handback
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -65,14 +66,11 @@ func (r *reconciler) claimsOnNode(ctx context.Context, l client.Object) []reconc
 }
 
 // claimsOfClass covers a claim that was made before its class.
-func (r *reconciler) claimsOfClass(ctx context.Context, class client.Object) (requests []reconcile.Request) {
+func (r *reconciler) claimsOfClass(ctx context.Context, class client.Object) []reconcile.Request {
 	all, _ := view.List[corev1.PersistentVolumeClaim](ctx, r.View) // Reading a synced cache does not fail.
-	for _, c := range all {
-		if c.Spec.VolumeName == "" && claims.Class(c) == class.GetName() {
-			requests = append(requests, view.Key(c.Namespace, c.Name))
-		}
-	}
-	return requests
+	return view.KeysOf(slices.DeleteFunc(all, func(c *corev1.PersistentVolumeClaim) bool {
+		return c.Spec.VolumeName != "" || claims.Class(c) != class.GetName()
+	}))
 }
 
 func claimsOfPod(_ context.Context, o client.Object) (requests []reconcile.Request) {

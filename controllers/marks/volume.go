@@ -2,6 +2,7 @@ package marks
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -52,14 +53,10 @@ func misnamed(pv *corev1.PersistentVolume, pool *berth.DiskPool) bool {
 		pv.Annotations[volume.AnnDynamicallyProvisioned] != volumes.ProvisionerIn(pool)
 }
 
-func (m *marker) misnamed(ctx context.Context, pool client.Object) (requests []reconcile.Request) {
+func (m *marker) misnamed(ctx context.Context, pool client.Object) []reconcile.Request {
 	all, _ := view.List[corev1.PersistentVolume](ctx, m.View) // Reading a synced cache does not fail.
-	for _, pv := range all {
-		if misnamed(pv, pool.(*berth.DiskPool)) {
-			requests = append(requests, view.Key("", pv.Name))
-		}
-	}
-	return requests
+	inStep := func(pv *corev1.PersistentVolume) bool { return !misnamed(pv, pool.(*berth.DiskPool)) }
+	return view.KeysOf(slices.DeleteFunc(all, inStep))
 }
 
 // nameProvisioner keeps the provisioner that a PersistentVolume names in step with its pool's velero.
