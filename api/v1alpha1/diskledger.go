@@ -44,8 +44,8 @@ func (l *DiskLedger) Scanned() bool {
 
 // DiskLedgerSpec is what the manager has decided for a node.
 type DiskLedgerSpec struct {
-	// The ledger's UID and a number that rises when the rules change. Nothing is admitted until the
-	// agent has echoed it.
+	// The ledger's UID and a number that rises when the disks must be looked at again, as when the rules change.
+	// Nothing is admitted until the agent has echoed it.
 	// +optional
 	Epoch string `json:"epoch,omitempty"`
 	// The value of the node's hostname label, by which PersistentVolumes select it.

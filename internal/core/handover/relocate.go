@@ -2,7 +2,6 @@ package handover
 
 import (
 	"fmt"
-	"slices"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/lifecycle"
@@ -84,10 +83,6 @@ func (s *stepper) dropRelocated() {
 
 func (s *stepper) drop(at berth.VolumePlace, event lifecycle.Event) {
 	s.change(at, event, lifecycle.Person)
-	spec := &s.Draft(s.Machine(at.Node)).Spec
-	lifecycle.Prune(spec)
-	// Left in the last report of a disk that has gone, it would count as an orphan there.
-	if !slices.Contains(spec.Forgotten, at.Volume) {
-		spec.Forgotten = append(spec.Forgotten, at.Volume)
-	}
+	lifecycle.Prune(&s.Draft(s.Machine(at.Node)).Spec)
+	s.Abandon(s.Machine(at.Node), at.Volume)
 }

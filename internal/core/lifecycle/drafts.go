@@ -41,3 +41,16 @@ func (d *Drafts) Add(m cluster.Machine, r berth.Reservation, event Event, by Act
 	l := d.Draft(m)
 	l.Spec.Reservations = append(l.Spec.Reservations, r)
 }
+
+// Abandon goes with a volume that leaves the books with no release, so that its folder may still be on its disk.
+func (d *Drafts) Abandon(m cluster.Machine, id berth.VolumeID) {
+	l, report := d.Draft(m), m.Report(id)
+	// Left in the last report, it would count as an orphan for as long as the disk or its agent is away.
+	if report.ID == id && !slices.Contains(l.Spec.Forgotten, id) {
+		l.Spec.Forgotten = append(l.Spec.Forgotten, id)
+	}
+	// The agent may have made or grown it, and died before it said so. No room is certain until it has looked again.
+	if r := m.Reservation(id); r != nil && report.Bytes < r.Bytes {
+		l.Spec.Epoch = nextEpoch(l)
+	}
+}

@@ -19,12 +19,15 @@ func (p *planner) applyRules() {
 	l := p.Ledger
 	rules := p.rules(p.spec.Rules)
 	if !l.Authentic() || !equality.Semantic.DeepEqual(rules, p.spec.Rules) {
-		p.spec.Rules, p.spec.Epoch = rules, fmt.Sprintf("%s.%d", l.UID, l.Generation)
+		p.spec.Rules, p.spec.Epoch = rules, nextEpoch(l)
 	}
 	if p.Node != nil {
 		p.spec.Hostname = cmp.Or(p.Node.Labels[corev1.LabelHostname], p.Node.Name)
 	}
 }
+
+// nextEpoch is one that the agent has not echoed, so the ledger admits nothing until it has looked at its disks again.
+func nextEpoch(l *berth.DiskLedger) string { return fmt.Sprintf("%s.%d", l.UID, l.Generation) }
 
 // rules lists those that apply on the node, oldest pool first.
 func (w *World) rules(present []berth.LedgerRule) []berth.LedgerRule {

@@ -264,10 +264,6 @@ func (s *stepper) dropRecords(m cluster.Machine, ids []berth.VolumeID) {
 			s.step.Change(cluster.Kept{Machine: m, Reservation: r}, lifecycle.Forget, lifecycle.Person)
 			lifecycle.Prune(&s.step.Draft(m).Spec)
 		}
-		// Left in the last report, it would count as an orphan for as long as the disk or its agent is away.
-		if m.Report(id).ID == id && !slices.Contains(m.Ledger.Spec.Forgotten, id) {
-			spec := &s.step.Draft(m).Spec
-			spec.Forgotten = append(spec.Forgotten, id)
-		}
+		s.step.Abandon(m, id)
 	}
 }

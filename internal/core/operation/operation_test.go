@@ -195,6 +195,22 @@ func TestForgetRetainsAndDeletesBeforeItDropsTheRecord(t *testing.T) {
 	g.Expect(s.world().Holders(id)).To(BeEmpty())
 }
 
+func TestForgetGivesOutNoRoomThatADeadAgentMayHaveUsed(t *testing.T) {
+	for name, row := range map[string]struct {
+		change func(*scene)
+		admits bool
+	}{
+		"reported as it is": {func(*scene) {}, true},
+		"never reported":    {func(s *scene) { s.ledger.Status.Volumes = nil }, false},
+		"grown since":       {func(s *scene) { s.ledger.Spec.Reservations[0].Bytes++ }, false},
+	} {
+		g, s := NewWithT(t), newScene(nodeLost, noTask, row.change)
+		s.ledger.Generation, s.ledger.Status.ObservedEpoch = 2, s.ledger.Spec.Epoch
+		g.Expect(s.run(&berth.VolumeOperation{Spec: forget}).Reason).To(Equal(berth.ReasonDone), name)
+		g.Expect(s.ledger.Scanned()).To(Equal(row.admits), name)
+	}
+}
+
 func TestForgetDeletesAPodAgainUnlessFinalizersAloneKeepIt(t *testing.T) {
 	for name, row := range map[string]struct {
 		grace      int64
