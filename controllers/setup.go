@@ -55,7 +55,7 @@ type Options struct {
 // Setup adds every controller to a manager whose cache has view.CacheOptions.
 func Setup(ctx context.Context, mgr ctrl.Manager, o Options) (*view.View, error) {
 	v := view.New(mgr.GetClient()).WithAgents(o.Namespace)
-	if err := v.AddIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
+	if err := v.AddIndexes(ctx, mgr.GetFieldIndexer(), mgr.GetAPIReader()); err != nil {
 		return nil, err
 	}
 	refusals := pool.NewRefusals()

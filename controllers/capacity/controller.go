@@ -72,19 +72,13 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if wait := r.pace.Wait(req.Name, time.Now()); wait > 0 {
 		return ctrl.Result{RequeueAfter: wait}, nil
 	}
-	m, err := r.View.Machine(ctx, req.Name)
-	if err != nil {
+	in := r.View.Begin(ctx)
+	wanted := offers(in.Machine(req.Name), in.Pools(), r.namespace)
+	existing := view.All[offer](in, client.MatchingFields{byNode: req.Name})
+	if err := in.Err(); err != nil {
 		return ctrl.Result{}, err
 	}
-	pools, err := r.View.Pools(ctx)
-	if err != nil {
-		return ctrl.Result{}, err
-	}
-	existing, err := view.List[offer](ctx, r.View, client.MatchingFields{byNode: req.Name})
-	if err != nil {
-		return ctrl.Result{}, err
-	}
-	outcomes := r.publish(ctx, existing, offers(m, pools, r.namespace))
+	outcomes := r.publish(ctx, existing, wanted)
 	if len(outcomes) > 0 {
 		r.pace.Spend(req.Name, time.Now())
 	}

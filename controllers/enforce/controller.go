@@ -49,10 +49,11 @@ func nodeOfPod(_ context.Context, o client.Object) []reconcile.Request {
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	inv, err := r.View.Inventory(ctx, req.Name)
+	in := r.View.Begin(ctx)
+	inv := in.Inventory(req.Name)
 	if inv == nil || !inv.Ledger.Authentic() {
 		delete(r.warned, req.Name)
-		return ctrl.Result{}, err
+		return ctrl.Result{}, in.Err()
 	}
 	var errs []error
 	warned := map[berth.VolumeID]warning{}
@@ -80,9 +81,10 @@ func (r *reconciler) warn(inv *inventory.Inventory, res *berth.Reservation, w wa
 }
 
 func (r *reconciler) stop(ctx context.Context, res *berth.Reservation, grace int64) error {
-	c, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.View, res.Claim.Namespace, res.Claim.Name)
+	in := r.View.Begin(ctx)
+	c := view.One[corev1.PersistentVolumeClaim](in, res.Claim.Namespace, res.Claim.Name)
 	if c == nil || c.UID != res.Claim.UID {
-		return err
+		return in.Err()
 	}
 	// The claim goes first, so that no new pod can start on it.
 	if res.Revoked && c.DeletionTimestamp == nil {
@@ -90,6 +92,6 @@ func (r *reconciler) stop(ctx context.Context, res *berth.Reservation, grace int
 			return err
 		}
 	}
-	pods, err := r.View.Users(ctx, c.Namespace, c.Name)
-	return errors.Join(err, r.Doer.DoEach(ctx, stops(pods, res, grace)))
+	pods := in.Users(c.Namespace, c.Name)
+	return errors.Join(in.Err(), r.Doer.DoEach(ctx, stops(pods, res, grace)))
 }

@@ -31,7 +31,7 @@ import (
 type reconciler struct {
 	control.Env
 	// fleet spares each pod that waits for the scheduler a reading of every node.
-	fleet *view.KeptFleet
+	fleet view.KeptFleet
 	grace time.Duration
 	// memories are kept per waiting claim, by the one worker.
 	memories map[client.ObjectKey]steering.Memory
@@ -40,8 +40,7 @@ type reconciler struct {
 // Setup adds the controller to a manager. Grace is how long the scheduler has to finish choosing
 // for all of a pod's claims.
 func Setup(env control.Env, grace time.Duration) error {
-	memories := map[client.ObjectKey]steering.Memory{}
-	r := &reconciler{Env: env, fleet: env.View.KeepFleet(), grace: grace, memories: memories}
+	r := &reconciler{Env: env, grace: grace, memories: map[client.ObjectKey]steering.Memory{}}
 	later := builder.WithPredicates(view.AfterStart)
 	return env.Controller("handback", 1, time.Minute).
 		For(&corev1.PersistentVolumeClaim{}, builder.WithPredicates(view.AfterStartOr(mayWait))).
@@ -61,8 +60,7 @@ func (r *reconciler) touch(_ context.Context, node client.Object) []reconcile.Re
 
 func (r *reconciler) claimsOnNode(ctx context.Context, l client.Object) []reconcile.Request {
 	r.fleet.Touch(l.GetName())
-	selecting, _ := r.View.Selecting(ctx, l.GetName()) // Reading a synced cache does not fail.
-	return view.KeysOf(selecting)
+	return view.KeysOf(r.View.Glance(ctx).Selecting(l.GetName()))
 }
 
 // claimsOfClass covers a claim that was made before its class.
@@ -83,9 +81,9 @@ func claimsOfPod(_ context.Context, o client.Object) (requests []reconcile.Reque
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	now := time.Now()
-	w, err := r.observe(ctx, req.NamespacedName, now)
-	if err != nil {
+	in, now := r.View.Begin(ctx), time.Now()
+	w := r.observe(in, req.NamespacedName, now)
+	if err := in.Err(); err != nil {
 		return retry.Result(0, err)
 	}
 	if w == nil {

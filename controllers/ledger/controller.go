@@ -83,8 +83,7 @@ func (r *reconciler) nodeOfClaim(ctx context.Context, o client.Object) []reconci
 	if pv, _ := view.Find[corev1.PersistentVolume](ctx, r.View, "", c.Spec.VolumeName); pv != nil {
 		requests = append(requests, nodeOfVolume(ctx, pv)...)
 	}
-	spares, _ := r.withSpares(ctx, string(c.UID)) // Reading a synced cache does not fail.
-	return append(requests, spares...)
+	return append(requests, withSpares(r.View.Glance(ctx), string(c.UID))...)
 }
 
 // nodesOfPod covers a pod that reaches the cache after its claims do.
@@ -101,18 +100,15 @@ func (r *reconciler) nodesOfPod(ctx context.Context, o client.Object) (requests 
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	ledger, err := view.Find[berth.DiskLedger](ctx, r.View, "", req.Name)
-	if err != nil {
-		return ctrl.Result{}, err
-	}
-	w, err := r.observe(ctx, req.Name, ledger)
-	if err != nil {
+	in := r.View.Begin(ctx)
+	w := r.observe(in, req.Name, view.One[berth.DiskLedger](in, "", req.Name))
+	if err := in.Err(); err != nil {
 		return ctrl.Result{}, err
 	}
 	if w.Ledger == nil {
 		return retry.Result(0, r.create(ctx, w))
 	}
-	p, err := r.settle(ctx, w)
+	p, err := r.settle(in, w)
 	if err != nil || p == nil {
 		return retry.Result(0, err)
 	}
@@ -137,30 +133,26 @@ func (r *reconciler) create(ctx context.Context, w *world) error {
 
 // settle decides from the cache, then asks the API server about all that an adoption or a release rests
 // on, and decides again until no such step rests on the cache. It returns nil if the ledger was deleted.
-func (r *reconciler) settle(ctx context.Context, w *world) (*lifecycle.Plan, error) {
-	ledgerConfirmed := false
-	for {
+func (r *reconciler) settle(in *view.Reading, w *world) (*lifecycle.Plan, error) {
+	for ledgerConfirmed := false; in.Err() == nil && w.Ledger != nil; {
 		p, err := lifecycle.Decide(w, r.timing, time.Now(), volumes.NewID)
 		switch {
 		case err != nil || p.Needs == 0:
 			return p, err
 		case p.Needs&plan.ReadFleet != 0:
-			w.Fleet, err = r.View.Fleet(ctx)
+			w.Fleet = in.Fleet()
 		case ledgerConfirmed:
-			err = r.confirm(ctx, w, p.Unconfirmed)
+			r.confirm(in, w, p.Unconfirmed)
 		default:
 			// The ledger is read first: a PersistentVolume is deleted only after its release is recorded, so one
 			// found absent after that was not released here. The newer ledger may ask for other things.
 			ledgerConfirmed = true
-			if w.Ledger, err = view.Find[berth.DiskLedger](ctx, r.Live, "", w.Name); err != nil || w.Ledger == nil {
-				return nil, err
+			if w.Ledger = view.One[berth.DiskLedger](in.Live(), "", w.Name); w.Ledger != nil {
+				r.observeReservations(in, w)
 			}
-			err = r.observeReservations(ctx, w)
-		}
-		if err != nil {
-			return nil, err
 		}
 	}
+	return nil, in.Err()
 }
 
 // update writes a plan's ledger. It returns the plan that was written, which may have been decided again.

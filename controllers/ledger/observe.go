@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
@@ -24,42 +23,28 @@ import (
 type world = lifecycle.World
 
 // observe reads from the cache what goes with a node's ledger, which may be nil.
-func (r *reconciler) observe(ctx context.Context, name string, ledger *berth.DiskLedger) (w *world, err error) {
-	w = lifecycle.NewWorld(name)
-	w.Ledger = ledger
-	if w.Node, err = view.Find[corev1.Node](ctx, r.View, "", name); err != nil {
-		return nil, err
-	}
-	if w.Pools, err = r.View.Pools(ctx); err != nil {
-		return nil, err
-	}
-	pvs, err := r.View.VolumesOn(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	for _, pv := range pvs {
+func (r *reconciler) observe(in *view.Reading, name string, ledger *berth.DiskLedger) *world {
+	w := lifecycle.NewWorld(name)
+	w.Ledger, w.Node, w.Pools = ledger, view.One[corev1.Node](in, "", name), in.Pools()
+	for _, pv := range in.VolumesOn(name) {
 		w.PVs[pv.Name] = pv
-		if err := readClaim(ctx, w, r.View, lifecycle.ClaimOf(pv)); err != nil {
-			return nil, err
-		}
+		readClaim(in, w, lifecycle.ClaimOf(pv))
 	}
-	if w.Ledger == nil {
-		return w, nil
+	if w.Ledger != nil {
+		w.Static = staticOn(in, w.Node)
+		r.observeReservations(in, w)
+		observeDemands(in, w)
 	}
-	if w.Static, err = r.staticOn(ctx, w.Node); err != nil {
-		return nil, err
-	}
-	if err := r.observeReservations(ctx, w); err != nil {
-		return nil, err
-	}
-	return w, r.observeDemands(ctx, w)
+	return w
 }
 
 // observeLater is a world with a later version of its ledger. What was confirmed stands only if the agent alone
 // has written since: see settle.
 func (r *reconciler) observeLater(ctx context.Context, read *world, later *berth.DiskLedger) (*world, error) {
 	if !equality.Semantic.DeepEqual(later.Spec, read.Ledger.Spec) {
-		return r.observe(ctx, read.Name, later)
+		in := r.View.Begin(ctx)
+		w := r.observe(in, read.Name, later)
+		return w, in.Err()
 	}
 	same := *read
 	// The report that has overtaken a plan may say that the newer copy of what it would erase is lost.
@@ -67,55 +52,32 @@ func (r *reconciler) observeLater(ctx context.Context, read *world, later *berth
 	return &same, nil
 }
 
-func (r *reconciler) observeReservations(ctx context.Context, w *world) error {
-	for i := range w.Ledger.Spec.Reservations {
-		res := &w.Ledger.Spec.Reservations[i]
+func (r *reconciler) observeReservations(in *view.Reading, w *world) {
+	for _, res := range cluster.Pointers(w.Ledger.Spec.Reservations) {
 		if w.Claims[res.Claim.UID] == nil {
-			if err := readClaim(ctx, w, r.View, res.Claim); err != nil {
-				return err
-			}
+			readClaim(in, w, res.Claim)
 		}
 		if res.Is(berth.RoleMeasuring) {
-			op, err := view.Find[berth.VolumeOperation](ctx, r.View, "", res.Import.Operation)
-			if err != nil {
-				return err
-			}
+			op := view.One[berth.VolumeOperation](in, "", res.Import.Operation)
 			w.Importing[res.Import.Operation] = op != nil && !operation.Finished(op)
 		}
 		if res.Revoked {
-			pods, err := r.View.Users(ctx, res.Claim.Namespace, res.Claim.Name)
-			if err != nil {
-				return err
-			}
-			named, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.View, res.Claim.Namespace, res.Claim.Name)
-			if err != nil {
-				return err
-			}
+			pods := in.Users(res.Claim.Namespace, res.Claim.Name)
+			named := view.One[corev1.PersistentVolumeClaim](in, res.Claim.Namespace, res.Claim.Name)
 			w.InUse[res.ID] = lifecycle.InUse(res, named, pods)
 		}
 	}
-	return r.observeTrash(ctx, w)
+	r.observeTrash(in, w)
 }
 
-func (r *reconciler) observeDemands(ctx context.Context, w *world) error {
-	selecting, err := r.View.Selecting(ctx, w.Name)
-	if err != nil {
-		return err
-	}
-	served := sets.New[types.UID]()
+func observeDemands(in *view.Reading, w *world) {
+	selecting, served := in.Selecting(w.Name), sets.New[types.UID]()
 	for _, c := range selecting {
 		if claims.StandsIn(c, selecting) {
-			source, err := r.View.Source(ctx, c)
-			if err != nil {
-				return err
-			}
-			w.PopulatorClaims = append(w.PopulatorClaims, cluster.PopulatorClaim{Claim: c, Source: source})
+			w.PopulatorClaims = append(w.PopulatorClaims, cluster.PopulatorClaim{Claim: c, Source: in.Source(c)})
 			continue
 		}
-		pod, err := r.View.Consumer(ctx, c)
-		if err != nil {
-			return err
-		}
+		pod := in.Consumer(c)
 		pool, _ := cluster.PoolOf(w.Pools, c)
 		switch {
 		case claims.Alone(c) && (pod == nil || cluster.BindsAtOnce(pool.ClassOf(c))):
@@ -125,48 +87,32 @@ func (r *reconciler) observeDemands(ctx context.Context, w *world) error {
 		default:
 			served.Insert(pod.UID)
 		}
-		d, err := r.View.Demand(ctx, pod, w.Pools)
-		if err != nil {
-			return err
-		}
-		w.Demands = append(w.Demands, d)
+		w.Demands = append(w.Demands, in.Demand(pod, w.Pools))
 	}
 	slices.SortStableFunc(w.Demands, func(a, b *cluster.Demand) int {
 		return cmp.Compare(scheduling.PodPriority(b.Pod), scheduling.PodPriority(a.Pod))
 	})
-	return nil
 }
 
-func readClaim(ctx context.Context, w *world, from client.Reader, ref berth.ClaimRef) error {
+func readClaim(in *view.Reading, w *world, ref berth.ClaimRef) {
 	if ref.Name == "" || ref.Namespace == "" {
-		return nil
-	}
-	c, err := view.Find[corev1.PersistentVolumeClaim](ctx, from, ref.Namespace, ref.Name)
-	if err != nil {
-		return err
+		return
 	}
 	delete(w.Claims, ref.UID)
-	if c != nil && c.UID == ref.UID {
+	if c := view.One[corev1.PersistentVolumeClaim](in, ref.Namespace, ref.Name); c != nil && c.UID == ref.UID {
 		w.Claims[ref.UID] = c
 	}
-	return nil
 }
 
 // confirm replaces cached objects with the API server's.
-func (r *reconciler) confirm(ctx context.Context, w *world, lookups []lifecycle.Lookup) error {
+func (r *reconciler) confirm(in *view.Reading, w *world, lookups []lifecycle.Lookup) {
 	for _, lookup := range lookups {
-		pv, err := view.Find[corev1.PersistentVolume](ctx, r.Live, "", lookup.PV)
-		if err != nil {
-			return err
-		}
 		delete(w.PVs, lookup.PV)
-		if pv != nil {
+		if pv := view.One[corev1.PersistentVolume](in.Live(), "", lookup.PV); pv != nil {
 			w.PVs[lookup.PV] = pv
 		}
-		if err := readClaim(ctx, w, r.Live, lookup.Claim); err != nil {
-			return err
-		}
+		readClaim(in.Live(), w, lookup.Claim)
 		w.Confirmed[lookup] = true
 	}
-	return r.observeAwaited(ctx, w, lookups)
+	r.observeAwaited(in, w, lookups)
 }

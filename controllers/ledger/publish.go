@@ -68,14 +68,12 @@ func (r *reconciler) createVolume(ctx context.Context, w *world, l *berth.DiskLe
 // announceSizes tells a task's pod the size of a Mount disk. It comes before the PersistentVolumes
 // because no container can start before them.
 func (r *reconciler) announceSizes(ctx context.Context, w *world, group []*berth.Reservation) error {
+	in := r.View.Begin(ctx)
 	for _, res := range group {
 		if res.Claim.Task == "" {
 			continue
 		}
-		pod, err := r.View.Consumer(ctx, w.Claims[res.Claim.UID])
-		if err != nil {
-			return err
-		}
+		pod := in.Consumer(w.Claims[res.Claim.UID])
 		key, size := berth.AnnotationBytesPrefix+res.Claim.Volume, strconv.FormatInt(res.Bytes, 10)
 		if pod != nil && pod.Labels[berth.LabelTask] == res.Claim.Task && pod.Annotations[key] != size {
 			err := write.Annotate(ctx, r.Doer.Client, pod, map[string]string{key: size})
@@ -84,5 +82,5 @@ func (r *reconciler) announceSizes(ctx context.Context, w *world, group []*berth
 			}
 		}
 	}
-	return nil
+	return in.Err()
 }

@@ -38,18 +38,14 @@ func staticHosts(o client.Object) (hosts []string) {
 }
 
 // staticOn lists others' local PersistentVolumes that may be on a node.
-func (r *reconciler) staticOn(ctx context.Context, node *corev1.Node) (pvs []*corev1.PersistentVolume, err error) {
+func staticOn(in *view.Reading, node *corev1.Node) (pvs []*corev1.PersistentVolume) {
 	if node == nil {
-		return nil, nil
+		return nil
 	}
 	for _, host := range []string{node.Labels[corev1.LabelHostname], anyHost} {
-		found, err := view.List[corev1.PersistentVolume](ctx, r.View, client.MatchingFields{byStaticHost: host})
-		if err != nil {
-			return nil, err
-		}
-		pvs = append(pvs, found...)
+		pvs = append(pvs, view.All[corev1.PersistentVolume](in, client.MatchingFields{byStaticHost: host})...)
 	}
-	return pvs, nil
+	return pvs
 }
 
 func (r *reconciler) nodesOfStatic(ctx context.Context, o client.Object) (requests []reconcile.Request) {

@@ -43,9 +43,8 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 }
 
 // withSpares requests the nodes that have a spare copy of some data.
-func (r *reconciler) withSpares(ctx context.Context, dataKey string) ([]reconcile.Request, error) {
-	ledgers, err := view.List[berth.DiskLedger](ctx, r.View, client.MatchingFields{bySpare: dataKey})
-	return view.KeysOf(ledgers), err
+func withSpares(in *view.Reading, dataKey string) []reconcile.Request {
+	return view.KeysOf(view.All[berth.DiskLedger](in, client.MatchingFields{bySpare: dataKey}))
 }
 
 // sparesOfLeavers requests the nodes that have a spare copy of a volume that is released, or has just been dropped.
@@ -63,31 +62,23 @@ func (r *reconciler) sparesOfLeavers(ctx context.Context, before, after *berth.D
 	}
 	for _, res := range cluster.Pointers(before.Spec.Reservations) {
 		if !standing.Has(res.ID) {
-			requests, _ := r.withSpares(ctx, res.DataKey()) // Reading a synced cache does not fail.
-			all = append(all, requests...)
+			all = append(all, withSpares(r.View.Glance(ctx), res.DataKey())...)
 		}
 	}
 	return all
 }
 
 // observeTrash reads what keeps released volumes from being cut down, erased or taken off the books.
-func (r *reconciler) observeTrash(ctx context.Context, w *world) error {
+func (r *reconciler) observeTrash(in *view.Reading, w *world) {
 	for _, res := range cluster.Pointers(w.Ledger.Spec.Reservations) {
-		if res.Release == nil || !res.Release.Unwanted {
-			continue
+		if res.Release != nil && res.Release.Unwanted {
+			w.HasSpares[res.DataKey()] = len(withSpares(in, res.DataKey())) > 0
 		}
-		holders, err := r.withSpares(ctx, res.DataKey())
-		if err != nil {
-			return err
-		}
-		w.HasSpares[res.DataKey()] = len(holders) > 0
 	}
 	w.WrittenUntil = r.forced.writtenUntil(w)
-	restores, err := view.List[berth.VolumeOperation](ctx, r.View, client.MatchingFields{byRestoring: w.Name})
-	for _, op := range restores {
+	for _, op := range view.All[berth.VolumeOperation](in, client.MatchingFields{byRestoring: w.Name}) {
 		for _, source := range op.Spec.Restore.Volumes {
 			w.Restoring[source.ID] = true
 		}
 	}
-	return err
 }

@@ -47,39 +47,28 @@ func waitsToGo(pv client.Object) bool {
 }
 
 func (m *marker) keepHold(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	pv, err := view.Find[corev1.PersistentVolume](ctx, m.View, "", req.Name)
+	in := m.View.Begin(ctx)
+	pv := view.One[corev1.PersistentVolume](in, "", req.Name)
+	if pv == nil || (!lacksHold(pv) && !waitsToGo(pv)) {
+		return ctrl.Result{}, in.Err()
+	}
+	use := lifecycle.UseOfDisk(pv, in.Fleet(), view.All[corev1.Node](in))
+	if waitsToGo(pv) && use.Free() {
+		use = lifecycle.UseOfDisk(pv, in.Live().Fleet(), view.All[corev1.Node](in.Live()))
+	}
 	switch {
-	case pv != nil && lacksHold(pv):
-		return m.hold(ctx, pv)
-	case pv != nil && waitsToGo(pv):
-		return m.release(ctx, pv)
+	case in.Err() != nil, lacksHold(pv) && use.Volume == "":
+		// That of an imported directory names no disk, and its import is about to delete it.
+		return retry.Result(maxPause, in.Err())
+	case lacksHold(pv):
+		hold := plan.AddFinalizer{Object: pv, Name: berth.FinalizerImportedDisk}
+		return retry.Result(0, client.IgnoreNotFound(m.Doer.DoOne(ctx, hold)))
+	case use.Free():
+		return retry.Result(0, m.Doer.DoOne(ctx, plan.RemoveFinalizer{Object: pv, Name: berth.FinalizerImportedDisk}))
 	default:
-		return ctrl.Result{}, err
-	}
-}
-
-func (m *marker) hold(ctx context.Context, pv *corev1.PersistentVolume) (ctrl.Result, error) {
-	// That of an imported directory names no disk, and its import is about to delete it.
-	if use, err := useOfDisk(ctx, m.View, pv); err != nil || use.Volume == "" {
-		return retry.Result(maxPause, err)
-	}
-	hold := plan.AddFinalizer{Object: pv, Name: berth.FinalizerImportedDisk}
-	return retry.Result(0, client.IgnoreNotFound(m.Doer.DoOne(ctx, hold)))
-}
-
-func (m *marker) release(ctx context.Context, pv *corev1.PersistentVolume) (ctrl.Result, error) {
-	use, err := useOfDisk(ctx, m.View, pv)
-	if err == nil && use.Free() {
-		use, err = useOfDisk(ctx, m.View.Through(m.Live), pv)
-	}
-	if err != nil {
-		return ctrl.Result{}, err
-	}
-	if !use.Free() {
 		m.warn(pv, use)
 		return ctrl.Result{RequeueAfter: min(max(time.Since(pv.DeletionTimestamp.Time)/4, m.pause), maxPause)}, nil
 	}
-	return retry.Result(0, m.Doer.DoOne(ctx, plan.RemoveFinalizer{Object: pv, Name: berth.FinalizerImportedDisk}))
 }
 
 func (m *marker) warn(pv *corev1.PersistentVolume, use lifecycle.DiskUse) {
@@ -90,13 +79,4 @@ func (m *marker) warn(pv *corev1.PersistentVolume, use lifecycle.DiskUse) {
 	m.Doer.Warn(pv, berth.ReasonDiskInUse, fmt.Sprintf(
 		"it is held, since its disk %s, and its provisioner could offer that disk again and wipe it. "+
 			"Once that provisioner no longer looks at the disk, remove the finalizer %s", has, berth.FinalizerImportedDisk))
-}
-
-func useOfDisk(ctx context.Context, from *view.View, pv *corev1.PersistentVolume) (lifecycle.DiskUse, error) {
-	fleet, err := from.Fleet(ctx)
-	if err != nil {
-		return lifecycle.DiskUse{}, err
-	}
-	nodes, err := view.List[corev1.Node](ctx, from)
-	return lifecycle.UseOfDisk(pv, fleet, nodes), err
 }

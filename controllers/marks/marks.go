@@ -33,15 +33,16 @@ func Setup(env control.Env, common map[string]string, pause time.Duration) error
 }
 
 // marking is a reconciler that has mark set the labels and annotations of an object, and writes them if they are new.
-func marking[T any, P view.Pointer[T]](m *marker, mark func(context.Context, P) error) reconcile.Func {
+func marking[T any, P view.Pointer[T]](m *marker, mark func(*view.Reading, P)) reconcile.Func {
 	return func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-		object, err := view.Find[T, P](ctx, m.View, req.Namespace, req.Name)
+		in := m.View.Begin(ctx)
+		object := view.One[T, P](in, req.Namespace, req.Name)
 		if object == nil {
-			return ctrl.Result{}, err
+			return ctrl.Result{}, in.Err()
 		}
-		patch := plan.Edit("mark", object, func(o P) { err = mark(ctx, o) })
-		if err != nil || !changesMarks(patch) {
-			return ctrl.Result{}, err
+		patch := plan.Edit("mark", object, func(o P) { mark(in, o) })
+		if in.Err() != nil || !changesMarks(patch) {
+			return ctrl.Result{}, in.Err()
 		}
 		return retry.Result(0, m.Doer.DoOne(ctx, patch))
 	}

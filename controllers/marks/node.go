@@ -1,7 +1,6 @@
 package marks
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/kube/view"
 )
 
 // +kubebuilder:rbac:groups="",resources=nodes,verbs=patch
@@ -25,29 +25,22 @@ func (m *marker) setupNodes() error {
 	return m.Controller("nodemark", 2, time.Minute).
 		For(&corev1.Node{}, builder.WithPredicates(predicate.AnnotationChangedPredicate{})).
 		Watches(&berth.DiskLedger{}, &handler.EnqueueRequestForObject{}).
-		Complete(marking(m, m.markNode))
+		Complete(marking(m, markNode))
 }
 
 // markNode keeps autoscalers from removing a node that holds volumes.
-func (m *marker) markNode(ctx context.Context, node *corev1.Node) error {
-	holds, err := m.holdsData(ctx, node.Name)
-	node.Annotations = nodeAnnotations(node.Annotations, holds)
-	return err
+func markNode(in *view.Reading, node *corev1.Node) {
+	node.Annotations = nodeAnnotations(node.Annotations, holdsData(in, node.Name))
 }
 
 // holdsData counts trash and orphans too, since they can be restored.
-func (m *marker) holdsData(ctx context.Context, node string) (bool, error) {
-	inv, err := m.View.Inventory(ctx, node)
-	if err != nil {
-		return false, err
-	}
-	if inv != nil && (len(inv.Ledger.Spec.Reservations) > 0 || len(inv.Orphans) > 0) {
-		return true, nil
+func holdsData(in *view.Reading, node string) bool {
+	if inv := in.Inventory(node); inv != nil && (len(inv.Ledger.Spec.Reservations) > 0 || len(inv.Orphans) > 0) {
+		return true
 	}
 	// A ledger that is being rebuilt is no sign of an empty node.
-	pvs, err := m.View.VolumesOn(ctx, node)
 	bound := func(pv *corev1.PersistentVolume) bool { return pv.Status.Phase == corev1.VolumeBound }
-	return slices.ContainsFunc(pvs, bound), err
+	return slices.ContainsFunc(in.VolumesOn(node), bound)
 }
 
 // nodeAnnotations returns them as they should be. Berth lists the marks that it set, and touches no others.

@@ -33,11 +33,10 @@ func (m *marker) setupClaims() error {
 
 // markBound labels a bound claim with its own UID. A copy from a backup keeps the label and gets a new UID, which
 // is how Berth tells it from a claim that never had data.
-func markBound(_ context.Context, c *corev1.PersistentVolumeClaim) error {
+func markBound(_ *view.Reading, c *corev1.PersistentVolumeClaim) {
 	if claims.NeedsBoundMark(c) {
 		metav1.SetMetaDataLabel(&c.ObjectMeta, berth.LabelBoundAs, string(c.UID))
 	}
-	return nil
 }
 
 func (m *marker) setupVolumes() error {
@@ -45,7 +44,7 @@ func (m *marker) setupVolumes() error {
 		For(&corev1.PersistentVolume{}, builder.WithPredicates(predicate.AnnotationChangedPredicate{})).
 		Watches(&berth.DiskPool{}, handler.EnqueueRequestsFromMapFunc(m.misnamed),
 			builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-		Complete(marking(m, m.nameProvisioner))
+		Complete(marking(m, nameProvisioner))
 }
 
 func misnamed(pv *corev1.PersistentVolume, pool *berth.DiskPool) bool {
@@ -60,10 +59,8 @@ func (m *marker) misnamed(ctx context.Context, pool client.Object) []reconcile.R
 }
 
 // nameProvisioner keeps the provisioner that a PersistentVolume names in step with its pool's velero.
-func (m *marker) nameProvisioner(ctx context.Context, pv *corev1.PersistentVolume) error {
-	pool, err := view.Find[berth.DiskPool](ctx, m.View, "", volumes.Pool(pv))
-	if pool != nil && misnamed(pv, pool) {
+func nameProvisioner(in *view.Reading, pv *corev1.PersistentVolume) {
+	if pool := view.One[berth.DiskPool](in, "", volumes.Pool(pv)); pool != nil && misnamed(pv, pool) {
 		metav1.SetMetaDataAnnotation(&pv.ObjectMeta, volume.AnnDynamicallyProvisioned, volumes.ProvisionerIn(pool))
 	}
-	return err
 }

@@ -40,8 +40,7 @@ func (a automatic) nodeOfGrowing(ctx context.Context, o client.Object) []reconci
 	if !claims.AsksToGrow(c) {
 		return nil
 	}
-	v, _ := a.View.Volume(ctx, c)
-	return view.Keys(v.NodeName)
+	return view.Keys(a.View.Glance(ctx).Volume(c).NodeName)
 }
 
 func (a automatic) nodesOf(ctx context.Context, o client.Object) []reconcile.Request {
@@ -57,26 +56,25 @@ func (a automatic) nodesOf(ctx context.Context, o client.Object) []reconcile.Req
 }
 
 func (a automatic) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	m, err := a.View.Machine(ctx, req.Name)
-	if err != nil || m.Inventory == nil || !m.Ledger.Authentic() {
-		return ctrl.Result{}, err
+	in := a.View.Begin(ctx)
+	m := in.Machine(req.Name)
+	if m.Inventory == nil || !m.Ledger.Authentic() {
+		return ctrl.Result{}, in.Err()
 	}
 	c := route.NewCluster()
-	if c.Pools, err = a.View.Pools(ctx); err != nil {
-		return ctrl.Result{}, err
-	}
+	c.Pools = in.Pools()
 	for _, r := range cluster.Pointers(m.Ledger.Spec.Reservations) {
 		if pool := c.Pools[r.Pool]; pool.DiskPool == nil || pool.Spec.Growth != berth.GrowthMove {
 			continue
 		}
-		if claim, _ := view.Find[corev1.PersistentVolumeClaim](ctx, a.View, r.Claim.Namespace, r.Claim.Name); claim != nil {
+		if claim := view.One[corev1.PersistentVolumeClaim](in, r.Claim.Namespace, r.Claim.Name); claim != nil {
 			c.Claims[claim.UID] = claim
 		}
 	}
-	existing := func(name string) *berth.VolumeOperation {
-		op, _ := view.Find[berth.VolumeOperation](ctx, a.View, "", name) // A synced cache does not fail.
-		return op
-	}
+	existing := func(name string) *berth.VolumeOperation { return view.One[berth.VolumeOperation](in, "", name) }
 	p := c.Automatic(m, existing, a.Options())
+	if err := in.Err(); err != nil {
+		return ctrl.Result{}, err
+	}
 	return retry.Result(p.Alarm.After, a.Doer.Do(ctx, p))
 }

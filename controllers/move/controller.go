@@ -100,14 +100,15 @@ func unstarted(op *berth.VolumeOperation) bool {
 // advance takes an operation one step on.
 func (r *reconciler) advance(ctx context.Context, uid types.UID) (o *observation, step *route.Step, err error) {
 	// The cache only says whether there may be something to do. What is done rests on live objects.
-	if o, err = r.observe(ctx, r.View, uid); err != nil {
-		return nil, nil, err
+	in := r.View.Begin(ctx)
+	if o = r.observe(in, uid); in.Err() != nil {
+		return nil, nil, in.Err()
 	}
 	if step, err = r.next(o); err != nil || idle(step, o.Operation) {
 		return o, step, err
 	}
-	if o, err = r.observe(ctx, r.Live, uid); err != nil {
-		return nil, nil, err
+	if o = r.observe(in.Live(), uid); in.Err() != nil {
+		return nil, nil, in.Err()
 	}
 	if step, err = r.decide(ctx, o); err == nil {
 		err = r.take(ctx, o, step)
@@ -156,8 +157,8 @@ func (r *reconciler) decide(ctx context.Context, o *observation) (step *route.St
 		if step, err = r.next(o); err != nil || step.Needs == 0 {
 			return step, err
 		}
-		if err := r.read(ctx, o, step); err != nil {
-			return nil, err
+		if r.read(ctx, o, step); o.in.Err() != nil {
+			return nil, o.in.Err()
 		}
 	}
 }

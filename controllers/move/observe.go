@@ -1,8 +1,6 @@
 package move
 
 import (
-	"context"
-	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,8 +19,8 @@ import (
 // observation is an operation's world, and what only the controller needs of it.
 type observation struct {
 	route.World
-	// from is the cache, or the API server itself.
-	from client.Reader
+	// in is of the cache, or of the API server itself.
+	in *view.Reading
 	// started are a drain's moves.
 	started []*berth.VolumeOperation
 	// claims and pvs name all that the operation has a part in.
@@ -38,65 +36,52 @@ func (o *observation) marked() client.ListOption {
 	return client.MatchingFields{byOperation: string(o.UID)}
 }
 
-// observe finds an operation's objects in the cache, and reads all but the pods from one reader.
-func (r *reconciler) observe(ctx context.Context, from client.Reader, uid types.UID) (o *observation, err error) {
-	o = &observation{
+// observe finds an operation's objects in the cache, and has a reading give all but the pods.
+func (r *reconciler) observe(in *view.Reading, uid types.UID) *observation {
+	o := &observation{
 		World: route.World{UID: uid, Cluster: route.NewCluster(), Denied: transfer.Denials{}},
-		from:  from, claims: sets.New[client.ObjectKey](), pvs: sets.New[string](),
+		in:    in, claims: sets.New[client.ObjectKey](), pvs: sets.New[string](),
 	}
 	o.Ahead = func(node string) int { return r.line.ahead(o.Operation, node) }
-	if o.Pools, err = r.View.Pools(ctx); err != nil {
-		return nil, err
-	}
-	if o.Uninstalling, err = r.View.Uninstalling(ctx); err != nil {
-		return nil, err
-	}
-	if err := r.readOperation(ctx, o); err != nil {
-		return nil, err
-	}
+	o.Pools, o.Uninstalling = in.Cached().Pools(), in.Cached().Uninstalling()
+	o.readOperation()
 	if op := o.Operation; op != nil && op.Spec.Drain != nil {
-		return o, r.readNodes(ctx, o, []string{string(op.Spec.Drain.Node)})
+		o.readNodes([]string{string(op.Spec.Drain.Node)})
+		return o
 	}
-	nodes, err := r.findMarked(ctx, o)
-	if err != nil {
-		return nil, err
-	}
-	if err := r.readNodes(ctx, o, nodes); err != nil {
-		return nil, err
-	}
-	return o, errors.Join(r.readVolumes(ctx, o), r.readCachedPods(ctx, o))
+	o.readNodes(o.findMarked())
+	o.readVolumes()
+	o.readCachedPods()
+	return o
 }
 
-func (r *reconciler) readOperation(ctx context.Context, o *observation) (err error) {
-	ops, err := view.List[berth.VolumeOperation](ctx, r.View, o.marked())
-	for _, op := range ops {
-		if op.UID != o.UID {
+func (o *observation) readOperation() {
+	for _, op := range view.All[berth.VolumeOperation](o.in.Cached(), o.marked()) {
+		if op.UID == o.UID {
+			o.Operation = view.One[berth.VolumeOperation](o.in, "", op.Name)
+		} else if op.Spec.Move != nil {
+			// Anyone who may make an operation can give one of any kind a drain as its owner.
 			o.started = append(o.started, op)
-		} else if o.Operation, err = view.Find[berth.VolumeOperation](ctx, o.from, "", op.Name); err != nil {
-			return err
 		}
 	}
 	if o.Operation != nil && o.Operation.UID != o.UID {
 		o.Operation = nil
 	}
-	return err
 }
 
 // findMarked notes the claims and PersistentVolumes that name the operation, or that it names. It returns
 // the nodes that may have its records.
-func (r *reconciler) findMarked(ctx context.Context, o *observation) (nodes []string, err error) {
-	ledgers, ledgersErr := view.List[berth.DiskLedger](ctx, r.View, o.marked())
-	pvs, pvsErr := view.List[corev1.PersistentVolume](ctx, r.View, o.marked())
-	claims, claimsErr := view.List[corev1.PersistentVolumeClaim](ctx, r.View, o.marked())
-	for _, l := range ledgers {
+func (o *observation) findMarked() (nodes []string) {
+	cached := o.in.Cached()
+	for _, l := range view.All[berth.DiskLedger](cached, o.marked()) {
 		nodes = append(nodes, l.Name)
 	}
-	for _, pv := range pvs {
+	for _, pv := range view.All[corev1.PersistentVolume](cached, o.marked()) {
 		passage, _ := volumes.Leaving(pv)
 		nodes = append(nodes, passage.From.Node, passage.To.Node)
 		o.pvs.Insert(pv.Name)
 	}
-	for _, c := range claims {
+	for _, c := range view.All[corev1.PersistentVolumeClaim](cached, o.marked()) {
 		o.claims.Insert(client.ObjectKeyFromObject(c))
 	}
 	if op := o.Operation; op != nil && op.Status.Move != nil {
@@ -108,48 +93,27 @@ func (r *reconciler) findMarked(ctx context.Context, o *observation) (nodes []st
 	if op := o.Operation; unstarted(op) && op.Spec.Move != nil {
 		for _, name := range op.Spec.Move.Claims {
 			o.claims.Insert(client.ObjectKey{Namespace: op.Spec.Move.Namespace, Name: name})
-			nodes = append(nodes, r.nodeOfClaim(ctx, op.Spec.Move.Namespace, name)...)
+			if c := view.One[corev1.PersistentVolumeClaim](cached, op.Spec.Move.Namespace, name); c != nil {
+				nodes = append(nodes, cached.Volume(c).NodeName)
+			}
 		}
 	}
-	return nodes, errors.Join(ledgersErr, pvsErr, claimsErr)
-}
-
-// nodeOfClaim names the node of a claim's volume, if it has one. Reading a synced cache does not fail.
-func (r *reconciler) nodeOfClaim(ctx context.Context, namespace, name string) []string {
-	if c, _ := view.Find[corev1.PersistentVolumeClaim](ctx, r.View, namespace, name); c != nil {
-		if v, _ := r.View.Volume(ctx, c); v.NodeName != "" {
-			return []string{v.NodeName}
-		}
-	}
-	return nil
+	return nodes
 }
 
 // readNodes reads some nodes, and those at the other ends of the operation's records on them.
-func (r *reconciler) readNodes(ctx context.Context, o *observation, nodes []string) error {
-	for read := sets.New[string](); len(nodes) > 0; nodes = nodes[1:] {
+func (o *observation) readNodes(nodes []string) {
+	for read := sets.New(""); len(nodes) > 0; nodes = nodes[1:] {
 		if read.Has(nodes[0]) {
 			continue
 		}
 		read.Insert(nodes[0])
-		m, err := r.readNode(ctx, o, nodes[0])
-		if err != nil {
-			return err
-		}
-		if m.Inventory != nil {
+		m := o.in.Cached().Machine(nodes[0])
+		if m.Inventory = o.in.Inventory(nodes[0]); m.Inventory != nil {
 			o.Fleet = append(o.Fleet, m)
 			nodes = append(nodes, o.noteRecords(m.Ledger)...)
 		}
 	}
-	return nil
-}
-
-func (r *reconciler) readNode(ctx context.Context, o *observation, name string) (cluster.Machine, error) {
-	m, err := r.View.Machine(ctx, name)
-	if err != nil {
-		return m, err
-	}
-	m.Inventory, err = view.New(o.from).Inventory(ctx, name)
-	return m, err
 }
 
 func (o *observation) noteRecords(l *berth.DiskLedger) (nodes []string) {
@@ -169,39 +133,28 @@ func (o *observation) noteRecords(l *berth.DiskLedger) (nodes []string) {
 }
 
 // readVolumes comes after the ledgers, so that no PersistentVolume is older than the records about it.
-func (r *reconciler) readVolumes(ctx context.Context, o *observation) error {
+func (o *observation) readVolumes() {
 	for key := range o.claims {
-		c, err := view.Find[corev1.PersistentVolumeClaim](ctx, o.from, key.Namespace, key.Name)
-		if err != nil {
-			return err
-		}
-		if c != nil {
+		if c := view.One[corev1.PersistentVolumeClaim](o.in, key.Namespace, key.Name); c != nil {
 			o.Claims[c.UID] = c
 			o.pvs.Insert(c.Spec.VolumeName)
 		}
 	}
 	for name := range o.pvs.Delete("") {
-		pv, err := view.Find[corev1.PersistentVolume](ctx, o.from, "", name)
-		if err != nil {
-			return err
-		}
-		if delete(o.PVs, name); pv != nil {
+		delete(o.PVs, name)
+		if pv := view.One[corev1.PersistentVolume](o.in, "", name); pv != nil {
 			o.PVs[name] = pv
 		}
 	}
-	return nil
 }
 
-func (r *reconciler) readCachedPods(ctx context.Context, o *observation) (err error) {
-	o.Pods, err = view.List[corev1.Pod](ctx, r.View, o.marked())
+func (o *observation) readCachedPods() {
+	o.Pods = view.All[corev1.Pod](o.in.Cached(), o.marked())
 	for key := range o.claims {
-		users, failed := r.View.Users(ctx, key.Namespace, key.Name)
-		for _, pod := range users {
+		for _, pod := range o.in.Users(key.Namespace, key.Name) {
 			if !slices.ContainsFunc(o.Pods, func(other *corev1.Pod) bool { return other.UID == pod.UID }) {
 				o.Pods = append(o.Pods, pod)
 			}
 		}
-		err = errors.Join(err, failed)
 	}
-	return err
 }

@@ -6,93 +6,78 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/core/route"
-	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
 )
 
 // read makes the costly readings that a step has asked for.
-func (r *reconciler) read(ctx context.Context, o *observation, step *route.Step) error {
+func (r *reconciler) read(ctx context.Context, o *observation, step *route.Step) {
 	switch {
 	case step.Needs&route.ReadEverything != 0, step.Needs&route.ReadNodes != 0 && o.widened == maxWidenings:
-		return r.readCluster(ctx, o, true)
+		r.readCluster(ctx, o, true)
 	case step.Needs&route.ReadNodes != 0:
 		o.widened++
-		if err := r.widen(ctx, o, step.Nodes); err != nil {
-			return err
-		}
-		return r.readRecorded(ctx, o)
+		o.widen(step.Nodes)
+		o.readRecorded()
 	case step.Needs&route.ReadCluster != 0:
-		return r.readCluster(ctx, o, o.Operation.Spec.Relocate != nil)
+		r.readCluster(ctx, o, o.Operation.Spec.Relocate != nil)
 	case step.Needs&route.ReadPods != 0:
 		o.Has |= route.ReadPods
-		return r.readPods(ctx, o)
+		o.readPods()
 	default:
-		return write.TryEvictions(ctx, r.Doer.Client, step.Untried, o.Denied)
+		o.in.Note(write.TryEvictions(ctx, r.Doer.Client, step.Untried, o.Denied))
 	}
 }
 
-func (r *reconciler) readPods(ctx context.Context, o *observation) error {
+func (o *observation) readPods() {
 	namespaces := sets.New[string]()
 	for key := range o.claims {
 		namespaces.Insert(key.Namespace)
 	}
 	for namespace := range namespaces {
-		if err := r.readPodsOf(ctx, o, namespace); err != nil {
-			return err
-		}
+		o.readPodsOf(namespace)
 	}
-	return nil
 }
 
 // readPodsOf replaces one namespace's pods by the API server's.
-func (r *reconciler) readPodsOf(ctx context.Context, o *observation, namespace string) error {
-	pods, err := view.PodsForMove(ctx, r.Live, namespace)
+func (o *observation) readPodsOf(namespace string) {
 	others := slices.DeleteFunc(o.Pods, func(pod *corev1.Pod) bool { return pod.Namespace == namespace })
-	o.Pods = append(others, pods...)
-	return err
+	o.Pods = append(others, o.in.PodsForMove(namespace)...)
 }
 
 // readCluster reads everything, or else a sample.
-func (r *reconciler) readCluster(ctx context.Context, o *observation, everything bool) (err error) {
+func (r *reconciler) readCluster(ctx context.Context, o *observation, everything bool) {
 	o.Has |= route.ReadCluster | route.ReadPods
 	if o.Operation.Spec.Drain != nil {
-		if o.started, err = view.MovesOf(ctx, r.Live, o.Operation); err != nil {
-			return err
-		}
+		o.started = o.in.MovesOf(o.Operation)
 	}
-	read := r.readSample
 	if everything {
-		read = r.readEverything
+		o.readEverything()
+	} else {
+		o.readSample()
 	}
-	if err := read(ctx, o); err != nil {
-		return err
-	}
-	if o.Unguarded, err = write.TryLosingClaim(ctx, r.Doer.Client, o.Cluster); err != nil {
-		return err
-	}
-	return r.readRecorded(ctx, o)
+	var err error
+	o.Unguarded, err = write.TryLosingClaim(ctx, r.Doer.Client, o.Cluster)
+	o.in.Note(err)
+	o.readRecorded()
 }
 
-func (r *reconciler) readEverything(ctx context.Context, o *observation) (err error) {
-	spec, namespace := o.Operation.Spec, ""
-	if spec.Move != nil {
-		namespace = spec.Move.Namespace
+func (o *observation) readEverything() {
+	switch spec := o.Operation.Spec; {
+	case spec.Move != nil:
+		o.Cluster = o.in.Cached().ForMove(o.Pools, spec.Move.Namespace)
+	case spec.Relocate != nil:
+		o.Cluster = o.in.Live().ForMove(o.Pools, "")
+	default:
+		o.Cluster = o.in.Cached().ForMove(o.Pools, "")
 	}
-	pvs := client.Reader(r.View)
-	if spec.Relocate != nil {
-		pvs = r.Live
-	}
-	o.Cluster, err = r.View.Through(r.Live).ForMove(ctx, pvs, o.Pools, namespace)
-	return err
 }
 
 // readRecorded covers records that were written a moment ago, which the cache may not have had.
-func (r *reconciler) readRecorded(ctx context.Context, o *observation) error {
+func (o *observation) readRecorded() {
 	for _, m := range o.Fleet {
 		o.noteRecords(m.Ledger)
 	}
-	return r.readVolumes(ctx, o)
+	o.readVolumes()
 }

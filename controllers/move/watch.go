@@ -133,8 +133,7 @@ func (r *reconciler) moving(ctx context.Context, namespace, claim string) (uids 
 
 // underWay requests every move that is in a ledger, for an uninstall.
 func (r *reconciler) underWay(ctx context.Context, _ client.Object) (requests []reconcile.Request) {
-	fleet, _ := r.View.Fleet(ctx)
-	for _, m := range fleet {
+	for _, m := range r.View.Glance(ctx).Fleet() {
 		requests = append(requests, r.concerned(ctx, m.Ledger)...)
 	}
 	return requests

@@ -56,32 +56,26 @@ func Setup(env control.Env, namespace string, grace time.Duration) error {
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
-	pools, err := r.View.Pools(ctx)
-	if err != nil {
-		return ctrl.Result{}, err
-	}
+	in, wanted := r.View.Begin(ctx), map[client.ObjectKey]*corev1.Pod{}
+	w := &newnode.World{Pools: in.Pools(), Namespace: r.namespace}
+	var again time.Duration
 	grows := func(p cluster.Pool) bool { return len(p.Spec.NewNodes) > 0 }
-	if !slices.ContainsFunc(slices.Collect(maps.Values(pools)), grows) {
-		return retry.Result(0, r.keep(ctx, nil))
-	}
-	w, needs, err := r.observe(ctx, pools)
-	if err != nil {
-		return ctrl.Result{}, err
-	}
-	wanted := map[client.ObjectKey]*corev1.Pod{}
-	for _, need := range needs {
-		if pod := newnode.Decide(w, need, time.Now()); pod != nil {
-			wanted[client.ObjectKeyFromObject(pod)] = pod
+	if slices.ContainsFunc(slices.Collect(maps.Values(w.Pools)), grows) {
+		again = r.grace
+		for _, need := range r.observe(in, w) {
+			if pod := newnode.Decide(w, need, time.Now()); pod != nil {
+				wanted[client.ObjectKeyFromObject(pod)] = pod
+			}
 		}
 	}
-	return retry.Result(r.grace, r.keep(ctx, wanted))
+	existing := in.Placeholders()
+	if err := in.Err(); err != nil {
+		return ctrl.Result{}, err
+	}
+	return retry.Result(again, r.keep(ctx, existing, wanted))
 }
 
-func (r *reconciler) keep(ctx context.Context, wanted map[client.ObjectKey]*corev1.Pod) error {
-	existing, err := r.View.Placeholders(ctx)
-	if err != nil {
-		return err
-	}
+func (r *reconciler) keep(ctx context.Context, existing []*corev1.Pod, wanted map[client.ObjectKey]*corev1.Pod) error {
 	var errs []error
 	for _, have := range existing {
 		want := wanted[client.ObjectKeyFromObject(have)]

@@ -53,66 +53,48 @@ func Setup(env control.Env, poll time.Duration) error {
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
-	w, err := r.observe(ctx, r.View)
-	if w == nil {
+	in := r.View.Begin(ctx)
+	if !slices.ContainsFunc(slices.Collect(maps.Values(in.Pools())), nodeloss.Replaces) {
 		r.since = nil
-		return ctrl.Result{}, err
+		return ctrl.Result{}, in.Err()
 	}
-	p := nodeloss.Decide(w, r.since, time.Now())
+	p := nodeloss.Decide(observe(in), r.since, time.Now())
 	if len(p.GiveUp)+len(p.Stop) > 0 {
-		if w, err = r.observe(ctx, r.View.Through(r.Live)); w == nil {
-			return ctrl.Result{}, err
-		}
-		p = nodeloss.Decide(w, r.since, time.Now())
+		p = nodeloss.Decide(observe(in.Live()), r.since, time.Now())
+	}
+	if err := in.Err(); err != nil {
+		return ctrl.Result{}, err
 	}
 	r.since = p.Since
 	r.tell(p)
 	return retry.Result(r.poll, r.act(ctx, p))
 }
 
-// observe returns nil if no pool has the policy.
-func (r *reconciler) observe(ctx context.Context, from *view.View) (w *nodeloss.World, err error) {
-	w = &nodeloss.World{}
-	w.Pools, err = from.Pools(ctx)
-	if !slices.ContainsFunc(slices.Collect(maps.Values(w.Pools)), nodeloss.Replaces) {
-		return nil, err
-	}
-	if w.Fleet, err = from.Fleet(ctx); err != nil {
-		return nil, err
-	}
+func observe(in *view.Reading) *nodeloss.World {
+	w := &nodeloss.World{Pools: in.Pools(), Fleet: in.Fleet()}
 	for _, kept := range nodeloss.Stranded(w.Fleet) {
 		v, ref := nodeloss.Volume{Kept: kept}, kept.Claim
-		// Only the cache can find a claim's pods.
-		if v.Pods, err = r.View.Users(ctx, ref.Namespace, ref.Name); err != nil {
-			return nil, err
-		}
-		if v.Claim, err = view.Find[corev1.PersistentVolumeClaim](ctx, from, ref.Namespace, ref.Name); err != nil {
-			return nil, err
-		}
-		if v.PV, err = r.readPV(ctx, from, kept); err != nil {
-			return nil, err
-		}
+		v.Pods = in.Users(ref.Namespace, ref.Name)
+		v.Claim = view.One[corev1.PersistentVolumeClaim](in, ref.Namespace, ref.Name)
+		v.PV = readPV(in, kept)
 		w.Volumes = append(w.Volumes, v)
 	}
-	w.Sets, err = r.readSets(ctx, w.Volumes)
-	if err != nil {
-		return nil, err
-	}
-	return w, nil
+	w.Sets = readSets(in, w.Volumes)
+	return w
 }
 
 // readPV goes by the recorded UID. The claim may be gone, and a restored or populated volume is not named after it.
-func (r *reconciler) readPV(ctx context.Context, from *view.View, kept cluster.Kept) (*corev1.PersistentVolume, error) {
-	all, err := r.View.VolumesOn(ctx, kept.Node.Name)
-	i := slices.IndexFunc(all, func(pv *corev1.PersistentVolume) bool { return pv.UID == kept.PV })
-	if i < 0 {
-		return nil, err
+func readPV(in *view.Reading, kept cluster.Kept) *corev1.PersistentVolume {
+	for _, pv := range in.VolumesOn(kept.Node.Name) {
+		if pv.UID == kept.PV {
+			return view.One[corev1.PersistentVolume](in, "", pv.Name)
+		}
 	}
-	return view.Find[corev1.PersistentVolume](ctx, from, "", all[i].Name)
+	return nil
 }
 
 // readSets asks the API server, since a cache of every StatefulSet would hardly ever be used.
-func (r *reconciler) readSets(ctx context.Context, all []nodeloss.Volume) (map[types.UID]*appsv1.StatefulSet, error) {
+func readSets(in *view.Reading, all []nodeloss.Volume) map[types.UID]*appsv1.StatefulSet {
 	found := map[types.UID]*appsv1.StatefulSet{}
 	for _, v := range all {
 		for _, pod := range v.Pods {
@@ -120,16 +102,12 @@ func (r *reconciler) readSets(ctx context.Context, all []nodeloss.Volume) (map[t
 			if owner == nil || owner.Kind != "StatefulSet" || found[owner.UID] != nil || !nodeloss.Gone(v.Object) {
 				continue
 			}
-			set, err := view.Find[appsv1.StatefulSet](ctx, r.Live, pod.Namespace, owner.Name)
-			if err != nil {
-				return nil, err
-			}
-			if set != nil {
+			if set := view.One[appsv1.StatefulSet](in.Live(), pod.Namespace, owner.Name); set != nil {
 				found[set.UID] = set
 			}
 		}
 	}
-	return found, nil
+	return found
 }
 
 // act takes each namespace by itself, so that a policy in one holds up no other.

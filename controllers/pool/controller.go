@@ -95,21 +95,15 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 
 // observe returns nil for a pool that does not exist. The pool is the caller's own copy.
 func (r *reconciler) observe(ctx context.Context, name string) (*diagnosis.PoolWorld, error) {
-	pools, err := r.View.Pools(ctx)
-	pool, exists := pools[name]
-	if err != nil || !exists {
+	in := r.View.Begin(ctx)
+	pool, exists := in.Pools()[name]
+	w := &diagnosis.PoolWorld{Pool: pool, Fleet: in.Fleet(), Nodes: view.All[corev1.Node](in)}
+	if err := in.Err(); err != nil || !exists {
 		return nil, err
 	}
-	pool.DiskPool = pool.DeepCopy()
-	w := &diagnosis.PoolWorld{Pool: pool}
-	if w.Fleet, err = r.View.Fleet(ctx); err != nil {
-		return nil, err
-	}
-	r.nodes.Store(int64(len(w.Fleet)))
-	if w.Nodes, err = view.List[corev1.Node](ctx, r.View); err != nil {
-		return nil, err
-	}
+	w.Pool.DiskPool = pool.DeepCopy()
 	w.Refusals, w.LedgerRefusals = r.refusals.of(name)
+	r.nodes.Store(int64(len(w.Fleet)))
 	return w, nil
 }
 
@@ -133,8 +127,9 @@ func (r *reconciler) keepFinalizer(ctx context.Context, p *berth.DiskPool, fleet
 		return false, nil
 	}
 	// The cache may not have the latest reservation yet. When it does, the pool is reconciled again.
-	if fleet, err := view.New(r.Live).Fleet(ctx); err != nil || len(diagnosis.PoolVolumes(p.Name, fleet)) > 0 {
-		return true, err
+	live := r.View.Begin(ctx).Live()
+	if len(diagnosis.PoolVolumes(p.Name, live.Fleet())) > 0 || live.Err() != nil {
+		return true, live.Err()
 	}
 	controllerutil.RemoveFinalizer(p, berth.FinalizerVolumes)
 	err := patch()

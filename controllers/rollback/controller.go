@@ -3,14 +3,11 @@ package rollback
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
 
-	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -26,6 +23,7 @@ import (
 	"berth.dev/berth/internal/kube/control"
 	"berth.dev/berth/internal/kube/retry"
 	"berth.dev/berth/internal/kube/view"
+	"berth.dev/berth/internal/kube/write"
 )
 
 // +kubebuilder:rbac:groups=berth.dev,resources=volumeoperations,verbs=get;list;watch;create;delete
@@ -51,13 +49,7 @@ type request struct {
 
 // Setup adds the controller to a manager.
 func Setup(ctx context.Context, env control.Env) error {
-	index := func(o client.Object) (keys []string) {
-		for _, request := range claimsOf(ctx, o) {
-			keys = append(keys, request.String())
-		}
-		return keys
-	}
-	if err := env.Manager.GetFieldIndexer().IndexField(ctx, &berth.VolumeOperation{}, byClaim, index); err != nil {
+	if err := env.Manager.GetFieldIndexer().IndexField(ctx, &berth.VolumeOperation{}, byClaim, claimsOf); err != nil {
 		return err
 	}
 	asks := predicate.NewPredicateFuncs(func(o client.Object) bool {
@@ -65,11 +57,18 @@ func Setup(ctx context.Context, env control.Env) error {
 	})
 	return env.Controller("rollback", 4, time.Minute).
 		For(&corev1.PersistentVolumeClaim{}, builder.WithPredicates(asks)).
-		Watches(&berth.VolumeOperation{}, handler.EnqueueRequestsFromMapFunc(claimsOf)).
+		Watches(&berth.VolumeOperation{}, handler.EnqueueRequestsFromMapFunc(requestClaims)).
 		Complete(&reconciler{Env: env})
 }
 
-func claimsOf(_ context.Context, o client.Object) (requests []reconcile.Request) {
+func claimsOf(o client.Object) (keys []string) {
+	for _, request := range requestClaims(context.Background(), o) {
+		keys = append(keys, request.String())
+	}
+	return keys
+}
+
+func requestClaims(_ context.Context, o client.Object) (requests []reconcile.Request) {
 	if ask := o.(*berth.VolumeOperation).Spec.Move; ask != nil {
 		for _, back := range ask.Rollbacks {
 			requests = append(requests, view.Key(ask.Namespace, back.Claim))
@@ -79,70 +78,69 @@ func claimsOf(_ context.Context, o client.Object) (requests []reconcile.Request)
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	var has plan.Readings
-	for {
-		p, err := r.decide(ctx, req.NamespacedName, has)
-		if err != nil {
+	in := r.View.Begin(ctx)
+	for has := plan.Readings(0); ; in = in.Live() {
+		w := r.observe(in, req.NamespacedName, has)
+		if err := in.Err(); err != nil {
 			return ctrl.Result{}, err
 		}
-		if has |= p.Needs; p.Needs != 0 {
-			continue
-		}
-		if p.Alarm.After == 0 {
+		if w == nil {
 			r.waiting.Delete(req.NamespacedName)
+			return ctrl.Result{}, nil
 		}
-		return retry.Result(p.Alarm.After, r.Doer.Do(ctx, p))
+		p := rollback.Decide(w, r.Timeouts)
+		if p.Needs == 0 {
+			return r.act(ctx, w.Claim, p)
+		}
+		has |= p.Needs | plan.ReadLive
 	}
 }
 
-func (r *reconciler) decide(ctx context.Context, key client.ObjectKey, has plan.Readings) (*plan.Plan, error) {
-	from := r.View
-	if has&plan.ReadLive != 0 {
-		from = r.View.Through(r.Live)
+func (r *reconciler) act(ctx context.Context, c *corev1.PersistentVolumeClaim, p *plan.Plan) (ctrl.Result, error) {
+	err := r.Doer.Do(ctx, p)
+	if write.Denied(err) {
+		r.Doer.Warn(c, berth.ReasonCreateRefused, "the API server refuses a step of its rollback: "+err.Error())
 	}
-	c, err := view.Find[corev1.PersistentVolumeClaim](ctx, from, key.Namespace, key.Name)
+	// After a failure the request goes on ageing, or it would begin whenever a policy that refuses it is lifted.
+	if err == nil && p.Alarm.After == 0 {
+		r.waiting.Delete(client.ObjectKeyFromObject(c))
+	}
+	return retry.Result(p.Alarm.After, err)
+}
+
+// observe returns nil for a claim that is gone, or another provisioner's.
+func (r *reconciler) observe(in *view.Reading, key client.ObjectKey, has plan.Readings) *rollback.World {
+	c := view.One[corev1.PersistentVolumeClaim](in, key.Namespace, key.Name)
 	if c == nil {
-		return &plan.Plan{}, err
+		return nil
 	}
-	w := &rollback.World{Has: has}
 	// The operations come before the PersistentVolume, so that one that has gone has left its mark there.
-	if w.Operations, err = r.readOperations(ctx, from, key, has); err != nil {
-		return nil, err
-	}
-	if w.Volume, err = from.Volume(ctx, c); err != nil {
-		return nil, err
-	}
+	w := &rollback.World{Has: has, Operations: readOperations(in, key, has)}
+	w.Volume = in.Volume(c)
 	if _, ours := volumes.Locate(w.PV); w.PV != nil && !ours {
-		return &plan.Plan{}, nil
+		return nil
 	}
 	if w.NeedsMembers() {
-		if w.Members, err = r.readMembers(ctx, from, c); err != nil {
-			return nil, err
-		}
+		w.Members = readMembers(in, c)
 		r.time(w)
 	}
-	return rollback.Decide(w, r.Timeouts), nil
+	return w
 }
 
 // readOperations lets the cache say which there are. One that it lacks is not made twice, since a request fixes
 // its operation's name.
-func (r *reconciler) readOperations(
-	ctx context.Context, from client.Reader, claim client.ObjectKey, has plan.Readings,
-) (found []*berth.VolumeOperation, err error) {
+func readOperations(in *view.Reading, claim client.ObjectKey, has plan.Readings) (found []*berth.VolumeOperation) {
 	if has&rollback.ReadOperations != 0 {
-		found, err = view.List[berth.VolumeOperation](ctx, r.Live)
-		return slices.DeleteFunc(found, func(op *berth.VolumeOperation) bool {
-			return !slices.Contains(claimsOf(ctx, op), reconcile.Request{NamespacedName: claim})
-		}), err
+		return slices.DeleteFunc(view.All[berth.VolumeOperation](in.Live()), func(op *berth.VolumeOperation) bool {
+			return !slices.Contains(claimsOf(op), claim.String())
+		})
 	}
-	known, err := view.List[berth.VolumeOperation](ctx, r.View, client.MatchingFields{byClaim: claim.String()})
-	for _, cached := range known {
-		op, failed := view.Find[berth.VolumeOperation](ctx, from, "", cached.Name)
-		if err = errors.Join(err, failed); op != nil {
+	for _, cached := range view.All[berth.VolumeOperation](in.Cached(), client.MatchingFields{byClaim: claim.String()}) {
+		if op := view.One[berth.VolumeOperation](in, "", cached.Name); op != nil {
 			found = append(found, op)
 		}
 	}
-	return found, err
+	return found
 }
 
 // time says in a world for how long its request has waited.
@@ -161,45 +159,25 @@ func (r *reconciler) time(w *rollback.World) {
 	r.waiting.Store(key, known)
 }
 
-func (r *reconciler) readMembers(
-	ctx context.Context, from *view.View, c *corev1.PersistentVolumeClaim,
-) (members []rollback.Member, err error) {
+func readMembers(in *view.Reading, c *corev1.PersistentVolumeClaim) (members []rollback.Member) {
 	names, _ := rollback.Partners(c) // The decision refuses a list that is wrong.
-	all, err := view.List[snapshotv1.VolumeSnapshot](ctx, from, client.InNamespace(c.Namespace))
-	if err != nil && !meta.IsNoMatchError(err) {
-		return nil, err
-	}
+	all := in.Snapshots(c.Namespace)
 	for _, name := range names {
 		m := rollback.Member{Name: name, Untaken: rollback.Untaken(name, all)}
-		if m.Claim, err = view.Find[corev1.PersistentVolumeClaim](ctx, from, c.Namespace, name); m.Claim != nil {
-			m.Volume, err = from.Volume(ctx, m.Claim)
+		if claim := view.One[corev1.PersistentVolumeClaim](in, c.Namespace, name); claim != nil {
+			m.Volume = in.Volume(claim)
+			m.Snapshot = in.Snapshot(c.Namespace, rollback.SnapshotOf(rollback.Request(claim)))
 		}
-		if err == nil && m.Claim != nil {
-			m.Snapshot, err = from.Snapshot(ctx, c.Namespace, rollback.SnapshotOf(rollback.Request(m.Claim)))
-		}
-		if err == nil && m.Reservation != nil {
-			err = r.readSurroundings(ctx, from, &m)
-		}
-		if err != nil {
-			return nil, err
+		if m.Reservation != nil {
+			var targets []string
+			for _, reader := range m.Reservation.Readers {
+				targets = append(targets, reader.To.Node)
+			}
+			m.Targets = in.Machines(targets)
+			// These add up every ledger, so they come from the cache, which has the manager's own releases.
+			m.Allowances = in.Cached().Allowances(c.Namespace, m.Reservation.Pool)
 		}
 		members = append(members, m)
 	}
-	return members, nil
-}
-
-// readSurroundings adds the nodes that copy a member's volume, and the bounds on its namespace's trash. Those add
-// up every ledger, so they come from the cache, which has the manager's own releases.
-func (r *reconciler) readSurroundings(ctx context.Context, from *view.View, m *rollback.Member) error {
-	var nodes []string
-	for _, reader := range m.Reservation.Readers {
-		nodes = append(nodes, reader.To.Node)
-	}
-	targets, err := from.Machines(ctx, nodes)
-	if err != nil {
-		return err
-	}
-	m.Targets = targets
-	m.Allowances, err = r.View.Allowances(ctx, m.Claim.Namespace, view.PoolNamed(m.Reservation.Pool))
-	return err
+	return members
 }

@@ -36,13 +36,9 @@ func indexContents(ctx context.Context, indexer client.FieldIndexer) error {
 
 // readContents reads those that the cache knows to name the data, with their snapshots. It adds the one that the
 // data was taken for, which may have got its handle since.
-func (k keeping) readContents(ctx context.Context, from *view.View, w *snapshots.Keeping) error {
-	cached, err := view.List[snapshots.Content](ctx, k.View, client.MatchingFields{byHandle: string(w.Handle)})
-	if err != nil {
-		return err
-	}
+func readContents(in *view.Reading, w *snapshots.Keeping) {
 	names := sets.New[string]()
-	for _, c := range cached {
+	for _, c := range view.All[snapshots.Content](in.Cached(), client.MatchingFields{byHandle: string(w.Handle)}) {
 		names.Insert(c.Name)
 	}
 	for _, held := range snapshots.Copies(w.Fleet, w.Handle) {
@@ -50,27 +46,20 @@ func (k keeping) readContents(ctx context.Context, from *view.View, w *snapshots
 	}
 	w.Contents, w.Snapshots = nil, map[string]*snapshots.Snapshot{}
 	for _, name := range sets.List(names.Delete("")) {
-		if err := addContent(ctx, from, w, name); err != nil {
-			return err
+		c := view.One[snapshots.Content](in, "", name)
+		if c == nil {
+			continue
+		}
+		w.Contents = append(w.Contents, c)
+		ref := c.Spec.VolumeSnapshotRef
+		if s := view.One[snapshots.Snapshot](in, ref.Namespace, ref.Name); snapshots.Names(c, s) {
+			w.Snapshots[c.Name] = s
 		}
 	}
-	if from != k.View && slices.ContainsFunc(w.Contents, deleting) {
-		w.CRDsEnding, err = k.crdsEnding(ctx)
+	if !in.IsCached() && slices.ContainsFunc(w.Contents, deleting) {
+		w.CRDsEnding = in.CRDEnding("volumesnapshots."+snapshotv1.GroupName) ||
+			in.CRDEnding("volumesnapshotcontents."+snapshotv1.GroupName)
 	}
-	return err
-}
-
-func addContent(ctx context.Context, from client.Reader, w *snapshots.Keeping, name string) error {
-	c, err := view.Find[snapshots.Content](ctx, from, "", name)
-	if c == nil {
-		return err
-	}
-	w.Contents = append(w.Contents, c)
-	s, err := view.Find[snapshots.Snapshot](ctx, from, c.Spec.VolumeSnapshotRef.Namespace, c.Spec.VolumeSnapshotRef.Name)
-	if snapshots.Names(c, s) {
-		w.Snapshots[c.Name] = s
-	}
-	return err
 }
 
 // catchUp returns once the cache has every content that exists now. A watch delivers a kind's changes in order,
@@ -94,15 +83,3 @@ func (k keeping) catchUp(ctx context.Context, c *snapshots.Content) error {
 }
 
 // +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,resourceNames=volumesnapshots.snapshot.storage.k8s.io;volumesnapshotcontents.snapshot.storage.k8s.io,verbs=get
-
-func (k keeping) crdsEnding(ctx context.Context) (bool, error) {
-	for _, plural := range []string{"volumesnapshots", "volumesnapshotcontents"} {
-		crd := &metav1.PartialObjectMetadata{}
-		crd.APIVersion, crd.Kind = "apiextensions.k8s.io/v1", "CustomResourceDefinition"
-		err := k.Live.Get(ctx, client.ObjectKey{Name: plural + "." + snapshotv1.GroupName}, crd)
-		if err != nil || crd.DeletionTimestamp != nil {
-			return true, client.IgnoreNotFound(err)
-		}
-	}
-	return false, nil
-}

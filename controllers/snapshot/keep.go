@@ -55,63 +55,42 @@ func (k keeping) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, 
 // decide reads live ledgers before live contents. A reservation is then never newer than the contents that it
 // is judged by.
 func (k keeping) decide(ctx context.Context, handle berth.VolumeID) (*snapshots.Keeping, *lifecycle.Drafts, error) {
-	w, live := &snapshots.Keeping{Handle: handle}, k.View.Through(k.Live)
-	if err := k.observe(ctx, k.View, w); err != nil {
-		return nil, nil, err
-	}
+	in := k.View.Begin(ctx)
+	w := &snapshots.Keeping{Handle: handle, Pools: in.Pools()}
+	readFleet(in, w)
+	readContents(in, w)
 	p := snapshots.Keep(w, k.Options())
 	if p.Needs == 0 {
-		return w, p, nil
+		return w, p, in.Err()
 	}
 	w.Has = p.Needs
-	if err := k.observe(ctx, live, w); err != nil {
-		return nil, nil, err
-	}
+	readFleet(in.Live(), w)
+	readContents(in.Live(), w)
 	p = snapshots.Keep(w, k.Options())
-	if i := slices.IndexFunc(w.Contents, deleting); i >= 0 && len(p.Ledgers) > 0 {
+	if i := slices.IndexFunc(w.Contents, deleting); i >= 0 && len(p.Ledgers) > 0 && in.Err() == nil {
 		// The data may be about to go, and a content that was made by hand a moment ago may name it.
-		if err := k.catchUp(ctx, w.Contents[i]); err != nil {
-			return nil, nil, err
-		}
-		if err := k.readContents(ctx, live, w); err != nil {
-			return nil, nil, err
-		}
+		in.Note(k.catchUp(ctx, w.Contents[i]))
+		readContents(in.Live(), w)
 		p = snapshots.Keep(w, k.Options())
 	}
-	return w, p, nil
+	return w, p, in.Err()
 }
 
 func deleting(c *snapshots.Content) bool { return c.DeletionTimestamp != nil }
 
-func (k keeping) observe(ctx context.Context, from *view.View, w *snapshots.Keeping) (err error) {
-	if w.Pools, err = k.View.Pools(ctx); err != nil {
-		return err
-	}
-	if w.Fleet, err = k.readFleet(ctx, from, w); err != nil {
-		return err
-	}
-	return k.readContents(ctx, from, w)
-}
-
 // readFleet reads the nodes that have a copy, and those that copy from them.
-func (k keeping) readFleet(ctx context.Context, from *view.View, w *snapshots.Keeping) ([]cluster.Machine, error) {
-	nodes, err := k.View.Holders(ctx, w.Handle)
-	if err != nil {
-		return nil, err
-	}
+func readFleet(in *view.Reading, w *snapshots.Keeping) {
+	nodes := in.Holders(w.Handle)
 	// Data that the cache cannot find has been released just now, or else may be on any node.
 	released := slices.ContainsFunc(w.Contents, func(c *snapshots.Content) bool {
 		return c.Annotations[annotationLastLook] != "" && deleting(c)
 	})
-	if len(nodes) == 0 && from != k.View && !released {
-		return from.Fleet(ctx)
+	if len(nodes) == 0 && !in.IsCached() && !released {
+		w.Fleet = in.Fleet()
+		return
 	}
 	for _, node := range slices.Clone(nodes) {
-		readers, err := k.View.FillingFrom(ctx, node)
-		if err != nil {
-			return nil, err
-		}
-		nodes = append(nodes, readers...)
+		nodes = append(nodes, in.FillingFrom(node)...)
 	}
-	return from.Machines(ctx, nodes)
+	w.Fleet = in.Machines(nodes)
 }

@@ -27,41 +27,32 @@ func setupRequests(env control.Env) error {
 }
 
 func (r requests) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	s, err := view.Find[snapshots.Snapshot](ctx, r.View, req.Namespace, req.Name)
-	if s == nil || !snapshots.Untaken(s) {
-		return ctrl.Result{}, err
-	}
-	content, err := view.Find[snapshots.Content](ctx, r.View, "", snapshots.ContentName(s))
-	if content != nil || err != nil {
-		return ctrl.Result{}, err
+	in := r.View.Begin(ctx)
+	s := view.One[snapshots.Snapshot](in, req.Namespace, req.Name)
+	if s == nil || !snapshots.Untaken(s) || view.One[snapshots.Content](in, "", snapshots.ContentName(s)) != nil {
+		return ctrl.Result{}, in.Err()
 	}
 	// Claims and classes are not watched: most snapshots find both, and the rest are looked at less and less.
-	later := ctrl.Result{RequeueAfter: r.Timeouts.PollAfter(time.Since(s.CreationTimestamp.Time))}
-	claim, err := r.View.SourceClaim(ctx, s.Namespace, *s.Spec.Source.PersistentVolumeClaimName, s.CreationTimestamp)
-	if err != nil {
-		return ctrl.Result{}, err
-	}
+	later := r.Timeouts.PollAfter(time.Since(s.CreationTimestamp.Time))
+	claim := in.SourceClaim(s.Namespace, *s.Spec.Source.PersistentVolumeClaimName, s.CreationTimestamp)
 	if claim == nil || claim.Status.Phase != corev1.ClaimBound {
-		return later, nil
+		return result(later, in.Err())
 	}
 	if !claim.CreationTimestamp.Before(&s.CreationTimestamp) {
 		// The claim that was meant may be gone, and the cache may lack the mark on the snapshot that says so.
-		live, err := view.Find[snapshots.Snapshot](ctx, r.Live, s.Namespace, s.Name)
+		live := view.One[snapshots.Snapshot](in.Live(), s.Namespace, s.Name)
 		// A later snapshot of this name may be of another claim, and has its own turn here.
 		if live == nil || live.UID != s.UID || !snapshots.Untaken(live) {
-			return ctrl.Result{}, err
+			return ctrl.Result{}, in.Err()
 		}
 		s = live
 	}
-	v, err := r.View.Volume(ctx, claim)
-	at, ours := volumes.Locate(v.PV)
-	switch {
-	case err != nil:
-		return ctrl.Result{}, err
+	v := in.Volume(claim)
+	switch at, ours := volumes.Locate(v.PV); {
+	case in.Err() != nil, v.PV == nil:
+		return result(later, in.Err())
 	case ours:
-		return result(later.RequeueAfter, r.answerWithContent(ctx, s, claim, at))
-	case v.PV == nil:
-		return later, nil
+		return result(later, r.answerWithContent(ctx, s, claim, at))
 	default:
 		return ctrl.Result{}, r.refuseStranger(ctx, s)
 	}

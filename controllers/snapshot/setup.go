@@ -22,6 +22,7 @@ import (
 // +kubebuilder:rbac:groups=snapshot.storage.k8s.io,resources=volumesnapshots/status,verbs=patch
 // +kubebuilder:rbac:groups=snapshot.storage.k8s.io,resources=volumesnapshotcontents,verbs=get;list;watch;create;patch
 // +kubebuilder:rbac:groups=snapshot.storage.k8s.io,resources=volumesnapshotcontents/status,verbs=patch
+// +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,resourceNames=volumesnapshots.snapshot.storage.k8s.io;volumesnapshotcontents.snapshot.storage.k8s.io,verbs=get
 // +kubebuilder:rbac:groups=berth.dev,resources=diskledgers,verbs=get;list;watch;update
 
 // workers is large because they mostly wait in a ledger's queue, where all of their changes become one update.

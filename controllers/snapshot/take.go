@@ -75,23 +75,9 @@ func capped(w *snapshots.Taking) bool {
 	return false
 }
 
-// readBooks reads the ledgers, and what they leave of the namespace's allowances.
-func readBooks(ctx context.Context, from *view.View, w *snapshots.Taking) (err error) {
-	w.Allowances = map[string]cluster.Allowances{}
-	for _, m := range w.Members {
-		if r := m.Source.Reservation; r != nil && w.Allowances[r.Pool] == nil {
-			if w.Allowances[r.Pool], err = from.Allowances(ctx, r.Claim.Namespace, view.PoolNamed(r.Pool)); err != nil {
-				return err
-			}
-		}
-	}
-	w.Fleet, err = from.Fleet(ctx)
-	return err
-}
-
-func (t taking) observe(ctx context.Context, c *snapshots.Content) (w *snapshots.Taking, err error) {
-	w = &snapshots.Taking{}
-	ref := c.Spec.VolumeSnapshotRef
+func (t taking) observe(ctx context.Context, c *snapshots.Content) (*snapshots.Taking, error) {
+	in, ref := t.View.Begin(ctx), c.Spec.VolumeSnapshotRef
+	w := &snapshots.Taking{Pools: in.Pools(), Allowances: map[string]cluster.Allowances{}}
 	names, bad := snapshots.Together(berth.AnnotationTakenWith, c.Annotations[berth.AnnotationTakenWith], ref.Name)
 	if bad != nil {
 		names = []string{ref.Name}
@@ -99,41 +85,36 @@ func (t taking) observe(ctx context.Context, c *snapshots.Content) (w *snapshots
 	for _, name := range names {
 		m := snapshots.Member{Name: name, Content: c}
 		if name != ref.Name {
-			if m.Content, err = t.contentOf(ctx, ref.Namespace, name); err != nil {
-				return nil, err
-			}
+			m.Content = contentOf(in, ref.Namespace, name)
 		}
 		if m.Content != nil {
-			if m.Source, err = t.sourceOf(ctx, m.Content); err != nil {
-				return nil, err
-			}
+			m.Source = sourceOf(in, m.Content)
+		}
+		if r := m.Source.Reservation; r != nil && w.Allowances[r.Pool] == nil {
+			w.Allowances[r.Pool] = in.Allowances(r.Claim.Namespace, r.Pool)
 		}
 		w.Members = append(w.Members, m)
 	}
-	if w.Pools, err = t.View.Pools(ctx); err != nil {
-		return nil, err
-	}
-	return w, readBooks(ctx, t.View, w)
+	w.Fleet = in.Fleet()
+	return w, in.Err()
 }
 
 // contentOf finds the content that Berth has made for a snapshot, or returns nil.
-func (t taking) contentOf(ctx context.Context, namespace, name string) (*snapshots.Content, error) {
-	s, err := view.Find[snapshots.Snapshot](ctx, t.View, namespace, name)
+func contentOf(in *view.Reading, namespace, name string) *snapshots.Content {
+	s := view.One[snapshots.Snapshot](in, namespace, name)
 	if s == nil || s.Spec.Source.PersistentVolumeClaimName == nil {
-		return nil, err
+		return nil
 	}
-	c, err := view.Find[snapshots.Content](ctx, t.View, "", snapshots.ContentName(s))
-	if !snapshots.Ours(c) || !snapshots.Names(c, s) {
-		return nil, err
+	if c := view.One[snapshots.Content](in, "", snapshots.ContentName(s)); snapshots.Ours(c) && snapshots.Names(c, s) {
+		return c
 	}
-	return c, nil
+	return nil
 }
 
-func (t taking) sourceOf(ctx context.Context, c *snapshots.Content) (cluster.Volume, error) {
+func sourceOf(in *view.Reading, c *snapshots.Content) cluster.Volume {
 	namespace, name := c.Spec.VolumeSnapshotRef.Namespace, c.Annotations[berth.AnnotationClaimName]
-	claim, err := t.View.ClaimByUID(ctx, namespace, name, types.UID(c.Annotations[berth.AnnotationClaimUID]))
-	if claim == nil {
-		return cluster.Volume{}, err
+	if claim := in.ClaimByUID(namespace, name, types.UID(c.Annotations[berth.AnnotationClaimUID])); claim != nil {
+		return in.Volume(claim)
 	}
-	return t.View.Volume(ctx, claim)
+	return cluster.Volume{}
 }

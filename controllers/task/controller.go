@@ -37,13 +37,13 @@ type reconciler struct {
 	control.Env
 	backoff time.Duration
 	queue   *queue
-	fleet   *view.KeptFleet
+	fleet   view.KeptFleet
 	memory  memory
 }
 
 // Setup adds the controller to a manager. Backoff is an instance's first wait after a failure.
 func Setup(env control.Env, backoff time.Duration) error {
-	r := &reconciler{Env: env, backoff: backoff, queue: newQueue(), fleet: env.View.KeepFleet()}
+	r := &reconciler{Env: env, backoff: backoff, queue: newQueue()}
 	return r.watch(env.Controller("task", 8, time.Minute)).Complete(r)
 }
 

@@ -3,7 +3,6 @@ package task
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -15,7 +14,6 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/instance"
 	"berth.dev/berth/internal/core/plan"
-	"berth.dev/berth/internal/kube/view"
 )
 
 // keepFinalizer holds a task only if something must happen when it is deleted.
@@ -55,8 +53,14 @@ func (r *reconciler) finalize(ctx context.Context, o *observation) (time.Duratio
 }
 
 func (r *reconciler) applyWhenDeleted(ctx context.Context, o *observation) error {
-	how, err := r.readDeletion(ctx, o.key)
-	if err != nil {
+	live := r.View.Begin(ctx).Live()
+	unowned := func(rev *appsv1.ControllerRevision) bool { return metav1.GetControllerOf(rev) == nil }
+	how := instance.Deletion{
+		CRDEnding: live.CRDEnding("statefultasks." + berth.GroupVersion.Group),
+		// The garbage collector may have finished orphaning already. A task always has a revision to show it.
+		Orphaned: slices.ContainsFunc(live.Revisions(o.key), unowned),
+	}
+	if err := live.Err(); err != nil {
 		return err
 	}
 	orders, done := instance.WhenDeleted(&o.World, how, time.Now())
@@ -67,24 +71,4 @@ func (r *reconciler) applyWhenDeleted(ctx context.Context, o *observation) error
 		r.Doer.Warn(o.Task, kept.Reason, kept.Message)
 	}
 	return r.Doer.DoOne(ctx, plan.RemoveFinalizer{Object: o.Task, Name: berth.FinalizerRetention})
-}
-
-func (r *reconciler) readDeletion(ctx context.Context, key client.ObjectKey) (how instance.Deletion, err error) {
-	crd := &metav1.PartialObjectMetadata{}
-	crd.APIVersion, crd.Kind = "apiextensions.k8s.io/v1", "CustomResourceDefinition"
-	if err := r.Live.Get(ctx, client.ObjectKey{Name: "statefultasks." + berth.GroupVersion.Group}, crd); err != nil {
-		return how, fmt.Errorf("reading the CRD: %w", err)
-	}
-	how.CRDEnding = crd.DeletionTimestamp != nil
-
-	// The garbage collector may have finished orphaning already. A task always has a revision to show it.
-	ofTask := client.MatchingLabels{berth.LabelTask: key.Name}
-	revisions, err := view.List[appsv1.ControllerRevision](ctx, r.Live, client.InNamespace(key.Namespace), ofTask)
-	if err != nil {
-		return how, err
-	}
-	how.Orphaned = slices.ContainsFunc(revisions, func(rev *appsv1.ControllerRevision) bool {
-		return metav1.GetControllerOf(rev) == nil
-	})
-	return how, nil
 }

@@ -31,128 +31,87 @@ type observation struct {
 
 // observe reads a task from the cache.
 func (r *reconciler) observe(ctx context.Context, key client.ObjectKey) (*observation, error) {
-	o := &observation{key: key, wakes: r.queue.wakes.Load()}
+	in, o := r.View.Begin(ctx), &observation{key: key, wakes: r.queue.wakes.Load()}
 	o.Backoff = r.backoff
-	if err := r.readObjects(ctx, o, r.View, client.MatchingFields{view.ByTask: key.Name}); err != nil {
-		return nil, err
-	}
+	o.readObjects(in)
 	if o.Ending() {
-		return o, nil
+		return o, in.Err()
 	}
 	r.memory.recall(o)
-	var err error
-	if o.Pools, err = r.View.Pools(ctx); err != nil {
-		return nil, err
-	}
-	class, err := view.Find[schedulingv1.PriorityClass](ctx, r.View, "", o.Task.Spec.Template.Spec.PriorityClassName)
-	if class != nil {
+	o.Pools = in.Pools()
+	if class := view.One[schedulingv1.PriorityClass](in, "", o.Task.Spec.Template.Spec.PriorityClassName); class != nil {
 		o.priority = class.Value
 	}
-	return o, err
+	return o, in.Err()
 }
 
 // read makes the costly readings that a plan has asked for.
-func (r *reconciler) read(ctx context.Context, o *observation, needs plan.Readings) (err error) {
+func (r *reconciler) read(ctx context.Context, o *observation, needs plan.Readings) error {
+	in := r.View.Begin(ctx)
 	o.Has |= needs
 	if needs&plan.ReadFleet != 0 {
-		if o.Fleet, err = r.fleet.Get(ctx); err != nil {
-			return err
-		}
+		o.Fleet = r.fleet.Get(in)
 	}
 	if needs&instance.ReadAdmitted != 0 {
 		// A refusal is left to show when a real pod is made.
-		if _, err := r.tryPod(ctx, o, o.Revisions[o.Current]); err != nil {
-			return err
-		}
+		_, err := r.tryPod(ctx, o, o.Revisions[o.Current])
+		in.Note(err)
 	}
 	if needs&plan.ReadLive != 0 {
-		if err := r.readObjects(ctx, o, r.Live, client.MatchingLabels{berth.LabelTask: o.key.Name}); err != nil {
-			return err
-		}
+		o.readObjects(in.Live())
 		o.SandboxDied = r.memory.withoutSandbox(o.Pods, o.Hooks)
 	}
 	if needs&instance.ReadLiveNodes != 0 {
-		return r.readLiveNodes(ctx, o)
+		o.readLiveNodes(in.Live())
 	}
-	return nil
+	return in.Err()
 }
 
 // readObjects reads the task, its pods and its claims from one source, and follows them through the cache.
-func (r *reconciler) readObjects(
-	ctx context.Context, o *observation, from client.Reader, ofTask client.ListOption,
-) (err error) {
-	if o.Task, err = view.Find[berth.StatefulTask](ctx, from, o.key.Namespace, o.key.Name); err != nil {
-		return err
-	}
-	if o.Pods, o.Hooks, err = view.TaskPods(ctx, from, o.key, ofTask); err != nil {
-		return err
-	}
+func (o *observation) readObjects(in *view.Reading) {
+	cached := in.Cached()
+	o.Task = view.One[berth.StatefulTask](in, o.key.Namespace, o.key.Name)
+	o.Pods, o.Hooks = in.TaskPods(o.key)
 	o.Nodes = map[string]*corev1.Node{}
 	for _, pod := range slices.Concat(o.Pods, o.Hooks) {
-		name := pod.Spec.NodeName
-		if _, known := o.Nodes[name]; known || name == "" {
-			continue
-		}
-		if o.Nodes[name], err = view.Find[corev1.Node](ctx, r.View, "", name); err != nil {
-			return err
+		if name := pod.Spec.NodeName; name != "" && o.Nodes[name] == nil {
+			o.Nodes[name] = view.One[corev1.Node](cached, "", name)
 		}
 	}
-	own, err := view.TaskClaims(ctx, from, o.key, ofTask)
-	if err != nil {
-		return err
-	}
-	if o.Volumes, err = r.View.Volumes(ctx, own); err != nil {
-		return err
-	}
-	if err := r.readSharers(ctx, o); err != nil {
-		return err
-	}
+	o.Volumes = cached.Volumes(in.TaskClaims(o.key))
+	o.readSharers(cached)
 	// Only a deleted task's claims hang on whether its namespace is going.
 	if !o.Finalizing() {
-		from = r.View
+		in = cached
 	}
-	namespace, err := view.Find[corev1.Namespace](ctx, from, "", o.key.Namespace)
+	namespace := view.One[corev1.Namespace](in, "", o.key.Namespace)
 	o.NamespaceEnding = namespace != nil && namespace.DeletionTimestamp != nil
-	return err
 }
 
-func (r *reconciler) readSharers(ctx context.Context, o *observation) error {
+func (o *observation) readSharers(in *view.Reading) {
 	o.Sharers = nil
+	own := func(user *corev1.Pod) bool { return user.Labels[berth.LabelTask] == o.key.Name }
 	for _, pod := range o.Pods {
 		if pod.Spec.NodeName != "" {
 			continue
 		}
 		for _, name := range claims.Of(pod) {
-			users, err := r.View.Users(ctx, pod.Namespace, name)
-			if err != nil {
-				return err
-			}
-			for _, user := range users {
-				if user.Labels[berth.LabelTask] != o.key.Name {
-					o.Sharers = append(o.Sharers, user)
-				}
-			}
+			o.Sharers = append(o.Sharers, slices.DeleteFunc(in.Users(pod.Namespace, name), own)...)
 		}
 	}
-	return nil
 }
 
 // readLiveNodes reads every volume's node again, not only the lost ones: a cache that is behind can
 // hide that many are lost, as well as that one is back.
-func (r *reconciler) readLiveNodes(ctx context.Context, o *observation) error {
+func (o *observation) readLiveNodes(live *view.Reading) {
 	machines := map[string]cluster.Machine{}
-	for i := range o.Volumes {
-		v := &o.Volumes[i]
+	for _, v := range cluster.Pointers(o.Volumes) {
 		if v.NodeName == "" {
 			continue
 		}
 		m, known := machines[v.NodeName]
 		if !known {
-			var err error
-			if m, err = view.New(r.Live).Machine(ctx, v.NodeName); err != nil {
-				return err
-			}
-			m.AgentDown = v.AgentDown
+			m = live.Machine(v.NodeName)
 			machines[v.NodeName], o.Nodes[v.NodeName] = m, m.Object
 		}
 		v.Machine, v.Reservation = m, nil
@@ -160,5 +119,4 @@ func (r *reconciler) readLiveNodes(ctx context.Context, o *observation) error {
 			v.Reservation = m.ForClaim(v.Claim.UID)
 		}
 	}
-	return nil
 }

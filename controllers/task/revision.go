@@ -10,7 +10,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
@@ -26,8 +25,9 @@ const admissionLife = time.Minute
 // that it would take its pods. No running pod is stopped for a template that cannot start.
 func (r *reconciler) keepRevision(ctx context.Context, o *observation) (*berth.Cause, error) {
 	present := instance.RevisionOf(o.Task)
-	if err := r.readRevisions(ctx, o, present); err != nil {
-		return nil, err
+	in := r.View.Begin(ctx)
+	if o.readRevisions(in, present); in.Err() != nil {
+		return nil, in.Err()
 	}
 	for _, stored := range o.stored {
 		if err := r.adopt(ctx, o.Task, stored); err != nil {
@@ -62,13 +62,8 @@ func (r *reconciler) keepRevision(ctx context.Context, o *observation) (*berth.C
 }
 
 // readRevisions decodes only those that are in use, since anyone in the namespace can store more.
-func (r *reconciler) readRevisions(ctx context.Context, o *observation, present *instance.Revision) error {
-	ofTask := client.MatchingFields{view.ByTask: o.key.Name}
-	all, err := view.List[appsv1.ControllerRevision](ctx, r.View, client.InNamespace(o.key.Namespace), ofTask)
-	if err != nil {
-		return err
-	}
-	o.stored, o.Revisions = all, map[string]*instance.Revision{}
+func (o *observation) readRevisions(in *view.Reading, present *instance.Revision) {
+	o.stored, o.Revisions = in.Revisions(o.key), map[string]*instance.Revision{}
 	inUse := instance.RevisionsInUse(&o.Task.Status, o.Pods)
 	for _, stored := range o.stored {
 		name := stored.Labels[berth.LabelRevision]
@@ -84,7 +79,6 @@ func (r *reconciler) readRevisions(ctx context.Context, o *observation, present 
 			o.Current = rev.Name
 		}
 	}
-	return nil
 }
 
 // tryPod asks the API server whether it would take a revision's pods, and remembers what it adds to them.

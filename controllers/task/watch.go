@@ -101,7 +101,7 @@ func (r *reconciler) poolChanged(_ context.Context, before, after *berth.DiskPoo
 
 func (r *reconciler) nodeChanged(ctx context.Context, node client.Object) (requests []reconcile.Request) {
 	r.fleet.Touch(node.GetName())
-	m, _ := r.View.Machine(ctx, node.GetName())
+	m := r.View.Glance(ctx).Machine(node.GetName())
 	if m.Inventory == nil {
 		return nil
 	}
@@ -137,7 +137,7 @@ func (r *reconciler) ledgerChanged(ctx context.Context, before, after *berth.Dis
 	if !grew {
 		return append(requests, r.queue.wake(nil, false)...)
 	}
-	m, _ := r.View.Machine(ctx, is.Node.Name)
+	m := r.View.Glance(ctx).Machine(is.Node.Name)
 	m.Inventory = is
 	return append(r.queue.wake(&m, false), requests...)
 }

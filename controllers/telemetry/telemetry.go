@@ -93,10 +93,9 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	fleet, fleetErr := c.view.Fleet(ctx)
-	tasks, tasksErr := view.List[berth.StatefulTask](ctx, c.view)
-	operations, operationsErr := view.List[berth.VolumeOperation](ctx, c.view)
-	if err := errors.Join(fleetErr, tasksErr, operationsErr); err != nil {
+	in := c.view.Begin(ctx)
+	fleet, tasks, operations := in.Fleet(), view.All[berth.StatefulTask](in), view.All[berth.VolumeOperation](in)
+	if err := in.Err(); err != nil {
 		ch <- prometheus.NewInvalidMetric(diskCapacity, err)
 		return
 	}

@@ -52,7 +52,7 @@ func Setup(env control.Env) error {
 
 // ends requests a node that has a part in any copy, and the nodes at the other ends.
 func (r *reconciler) ends(ctx context.Context, o client.Object) []reconcile.Request {
-	nodes, _ := r.View.FillingFrom(ctx, o.GetName()) // Reading a synced cache does not fail.
+	nodes := r.View.Glance(ctx).FillingFrom(o.GetName())
 	l, isLedger := o.(*berth.DiskLedger)
 	if !isLedger {
 		l, _ = view.Find[berth.DiskLedger](ctx, r.View, "", o.GetName())
@@ -117,67 +117,26 @@ func (r *reconciler) decide(ctx context.Context, w *transfer.World, before trans
 }
 
 // observe returns nil for a node with no ledger to rely on.
-func (r *reconciler) observe(ctx context.Context, node string) (w *transfer.World, err error) {
-	w = &transfer.World{Pods: map[berth.VolumeID][]*corev1.Pod{}, Denied: transfer.Denials{}}
-	if w.Machine, err = r.View.Machine(ctx, node); err != nil || w.Inventory == nil || !w.Ledger.Authentic() {
-		return nil, err
+func (r *reconciler) observe(ctx context.Context, node string) (*transfer.World, error) {
+	in := r.View.Begin(ctx)
+	w := &transfer.World{
+		Machine: in.Machine(node), Denied: transfer.Denials{},
+		Pods: map[berth.VolumeID][]*corev1.Pod{}, Uses: map[berth.VolumeID]transfer.Use{},
 	}
-	others, err := r.View.FillingFrom(ctx, node)
-	if err != nil {
-		return nil, err
+	if w.Inventory == nil || !w.Ledger.Authentic() {
+		return nil, in.Err()
 	}
-	others = slices.DeleteFunc(append(others, transfer.Peers(w.Ledger)...), func(name string) bool { return name == node })
-	if w.Fleet, err = r.View.Machines(ctx, others); err != nil {
-		return nil, err
-	}
-	w.Fleet = append(w.Fleet, w.Machine)
+	others := append(in.FillingFrom(node), transfer.Peers(w.Ledger)...)
+	w.Fleet = append(in.Machines(slices.DeleteFunc(others, func(name string) bool { return name == node })), w.Machine)
 	for _, res := range cluster.Pointers(w.Ledger.Spec.Reservations) {
 		if transfer.StopsPods(res) {
-			if err := r.readPods(ctx, w, res); err != nil {
-				return nil, err
-			}
+			w.Pods[res.ID] = in.WholeUsers(res.Claim)
 		}
 	}
-	if w.Uses, err = r.readUses(ctx, w.Unchecked()); err != nil {
-		return nil, err
+	for _, res := range w.Unchecked() {
+		claim := view.One[corev1.PersistentVolumeClaim](in.Live(), res.Claim.Namespace, res.Claim.Name)
+		w.Uses[res.ID] = transfer.Use{Claim: claim, Pods: in.PodsOfClaim(res.Claim)}
 	}
-	if w.Uninstalling, err = r.View.Uninstalling(ctx); err != nil {
-		return nil, err
-	}
-	w.Pools, err = r.View.Pools(ctx)
-	return w, err
-}
-
-func (r *reconciler) readUses(ctx context.Context, of []*berth.Reservation) (map[berth.VolumeID]transfer.Use, error) {
-	uses := map[berth.VolumeID]transfer.Use{}
-	for _, res := range of {
-		claim, err := view.Find[corev1.PersistentVolumeClaim](ctx, r.Live, res.Claim.Namespace, res.Claim.Name)
-		if err != nil {
-			return nil, err
-		}
-		pods, err := r.View.PodsOfClaim(ctx, r.Live, res.Claim)
-		if err != nil {
-			return nil, err
-		}
-		uses[res.ID] = transfer.Use{Claim: claim, Pods: pods}
-	}
-	return uses, nil
-}
-
-// readPods reads a volume's pods from the API server, since the cache may not know yet that one has been evicted.
-func (r *reconciler) readPods(ctx context.Context, w *transfer.World, res *berth.Reservation) error {
-	users, err := r.View.Users(ctx, res.Claim.Namespace, res.Claim.Name)
-	if err != nil {
-		return err
-	}
-	for _, user := range users {
-		pod, err := view.Find[corev1.Pod](ctx, r.Live, user.Namespace, user.Name)
-		if err != nil {
-			return err
-		}
-		if pod != nil && pod.UID == user.UID {
-			w.Pods[res.ID] = append(w.Pods[res.ID], pod)
-		}
-	}
-	return nil
+	w.Uninstalling, w.Pools = in.Uninstalling(), in.Pools()
+	return w, in.Err()
 }

@@ -2,21 +2,18 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
-	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/volumes"
+	"berth.dev/berth/internal/kube/view"
 )
 
 // census is every object that has a say in where volumes are.
@@ -29,56 +26,26 @@ type census struct {
 }
 
 func (s *session) census(ctx context.Context) (*census, error) {
-	fleet, err := s.view.Fleet(ctx)
-	if err != nil {
-		return nil, err
-	}
-	var pvs corev1.PersistentVolumeList
-	var all corev1.PersistentVolumeClaimList
-	var pods corev1.PodList
-	if err := errors.Join(s.List(ctx, &pvs), s.List(ctx, &all), s.List(ctx, &pods)); err != nil {
-		return nil, err
-	}
-	found := &census{sightings: diagnosis.Sight(fleet), others: sets.New[string](), World: operation.World{
-		Fleet:  fleet,
-		PVs:    map[berth.VolumeID][]*corev1.PersistentVolume{},
-		Claims: map[types.UID]*corev1.PersistentVolumeClaim{},
-		Users:  map[string][]*corev1.Pod{},
-		Tasks:  map[types.NamespacedName]*berth.StatefulTask{},
-	}}
-	for _, pv := range cluster.Pointers(pvs.Items) {
-		if at, ours := volumes.Locate(pv); ours {
-			found.PVs[at.ID] = append(found.PVs[at.ID], pv)
-		} else if !volumes.Provisioned(pv) {
+	in := s.view.Begin(ctx)
+	found := &census{World: *operation.NewWorld(in.Fleet()), others: sets.New[string]()}
+	found.sightings = diagnosis.Sight(found.Fleet)
+	for _, pv := range view.All[corev1.PersistentVolume](in) {
+		found.AddPV(pv)
+		if _, ours := volumes.Locate(pv); !ours && !volumes.Provisioned(pv) {
 			found.others.Insert(pv.Name)
 		}
-		if lifecycle.StaticPath(pv) != "" {
-			found.Static = append(found.Static, pv)
-		}
 	}
-	for _, c := range cluster.Pointers(all.Items) {
-		found.Claims[c.UID] = c
-	}
-	for _, pod := range cluster.Pointers(pods.Items) {
-		for _, name := range claims.Of(pod) {
-			found.Users[pod.Namespace+"/"+name] = append(found.Users[pod.Namespace+"/"+name], pod)
-		}
-	}
-	return found, nil
+	found.AddClaims(view.All[corev1.PersistentVolumeClaim](in), view.All[corev1.Pod](in))
+	return found, in.Err()
 }
 
 // readTasks adds the tasks that an operation concerns.
 func (s *session) readTasks(ctx context.Context, all *census, spec berth.VolumeOperationSpec) error {
+	in := s.view.Begin(ctx)
 	for _, namespace := range all.Namespaces(&berth.VolumeOperation{Spec: spec}) {
-		var tasks berth.StatefulTaskList
-		if err := s.List(ctx, &tasks, client.InNamespace(namespace)); err != nil {
-			return err
-		}
-		for _, t := range cluster.Pointers(tasks.Items) {
-			all.Tasks[client.ObjectKeyFromObject(t)] = t
-		}
+		all.AddTasks(view.All[berth.StatefulTask](in, client.InNamespace(namespace)))
 	}
-	return nil
+	return in.Err()
 }
 
 // moved is Sightings.Moved for a volume that has a claim to lose. Where the agent is down, the

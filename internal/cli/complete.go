@@ -28,8 +28,7 @@ func (a *app) completing(names func(context.Context, *session, []string) []strin
 }
 
 func nodesThenDisks(ctx context.Context, s *session, args []string) (names []string) {
-	fleet, _ := s.view.Fleet(ctx)
-	for _, m := range fleet {
+	for _, m := range s.view.Glance(ctx).Fleet() {
 		if len(args) == 0 {
 			names = append(names, m.Node.Name)
 		} else if len(args) == 1 && args[0] == m.Node.Name {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -27,6 +26,8 @@ import (
 // explainer reads what diagnosis needs to answer one run of explain.
 type explainer struct {
 	*session
+	// in is the one reading of that run. No answer stands unless it has succeeded.
+	in        *view.Reading
 	fleet     []cluster.Machine
 	sightings diagnosis.Sightings
 	pools     map[string]cluster.Pool
@@ -34,26 +35,18 @@ type explainer struct {
 	pods map[string][]*corev1.Pod
 }
 
-func (s *session) explainer(ctx context.Context) (x *explainer, err error) {
-	x = &explainer{session: s, pods: map[string][]*corev1.Pod{}}
-	if x.fleet, err = s.view.Fleet(ctx); err != nil {
-		return nil, err
-	}
+func (s *session) explainer(ctx context.Context) (*explainer, error) {
+	in := s.view.Begin(ctx)
+	x := &explainer{session: s, in: in, fleet: in.Fleet(), pools: in.Pools(), pods: map[string][]*corev1.Pod{}}
 	x.sightings = diagnosis.Sight(x.fleet)
-	x.pools, err = s.view.Pools(ctx)
-	return x, err
+	return x, in.Err()
 }
 
-func (s *explainer) podsIn(ctx context.Context, namespace string) ([]*corev1.Pod, error) {
-	if pods, read := s.pods[namespace]; read {
-		return pods, nil
+func (s *explainer) podsIn(namespace string) []*corev1.Pod {
+	if _, read := s.pods[namespace]; !read {
+		s.pods[namespace] = view.All[corev1.Pod](s.in, client.InNamespace(namespace))
 	}
-	var list corev1.PodList
-	if err := s.List(ctx, &list, client.InNamespace(namespace)); err != nil {
-		return nil, err
-	}
-	s.pods[namespace] = cluster.Pointers(list.Items)
-	return s.pods[namespace], nil
+	return s.pods[namespace]
 }
 
 // holders names what takes the room of a disk.
@@ -85,60 +78,48 @@ func (s *explainer) judge(nodes []*placement.Node, volumes []placement.Volume) (
 	return verdicts
 }
 
-func (s *explainer) explainTask(ctx context.Context, t *berth.StatefulTask) (explanation, error) {
-	e, err := s.forecast(ctx, t)
-	if err != nil {
-		return e, err
-	}
+func (s *explainer) explainTask(ctx context.Context, t *berth.StatefulTask) explanation {
+	e := s.forecast(ctx, t)
 	ready := meta.FindStatusCondition(t.Status.Conditions, berth.ConditionReady)
 	if ready == nil || t.Status.ObservedGeneration != t.Generation {
 		e.OK = false
 		e.Details = append(e.Details, "the manager has not seen this spec yet; if that lasts, check its pod")
-		return e, nil
+		return e
 	}
 	if e.OK {
 		e = explanation{Subject: e.Subject, OK: true, Reason: ready.Reason, Message: ready.Message}
 		if ready.Status != metav1.ConditionTrue {
 			e.refuse(diagnosis.Advise(&berth.Cause{Reason: ready.Reason, Message: ready.Message}))
 		}
-		if err := s.refine(ctx, t, &e); err != nil {
-			return e, err
-		}
+		s.refine(ctx, t, &e)
 	}
 	e.Details = instanceDetails(t, ready, e.Reason)
-	return e, nil
+	return e
 }
 
 // refine looks behind a task's status, which repeats the scheduler and cannot see a disk that has moved.
-func (s *explainer) refine(ctx context.Context, t *berth.StatefulTask, e *explanation) error {
-	var own corev1.PersistentVolumeClaimList
-	ofTask := client.MatchingLabels{berth.LabelTask: t.Name}
-	if err := s.List(ctx, &own, client.InNamespace(t.Namespace), ofTask); err != nil {
-		return err
-	}
-	for _, c := range cluster.Pointers(own.Items) {
+func (s *explainer) refine(ctx context.Context, t *berth.StatefulTask, e *explanation) {
+	for _, c := range s.in.TaskClaims(client.ObjectKeyFromObject(t)) {
 		if answer := s.outOfSight(t, c); answer != nil {
 			e.refuse(answer)
-			return nil
+			return
 		}
 	}
 	if e.Reason != berth.ReasonUnschedulable && e.Reason != berth.ReasonFilling {
-		return nil
+		return
 	}
-	pods, err := s.podsIn(ctx, t.Namespace)
-	for _, pod := range pods {
-		if metav1.IsControlledBy(pod, t) && pod.Spec.NodeName == "" {
-			of, err := s.explainPod(ctx, pod)
-			if err == nil && !of.OK && of.Reason != berth.ReasonProvisioning {
-				e.Reason, e.Message, e.NextStep = of.Reason, "pod "+pod.Name+": "+of.Message, of.NextStep
-				if of.Reason == berth.ReasonFilling {
-					e.Message = strings.Join(append([]string{e.Message}, of.Details...), "; ")
-				}
-			}
-			return err
+	pods := s.podsIn(t.Namespace)
+	waits := func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, t) && pod.Spec.NodeName == "" }
+	i := slices.IndexFunc(pods, waits)
+	if i < 0 {
+		return
+	}
+	if of := s.explainPod(ctx, pods[i]); !of.OK && of.Reason != berth.ReasonProvisioning {
+		e.Reason, e.Message, e.NextStep = of.Reason, "pod "+pods[i].Name+": "+of.Message, of.NextStep
+		if of.Reason == berth.ReasonFilling {
+			e.Message = strings.Join(append([]string{e.Message}, of.Details...), "; ")
 		}
 	}
-	return err
 }
 
 // outOfSight answers for a claim that a task needs, if its agent is down or its disk has moved.
@@ -172,11 +153,8 @@ func instanceDetails(t *berth.StatefulTask, ready *metav1.Condition, shown strin
 }
 
 // forecast runs the controller's own admission on a task, which need not exist, and stores nothing.
-func (s *explainer) forecast(ctx context.Context, t *berth.StatefulTask) (explanation, error) {
-	w, err := s.view.Task(ctx, t)
-	if err != nil {
-		return explanation{}, err
-	}
+func (s *explainer) forecast(ctx context.Context, t *berth.StatefulTask) explanation {
+	w := s.in.Task(t)
 	trial := instance.RevisionOf(t).TrialPod(t)
 	trial.OwnerReferences = nil
 	// Someone who may not create pods gets an answer from the template alone.
@@ -189,35 +167,27 @@ func (s *explainer) forecast(ctx context.Context, t *berth.StatefulTask) (explan
 	if f.Later > 0 && f.Refusal == nil {
 		e.Message += fmt.Sprintf(", and %d more as those finish", f.Later)
 	}
-	return e, nil
+	return e
 }
 
-func (s *explainer) explainClaim(ctx context.Context, c *corev1.PersistentVolumeClaim) (explanation, error) {
-	v, err := s.view.Volume(ctx, c)
-	if err != nil {
-		return explanation{}, err
-	}
+func (s *explainer) explainClaim(ctx context.Context, c *corev1.PersistentVolumeClaim) explanation {
+	v := s.in.Volume(c)
 	if v.Reservation != nil {
 		e := s.explainVolume(v)
-		if !e.OK {
-			return e, nil
+		if e.OK {
+			e.refuse(s.waitingRequest(ctx, c))
 		}
-		why, err := s.waitingRequest(ctx, c)
-		e.refuse(why)
-		return e, err
+		return e
 	}
-	pods, err := s.podsIn(ctx, c.Namespace)
-	if err != nil {
-		return explanation{}, err
-	}
-	for _, pod := range pods {
+	for _, pod := range s.podsIn(c.Namespace) {
 		if c.UID != "" && !claims.Ended(pod) && claims.Uses(pod, claims.Ref(c)) {
 			return s.explainPod(ctx, pod)
 		}
 	}
-	request, refusal, ours, err := s.request(ctx, c, c.Name)
-	if err != nil || !ours {
-		return explanation{}, cmp.Or(err, notOurs(c))
+	request, refusal, ours := s.request(c, c.Name)
+	if !ours {
+		s.in.Note(notOurs(c))
+		return explanation{}
 	}
 	e := explanation{Subject: "claim/" + c.Name, OK: true, Message: "it fits, and gets its volume when a pod uses it"}
 	refusal = cmp.Or(refusal, v.Hindrance)
@@ -226,7 +196,7 @@ func (s *explainer) explainClaim(ctx context.Context, c *corev1.PersistentVolume
 		d.Classes, d.Node = append(d.Classes, pool.ClassOf(c)), claims.SelectedNode(c)
 	}
 	s.try(&e, d)
-	return e, nil
+	return e
 }
 
 func notOurs(c *corev1.PersistentVolumeClaim) error {
@@ -250,84 +220,63 @@ func (s *explainer) explainVolume(v cluster.Volume) explanation {
 	return e
 }
 
-// request is view.Request that also catches a mistyped pool.
-func (s *explainer) request(
-	ctx context.Context, c *corev1.PersistentVolumeClaim, volume string,
-) (request placement.Volume, refusal *berth.Cause, ours bool, err error) {
-	request, refusal, ours, err = s.view.Request(ctx, c, volume, s.pools, nil)
-	if err == nil && !ours {
-		refusal, err = s.missingClass(ctx, c)
+// request is Reading.Request that also catches a mistyped pool.
+func (s *explainer) request(c *corev1.PersistentVolumeClaim, volume string) (placement.Volume, *berth.Cause, bool) {
+	request, refusal, ours := s.in.Request(c, volume, s.pools, nil)
+	if !ours {
+		refusal = s.missingClass(c)
 	}
-	return request, refusal, ours || refusal != nil, err
+	return request, refusal, ours || refusal != nil
 }
 
 // missingClass catches a mistyped pool, which the manager never hears of.
-func (s *explainer) missingClass(ctx context.Context, c *corev1.PersistentVolumeClaim) (*berth.Cause, error) {
-	name := claims.Class(c)
-	if name == "" || c.Spec.VolumeName != "" {
-		return nil, nil
+func (s *explainer) missingClass(c *corev1.PersistentVolumeClaim) *berth.Cause {
+	if claims.Class(c) == "" || c.Spec.VolumeName != "" || s.in.ClassOf(c) != nil {
+		return nil
 	}
-	if class, err := view.Find[storagev1.StorageClass](ctx, s, "", name); class != nil || err != nil {
-		return nil, err
-	}
-	message := fmt.Sprintf("claim %s names %q, and there is no such DiskPool or StorageClass", c.Name, name)
-	return &berth.Cause{Reason: berth.ReasonPoolNotFound, Message: message}, nil
+	return berth.Because(berth.ReasonPoolNotFound,
+		"claim %s names %q, and there is no such DiskPool or StorageClass", c.Name, claims.Class(c))
 }
 
-func (s *explainer) explainPod(ctx context.Context, pod *corev1.Pod) (explanation, error) {
+func (s *explainer) explainPod(_ context.Context, pod *corev1.Pod) explanation {
 	e := explanation{Subject: "pod/" + pod.Name, OK: true, Message: "it waits for no volume"}
-	d, err := s.view.Demand(ctx, pod, s.pools)
-	if err != nil {
-		return e, err
-	}
+	d := s.in.Demand(pod, s.pools)
 	var home *corev1.Node
-	for i, c := range d.Claims {
-		v, err := s.view.Volume(ctx, c)
-		if err != nil {
-			return e, err
-		}
+	for i, v := range s.in.Volumes(d.Claims) {
 		if d.Volumes[i].On == "" && (v.Reservation == nil || diagnosis.Unfilled(v) == nil) {
 			continue
 		}
 		home = v.Object
 		if v.Reservation != nil && diagnosis.OfClaim(v, s.sightings) != nil {
-			return s.explainVolume(v), nil
+			return s.explainVolume(v)
 		}
 	}
 	if pod.Spec.NodeName == "" {
-		neighbours, err := s.podsIn(ctx, pod.Namespace)
-		if err != nil {
-			return e, err
-		}
-		e.refuse(diagnosis.Unscheduled(d, home, neighbours))
+		e.refuse(diagnosis.Unscheduled(d, home, s.podsIn(pod.Namespace)))
 	}
 	if len(d.Unbound) > 0 {
-		return s.explainUnbound(ctx, e, d)
+		return s.explainUnbound(e, d)
 	}
 	if e.OK && pod.Status.Phase == corev1.PodPending {
 		e.Details = []string{"it is Pending for another cause, which kubectl describe pod shows"}
 	}
-	return e, nil
+	return e
 }
 
 // explainUnbound goes on for a pod that has claims without volumes.
-func (s *explainer) explainUnbound(ctx context.Context, e explanation, d *cluster.Demand) (explanation, error) {
+func (s *explainer) explainUnbound(e explanation, d *cluster.Demand) explanation {
 	for _, c := range d.Unbound {
-		refusal, err := s.missingClass(ctx, c)
-		if err != nil {
-			return e, err
-		}
-		d.Refusal = cmp.Or(d.Refusal, refusal)
+		d.Refusal = cmp.Or(d.Refusal, s.missingClass(c))
 	}
 	if answer := diagnosis.Bypassed(d); answer != nil {
 		e.refuse(answer)
-		return e, nil
+		return e
 	}
 	if e.OK {
 		e.refuse(diagnosis.Advise(berth.Because(berth.ReasonProvisioning, "its volumes fit, and are being placed")))
 	}
 	s.try(&e, d)
-	return e, nil
+	return e
 }
 
 // try runs the manager's own placement on a demand.

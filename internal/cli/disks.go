@@ -127,8 +127,9 @@ func (a *app) disks() *cobra.Command {
 			if err := s.findBerth(ctx); err != nil {
 				return err
 			}
-			fleet, err := s.view.Fleet(ctx)
-			if err != nil {
+			in := s.view.Begin(ctx)
+			fleet := in.Fleet()
+			if err := in.Err(); err != nil {
 				return err
 			}
 			named := func(m cluster.Machine) bool { return m.Node.Name == args[0] }

@@ -103,8 +103,9 @@ func (s *session) explainAll(ctx context.Context, subject string, files []string
 	x, err := s.explainer(ctx)
 	if apierrors.IsForbidden(err) && len(files) == 0 {
 		s.warnf("You may not read the disks, so this is what Berth last wrote in the namespace.")
-		e, err := explainNamed(ctx, s, reported{s}, subject)
-		return []explanation{e}, err
+		in := s.view.Begin(ctx)
+		e, err := explainNamed(ctx, s, reported{in}, subject)
+		return []explanation{e}, cmp.Or(err, in.Err())
 	}
 	if err != nil {
 		return nil, err
@@ -115,7 +116,7 @@ func (s *session) explainAll(ctx context.Context, subject string, files []string
 	} else {
 		all[0], err = explainNamed(ctx, s, x, subject)
 	}
-	if err != nil {
+	if err := cmp.Or(err, x.in.Err()); err != nil {
 		return nil, err
 	}
 	outage, err := s.managerOutage(ctx, x.fleet)
@@ -155,9 +156,9 @@ func (a *app) tell(f format, all []explanation) error {
 
 // answerer explains each kind of subject.
 type answerer interface {
-	explainTask(context.Context, *berth.StatefulTask) (explanation, error)
-	explainClaim(context.Context, *corev1.PersistentVolumeClaim) (explanation, error)
-	explainPod(context.Context, *corev1.Pod) (explanation, error)
+	explainTask(context.Context, *berth.StatefulTask) explanation
+	explainClaim(context.Context, *corev1.PersistentVolumeClaim) explanation
+	explainPod(context.Context, *corev1.Pod) explanation
 }
 
 func explainNamed(ctx context.Context, s *session, by answerer, subject string) (explanation, error) {
@@ -184,11 +185,11 @@ func explainNamed(ctx context.Context, s *session, by answerer, subject string) 
 }
 
 func fetched[T any, P view.Pointer[T]](
-	ctx context.Context, r client.Reader, key client.ObjectKey, explain func(context.Context, P) (explanation, error),
+	ctx context.Context, r client.Reader, key client.ObjectKey, explain func(context.Context, P) explanation,
 ) (explanation, error) {
 	object := P(new(T))
 	if err := r.Get(ctx, key, object); err != nil {
 		return explanation{}, err
 	}
-	return explain(ctx, object)
+	return explain(ctx, object), nil
 }

@@ -17,7 +17,6 @@ import (
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/operation"
-	"berth.dev/berth/internal/kube/view"
 )
 
 type importOptions struct {
@@ -87,15 +86,14 @@ func (s *session) checkImport(ctx context.Context, ask *berth.ImportOperation) e
 	if err != nil {
 		return err
 	}
-	if all.Pools, err = s.view.Pools(ctx); err != nil {
-		return err
-	}
 	if ask.FromClaim != "" {
 		if err := s.locateClaim(ctx, all, ask); err != nil {
 			return err
 		}
 	}
-	if all.OnNode, err = view.PodsOn(ctx, s, string(ask.Node)); err != nil {
+	in := s.view.Begin(ctx)
+	all.Pools, all.OnNode = in.Pools(), in.PodsOn(string(ask.Node))
+	if err := in.Err(); err != nil {
 		return err
 	}
 	_, err = all.PlanImport(ask)

@@ -25,9 +25,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	berth "berth.dev/berth/api/v1alpha1"
-	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/core/placement"
+	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/marathon"
 )
 
@@ -69,31 +69,27 @@ func (s *explainer) explainDocument(ctx context.Context, document []byte, all []
 	if err := yaml.Unmarshal(document, &head); err != nil {
 		return nil, err
 	}
-	var e explanation
 	var err error
 	switch head.Kind {
 	case "StatefulTask":
 		t := &berth.StatefulTask{}
 		if err = s.dryRun(ctx, &head, document, t); err == nil {
-			e, err = s.forecast(ctx, t)
+			all = append(all, s.forecast(ctx, t))
 		}
 	case "PersistentVolumeClaim":
 		c := &corev1.PersistentVolumeClaim{}
 		if err = s.dryRun(ctx, &head, document, c); err == nil {
-			e, err = s.explainClaim(ctx, c)
+			all = append(all, s.explainClaim(ctx, c))
 		}
 	case "StatefulSet":
 		set := &appsv1.StatefulSet{}
-		if err := s.dryRun(ctx, &head, document, set); err != nil {
-			return nil, err
+		if err = s.dryRun(ctx, &head, document, set); err == nil {
+			all = append(all, s.explainSet(set)...)
 		}
-		templates, err := s.explainSet(ctx, set)
-		return append(all, templates...), err
 	default:
 		s.warnf("Skipping %s %s: only tasks, StatefulSets and claims are tried.", head.Kind, head.Name)
-		return all, nil
 	}
-	return append(all, e), err
+	return all, cmp.Or(err, s.in.Err())
 }
 
 // dryRun has the API server validate a document and fill in its defaults.
@@ -111,15 +107,13 @@ func (s *session) dryRun(
 }
 
 // explainSet judges a StatefulSet's replicas together, and gives that verdict for each claim template on a pool.
-func (s *explainer) explainSet(ctx context.Context, set *appsv1.StatefulSet) ([]explanation, error) {
+func (s *explainer) explainSet(set *appsv1.StatefulSet) []explanation {
 	var requests []placement.Volume
 	var refused []explanation
 	for _, template := range set.Spec.VolumeClaimTemplates {
 		c := template.DeepCopy()
 		c.Namespace, c.Name = set.Namespace, claimPrefix(set, template.Name)+"N"
-		switch request, refusal, ours, err := s.request(ctx, c, template.Name); {
-		case err != nil:
-			return nil, err
+		switch request, refusal, ours := s.request(c, template.Name); {
 		case !ours:
 			s.warnf("Skipping a template: %s.", notOurs(c))
 		case refusal != nil:
@@ -131,13 +125,9 @@ func (s *explainer) explainSet(ctx context.Context, set *appsv1.StatefulSet) ([]
 		}
 	}
 	if len(refused) > 0 || len(requests) == 0 {
-		return refused, nil
+		return refused
 	}
-	replicas, err := s.replicas(ctx, set, requests)
-	if err != nil {
-		return nil, err
-	}
-	f := diagnosis.ForecastReplicas(s.fleet, &set.Spec.Template, replicas)
+	f := diagnosis.ForecastReplicas(s.fleet, &set.Spec.Template, s.replicas(set, requests))
 	all := make([]explanation, len(requests))
 	for i, request := range requests {
 		all[i].Subject = "claim/" + claimPrefix(set, request.Name) + "N"
@@ -146,7 +136,7 @@ func (s *explainer) explainSet(ctx context.Context, set *appsv1.StatefulSet) ([]
 			all[i].Disks = s.judge(f.Nodes, f.Last.Volumes[i:i+1])
 		}
 	}
-	return all, nil
+	return all
 }
 
 func claimPrefix(set *appsv1.StatefulSet, template string) string {
@@ -154,10 +144,8 @@ func claimPrefix(set *appsv1.StatefulSet, template string) string {
 }
 
 // replicas yields those that have volumes, and then the others one by one, since there may be billions.
-func (s *explainer) replicas(
-	ctx context.Context, set *appsv1.StatefulSet, requests []placement.Volume,
-) (iter.Seq[diagnosis.Replica], error) {
-	placed, err := s.placedReplicas(ctx, set, requests)
+func (s *explainer) replicas(set *appsv1.StatefulSet, requests []placement.Volume) iter.Seq[diagnosis.Replica] {
+	placed := s.placedReplicas(set, requests)
 	first := int64(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
 	end := first + int64(ptr.Deref(set.Spec.Replicas, 1))
 	return func(yield func(diagnosis.Replica) bool) {
@@ -171,19 +159,13 @@ func (s *explainer) replicas(
 				return
 			}
 		}
-	}, err
+	}
 }
 
 // placedReplicas finds, by ordinal, the replicas that have a volume already.
-func (s *explainer) placedReplicas(
-	ctx context.Context, set *appsv1.StatefulSet, requests []placement.Volume,
-) (map[int64]*diagnosis.Replica, error) {
-	var list corev1.PersistentVolumeClaimList
-	if err := s.List(ctx, &list, client.InNamespace(set.Namespace)); err != nil {
-		return nil, err
-	}
+func (s *explainer) placedReplicas(set *appsv1.StatefulSet, requests []placement.Volume) map[int64]*diagnosis.Replica {
 	placed := map[int64]*diagnosis.Replica{}
-	for _, c := range cluster.Pointers(list.Items) {
+	for _, c := range view.All[corev1.PersistentVolumeClaim](s.in, client.InNamespace(set.Namespace)) {
 		for i, request := range requests {
 			suffix, named := strings.CutPrefix(c.Name, claimPrefix(set, request.Name))
 			ordinal, err := strconv.ParseInt(suffix, 10, 64)
@@ -202,5 +184,5 @@ func (s *explainer) placedReplicas(
 			}
 		}
 	}
-	return placed, nil
+	return placed
 }

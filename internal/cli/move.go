@@ -61,11 +61,8 @@ func (s *session) forMove(ctx context.Context, namespace string) (*route.Cluster
 	if err := s.findBerth(ctx); err != nil {
 		return nil, err
 	}
-	pools, err := s.view.Pools(ctx)
-	if err != nil {
-		return nil, err
-	}
-	c, err := s.view.ForMove(ctx, s, pools, namespace)
+	in := s.view.Begin(ctx)
+	c, err := in.ForMove(in.Pools(), namespace), in.Err()
 	if err != nil {
 		return nil, err
 	}

@@ -21,7 +21,6 @@ import (
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/plan"
-	"berth.dev/berth/internal/kube/view"
 )
 
 // patience is how long a command waits for the manager.
@@ -157,7 +156,7 @@ func (p *progress) showMoves(ctx context.Context, now time.Time) {
 		return
 	}
 	p.listed = now
-	moves, _ := view.MovesOf(ctx, p.session, p.op) // The drain's own status has the outcome.
+	moves := p.session.view.Glance(ctx).MovesOf(p.op) // The drain's own status has the outcome.
 	var running []string
 	for _, op := range moves {
 		switch status := op.Status.Move; {

@@ -90,12 +90,12 @@ func (s *session) requestReplacement(ctx context.Context, t *berth.StatefulTask,
 
 // worldOf makes do with the claims for someone who has only a namespace's rights.
 func (s *session) worldOf(ctx context.Context, t *berth.StatefulTask) (*instance.World, error) {
-	w, err := s.view.Task(ctx, t)
-	if !apierrors.IsForbidden(err) {
-		return w, err
+	in := s.view.Begin(ctx)
+	if w := in.Task(t); !apierrors.IsForbidden(in.Err()) {
+		return w, in.Err()
 	}
 	list, err := s.taskClaims(ctx, t.Name)
-	w = &instance.World{Task: t}
+	w := &instance.World{Task: t}
 	for _, c := range list {
 		w.Volumes = append(w.Volumes, cluster.Volume{Claim: c})
 	}

@@ -11,39 +11,37 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/diagnosis"
 	"berth.dev/berth/internal/kube/view"
 )
 
 // reported explains from statuses and events, for someone who has only a namespace's rights.
-type reported struct{ *session }
+type reported struct{ in *view.Reading }
 
-func (reported) explainTask(_ context.Context, t *berth.StatefulTask) (explanation, error) {
+func (reported) explainTask(_ context.Context, t *berth.StatefulTask) explanation {
 	e, ready := explanation{Subject: "task/" + t.Name}, readiness(t)
 	if ready == nil {
 		e.Message = "the manager has not seen this spec yet"
-		return e, nil
+		return e
 	}
 	e.OK, e.Reason, e.Message, e.Details = true, ready.Reason, ready.Message, instanceDetails(t, ready, ready.Reason)
 	if ready.Status != metav1.ConditionTrue {
 		e.refuse(diagnosis.Advise(&berth.Cause{Reason: ready.Reason, Message: ready.Message}))
 	}
-	return e, nil
+	return e
 }
 
-func (r reported) explainClaim(ctx context.Context, c *corev1.PersistentVolumeClaim) (explanation, error) {
+func (r reported) explainClaim(_ context.Context, c *corev1.PersistentVolumeClaim) explanation {
 	e := explanation{Subject: "claim/" + c.Name, OK: c.Status.Phase == corev1.ClaimBound}
 	if e.Message = "it is " + string(c.Status.Phase); e.OK {
-		return e, nil
+		return e
 	}
-	var list corev1.EventList
-	err := r.List(ctx, &list, client.InNamespace(c.Namespace), client.MatchingFields{"involvedObject.uid": string(c.UID)})
-	if events := cluster.Pointers(list.Items); len(events) > 0 {
+	ofClaim := client.MatchingFields{"involvedObject.uid": string(c.UID)}
+	if events := view.All[corev1.Event](r.in, client.InNamespace(c.Namespace), ofClaim); len(events) > 0 {
 		best := slices.MaxFunc(events, byWeight)
 		e.Reason, e.Message = best.Reason, best.Message
 	}
-	return e, err
+	return e
 }
 
 // byWeight puts Berth's events above those that Kubernetes repeats for any claim, and then the later higher.
@@ -66,26 +64,20 @@ func lastSeen(e *corev1.Event) time.Time {
 	return slices.MaxFunc(times, time.Time.Compare)
 }
 
-func (r reported) explainPod(ctx context.Context, pod *corev1.Pod) (explanation, error) {
+func (r reported) explainPod(ctx context.Context, pod *corev1.Pod) explanation {
 	e := explanation{Subject: "pod/" + pod.Name, OK: true, Message: "it waits for no volume"}
 	if c := diagnosis.PodCondition(pod, corev1.PodScheduled); c.Status == corev1.ConditionFalse {
 		e.OK, e.Reason, e.Message = false, c.Reason, c.Message
 	}
 	for _, name := range claims.Of(pod) {
-		c, err := view.Find[corev1.PersistentVolumeClaim](ctx, r, pod.Namespace, name)
-		if err != nil {
-			return e, err
-		}
+		c := view.One[corev1.PersistentVolumeClaim](r.in, pod.Namespace, name)
 		if c == nil || c.Status.Phase == corev1.ClaimBound {
 			continue
 		}
-		of, err := r.explainClaim(ctx, c)
-		if err != nil {
-			return e, err
-		}
+		of := r.explainClaim(ctx, c)
 		if e.Details = append(e.Details, "claim "+name+": "+of.headline()); e.OK {
 			e.OK, e.Message = false, "it waits for a volume"
 		}
 	}
-	return e, nil
+	return e
 }

@@ -19,7 +19,6 @@ import (
 	"berth.dev/berth/internal/core/bytesize"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/instance"
-	"berth.dev/berth/internal/kube/view"
 )
 
 // instanceRow is an instance's status, with what only its pod knows.
@@ -96,8 +95,9 @@ func headlineOf(t *berth.StatefulTask) string {
 }
 
 func (s *session) showTask(ctx context.Context, t *berth.StatefulTask, f format) error {
-	pods, _, err := view.TaskPods(ctx, s, client.ObjectKeyFromObject(t), client.MatchingLabels{berth.LabelTask: t.Name})
-	if err != nil {
+	in := s.view.Begin(ctx)
+	pods, _ := in.TaskPods(client.ObjectKeyFromObject(t))
+	if err := in.Err(); err != nil {
 		return err
 	}
 	rows := rowsOf(t, pods)

@@ -12,7 +12,6 @@ import (
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
-	"berth.dev/berth/internal/kube/view"
 	"berth.dev/berth/internal/kube/write"
 )
 
@@ -22,8 +21,8 @@ func (s *session) task(ctx context.Context, name string) (*berth.StatefulTask, e
 }
 
 func (s *session) taskClaims(ctx context.Context, task string) ([]*corev1.PersistentVolumeClaim, error) {
-	key := client.ObjectKey{Namespace: s.namespace, Name: task}
-	return view.TaskClaims(ctx, s, key, client.MatchingLabels{berth.LabelTask: task})
+	in := s.view.Begin(ctx)
+	return in.TaskClaims(client.ObjectKey{Namespace: s.namespace, Name: task}), in.Err()
 }
 
 // onTask makes a command of a function that needs the task which the first argument names. It gets the others.

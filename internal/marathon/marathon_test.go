@@ -3,6 +3,7 @@ package marathon
 import (
 	"bytes"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -168,4 +169,16 @@ func TestOnlyChoicesAreNamed(t *testing.T) {
 	c, err = converted([]byte(strings.NewReplacer("1.15", "2", "false}", "true}").Replace(export)))
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(c.Notes).To(ConsistOf(ContainSubstring("backoffFactor"), ContainSubstring("healthChecks[0].ignoreHttp1xx")))
+}
+
+func TestOnlyANumberOrRootIsTakenForAUser(t *testing.T) {
+	for user, want := range map[string]string{"root": "runAsUser: 0", "1000": "runAsUser: 1000", "root2": ""} {
+		g := NewWithT(t)
+		c, err := converted([]byte(`{"id": "a", "cmd": "x", "user": "` + user + `",
+			"container": {"volumes": [{"containerPath": "d", "persistent": {"size": 10}}]}}`))
+		g.Expect(err).NotTo(HaveOccurred())
+		text, err := c.Manifests(false)
+		g.Expect(err).NotTo(HaveOccurred())
+		g.Expect(regexp.MustCompile("runAsUser: [0-9]+").FindString(string(text))).To(Equal(want), user)
+	}
 }

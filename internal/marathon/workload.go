@@ -135,7 +135,10 @@ func (w *workload) labels(labels map[string]string) {
 }
 
 func (w *workload) user(c *corev1.Container, name string) {
-	if uid, err := strconv.ParseUint(strings.Replace(name, "root", "0", 1), 10, 31); err == nil {
+	if name == "root" {
+		name = "0"
+	}
+	if uid, err := strconv.ParseUint(name, 10, 31); err == nil {
 		c.SecurityContext = &corev1.SecurityContext{RunAsUser: ptr.To(int64(uid))}
 	} else if name != "" {
 		w.note("user %q is not carried over: set securityContext.runAsUser to its number", name)

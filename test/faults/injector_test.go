@@ -25,7 +25,7 @@ const (
 
 // modes lists what can happen at the chosen step of each target.
 var modes = map[string][]string{
-	manager: {"crash", "fail-before", "fail-after", "stale-reads", "two-leaders"},
+	manager: {"crash", "fail-before", "fail-after", "stale-reads", "failed-reads", "two-leaders"},
 	agent:   {"crash", "fail-before", "fail-after", "stale-reads"},
 	disk:    {"crash", "ENOSPC", "EROFS", "EIO"},
 }
@@ -50,6 +50,9 @@ func modesOf(scenario, target string) []string {
 
 var errnos = map[string]error{"ENOSPC": syscall.ENOSPC, "EROFS": syscall.EROFS, "EIO": syscall.EIO}
 
+// failingReads is among how many of a world's next reads every third fails, so that some readings get half way.
+const failingReads = 12
+
 // staleFor is how long watches are held back.
 const staleFor = 700 * time.Millisecond
 
@@ -70,6 +73,8 @@ type trap struct {
 	counts       map[string]*atomic.Int32
 	// strike brings about one of moveModes.
 	strike func()
+	// reads counts down those that may fail.
+	reads atomic.Int32
 }
 
 func newTrap(s schedule) *trap {
@@ -86,6 +91,13 @@ func (t *trap) springs(target string) bool {
 		t.fired.Store(true)
 	}
 	return due
+}
+
+func (t *trap) failsRead() bool {
+	if t == nil || t.reads.Load() <= 0 {
+		return false
+	}
+	return t.reads.Add(-1)%3 == 2
 }
 
 // injector sits between Berth and the API server. Worlds share the manager, so each also suffers
@@ -121,8 +133,11 @@ func (in *injector) trapFor(req *http.Request) *trap {
 	}
 	world := string(worldName.Find(text))
 	if pv := volumeName.Find(text); bytes.Contains(text, []byte("/persistentvolumes")) && pv != nil {
-		known, _ := in.volumes.LoadOrStore(string(pv), world)
-		world = known.(string)
+		if world != "" {
+			in.volumes.LoadOrStore(string(pv), world)
+		}
+		known, _ := in.volumes.Load(string(pv))
+		world, _ = known.(string)
 	}
 	t, _ := in.traps.Load(world)
 	found, _ := t.(*trap)
@@ -135,11 +150,11 @@ func (in *injector) intercept(target string) sim.Interceptor {
 		if request.Verb == "watch" {
 			return in.watch(staleKey{p, request.Resource}, req, next)
 		}
-		var t *trap
-		if sim.IsWrite(req) {
-			t = in.trapFor(req)
+		t := in.trapFor(req)
+		if target == manager && req.Method == http.MethodGet && t.failsRead() {
+			return &http.Response{StatusCode: http.StatusInternalServerError, Body: http.NoBody}, nil
 		}
-		if !t.springs(target) {
+		if !sim.IsWrite(req) || !t.springs(target) {
 			return next.RoundTrip(req)
 		}
 		if slices.Contains(moveModes[target], t.mode) {
@@ -149,6 +164,9 @@ func (in *injector) intercept(target string) sim.Interceptor {
 		switch t.mode {
 		case "fail-before":
 			return nil, errFault
+		case "failed-reads":
+			t.reads.Store(failingReads)
+			return next.RoundTrip(req)
 		case "two-leaders":
 			in.rival()
 			return next.RoundTrip(req)

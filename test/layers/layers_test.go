@@ -1,4 +1,5 @@
-// Package layers keeps imports pointing down the layers, and the decisions in internal/core pure.
+// Package layers keeps imports pointing down the layers, the decisions in internal/core pure, and every
+// reading of the cluster checked.
 package layers
 
 import (
@@ -67,6 +68,11 @@ func breaches(g Gomega, name string, source []byte) (found []string) {
 			found = append(found, fmt.Sprintf("%s imports %s", name, imported))
 		}
 	}
+	for _, decl := range file.Decls {
+		if f, isFunc := decl.(*ast.FuncDecl); isFunc && leavesUnchecked(f) {
+			found = append(found, fmt.Sprintf("%s: %s begins a reading, and never calls its Err", name, f.Name))
+		}
+	}
 	if layers[level] != "internal/core" {
 		return found
 	}
@@ -81,6 +87,19 @@ func breaches(g Gomega, name string, source []byte) (found []string) {
 		}
 	}
 	return found
+}
+
+// leavesUnchecked reports whether a function could take a failed read for an object that does not exist.
+func leavesUnchecked(f *ast.FuncDecl) bool {
+	calls := map[string]bool{}
+	for node := range ast.Preorder(f) {
+		if call, isCall := node.(*ast.CallExpr); isCall {
+			if method, isMethod := call.Fun.(*ast.SelectorExpr); isMethod {
+				calls[method.Sel.Name] = true
+			}
+		}
+	}
+	return calls["Begin"] && !calls["Err"] && f.Name.Name != "Glance"
 }
 
 func importName(spec *ast.ImportSpec) string {
@@ -117,6 +136,7 @@ func TestEachKindOfBreachIsCaught(t *testing.T) {
 		{"internal/core/a/a.go", `import "os/exec"`, "imports"},
 		{"internal/core/a/a.go", `func f() { go f() }`, "goroutine"},
 		{"internal/core/a/a.go", `import clock "time"; var now = clock.Now`, "clock.Now"},
+		{"controllers/a.go", `func f() { decide(v.Begin(ctx).Fleet()) }`, "never calls its Err"},
 		{"internal/util/a.go", ``, "no layer"},
 	} {
 		g.Expect(breaches(g, c.name, []byte("package a;"+c.source))).To(ConsistOf(ContainSubstring(c.want)), c.source)

@@ -27,7 +27,7 @@ type Allowance struct {
 type Allowances []Allowance
 
 // AllowancesOf reads a namespace's quotas: the limit on all of its claims, and that on the pool's classes.
-func AllowancesOf(quotas []corev1.ResourceQuota, pool Pool, pools map[string]Pool, fleet []Machine) (all Allowances) {
+func AllowancesOf(quotas []*corev1.ResourceQuota, pool Pool, pools map[string]Pool, fleet []Machine) (all Allowances) {
 	if overall, limited := tightest(quotas, corev1.ResourceRequestsStorage); limited {
 		all = append(all, overall.counted(pools, fleet))
 	}
@@ -50,8 +50,8 @@ func AllowancesOf(quotas []corev1.ResourceQuota, pool Pool, pools map[string]Poo
 // maxAllowance is more than any cluster has, and small enough to be added up.
 const maxAllowance = 1 << 56
 
-func tightest(quotas []corev1.ResourceQuota, resource corev1.ResourceName) (a Allowance, limited bool) {
-	for _, q := range Pointers(quotas) {
+func tightest(quotas []*corev1.ResourceQuota, resource corev1.ResourceName) (a Allowance, limited bool) {
+	for _, q := range quotas {
 		hard, has := q.Spec.Hard[resource]
 		hard = hard.DeepCopy()
 		// A quota with a scope limits only some of the claims.

@@ -28,7 +28,7 @@ func quota(limited corev1.ResourceName, size string, scopes ...corev1.ResourceQu
 }
 
 func allowances(pool cluster.Pool, m cluster.Machine, quotas ...corev1.ResourceQuota) cluster.Allowances {
-	return cluster.AllowancesOf(quotas, pool, map[string]cluster.Pool{pool.Name: pool}, sample.Fleet(m))
+	return cluster.AllowancesOf(cluster.Pointers(quotas), pool, map[string]cluster.Pool{pool.Name: pool}, sample.Fleet(m))
 }
 
 func TestWhichQuotasBoundTrashAndSnapshots(t *testing.T) {

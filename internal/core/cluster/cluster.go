@@ -4,6 +4,7 @@ package cluster
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -90,6 +91,22 @@ func WithLedger(fleet []Machine, later *berth.DiskLedger) []Machine {
 		if m.Ledger.Name == later.Name {
 			fleet[i].Inventory = inventory.Of(later)
 		}
+	}
+	return fleet
+}
+
+// ByName compares a machine with a node's name.
+func ByName(m Machine, name string) int { return strings.Compare(m.Node.Name, name) }
+
+// WithMachine changes a fleet that is in the order of names, so that it has a node as that has been read again.
+func WithMachine(fleet []Machine, name string, m Machine) []Machine {
+	switch i, found := slices.BinarySearchFunc(fleet, name, ByName); {
+	case m.Inventory != nil && found:
+		fleet[i] = m
+	case m.Inventory != nil:
+		fleet = slices.Insert(fleet, i, m)
+	case found:
+		fleet = slices.Delete(fleet, i, i+1)
 	}
 	return fleet
 }

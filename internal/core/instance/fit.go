@@ -3,7 +3,6 @@ package instance
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
@@ -28,14 +27,11 @@ func (d *decider) machines() []cluster.Machine {
 }
 
 func (d *decider) machine(name string) cluster.Machine {
-	if i, found := slices.BinarySearchFunc(d.machines(), name, ByName); found {
+	if i, found := slices.BinarySearchFunc(d.machines(), name, cluster.ByName); found {
 		return d.Fleet[i]
 	}
 	return cluster.Machine{}
 }
-
-// ByName is the order of World.Fleet.
-func ByName(m cluster.Machine, name string) int { return strings.Compare(m.Node.Name, name) }
 
 // filterFor gives a revision's demands on a node.
 func (d *decider) filterFor(rev *Revision) *cluster.NodeFilter {

@@ -85,7 +85,7 @@ func (d *decider) suppose(in *instance, f *fit) {
 	in.Node = f.nodes[0].Name
 	d.bookOn(&f.want, 1, f.nodes[:1])
 	if booked := d.room.booked[in.Node]; booked != nil {
-		i, _ := slices.BinarySearchFunc(d.Fleet, in.Node, ByName)
+		i, _ := slices.BinarySearchFunc(d.Fleet, in.Node, cluster.ByName)
 		inv := *d.Fleet[i].Inventory
 		inv.Node, d.Fleet[i].Inventory = booked, &inv
 	}

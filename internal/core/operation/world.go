@@ -10,8 +10,10 @@ import (
 	"k8s.io/utils/ptr"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/internal/core/inventory"
+	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/volumes"
 )
@@ -131,4 +133,47 @@ func AwaitUpgrade(m cluster.Machine) error {
 		return nil
 	}
 	return plan.Queued{Wait: plan.Wait(fmt.Sprintf("the agent on %s %s", m.Node.Name, inventory.Behind))}
+}
+
+// NewWorld returns one with no objects.
+func NewWorld(fleet []cluster.Machine) *World {
+	return &World{
+		Fleet:  fleet,
+		PVs:    map[berth.VolumeID][]*corev1.PersistentVolume{},
+		Claims: cluster.Claims{},
+		Tasks:  map[types.NamespacedName]*berth.StatefulTask{},
+		Users:  map[string][]*corev1.Pod{},
+	}
+}
+
+// AddPV files a PersistentVolume, which may be nil, by whose it is.
+func (w *World) AddPV(pv *corev1.PersistentVolume) {
+	switch at, ours := volumes.Locate(pv); {
+	case pv == nil:
+	case ours:
+		w.PVs[at.ID] = append(w.PVs[at.ID], pv)
+	case lifecycle.StaticPath(pv) != "":
+		w.Static = append(w.Static, pv)
+	case pv.Spec.HostPath != nil:
+		w.Roaming = append(w.Roaming, pv)
+	}
+}
+
+// AddClaims adds some, with the pods that may use them.
+func (w *World) AddClaims(all []*corev1.PersistentVolumeClaim, pods []*corev1.Pod) {
+	for _, c := range all {
+		w.Claims[c.UID] = c
+	}
+	for _, pod := range pods {
+		for _, name := range claims.Of(pod) {
+			w.Users[pod.Namespace+"/"+name] = append(w.Users[pod.Namespace+"/"+name], pod)
+		}
+	}
+}
+
+// AddTasks adds some.
+func (w *World) AddTasks(all []*berth.StatefulTask) {
+	for _, t := range all {
+		w.Tasks[types.NamespacedName{Namespace: t.Namespace, Name: t.Name}] = t
+	}
 }

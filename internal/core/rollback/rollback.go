@@ -247,6 +247,9 @@ func (p *planner) begin() {
 		p.wait(berth.PrefixWaiting, err.Error())
 	case err != nil:
 		p.end(berth.PrefixFailed + err.Error())
+	case w.Waited >= t.Rollback:
+		// An admission policy may have refused its operation until now.
+		p.end(berth.PrefixFailed + "it could not begin within " + t.Rollback.String() + "; the claim's events say why")
 	case w.Waited < t.Companions:
 		// A snapshot that is applied along with the request may reach the API server a moment after it.
 		p.WakeIn(t.Poll)

@@ -309,3 +309,10 @@ func TestARollbackWaitsOutAnUpgradeOfItsSnapshotsNode(t *testing.T) {
 	w.step()
 	g.Expect(Status(w.Claim)).To(MatchRegexp("^Waiting: .*has not been upgraded"))
 }
+
+func TestARollbackWhoseOperationWasRefusedUntilItExpiredNeverBegins(t *testing.T) {
+	g, w := NewWithT(t), asking()
+	w.Waited = timeouts.Rollback
+	g.Expect(created(w.step())).To(BeNil())
+	g.Expect(Status(w.Claim)).To(HavePrefix(berth.PrefixFailed + "it could not begin within 1h"))
+}

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -24,7 +25,6 @@ import (
 
 // agents tracks which agents are down. It goes by their pods, so that an agent at rest need write nothing.
 type agents struct {
-	reader client.Reader
 	// namespace is Berth's own. Pods elsewhere prove nothing, whatever their labels.
 	namespace string
 	// down is nil until the first check.
@@ -49,15 +49,8 @@ func (a absences) mark(m *cluster.Machine, name string) {
 // WithAgents returns a view whose machines say whether their agent, in that namespace, is down.
 func (v *View) WithAgents(namespace string) *View {
 	with := New(v.Reader)
-	with.agents = &agents{reader: v.Reader, namespace: namespace}
+	with.agents = &agents{namespace: namespace}
 	return with
-}
-
-// Through returns a view that reads through another reader, and knows the same of the agents.
-func (v *View) Through(r client.Reader) *View {
-	other := New(r)
-	other.agents, other.cache = v.agents, v.cache
-	return other
 }
 
 // CheckAgents looks at the agents' pods again.
@@ -67,7 +60,7 @@ func (v *View) CheckAgents(ctx context.Context) error {
 		return nil
 	}
 	a.mu.Lock()
-	changed, err := a.refresh(ctx)
+	changed, err := v.refreshAgents(ctx)
 	listeners := a.listeners
 	a.mu.Unlock()
 	// Outside the lock, since a listener may read the view.
@@ -110,26 +103,22 @@ func (v *View) AgentChanges(to handler.MapFunc) source.Source {
 }
 
 // agentsDown names the nodes whose agent was down at the last check.
-func (v *View) agentsDown(ctx context.Context) (absences, error) {
-	if v.agents == nil {
-		return nil, nil
+func (in *Reading) agentsDown() absences {
+	a := in.view.agents
+	if a == nil {
+		return nil
 	}
-	if v.agents.down.Load() == nil {
-		if err := v.CheckAgents(ctx); err != nil {
-			return nil, err
-		}
+	if a.down.Load() == nil {
+		in.Note(in.view.CheckAgents(in.ctx))
 	}
-	return *v.agents.down.Load(), nil
+	return ptr.Deref(a.down.Load(), nil)
 }
 
-func (a *agents) refresh(ctx context.Context) (changed sets.Set[string], err error) {
+func (v *View) refreshAgents(ctx context.Context) (changed sets.Set[string], err error) {
+	a, in := v.agents, v.Begin(ctx)
 	own := client.MatchingLabels{diagnosis.LabelName: diagnosis.Name}
-	pods, err := List[corev1.Pod](ctx, a.reader, client.InNamespace(a.namespace), own)
-	if err != nil {
-		return nil, err
-	}
-	nodes, err := List[corev1.Node](ctx, a.reader)
-	if err != nil {
+	pods, nodes := All[corev1.Pod](in, client.InNamespace(a.namespace), own), All[corev1.Node](in)
+	if err := in.Err(); err != nil {
 		return nil, err
 	}
 	now := time.Now()

@@ -1,9 +1,6 @@
 package view
 
 import (
-	"context"
-	"fmt"
-
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -12,43 +9,25 @@ import (
 	"berth.dev/berth/internal/core/cluster"
 )
 
-// Allowances reads what bounds a namespace's trash and snapshots on the pool that a function chooses.
-func (v *View) Allowances(
-	ctx context.Context, namespace string, choose func(map[string]cluster.Pool) (cluster.Pool, bool),
-) (cluster.Allowances, error) {
-	var quotas corev1.ResourceQuotaList
-	if err := v.List(ctx, &quotas, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
-		return nil, fmt.Errorf("listing resource quotas: %w", err)
+// Allowances reads what bounds a namespace's trash and snapshots on a pool.
+func (in *Reading) Allowances(namespace, pool string) cluster.Allowances {
+	quotas := All[corev1.ResourceQuota](in, client.InNamespace(namespace))
+	if len(quotas) == 0 {
+		return nil
 	}
-	if len(quotas.Items) == 0 {
-		return nil, nil
-	}
-	pools, err := v.Pools(ctx)
-	pool, found := choose(pools)
+	pools := in.Pools()
 	// With no fleet this only asks whether any quota is on storage, which spares most namespaces the count.
-	if !found || len(cluster.AllowancesOf(quotas.Items, pool, pools, nil)) == 0 {
-		return nil, err
+	if _, exists := pools[pool]; !exists || len(cluster.AllowancesOf(quotas, pools[pool], pools, nil)) == 0 {
+		return nil
 	}
-	fleet, err := v.Fleet(ctx)
-	return cluster.AllowancesOf(quotas.Items, pool, pools, fleet), err
-}
-
-// PoolNamed chooses a pool for Allowances.
-func PoolNamed(name string) func(map[string]cluster.Pool) (cluster.Pool, bool) {
-	return func(pools map[string]cluster.Pool) (cluster.Pool, bool) {
-		pool, found := pools[name]
-		return pool, found
-	}
+	return cluster.AllowancesOf(quotas, pools[pool], pools, in.Fleet())
 }
 
 // overQuota says why a claim that has no reservation gets none while its namespace has so much trash.
-func (v *View) overQuota(ctx context.Context, c *corev1.PersistentVolumeClaim) (*berth.Cause, error) {
-	if claims.Restored(c) {
-		// It takes its data out of the trash.
-		return nil, nil
+func (in *Reading) overQuota(c *corev1.PersistentVolumeClaim) *berth.Cause {
+	// A restored claim takes its data out of the trash.
+	if class := in.ClassOf(c); cluster.Ours(class) && !claims.Restored(c) {
+		return in.Allowances(c.Namespace, cluster.PoolOfClass(class)).ForClaim()
 	}
-	all, err := v.Allowances(ctx, c.Namespace, func(pools map[string]cluster.Pool) (cluster.Pool, bool) {
-		return cluster.PoolOf(pools, c)
-	})
-	return all.ForClaim(), err
+	return nil
 }

@@ -2,8 +2,6 @@ package view
 
 import (
 	"cmp"
-	"context"
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,17 +16,14 @@ import (
 )
 
 // Demand reads a pod's claims.
-func (v *View) Demand(ctx context.Context, pod *corev1.Pod, pools map[string]cluster.Pool) (*cluster.Demand, error) {
+func (in *Reading) Demand(pod *corev1.Pod, pools map[string]cluster.Pool) *cluster.Demand {
 	d := &cluster.Demand{Pod: pod}
 	var names, seen []string
 	for volume, name := range claims.Of(pod) {
 		names = append(names, volume)
-		if slices.Contains(seen, name) {
-			continue
-		}
-		seen = append(seen, name)
-		if err := v.addClaim(ctx, d, volume, name, pools); err != nil {
-			return nil, err
+		if !slices.Contains(seen, name) {
+			seen = append(seen, name)
+			in.addClaim(d, volume, name, pools)
 		}
 	}
 	d.AwaitMove()
@@ -44,103 +39,94 @@ func (v *View) Demand(ctx context.Context, pod *corev1.Pod, pools map[string]clu
 			}
 		}
 	}
-	return d, nil
+	return d
 }
 
-func (v *View) addClaim(
-	ctx context.Context, d *cluster.Demand, volume, name string, pools map[string]cluster.Pool,
-) error {
-	c, err := Find[corev1.PersistentVolumeClaim](ctx, v, d.Pod.Namespace, name)
-	if err != nil {
-		return err
-	}
+func (in *Reading) addClaim(d *cluster.Demand, volume, name string, pools map[string]cluster.Pool) {
+	c := One[corev1.PersistentVolumeClaim](in, d.Pod.Namespace, name)
 	if c == nil || c.DeletionTimestamp != nil {
 		d.Partial = true
 		d.Refuse(berth.ReasonProvisioningFailed, "the pod's claim %s is gone or being deleted", name)
-		return nil
+		return
 	}
 	if claims.Moving(c) {
 		d.Moving = name
 	}
-	pv, err := Find[corev1.PersistentVolume](ctx, v, "", cmp.Or(c.Spec.VolumeName, volumes.Name(c.UID)))
-	if err != nil {
-		return err
-	}
+	pv := One[corev1.PersistentVolume](in, "", cmp.Or(c.Spec.VolumeName, volumes.Name(c.UID)))
 	if at, ours := volumes.Locate(pv); ours {
 		d.Node = at.Node
 		d.Claims = append(d.Claims, c)
 		d.Volumes = append(d.Volumes, placement.Volume{Name: volume, On: at.Disk, SeparateFrom: claims.SeparateFrom(c)})
 	}
 	if pv != nil || c.Spec.VolumeName != "" {
-		return nil
+		return
 	}
 	d.Unbound = append(d.Unbound, c)
-	request, refusal, ours, err := v.Request(ctx, c, volume, pools, d.Pod)
-	if ours && refusal == nil && err == nil && !claims.Refilled(d.Pod, volume) {
-		refusal, err = v.addSource(ctx, d, c, &request)
+	request, refusal, ours := in.Request(c, volume, pools, d.Pod)
+	if !ours {
+		return
 	}
-	if ours && refusal == nil && err == nil {
-		refusal, err = v.unlessReserved(ctx, c)
+	if refusal == nil && !claims.Refilled(d.Pod, volume) {
+		refusal = in.addSource(d, c, &request)
 	}
-	if ours {
-		d.Claims, d.Volumes = append(d.Claims, c), append(d.Volumes, request)
+	if refusal == nil {
+		refusal = in.unlessReserved(c)
 	}
+	d.Claims, d.Volumes = append(d.Claims, c), append(d.Volumes, request)
 	if pool, found := cluster.PoolOf(pools, c); found {
 		d.Classes = append(d.Classes, pool.ClassOf(c))
 	}
 	if refusal != nil {
 		d.Refuse(refusal.Reason, "claim %s: %s", c.Name, refusal.Message)
 	}
-	return err
 }
 
 // unlessReserved is overQuota for a claim that may have its reservation already, which it then keeps.
-func (v *View) unlessReserved(ctx context.Context, c *corev1.PersistentVolumeClaim) (*berth.Cause, error) {
-	refusal, err := v.overQuota(ctx, c)
-	if refusal == nil || err != nil {
-		return nil, err
+func (in *Reading) unlessReserved(c *corev1.PersistentVolumeClaim) *berth.Cause {
+	if refusal := in.overQuota(c); refusal != nil && in.locate(c).Reservation == nil {
+		return refusal
 	}
-	chosen, err := v.locate(ctx, c)
-	if chosen.Reservation != nil {
-		return nil, err
-	}
-	return refusal, err
+	return nil
 }
 
 // addSource says what fills a claim that has a data source and no reservation, or why nothing can.
-func (v *View) addSource(
-	ctx context.Context, d *cluster.Demand, c *corev1.PersistentVolumeClaim, request *placement.Volume,
-) (*berth.Cause, error) {
+func (in *Reading) addSource(
+	d *cluster.Demand, c *corev1.PersistentVolumeClaim, request *placement.Volume,
+) *berth.Cause {
 	if kind, _ := claims.Source(c); kind == claims.NoSource {
-		return nil, nil
+		return nil
 	}
-	chosen, err := v.locate(ctx, c)
-	if err != nil || chosen.Reservation != nil {
-		return nil, err
+	chosen := in.locate(c)
+	if chosen.Reservation != nil {
+		return nil
 	}
-	source, err := v.Source(ctx, c)
+	source := in.Source(c)
 	if d.Sources == nil {
 		d.Sources = map[string]cluster.Source{}
 	}
 	d.Sources[c.Name], request.Near, request.Footprint = source, source.Near(), source.Footprint
 	if source.Refusal == nil && chosen.Inventory != nil && chosen.Ledger.Scanned() && chosen.CannotCopy() != "" {
-		why := fmt.Sprintf("the agent on %s %s", chosen.Node.Name, chosen.CannotCopy())
-		return &berth.Cause{Reason: berth.ReasonSourceNotReady, Message: why}, err
+		return berth.Because(berth.ReasonSourceNotReady, "the agent on %s %s", chosen.Node.Name, chosen.CannotCopy())
 	}
-	return source.Refusal, err
+	return source.Refusal
+}
+
+// ClassOf finds a claim's StorageClass, or returns nil.
+func (in *Reading) ClassOf(c *corev1.PersistentVolumeClaim) *storagev1.StorageClass {
+	if claims.Class(c) == "" {
+		return nil
+	}
+	return One[storagev1.StorageClass](in, "", claims.Class(c))
 }
 
 // Request reads one unbound claim. It reports whether the claim is Berth's, and why no node could
 // serve it. The pod may be nil.
-func (v *View) Request(
-	ctx context.Context, c *corev1.PersistentVolumeClaim, volume string, pools map[string]cluster.Pool, pod *corev1.Pod,
-) (request placement.Volume, refusal *berth.Cause, ours bool, err error) {
-	if claims.Class(c) == "" {
-		return request, nil, false, nil
-	}
-	class, err := Find[storagev1.StorageClass](ctx, v, "", claims.Class(c))
+func (in *Reading) Request(
+	c *corev1.PersistentVolumeClaim, volume string, pools map[string]cluster.Pool, pod *corev1.Pod,
+) (request placement.Volume, refusal *berth.Cause, ours bool) {
+	class := in.ClassOf(c)
 	if !cluster.Ours(class) {
-		return request, nil, false, err
+		return request, nil, false
 	}
 	request.Name = volume
 	name := cluster.PoolOfClass(class)
@@ -165,10 +151,11 @@ func (v *View) Request(
 		refusal = diagnosis.StandsForData(c, pod)
 	}
 	if refusal != nil {
-		return request, refusal, true, nil
+		return request, refusal, true
 	}
-	if request, err = pool.Request(c, volume); err != nil {
+	request, err := pool.Request(c, volume)
+	if err != nil {
 		refusal = &berth.Cause{Reason: berth.ReasonUnsupportedClaim, Message: err.Error()}
 	}
-	return request, refusal, true, nil
+	return request, refusal, true
 }

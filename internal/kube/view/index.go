@@ -27,8 +27,7 @@ const (
 	bySource = "berth.source"
 	byHandle = "berth.handle"
 	byTrait  = "berth.trait"
-	// ByTask indexes pods, claims and revisions.
-	ByTask = "berth.task"
+	byTask   = "berth.task"
 )
 
 // The values of byTrait.
@@ -60,15 +59,15 @@ func nonEmpty(value string) []string {
 	return []string{value}
 }
 
-// AddIndexes prepares the cache that the view reads from.
-func (v *View) AddIndexes(ctx context.Context, indexer client.FieldIndexer) error {
-	v.cache = v
+// AddIndexes prepares the cache that the view reads from. live is the API server behind it.
+func (v *View) AddIndexes(ctx context.Context, indexer client.FieldIndexer, live client.Reader) error {
+	v.cache, v.live = v, live
 	task := func(o client.Object) []string { return nonEmpty(o.GetLabels()[berth.LabelTask]) }
 	return errors.Join(
-		indexer.IndexField(ctx, &corev1.Pod{}, ByTask, task),
+		indexer.IndexField(ctx, &corev1.Pod{}, byTask, task),
 		indexer.IndexField(ctx, &corev1.Pod{}, byTrait, traitsOf),
-		indexer.IndexField(ctx, &corev1.PersistentVolumeClaim{}, ByTask, task),
-		indexer.IndexField(ctx, &appsv1.ControllerRevision{}, ByTask, task),
+		indexer.IndexField(ctx, &corev1.PersistentVolumeClaim{}, byTask, task),
+		indexer.IndexField(ctx, &appsv1.ControllerRevision{}, byTask, task),
 		indexer.IndexField(ctx, &corev1.Pod{}, byClaim, func(o client.Object) (names []string) {
 			for _, name := range claims.Of(o.(*corev1.Pod)) {
 				names = append(names, name)
@@ -105,65 +104,70 @@ func (v *View) AddIndexes(ctx context.Context, indexer client.FieldIndexer) erro
 }
 
 // VolumesOn lists Berth's PersistentVolumes on a node, by name.
-func (v *View) VolumesOn(ctx context.Context, node string) ([]*corev1.PersistentVolume, error) {
-	pvs, err := List[corev1.PersistentVolume](ctx, v, client.MatchingFields{byNode: node})
-	return byAge(pvs), err
+func (in *Reading) VolumesOn(node string) []*corev1.PersistentVolume {
+	return byAge(All[corev1.PersistentVolume](in.Cached(), client.MatchingFields{byNode: node}))
 }
 
 // FillingFrom names the nodes that have a copy under way from one.
-func (v *View) FillingFrom(ctx context.Context, node string) ([]string, error) {
-	return v.nodesWith(ctx, bySource, node)
-}
+func (in *Reading) FillingFrom(node string) []string { return in.nodesWith(bySource, node) }
 
 // Holders names the nodes that have a copy of a snapshot.
-func (v *View) Holders(ctx context.Context, handle berth.VolumeID) ([]string, error) {
-	return v.nodesWith(ctx, byHandle, string(handle))
+func (in *Reading) Holders(handle berth.VolumeID) []string {
+	return in.nodesWith(byHandle, string(handle))
 }
 
-func (v *View) nodesWith(ctx context.Context, index, value string) (names []string, err error) {
-	ledgers, err := List[berth.DiskLedger](ctx, v.cache, client.MatchingFields{index: value})
-	for _, l := range ledgers {
+func (in *Reading) nodesWith(index, value string) (names []string) {
+	for _, l := range All[berth.DiskLedger](in.Cached(), client.MatchingFields{index: value}) {
 		names = append(names, l.Name)
 	}
-	return names, err
+	return names
 }
 
 // Selecting lists the unbound claims for which the scheduler has chosen a node, oldest first.
-func (v *View) Selecting(ctx context.Context, node string) ([]*corev1.PersistentVolumeClaim, error) {
-	unbound, err := List[corev1.PersistentVolumeClaim](ctx, v, client.MatchingFields{byNode: node})
-	return byAge(unbound), err
+func (in *Reading) Selecting(node string) []*corev1.PersistentVolumeClaim {
+	return byAge(All[corev1.PersistentVolumeClaim](in.Cached(), client.MatchingFields{byNode: node}))
 }
 
 // Users lists the pods that name a claim and have not ended, oldest first.
-func (v *View) Users(ctx context.Context, namespace, claim string) ([]*corev1.Pod, error) {
-	pods, err := List[corev1.Pod](ctx, v, client.InNamespace(namespace), client.MatchingFields{byClaim: claim})
-	return byAge(slices.DeleteFunc(pods, claims.Ended)), err
+func (in *Reading) Users(namespace, claim string) []*corev1.Pod {
+	pods := All[corev1.Pod](in.Cached(), client.InNamespace(namespace), client.MatchingFields{byClaim: claim})
+	return byAge(slices.DeleteFunc(pods, claims.Ended))
+}
+
+// WholeUsers reads those pods from the API server. The cache lacks their containers, and may not know yet that one
+// has been evicted.
+func (in *Reading) WholeUsers(claim berth.ClaimRef) (pods []*corev1.Pod) {
+	for _, user := range in.Users(claim.Namespace, claim.Name) {
+		if pod := One[corev1.Pod](in.Live(), user.Namespace, user.Name); pod != nil && pod.UID == user.UID {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
 }
 
 // Unscheduled lists the pods that have claims and no node.
-func (v *View) Unscheduled(ctx context.Context) ([]*corev1.Pod, error) {
-	return List[corev1.Pod](ctx, v, client.MatchingFields{byTrait: unscheduled})
+func (in *Reading) Unscheduled() []*corev1.Pod {
+	return All[corev1.Pod](in.Cached(), client.MatchingFields{byTrait: unscheduled})
 }
 
 // Placeholders lists the pods that ask for a node.
-func (v *View) Placeholders(ctx context.Context) ([]*corev1.Pod, error) {
-	return List[corev1.Pod](ctx, v, client.MatchingFields{byTrait: placeholder})
+func (in *Reading) Placeholders() []*corev1.Pod {
+	return All[corev1.Pod](in.Cached(), client.MatchingFields{byTrait: placeholder})
 }
 
 // Repelling lists the pods that keep away from other namespaces' pods.
-func (v *View) Repelling(ctx context.Context) ([]*corev1.Pod, error) {
-	return List[corev1.Pod](ctx, v, client.MatchingFields{byTrait: repelling})
+func (in *Reading) Repelling() []*corev1.Pod {
+	return All[corev1.Pod](in.Cached(), client.MatchingFields{byTrait: repelling})
 }
 
 // Consumer is the oldest pod that waits for a claim, or nil.
-func (v *View) Consumer(ctx context.Context, c *corev1.PersistentVolumeClaim) (*corev1.Pod, error) {
-	pods, err := v.Users(ctx, c.Namespace, c.Name)
-	for _, pod := range pods {
+func (in *Reading) Consumer(c *corev1.PersistentVolumeClaim) *corev1.Pod {
+	for _, pod := range in.Users(c.Namespace, c.Name) {
 		if pod.DeletionTimestamp == nil {
-			return pod, nil
+			return pod
 		}
 	}
-	return nil, err
+	return nil
 }
 
 func byAge[T client.Object](objects []T) []T {

@@ -1,8 +1,6 @@
 package view
 
 import (
-	"context"
-	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,91 +16,59 @@ import (
 const podsPerPage = 500
 
 // ForMove reads what choosing a target rests on, with the claims and workloads of one namespace, or of all.
-// The view must read from the API server itself; pvs and pools may come from a cache.
-func (v *View) ForMove(
-	ctx context.Context, pvs client.Reader, pools map[string]cluster.Pool, namespace string,
-) (c *route.Cluster, err error) {
-	c = route.NewCluster()
-	c.Pools = pools
-	if c.Pods, err = PodsForMove(ctx, v, ""); err != nil {
-		return nil, err
-	}
-	if _, err := addClaimsAndWorkloads(ctx, v, c, namespace); err != nil {
-		return nil, err
-	}
-	volumes, err := List[corev1.PersistentVolume](ctx, pvs)
-	if err != nil {
-		return nil, err
-	}
-	for _, pv := range volumes {
+// The PersistentVolumes and the pools may come from a cache.
+func (in *Reading) ForMove(pools map[string]cluster.Pool, namespace string) *route.Cluster {
+	c := route.NewCluster()
+	c.Pools, c.Pods = pools, in.PodsForMove("")
+	in.addClaimsAndWorkloads(c, namespace)
+	for _, pv := range All[corev1.PersistentVolume](in) {
 		c.PVs[pv.Name] = pv
 	}
 	// Last, so that the ledgers are as fresh as can be when they are written.
-	c.Fleet, err = v.Fleet(ctx)
-	return c, err
+	c.Fleet = in.Live().Fleet()
+	return c
 }
 
 // AddNamespace adds a namespace's claims and workloads from the API server, and the claims' PersistentVolumes
-// from the view.
-func (v *View) AddNamespace(ctx context.Context, live client.Reader, c *route.Cluster, namespace string) error {
-	claims, err := addClaimsAndWorkloads(ctx, live, c, namespace)
-	if err != nil {
-		return err
-	}
-	for _, claim := range claims {
-		pv, err := Find[corev1.PersistentVolume](ctx, v, "", claim.Spec.VolumeName)
-		if err != nil {
-			return err
-		}
-		if pv != nil {
+// from the reading itself.
+func (in *Reading) AddNamespace(c *route.Cluster, namespace string) {
+	for _, claim := range in.addClaimsAndWorkloads(c, namespace) {
+		if pv := One[corev1.PersistentVolume](in, "", claim.Spec.VolumeName); pv != nil {
 			c.PVs[pv.Name] = pv
 		}
 	}
-	return nil
 }
 
 // addClaimsAndWorkloads adds those of a namespace, or of all, and returns the claims.
-func addClaimsAndWorkloads(
-	ctx context.Context, live client.Reader, c *route.Cluster, namespace string,
-) ([]*corev1.PersistentVolumeClaim, error) {
-	added, claimsErr := List[corev1.PersistentVolumeClaim](ctx, live, client.InNamespace(namespace))
-	tasks, tasksErr := List[berth.StatefulTask](ctx, live, client.InNamespace(namespace))
-	if err := errors.Join(claimsErr, tasksErr); err != nil {
-		return nil, err
-	}
-	others, err := listWorkloads(ctx, live, namespace)
-	if err != nil {
-		return nil, err
-	}
-	c.Workloads = append(c.Workloads, others...)
+func (in *Reading) addClaimsAndWorkloads(c *route.Cluster, namespace string) []*corev1.PersistentVolumeClaim {
+	added := All[corev1.PersistentVolumeClaim](in.Live(), client.InNamespace(namespace))
 	for _, claim := range added {
 		c.Claims[claim.UID] = claim
 	}
-	c.Tasks = append(c.Tasks, tasks...)
-	return added, nil
+	c.Tasks = append(c.Tasks, All[berth.StatefulTask](in.Live(), client.InNamespace(namespace))...)
+	c.Workloads = append(c.Workloads, in.listWorkloads(namespace)...)
+	return added
 }
 
 // PodsForMove lists the pods of a namespace, or of all, from the API server. It keeps only what says where
 // a pod can run and whether it does, since there may be very many.
-func PodsForMove(ctx context.Context, live client.Reader, namespace string) (pods []*corev1.Pod, err error) {
+func (in *Reading) PodsForMove(namespace string) (pods []*corev1.Pod) {
+	live := in.Live().view
 	for next := ""; ; {
 		var page corev1.PodList
-		err := live.List(ctx, &page, client.InNamespace(namespace), client.Limit(podsPerPage), client.Continue(next))
-		if err != nil {
-			return nil, err
-		}
+		in.Note(live.List(in.ctx, &page, client.InNamespace(namespace), client.Limit(podsPerPage), client.Continue(next)))
 		for _, pod := range page.Items {
 			pods = append(pods, schedulingPart(pod))
 		}
 		if next = page.Continue; next == "" {
-			return pods, nil
+			return pods
 		}
 	}
 }
 
 // PodsOn lists a node's pods, whole, from the API server.
-func PodsOn(ctx context.Context, live client.Reader, node string) ([]*corev1.Pod, error) {
-	return List[corev1.Pod](ctx, live, client.MatchingFields{"spec.nodeName": node})
+func (in *Reading) PodsOn(node string) []*corev1.Pod {
+	return All[corev1.Pod](in.Live(), client.MatchingFields{"spec.nodeName": node})
 }
 
 func schedulingPart(pod corev1.Pod) *corev1.Pod {
@@ -136,9 +102,9 @@ func stoppedBy(pod *corev1.Pod) map[string]string {
 }
 
 // MovesOf lists the moves that a drain has started.
-func MovesOf(ctx context.Context, from client.Reader, drain *berth.VolumeOperation) ([]*berth.VolumeOperation, error) {
-	ops, err := List[berth.VolumeOperation](ctx, from, client.MatchingLabels{berth.LabelDrain: string(drain.UID)})
+func (in *Reading) MovesOf(drain *berth.VolumeOperation) []*berth.VolumeOperation {
+	ops := All[berth.VolumeOperation](in.Live(), client.MatchingLabels{berth.LabelDrain: string(drain.UID)})
 	return slices.DeleteFunc(ops, func(op *berth.VolumeOperation) bool {
 		return op.Spec.Move == nil || !metav1.IsControlledBy(op, drain)
-	}), err
+	})
 }

@@ -1,7 +1,7 @@
 package view
 
 import (
-	"context"
+	"cmp"
 	"slices"
 	"time"
 
@@ -15,118 +15,106 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/lifecycle"
 	"berth.dev/berth/internal/core/snapshots"
 	"berth.dev/berth/internal/core/transfer"
 	"berth.dev/berth/internal/core/volumes"
 )
 
 // Source finds what a clone is filled from. It is zero for any other claim.
-func (v *View) Source(ctx context.Context, c *corev1.PersistentVolumeClaim) (cluster.Source, error) {
+func (in *Reading) Source(c *corev1.PersistentVolumeClaim) cluster.Source {
 	switch kind, name := claims.Source(c); kind {
 	case claims.FromClaim:
 		var from cluster.Volume
-		original, err := v.SourceClaim(ctx, c.Namespace, name, c.CreationTimestamp)
-		if original != nil {
-			from, err = v.locate(ctx, original)
+		if original := in.SourceClaim(c.Namespace, name, c.CreationTimestamp); original != nil {
+			from = in.locate(original)
 		}
-		return transfer.Unchanged(c, transfer.FromClaim(c, from)), err
+		return transfer.Unchanged(c, transfer.FromClaim(c, from))
 	case claims.FromSnapshot:
-		stored, err := v.Snapshot(ctx, c.Namespace, name)
-		return transfer.Unchanged(c, transfer.FromSnapshot(stored, claims.Bytes(c))), err
+		return transfer.Unchanged(c, transfer.FromSnapshot(in.Snapshot(c.Namespace, name), claims.Bytes(c)))
 	default:
-		return cluster.Source{}, nil
+		return cluster.Source{}
 	}
 }
 
 // Snapshot follows a VolumeSnapshot to its disk.
-func (v *View) Snapshot(ctx context.Context, namespace, name string) (s transfer.Stored, err error) {
-	if s.Name = name; len(validation.IsDNS1123Subdomain(name)) > 0 {
+func (in *Reading) Snapshot(namespace, name string) transfer.Stored {
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
 		// It cannot exist, and a client would refuse to ask.
-		return s, nil
+		return transfer.Stored{Name: name}
 	}
-	s.Snapshot, err = Find[snapshots.Snapshot](ctx, v, namespace, name)
-	if s.NoCRDs = meta.IsNoMatchError(err); s.NoCRDs {
-		return s, nil
+	snapshot, err := Find[snapshots.Snapshot](in.ctx, in.view, namespace, name)
+	s := transfer.Stored{Name: name, Snapshot: snapshot, NoCRDs: meta.IsNoMatchError(err)}
+	if !s.NoCRDs {
+		in.Note(err)
 	}
-	if s.Snapshot == nil {
-		return s, err
-	}
-	if s.Content, err = Find[snapshots.Content](ctx, v, "", snapshots.ContentName(s.Snapshot)); s.Content == nil {
-		return s, err
+	if snapshot != nil {
+		s.Content = One[snapshots.Content](in, "", snapshots.ContentName(snapshot))
 	}
 	if handle := snapshots.Handle(s.Content); handle != "" {
-		s.Fleet, err = v.copiesOf(ctx, handle)
+		s.Fleet = in.copiesOf(handle)
 	}
-	return s, err
+	return s
+}
+
+// Snapshots lists a namespace's VolumeSnapshots. A cluster without their CRDs has none.
+func (in *Reading) Snapshots(namespace string) []*snapshots.Snapshot {
+	all, err := List[snapshots.Snapshot](in.ctx, in.view, client.InNamespace(namespace))
+	if !meta.IsNoMatchError(err) {
+		in.Note(client.IgnoreNotFound(err))
+	}
+	return all
 }
 
 // copiesOf reads the nodes that have a copy of a snapshot.
-func (v *View) copiesOf(ctx context.Context, handle berth.VolumeID) ([]cluster.Machine, error) {
-	if v.cache == nil {
-		return v.Fleet(ctx)
+func (in *Reading) copiesOf(handle berth.VolumeID) []cluster.Machine {
+	if in.view.cache == nil {
+		return in.Fleet()
 	}
-	nodes, err := v.Holders(ctx, handle)
-	if err != nil {
-		return nil, err
-	}
-	fleet, err := v.Machines(ctx, nodes)
-	if _, missing := snapshots.Find(fleet, handle); err == nil && missing != "" && v != v.cache {
+	fleet := in.Machines(in.Holders(handle))
+	if _, missing := snapshots.Find(fleet, handle); missing != "" && !in.IsCached() {
 		// It may be on a node that the cache has not heard of it from, and a rollback would fail for good.
-		return v.Fleet(ctx)
+		return in.Fleet()
 	}
-	return fleet, err
+	return fleet
 }
 
 // SourceClaim finds the claim that a clone or a snapshot means by a name, or returns nil. That is the one that
 // had the name when it was asked for, even if a StatefulSet has made an empty one since. Objects are dated in
 // whole seconds, and a claim that was made in the very second of the request counts as the newer.
-func (v *View) SourceClaim(
-	ctx context.Context, namespace, name string, asked metav1.Time,
-) (*corev1.PersistentVolumeClaim, error) {
-	present, err := Find[corev1.PersistentVolumeClaim](ctx, v, namespace, name)
-	if err != nil || (present != nil && present.CreationTimestamp.Before(&asked)) {
-		return present, err
+func (in *Reading) SourceClaim(namespace, name string, asked metav1.Time) *corev1.PersistentVolumeClaim {
+	present := One[corev1.PersistentVolumeClaim](in, namespace, name)
+	if present != nil && present.CreationTimestamp.Before(&asked) {
+		return present
 	}
-	pvs, err := v.volumesOfName(ctx, namespace, name)
-	pvs = slices.DeleteFunc(pvs, func(pv *corev1.PersistentVolume) bool {
+	pvs := slices.DeleteFunc(in.volumesOfName(namespace, name), func(pv *corev1.PersistentVolume) bool {
 		return present != nil && pv.Spec.ClaimRef.UID == present.UID
 	})
-	if deleted := transfer.ClaimWhenAsked(asked, pvs, time.Now()); deleted != nil {
-		return deleted, err
-	}
-	return present, err
+	return cmp.Or(transfer.ClaimWhenAsked(asked, pvs, time.Now()), present)
 }
 
 // ClaimByUID finds a claim, or what its PersistentVolume remembers of it. It returns nil if both are gone.
-func (v *View) ClaimByUID(
-	ctx context.Context, namespace, name string, uid types.UID,
-) (*corev1.PersistentVolumeClaim, error) {
-	present, err := Find[corev1.PersistentVolumeClaim](ctx, v, namespace, name)
-	if err != nil || (present != nil && present.UID == uid) {
-		return present, err
+func (in *Reading) ClaimByUID(namespace, name string, uid types.UID) *corev1.PersistentVolumeClaim {
+	if present := One[corev1.PersistentVolumeClaim](in, namespace, name); present != nil && present.UID == uid {
+		return present
 	}
-	pvs, err := v.volumesOfName(ctx, namespace, name)
-	for _, pv := range pvs {
+	for _, pv := range in.volumesOfName(namespace, name) {
 		if pv.Spec.ClaimRef.UID == uid {
-			return transfer.DeletedClaim(pv), nil
+			return transfer.DeletedClaim(pv)
 		}
 	}
-	return nil, err
+	return nil
 }
 
 // volumesOfName lists Berth's PersistentVolumes whose claims have, or had, a name.
-func (v *View) volumesOfName(ctx context.Context, namespace, name string) ([]*corev1.PersistentVolume, error) {
+func (in *Reading) volumesOfName(namespace, name string) []*corev1.PersistentVolume {
 	var options []client.ListOption
-	if v == v.cache {
+	if in.IsCached() {
 		options = append(options, client.MatchingFields{byClaim: berth.ClaimRef{Namespace: namespace, Name: name}.String()})
 	}
-	pvs, err := List[corev1.PersistentVolume](ctx, v, options...)
-	return slices.DeleteFunc(pvs, func(pv *corev1.PersistentVolume) bool {
-		ref := pv.Spec.ClaimRef
-		if ref == nil || ref.Namespace != namespace || ref.Name != name || ref.UID == "" {
-			return true
-		}
+	return slices.DeleteFunc(All[corev1.PersistentVolume](in, options...), func(pv *corev1.PersistentVolume) bool {
+		ref := lifecycle.ClaimOf(pv)
 		_, ours := volumes.Locate(pv)
-		return !ours
-	}), err
+		return !ours || ref.Namespace != namespace || ref.Name != name || ref.UID == ""
+	})
 }

@@ -1,9 +1,9 @@
 package view
 
 import (
-	"context"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -14,23 +14,17 @@ import (
 	"berth.dev/berth/internal/core/plan"
 )
 
-// TaskClaims lists the claims whose names and labels both say that they are a task's. The option
-// selects them: by the index ByTask in a cache, and otherwise by label.
-func TaskClaims(
-	ctx context.Context, from client.Reader, task client.ObjectKey, ofTask client.ListOption,
-) ([]*corev1.PersistentVolumeClaim, error) {
-	labelled, err := List[corev1.PersistentVolumeClaim](ctx, from, client.InNamespace(task.Namespace), ofTask)
+// TaskClaims lists the claims whose names and labels both say that they are a task's.
+func (in *Reading) TaskClaims(task client.ObjectKey) []*corev1.PersistentVolumeClaim {
+	labelled := All[corev1.PersistentVolumeClaim](in, client.InNamespace(task.Namespace), in.ofTask(task.Name))
 	return slices.DeleteFunc(labelled, func(c *corev1.PersistentVolumeClaim) bool {
 		return claims.Ref(c).Task != task.Name
-	}), err
+	})
 }
 
 // TaskPods does the same for pods, and returns those that run its hooks apart.
-func TaskPods(
-	ctx context.Context, from client.Reader, task client.ObjectKey, ofTask client.ListOption,
-) (pods, hooks []*corev1.Pod, err error) {
-	all, err := List[corev1.Pod](ctx, from, client.InNamespace(task.Namespace), ofTask)
-	for _, pod := range all {
+func (in *Reading) TaskPods(task client.ObjectKey) (pods, hooks []*corev1.Pod) {
+	for _, pod := range All[corev1.Pod](in, client.InNamespace(task.Namespace), in.ofTask(task.Name)) {
 		switch id, labelled := claims.InstanceOf(pod.Labels); {
 		case !labelled || !instance.Ownable(pod, task.Name):
 		case pod.Name == id.PodName():
@@ -39,34 +33,33 @@ func TaskPods(
 			hooks = append(hooks, pod)
 		}
 	}
-	return pods, hooks, err
+	return pods, hooks
 }
 
 // Volumes follows each claim to its disk.
-func (v *View) Volumes(ctx context.Context, list []*corev1.PersistentVolumeClaim) ([]cluster.Volume, error) {
+func (in *Reading) Volumes(list []*corev1.PersistentVolumeClaim) []cluster.Volume {
 	volumes := make([]cluster.Volume, len(list))
 	for i, c := range list {
-		var err error
-		if volumes[i], err = v.Volume(ctx, c); err != nil {
-			return nil, err
-		}
+		volumes[i] = in.Volume(c)
 	}
-	return volumes, nil
+	return volumes
 }
 
 // Task reads what a prediction for a task rests on. The task need not exist.
-func (v *View) Task(ctx context.Context, t *berth.StatefulTask) (*instance.World, error) {
-	w := &instance.World{Task: t, Has: plan.ReadFleet}
-	list, err := TaskClaims(ctx, v, client.ObjectKeyFromObject(t), client.MatchingLabels{berth.LabelTask: t.Name})
-	if err != nil {
-		return nil, err
+func (in *Reading) Task(t *berth.StatefulTask) *instance.World {
+	own := in.Volumes(in.TaskClaims(client.ObjectKeyFromObject(t)))
+	return &instance.World{Task: t, Volumes: own, Pools: in.Pools(), Fleet: in.Fleet(), Has: plan.ReadFleet}
+}
+
+// ofTask selects a task's objects by their label, for which the cache has an index.
+func (in *Reading) ofTask(name string) client.ListOption {
+	if in.IsCached() {
+		return client.MatchingFields{byTask: name}
 	}
-	if w.Volumes, err = v.Volumes(ctx, list); err != nil {
-		return nil, err
-	}
-	if w.Pools, err = v.Pools(ctx); err != nil {
-		return nil, err
-	}
-	w.Fleet, err = v.Fleet(ctx)
-	return w, err
+	return client.MatchingLabels{berth.LabelTask: name}
+}
+
+// Revisions lists a task's ControllerRevisions.
+func (in *Reading) Revisions(task client.ObjectKey) []*appsv1.ControllerRevision {
+	return All[appsv1.ControllerRevision](in, client.InNamespace(task.Namespace), in.ofTask(task.Name))
 }

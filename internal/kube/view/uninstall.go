@@ -1,7 +1,6 @@
 package view
 
 import (
-	"context"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -15,21 +14,19 @@ const uninstallLasts = time.Minute
 
 // UninstallHook is the chart's pre-delete hook while Helm waits for it, and otherwise nil. The view must be the
 // manager's.
-func (v *View) UninstallHook(ctx context.Context) (*batchv1.Job, error) {
-	hook, err := Find[batchv1.Job](ctx, v, v.agents.namespace, operation.UninstallHook)
+func (in *Reading) UninstallHook() *batchv1.Job {
+	v := in.view
+	hook := One[batchv1.Job](in, v.agents.namespace, operation.UninstallHook)
 	if !operation.UninstallAsked(hook) {
-		return nil, err
+		return nil
 	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.hookSeen = time.Now()
-	return hook, nil
+	v.hookSeen.Store(new(time.Now()))
+	return hook
 }
 
 // Uninstalling reports whether Berth is about to be removed.
-func (v *View) Uninstalling(ctx context.Context) (bool, error) {
-	_, err := v.UninstallHook(ctx)
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	return time.Since(v.hookSeen) < uninstallLasts, err
+func (in *Reading) Uninstalling() bool {
+	in.UninstallHook()
+	seen := in.view.hookSeen.Load()
+	return seen != nil && time.Since(*seen) < uninstallLasts
 }

@@ -8,12 +8,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
@@ -71,12 +73,14 @@ type View struct {
 	inventories map[string]*inventory.Inventory
 	// cache is the view that has the indexes: this one, or the one that it was made from. It is nil in the plugin.
 	cache *View
+	// live is the API server itself, if the view reads from a cache.
+	live client.Reader
 	// written holds the objects of Remember, by writtenKey.
 	written sync.Map
 	// agents is nil in a view that takes every agent to be running.
 	agents *agents
 	// hookSeen is when Helm was last seen to wait for an uninstall.
-	hookSeen time.Time
+	hookSeen atomic.Pointer[time.Time]
 }
 
 // New returns a view.
@@ -99,83 +103,53 @@ func (v *View) Of(l *berth.DiskLedger) *inventory.Inventory {
 }
 
 // Inventory is a node's, or nil if it has no ledger.
-func (v *View) Inventory(ctx context.Context, node string) (*inventory.Inventory, error) {
-	l, err := Find[berth.DiskLedger](ctx, v, "", node)
-	if l != nil {
-		return v.Of(l), nil
+func (in *Reading) Inventory(node string) *inventory.Inventory {
+	v := in.view
+	if l := One[berth.DiskLedger](in, "", node); l != nil {
+		return v.Of(l)
 	}
-	if err == nil {
-		v.mu.Lock()
-		delete(v.inventories, node)
-		v.mu.Unlock()
-	}
-	return nil, err
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	delete(v.inventories, node)
+	return nil
 }
 
 // Machine reads one node. Each part is nil if there is none.
-func (v *View) Machine(ctx context.Context, name string) (m cluster.Machine, err error) {
-	if m.Object, err = Find[corev1.Node](ctx, v, "", name); err != nil {
-		return m, err
-	}
-	if m.Inventory, err = v.Inventory(ctx, name); err != nil {
-		return m, err
-	}
-	down, err := v.agentsDown(ctx)
-	down.mark(&m, name)
-	return m, err
+func (in *Reading) Machine(name string) cluster.Machine {
+	m := cluster.Machine{Object: One[corev1.Node](in, "", name), Inventory: in.Inventory(name)}
+	in.agentsDown().mark(&m, name)
+	return m
 }
 
 // Machines reads those of some nodes that have a ledger, each once.
-func (v *View) Machines(ctx context.Context, names []string) (fleet []cluster.Machine, err error) {
+func (in *Reading) Machines(names []string) (fleet []cluster.Machine) {
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		m, err := v.Machine(ctx, name)
-		if err != nil {
-			return nil, err
-		}
-		if m.Inventory != nil {
+		if m := in.Machine(name); m.Inventory != nil {
 			fleet = append(fleet, m)
 		}
 	}
-	return fleet, nil
+	return fleet
 }
 
 // Fleet lists every node that has a ledger, by name.
-func (v *View) Fleet(ctx context.Context) ([]cluster.Machine, error) {
-	ledgers, err := List[berth.DiskLedger](ctx, v)
-	if err != nil {
-		return nil, err
-	}
-	nodes, err := List[corev1.Node](ctx, v)
-	if err != nil {
-		return nil, err
-	}
+func (in *Reading) Fleet() []cluster.Machine {
+	ledgers, nodes, down := All[berth.DiskLedger](in), All[corev1.Node](in), in.agentsDown()
 	byName := make(map[string]*corev1.Node, len(nodes))
 	for _, node := range nodes {
 		byName[node.Name] = node
 	}
-	down, err := v.agentsDown(ctx)
-	if err != nil {
-		return nil, err
-	}
 	fleet := make([]cluster.Machine, len(ledgers))
 	for i, l := range ledgers {
-		fleet[i] = cluster.Machine{Inventory: v.Of(l), Object: byName[l.Name]}
+		fleet[i] = cluster.Machine{Inventory: in.view.Of(l), Object: byName[l.Name]}
 		down.mark(&fleet[i], l.Name)
 	}
 	slices.SortFunc(fleet, func(a, b cluster.Machine) int { return strings.Compare(a.Node.Name, b.Node.Name) })
-	return fleet, nil
+	return fleet
 }
 
 // Pools lists the pools by name.
-func (v *View) Pools(ctx context.Context) (map[string]cluster.Pool, error) {
-	all, err := List[berth.DiskPool](ctx, v)
-	if err != nil {
-		return nil, err
-	}
-	classes, err := List[storagev1.StorageClass](ctx, v)
-	if err != nil {
-		return nil, err
-	}
+func (in *Reading) Pools() map[string]cluster.Pool {
+	all, classes := All[berth.DiskPool](in), All[storagev1.StorageClass](in)
 	pools := make(map[string]cluster.Pool, len(all))
 	for _, p := range all {
 		pool := cluster.Pool{DiskPool: p}
@@ -188,5 +162,14 @@ func (v *View) Pools(ctx context.Context) (map[string]cluster.Pool, error) {
 		}
 		pools[p.Name] = pool
 	}
-	return pools, nil
+	return pools
+}
+
+// CRDEnding reports whether a CustomResourceDefinition is gone or being deleted, and all of its objects with it.
+func (in *Reading) CRDEnding(name string) bool {
+	crd := &metav1.PartialObjectMetadata{}
+	crd.APIVersion, crd.Kind = "apiextensions.k8s.io/v1", "CustomResourceDefinition"
+	err := in.Live().view.Get(in.ctx, client.ObjectKey{Name: name}, crd)
+	in.Note(client.IgnoreNotFound(err))
+	return err != nil || crd.DeletionTimestamp != nil
 }

@@ -2,7 +2,6 @@ package view
 
 import (
 	"cmp"
-	"context"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -12,38 +11,29 @@ import (
 )
 
 // Volume follows a claim to its disk.
-func (v *View) Volume(ctx context.Context, c *corev1.PersistentVolumeClaim) (cluster.Volume, error) {
-	found, err := v.locate(ctx, c)
-	if err != nil || found.Reservation != nil || found.PV != nil || c.Spec.VolumeName != "" {
-		return found, err
+func (in *Reading) Volume(c *corev1.PersistentVolumeClaim) cluster.Volume {
+	found := in.locate(c)
+	if found.Reservation == nil && found.PV == nil && c.Spec.VolumeName == "" {
+		found.Hindrance = cmp.Or(in.overQuota(c), in.Source(c).Refusal)
 	}
-	if found.Hindrance, err = v.overQuota(ctx, c); err != nil || found.Hindrance != nil {
-		return found, err
-	}
-	source, err := v.Source(ctx, c)
-	found.Hindrance = source.Refusal
-	return found, err
+	return found
 }
 
-func (v *View) locate(ctx context.Context, c *corev1.PersistentVolumeClaim) (found cluster.Volume, err error) {
-	found.Claim = c
-	name := cmp.Or(c.Spec.VolumeName, volumes.Name(c.UID))
-	if found.PV, err = Find[corev1.PersistentVolume](ctx, v, "", name); err != nil {
-		return found, err
-	}
+func (in *Reading) locate(c *corev1.PersistentVolumeClaim) cluster.Volume {
+	found := cluster.Volume{Claim: c}
+	found.PV = One[corev1.PersistentVolume](in, "", cmp.Or(c.Spec.VolumeName, volumes.Name(c.UID)))
 	node := claims.SelectedNode(c)
 	if at, ours := volumes.Locate(found.PV); ours {
 		node, found.NodeName = at.Node, at.Node
 	}
-	if node == "" {
-		return found, nil
+	if node != "" {
+		found.Machine = in.Machine(node)
 	}
-	if found.Machine, err = v.Machine(ctx, node); err != nil || found.Inventory == nil {
-		return found, err
+	if found.Inventory != nil {
+		found.Reservation = found.ForClaim(c.UID)
 	}
-	found.Reservation = found.ForClaim(c.UID)
 	if found.Reservation != nil {
 		found.NodeName = node
 	}
-	return found, nil
+	return found
 }

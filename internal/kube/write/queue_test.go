@@ -223,8 +223,9 @@ func TestTheManagerNeverConflictsWithItself(t *testing.T) {
 	for _, disk := range []string{"x", "y", "z"} {
 		r.Expect(r.send(r.cached(), request{cordon(disk, 9), true})).To(Succeed())
 	}
-	fleet, err := r.view.Fleet(t.Context())
-	r.Expect(err).To(Succeed())
+	in := r.view.Begin(t.Context())
+	fleet := in.Fleet()
+	r.Expect(in.Err()).To(Succeed())
 	r.Expect(fleet[0].Ledger.Spec.Cordons).To(Equal([]string{"x", "y", "z"}))
 
 	r.edit(func(l *berth.DiskLedger) { l.Spec.Cordons = nil })
