@@ -38,8 +38,11 @@ var (
 
 func TestMain(m *testing.M) {
 	flag.Parse()
-	var err error
-	if cluster, err = sim.Start(); err == nil {
+	err := sim.ShareCores(1)
+	if err == nil {
+		cluster, err = sim.Start()
+	}
+	if err == nil {
 		check, err = newChecker(cluster)
 		if err = errors.Join(err, cluster.AddSnapshots()); err != nil {
 			_ = cluster.Stop()

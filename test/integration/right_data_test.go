@@ -2,6 +2,7 @@ package integration
 
 import (
 	"os"
+	"path/filepath"
 	"sync/atomic"
 	"syscall"
 
@@ -12,6 +13,7 @@ import (
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/cli"
 	"berth.dev/berth/internal/core/snapshots"
+	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/test/kit"
 	"berth.dev/berth/test/sim"
 )
@@ -123,15 +125,15 @@ var _ = Describe("The right data", func() {
 		var failed atomic.Bool
 		other := addNode(sim.Disks{"/mnt/p": 100})
 		w.Write(w.Dir("db-0.data"), 1)
-		slowCopies("1Mi")
-		t := w.Task("copy").On(w.Host(1)).Volume("data", "10Mi").Volume("log", "10Mi").With(seededFromDB("")).Create()
-		awaitRead(w.Nodes[0])
 		other.SetFault(func(step, _ string) error {
-			if step == "write" && failed.CompareAndSwap(false, true) {
+			// Once both receivers are at work, the later of them has yet to write.
+			receivers, _ := filepath.Glob(other.Dir + "/mnt/p/" + volumes.Dir + "/*/copier")
+			if step == "write" && len(receivers) == 2 && failed.CompareAndSwap(false, true) {
 				return syscall.EIO
 			}
 			return nil
 		})
+		t := w.Task("copy").On(w.Host(1)).Volume("data", "10Mi").Volume("log", "10Mi").With(seededFromDB("")).Create()
 		w.AwaitEvent(w.Namespace, berth.ReasonCopyFailed, "input/output error")
 		t.Await(berth.ReasonReady)
 		Expect([]string{noteOf("copy-0.data"), noteOf("copy-0.log")}).To(Equal([]string{"data", "log"}))

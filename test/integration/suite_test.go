@@ -40,6 +40,8 @@ func TestIntegration(t *testing.T) {
 }
 
 var _ = BeforeSuite(func() {
+	suite, _ := GinkgoConfiguration()
+	Expect(sim.ShareCores(suite.ParallelTotal)).To(Succeed())
 	var err error
 	cluster, err = sim.Start()
 	Expect(err).NotTo(HaveOccurred())

@@ -11,6 +11,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
+	"strconv"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -88,6 +90,12 @@ func Start(flags ...string) (c *Cluster, err error) {
 		return c, err
 	}
 	return c, c.startKubelet()
+}
+
+// ShareCores gives each program that is started from now on its part of a machine that has so many control planes.
+// Each would otherwise keep threads spinning on every core, which costs a quarter of a small machine.
+func ShareCores(planes int) error {
+	return os.Setenv("GOMAXPROCS", strconv.Itoa(max(1, runtime.NumCPU()/(2*planes))))
 }
 
 // scratch prefers memory, where the syncs of thousands of volumes cost nothing.
@@ -194,7 +202,7 @@ func (c *Cluster) Kubectl(input string, args ...string) (string, error) {
 // NewKit makes a namespace, and returns a kit for it and for a pool of the same name.
 func (c *Cluster) NewKit(k kit.Kit, name string) *kit.Kit {
 	k.Client, k.Cache, k.Ctx, k.Kubeconfig, k.Namespace, k.Pool = c.Client, c.Cache, c.ctx, c.Kubeconfig, name, name
-	k.Patience, k.Poll = 3*time.Minute, 25*time.Millisecond
+	k.Patience, k.Poll = 3*time.Minute, 50*time.Millisecond
 	k.Make(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
 	return &k
 }
