@@ -97,8 +97,8 @@ spec:
                 x-kubernetes-list-type: set
               epoch:
                 description: |-
-                  The ledger's UID and a number that rises when the rules change. Nothing is admitted until the
-                  agent has echoed it.
+                  The ledger's UID and a number that rises when the disks must be looked at again, as when the rules change.
+                  Nothing is admitted until the agent has echoed it.
                 type: string
               forgotten:
                 description: |-

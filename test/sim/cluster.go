@@ -93,7 +93,7 @@ func Start(flags ...string) (c *Cluster, err error) {
 }
 
 // ShareCores gives each program that is started from now on its part of a machine that has so many control planes.
-// Each would otherwise keep threads spinning on every core, which costs a quarter of a small machine.
+// Each would otherwise keep threads spinning on every core.
 func ShareCores(planes int) error {
 	return os.Setenv("GOMAXPROCS", strconv.Itoa(max(1, runtime.NumCPU()/(2*planes))))
 }
