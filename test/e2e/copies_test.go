@@ -190,8 +190,9 @@ var _ = Describe("Snapshots", Ordered, ContinueOnFailure, func() {
 		k.Task("db").On("node2").Volume("data", "100Mi").At(disk).Run()
 		offer := k.AwaitDisk("node2", disk).CapacityBytes
 		rewrite := func(pod string, mib int64) string {
-			return in(pod, fmt.Sprintf("dd if=/dev/urandom of=/data/file bs=1M count=%d conv=notrunc,fsync 2>/dev/null; "+
-				"md5sum </data/file", mib))
+			// XFS allocates ahead of a file that grows, and a scan at that moment would lower the offer for a while.
+			return in(pod, fmt.Sprintf("truncate -s %dM /data/file; "+
+				"dd if=/dev/urandom of=/data/file bs=1M count=%[1]d conv=notrunc,fsync 2>/dev/null; md5sum </data/file", mib))
 		}
 		sum, names := rewrite("db-0", 99), []string{"first", "second", "third"}
 		for _, name := range names {
