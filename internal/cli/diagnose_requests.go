@@ -18,11 +18,13 @@ import (
 
 // waitingRequest says what a rollback, a move or a snapshot of a claim waits for, or returns nil.
 func (s *explainer) waitingRequest(ctx context.Context, c *corev1.PersistentVolumeClaim) *berth.Cause {
-	in := s.view.Begin(ctx)
-	taken, operations := in.Snapshots(c.Namespace), view.All[berth.VolumeOperation](in)
-	// A tenant may not list operations. The claim's events say the same.
-	if !apierrors.IsForbidden(in.Err()) {
-		s.in.Note(in.Err())
+	ofSnapshots, ofOperations := s.view.Begin(ctx), s.view.Begin(ctx)
+	taken, operations := ofSnapshots.Snapshots(c.Namespace), view.All[berth.VolumeOperation](ofOperations)
+	for _, err := range []error{ofSnapshots.Err(), ofOperations.Err()} {
+		// A user may be allowed to list only one of the two. The claim's events say the same.
+		if !apierrors.IsForbidden(err) {
+			s.in.Note(err)
+		}
 	}
 	if why, waits := strings.CutPrefix(rollback.Status(c), berth.PrefixWaiting); waits {
 		return waiting("Remove the annotation "+berth.AnnotationRollbackTo, "its rollback to %s has not ended: %s",

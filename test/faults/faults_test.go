@@ -26,7 +26,7 @@ var (
 	howMany  = flag.String("schedules", "60", "how many fault schedules to draw, or all")
 	seed     = flag.Uint64("seed", 1, "the seed for that draw")
 	only     = flag.String("only", "", "a regular expression for the schedules, such as life/manager/crash/7$")
-	parallel = flag.Int("worlds", 24, "how many schedules run at once")
+	parallel = flag.Int("worlds", 10, "how many schedules run at once")
 	patience = flag.Duration("patience", 2*time.Minute, "how long to wait for any one condition")
 )
 

@@ -15,6 +15,7 @@ import (
 	"berth.dev/berth/internal/core/operation"
 	"berth.dev/berth/internal/core/plan"
 	"berth.dev/berth/internal/core/route"
+	"berth.dev/berth/internal/core/volumes"
 	"berth.dev/berth/test/stage"
 )
 
@@ -336,4 +337,18 @@ func TestAMoveOfTheLastReleaseIsTakenOverOnceItsAgentsAreUpgraded(t *testing.T) 
 			g.Expect(operation.Succeeded(s.Op)).To(Equal(finishes), operation.Message(s.Op))
 		})
 	}
+}
+
+func TestAMoveGoesBackToNoNodeWhoseHostnameIsUnknown(t *testing.T) {
+	g := NewWithT(t)
+	s := stage.New().Until(g, berth.MoveGiven)
+	s.Source().Move.Saved = volumes.Save(s.PVs["pvc-data"])
+	delete(s.PVs, "pvc-data")
+	s.Ledgers["a"].Spec.Hostname, s.Ledgers["b"].Spec.Reservations = "", nil
+	step := s.Decide(g)
+	g.Expect(plan.All[plan.CreatePV](step.Actions)).To(BeEmpty())
+	g.Expect(step.Alarm.After).NotTo(BeZero())
+
+	s.Ledgers["a"].Spec.Hostname = "a"
+	g.Expect(plan.All[plan.CreatePV](s.Decide(g).Actions)).To(HaveLen(1))
 }

@@ -28,7 +28,13 @@ func (s *stepper) goBack(why string) {
 				s.Do(plan.MarkPV{PV: p.pv})
 				restored = false
 			}
-		case p.source != nil && (p.pv != nil || p.saved() != nil):
+		case p.source == nil, p.pv == nil && p.saved() == nil:
+			// There is nothing to make a PersistentVolume for, or from.
+		case s.Machine(p.From.Node).Ledger.Spec.Hostname == "":
+			// The ledger was made again while its Node was gone. A PersistentVolume's node can never be changed.
+			s.WakeIn(s.Timeouts.SlowPoll)
+			restored = false
+		default:
 			s.replace(p, p.From, s.Machine(p.From.Node).Ledger.Spec.Hostname, p.source.Bytes)
 			restored = false
 		}

@@ -50,7 +50,10 @@ func (d *Drafts) Abandon(m cluster.Machine, id berth.VolumeID) {
 		l.Spec.Forgotten = append(l.Spec.Forgotten, id)
 	}
 	// The agent may have made or grown it, and died before it said so. No room is certain until it has looked again.
-	if r := m.Reservation(id); r != nil && report.Bytes < r.Bytes {
+	// A missing disk admits nothing until then anyway.
+	disk := m.Disk(m.DiskID(id))
+	admits := disk != nil && disk.State != berth.DiskMissing
+	if r := m.Reservation(id); r != nil && report.Bytes < r.Bytes && admits {
 		l.Spec.Epoch = nextEpoch(l)
 	}
 }

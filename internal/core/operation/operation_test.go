@@ -202,6 +202,7 @@ func TestForgetGivesOutNoRoomThatADeadAgentMayHaveUsed(t *testing.T) {
 	}{
 		"reported as it is": {func(*scene) {}, true},
 		"never reported":    {func(s *scene) { s.ledger.Status.Volumes = nil }, false},
+		"on a missing disk": {func(s *scene) { s.ledger.Status.Volumes = nil; diskMissing(s) }, true},
 		"grown since":       {func(s *scene) { s.ledger.Spec.Reservations[0].Bytes++ }, false},
 	} {
 		g, s := NewWithT(t), newScene(nodeLost, noTask, row.change)

@@ -55,6 +55,10 @@ func (w *World) fitAlone() ([]*placement.Node, *berth.Cause) {
 	if w.Alone.Refusal != nil {
 		return nil, w.Alone.Refusal
 	}
+	if d := w.Demand; d != nil && d.Moving != "" && d.Refusal != nil {
+		// The claim would join the source of a move, and its pod could then run on neither node.
+		return nil, d.Refusal
+	}
 	home := w.home()
 	if d := w.Demand; d != nil && d.Refusal == nil {
 		// With no home, each claim by itself could end on another node, where the pod could never run.

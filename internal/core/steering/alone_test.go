@@ -46,6 +46,11 @@ func TestAClaimByItself(t *testing.T) {
 		"leaves room for its pod":  {sample.Fleet(sample.Machine("a", 99), big), withPod, "big true"},
 		"joins its pod's volume":   {sample.Fleet(sample.Machine("a", 120, sample.Volume("y", 60)), big), withPod, "a true"},
 		"stays where it fits":      {sample.Fleet(big), func(w *steering.World) { selecting(w.Claim, "big", "x") }, ""},
+		"waits for its pod's move": {sample.Fleet(big), func(w *steering.World) {
+			withPod(w)
+			w.Demand.Moving, w.Demand.Node = "y", "big"
+			w.Demand.AwaitMove()
+		}, "Waiting"},
 		"is a copy of another": {sample.Fleet(big), func(w *steering.World) {
 			selecting(w.Claim, "gone", "old")
 		}, "big true"},
