@@ -52,7 +52,7 @@ func (c *Cluster) Strays(ask *berth.NodeDisks) (strays []Stray, err error) {
 	seen := c.sightings()
 	onAsked := func(r *berth.Reservation) bool { return slices.ContainsFunc(seen[r.Disk], asked) }
 	for _, k := range cluster.Reservations(c.Fleet, onAsked) {
-		places, sameNode := seen[k.Reservation.Disk], k.Node.Name == to.Node.Name
+		places, sameNode := seen[k.Disk], k.Node.Name == to.Node.Name
 		stray := Stray{k.Reservation, k.At(), places[slices.IndexFunc(places, asked)]}
 		stray.To.Volume = k.ID
 		if stray.From == stray.To {
