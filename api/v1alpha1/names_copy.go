@@ -47,6 +47,9 @@ const (
 	// AnnotationSource is on a clone that has begun, and on a clone or a snapshot whose source has gone. It holds
 	// that object's own UID, a slash, and the source's: a claim's UID or a snapshot's handle.
 	AnnotationSource = "copies.berth.dev/source"
+	// AnnotationInstant is on the clones that are taken at one instant. It holds the claim's own UID, a slash, and
+	// a value that they share.
+	AnnotationInstant = "copies.berth.dev/instant"
 	// AnnotationUnfinished is on a claim that was restored from a copy that was never finished.
 	AnnotationUnfinished = "berth.dev/unfinished-copy"
 	// AnnotationImported is on another provisioner's PersistentVolume whose files Berth has taken over.

@@ -151,6 +151,7 @@ func (v view) demand(pod *corev1.Pod) *cluster.Demand {
 		}
 	}
 	d.AwaitMove()
+	d.KeepInstant()
 	return d
 }
 

@@ -130,9 +130,19 @@ func GivenSource(c *corev1.PersistentVolumeClaim) bool {
 
 // BeganFrom gives the data that a clone or a snapshot is tied to, or "". One from a backup has another UID, and
 // begins anew.
-func BeganFrom(o metav1.Object) string {
-	if data, own := strings.CutPrefix(o.GetAnnotations()[berth.AnnotationSource], string(o.GetUID())+"/"); own {
-		return data
+func BeganFrom(o metav1.Object) string { return ownMark(o, berth.AnnotationSource) }
+
+// Instant gives what a clone shares with those that it is taken together with, or "".
+func Instant(c *corev1.PersistentVolumeClaim) string { return ownMark(c, berth.AnnotationInstant) }
+
+// InstantMark is the annotation that Instant reads.
+func InstantMark(c *corev1.PersistentVolumeClaim, instant string) map[string]string {
+	return map[string]string{berth.AnnotationInstant: string(c.UID) + "/" + instant}
+}
+
+func ownMark(o metav1.Object, key string) string {
+	if value, own := strings.CutPrefix(o.GetAnnotations()[key], string(o.GetUID())+"/"); own {
+		return value
 	}
 	return ""
 }

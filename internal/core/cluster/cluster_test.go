@@ -9,6 +9,7 @@ import (
 	"k8s.io/component-helpers/storage/volume"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
 	"berth.dev/berth/test/sample"
 )
@@ -132,6 +133,30 @@ func TestPoolDiscovering(t *testing.T) {
 		p.Generation++
 		if !p.Discovering() {
 			t.Errorf("%s: an old status counts", reason)
+		}
+	}
+}
+
+func TestACloneIsNotFilledAnewOnceAnotherOfItsInstantHasItsVolume(t *testing.T) {
+	for name, c := range map[string]struct {
+		instant, on string
+		anew        bool
+		refused     bool
+	}{
+		"its partner is bound":      {"then", "disk", true, true},
+		"its partner waits too":     {"then", "", true, false},
+		"it still has its copy":     {"then", "disk", false, false},
+		"the other was made before": {"earlier", "disk", true, false},
+	} {
+		data, log := sample.Claim("data", 10), sample.Claim("log", 10)
+		data.Annotations, log.Annotations = claims.InstantMark(data, c.instant), claims.InstantMark(log, "then")
+		d := sample.Demand(data, log)
+		d.Unbound, d.Volumes[0].On = d.Claims[1:], c.on
+		if c.anew {
+			d.Sources = map[string]cluster.Source{"log": {}}
+		}
+		if d.KeepInstant(); (d.Refusal != nil) != c.refused {
+			t.Errorf("%s: the refusal is %v", name, d.Refusal)
 		}
 	}
 }

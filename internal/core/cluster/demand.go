@@ -50,6 +50,23 @@ func (d *Demand) AwaitMove() {
 	}
 }
 
+// KeepInstant refuses to fill a clone anew once another of its instant has its volume. A database's data and its log
+// would then disagree.
+func (d *Demand) KeepInstant() {
+	for _, c := range d.Unbound {
+		if _, anew := d.Sources[c.Name]; !anew || claims.Instant(c) == "" {
+			continue
+		}
+		for i, other := range d.Claims {
+			if d.Volumes[i].On != "" && claims.Instant(other) == claims.Instant(c) {
+				d.Refuse(berth.ReasonSourceNotReady, "claim %s was cloned at one instant with claim %s, and its copy is "+
+					"no longer on a ledger; a new one would be of a later instant, so delete both claims and make them again",
+					c.Name, other.Name)
+			}
+		}
+	}
+}
+
 // Filter holds what the pod and the classes of its new volumes ask of a node.
 func (d *Demand) Filter() *NodeFilter {
 	return FilterFor(&d.Pod.Spec).Within(d.Classes...)

@@ -58,6 +58,7 @@ func (p *planner) commit() {
 	}
 	abandoned := func(r *berth.Reservation) bool { return r.Fill.Abandoned() || r.Revoked }
 	for _, group := range Groups(p.spec, beingMade) {
+		marked := len(slices.DeleteFunc(slices.Clone(group), p.instantUnmarked)) == len(group)
 		switch i := slices.IndexFunc(group, failed); {
 		case i >= 0:
 			r := group[i]
@@ -67,7 +68,7 @@ func (p *planner) commit() {
 			p.undo(group, Agent, berth.CauseCreateFailed, why)
 		case slices.ContainsFunc(group, p.withdrawn):
 			p.undo(group, Manager, berth.CauseWithdrawn, "")
-		case !slices.ContainsFunc(group, unmade):
+		case marked && !slices.ContainsFunc(group, unmade):
 			for _, r := range group {
 				p.commitOne(r)
 			}

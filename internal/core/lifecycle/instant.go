@@ -6,7 +6,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	berth "berth.dev/berth/api/v1alpha1"
+	"berth.dev/berth/internal/core/claims"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 )
 
 // shareInstants has a pod's new clones taken at one instant, as a database's data and its log must be. Sources
@@ -41,4 +43,15 @@ func (p *planner) shareInstants(admitted []berth.Reservation) {
 			r.Fill.Instant, r.Fill.Members = string(members[0].ID), int32(len(members))
 		}
 	}
+}
+
+// instantUnmarked reports whether a clone's claim has yet to record the instant that it shares, and has that done.
+// The ledger may be lost between the PersistentVolumes of two such clones, and nothing else would remember it.
+func (p *planner) instantUnmarked(r *berth.Reservation) bool {
+	c := p.Claims[r.Claim.UID]
+	if c == nil || !r.Is(berth.RoleClone) || r.Fill.Instant == "" || claims.Instant(c) == r.Fill.Instant {
+		return false
+	}
+	p.plan.Do(plan.Annotate{Object: c, Values: claims.InstantMark(c, r.Fill.Instant)})
+	return true
 }

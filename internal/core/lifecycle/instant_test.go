@@ -1,12 +1,14 @@
 package lifecycle_test
 
 import (
+	"maps"
 	"testing"
 
 	. "github.com/onsi/gomega"
 
 	berth "berth.dev/berth/api/v1alpha1"
 	"berth.dev/berth/internal/core/cluster"
+	"berth.dev/berth/internal/core/plan"
 )
 
 func TestWhichOfAPodsClonesAreOfOneInstant(t *testing.T) {
@@ -41,4 +43,17 @@ func TestWhichOfAPodsClonesAreOfOneInstant(t *testing.T) {
 			g.Expect(warning.Match(plan.Notices)).To(Equal(c.warns))
 		})
 	}
+}
+
+func TestAWholeCloneIsCommittedOnlyOnceItsClaimRecordsItsInstant(t *testing.T) {
+	g, s, clone := NewWithT(t), newScene(), newClaim("clone", 10)
+	r := s.admit(g, clone, map[string]cluster.Source{"clone": aSource})
+	r.Fill.Instant = "then"
+	made := berth.VolumeStatus{ID: r.ID, Disk: r.Disk, State: berth.VolumeMade}
+	s.Ledger.Status.Volumes = append(s.Ledger.Status.Volumes, made)
+	first := s.decide(g)
+	g.Expect(first.Ledger.Spec.Reservations[1].State).To(Equal(berth.Filling))
+
+	maps.Copy(clone.Annotations, plan.All[plan.Annotate](first.Actions)[0].Values)
+	g.Expect(s.decide(g).Ledger.Spec.Reservations[1].State).To(Equal(berth.Committed))
 }

@@ -27,6 +27,7 @@ func (in *Reading) Demand(pod *corev1.Pod, pools map[string]cluster.Pool) *clust
 		}
 	}
 	d.AwaitMove()
+	d.KeepInstant()
 	if len(d.Volumes) > berth.MaxVolumesPerPod {
 		d.Refuse(berth.ReasonUnsupportedClaim,
 			"the pod has %d of Berth's volumes, and the limit is %d", len(d.Volumes), berth.MaxVolumesPerPod)
